@@ -1,0 +1,55 @@
+//! The transactions that oncebox can write in.
+
+use crate::Connection;
+
+/// An open Postgres transaction.
+///
+/// | Driver | Pass |
+/// |---|---|
+/// | tokio-postgres, deadpool-postgres | `&tx` |
+/// | sqlx (feature `sqlx`) | `&mut tx` |
+///
+/// Pools and bare connections are left out on purpose: a write through them would commit apart
+/// from yours.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a reference to an open transaction",
+    label = "oncebox must write in the same transaction as you do",
+    note = "begin a transaction, then pass `&tx` (tokio-postgres, deadpool) or `&mut tx` (sqlx, with the feature `sqlx`)"
+)]
+pub trait Transaction: sealed::Sealed + Send {
+    #[doc(hidden)]
+    fn connection(&mut self) -> Connection<'_>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+macro_rules! over_tokio_postgres {
+    ($($transaction:ty),*) => {$(
+        impl sealed::Sealed for $transaction {}
+
+        impl Transaction for $transaction {
+            fn connection(&mut self) -> Connection<'_> {
+                Connection::Tokio(self.client())
+            }
+        }
+    )*};
+}
+
+over_tokio_postgres!(
+    &tokio_postgres::Transaction<'_>,
+    &mut tokio_postgres::Transaction<'_>,
+    &deadpool_postgres::Transaction<'_>,
+    &mut deadpool_postgres::Transaction<'_>
+);
+
+#[cfg(feature = "sqlx")]
+impl sealed::Sealed for &mut sqlx::Transaction<'_, sqlx::Postgres> {}
+
+#[cfg(feature = "sqlx")]
+impl Transaction for &mut sqlx::Transaction<'_, sqlx::Postgres> {
+    fn connection(&mut self) -> Connection<'_> {
+        Connection::Sqlx(self)
+    }
+}
