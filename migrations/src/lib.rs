@@ -1,1 +1,22 @@
-//! Skeleton.
+//! Installs and upgrades the Postgres schema of oncebox, a transactional inbox and outbox.
+//!
+//! ```no_run
+//! # async fn start(mut client: tokio_postgres::Client) -> Result<(), oncebox_migrations::Error> {
+//! use oncebox_migrations::{Schema, migrate};
+//!
+//! migrate(&mut client, &Schema::default()).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! If another tool runs your migrations, give it the output of [`sql`] instead.
+
+mod error;
+mod grants;
+mod runner;
+mod scripts;
+
+pub use error::Error;
+pub use grants::{Access, grants};
+pub use oncebox_driver::{InvalidSchema, Schema};
+pub use runner::migrate;
+pub use scripts::sql;

@@ -29,7 +29,11 @@ impl Connection<'_> {
     }
 
     /// Runs `sql` and returns its rows.
-    pub async fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>, DatabaseError> {
+    pub async fn query(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, DatabaseError> {
         match self {
             Self::Tokio(client) => {
                 let rows = client.query_typed(sql, &typed(params)).await?;
@@ -110,7 +114,10 @@ pub trait Column: FromSqlOwned + SqlxColumn {}
 impl<T: FromSqlOwned + SqlxColumn> Column for T {}
 
 #[cfg(feature = "sqlx")]
-pub trait SqlxColumn: for<'r> sqlx::Decode<'r, sqlx::Postgres> + sqlx::Type<sqlx::Postgres> {}
+pub trait SqlxColumn:
+    for<'r> sqlx::Decode<'r, sqlx::Postgres> + sqlx::Type<sqlx::Postgres>
+{
+}
 #[cfg(feature = "sqlx")]
 impl<T: for<'r> sqlx::Decode<'r, sqlx::Postgres> + sqlx::Type<sqlx::Postgres>> SqlxColumn for T {}
 

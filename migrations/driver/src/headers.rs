@@ -103,7 +103,10 @@ mod tests {
         let mut encoded = Vec::new();
         push(&mut encoded, b"name", Some(b"value"));
         for length in 1..encoded.len() {
-            assert_eq!(decode(&encoded[..length]).collect::<Vec<_>>(), [Err(Malformed)]);
+            assert_eq!(
+                decode(&encoded[..length]).collect::<Vec<_>>(),
+                [Err(Malformed)]
+            );
         }
     }
 }

@@ -4,6 +4,10 @@
 //! Depend on `oncebox-outbox` or `oncebox-inbox` instead. They re-export the items meant for
 //! applications. Hidden items are internal and can change in any release.
 
+#[allow(
+    missing_docs,
+    reason = "internal, and each variant is named for its type"
+)]
 mod connection;
 mod error;
 #[doc(hidden)]

@@ -121,7 +121,16 @@ mod tests {
 
     #[test]
     fn names_that_could_escape_their_quotes_are_refused() {
-        for name in ["", "a\"b", "a'b", "a$$b", "a.b", "a b", "pg_x", &"x".repeat(64)] {
+        for name in [
+            "",
+            "a\"b",
+            "a'b",
+            "a$$b",
+            "a.b",
+            "a b",
+            "pg_x",
+            &"x".repeat(64),
+        ] {
             assert!(Schema::new(name).is_err(), "{name:?}");
         }
     }
@@ -130,6 +139,9 @@ mod tests {
     fn names_are_quoted_and_keep_their_case() {
         let schema = Schema::new("Billing-1").unwrap();
         assert_eq!(schema.render("{schema}.outbox"), "\"Billing-1\".outbox");
-        assert_eq!(schema.command("migrate"), "oncebox migrate --schema Billing-1");
+        assert_eq!(
+            schema.command("migrate"),
+            "oncebox migrate --schema Billing-1"
+        );
     }
 }

@@ -48,6 +48,8 @@ fn extract(encoded: &[u8]) -> Option<SpanContext> {
 }
 
 fn text<'a>(encoded: &'a [u8], wanted: &[u8]) -> Option<&'a str> {
-    let named = headers::decode(encoded).flatten().filter(|(name, _)| *name == wanted);
+    let named = headers::decode(encoded)
+        .flatten()
+        .filter(|(name, _)| *name == wanted);
     str::from_utf8(named.last()?.1?).ok()
 }

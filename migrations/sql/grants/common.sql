@@ -1,0 +1,2 @@
+grant usage on schema {schema} to {role};
+grant select on {schema}.schema_version to {role};

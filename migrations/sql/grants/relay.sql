@@ -1,0 +1,8 @@
+grant select, delete on {schema}.outbox to {role};
+grant select, insert, update on {schema}.relay_lease to {role};
+grant select, insert on {schema}.outbox_held_event to {role};
+grant select, insert, delete on {schema}.relay_batch, {schema}.outbox_held_topic, {schema}.outbox_published to {role};
+grant execute on function
+    {schema}.relay_commit_durably, {schema}.relay_take, {schema}.relay_restamp, {schema}.relay_claim,
+    {schema}.relay_fetch, {schema}.relay_settle, {schema}.relay_hold, {schema}.relay_release_topics
+    to {role};

@@ -1,0 +1,104 @@
+//! Runs refinery inside one locked transaction. refinery takes no lock of its own.
+
+use oncebox_driver::{Connection, Param, Schema};
+use refinery::{Migration, Runner};
+use refinery_core::traits::r#async::{AsyncMigrate, AsyncQuery, AsyncTransaction};
+use time::OffsetDateTime;
+use tokio_postgres::{Client, IsolationLevel, Transaction};
+
+use crate::{
+    Error,
+    scripts::{HISTORY_TABLE, PREAMBLE, migrations},
+};
+
+/// Brings the schema up to date, and returns the versions that this call applied.
+///
+/// Any number of callers may run at once, also through PgBouncer. A newer schema that this release
+/// can use is left alone. With deadpool, pass `&mut client` as it is.
+///
+/// # Errors
+/// If Postgres refuses, or the schema's history does not match this release. Nothing is changed then.
+pub async fn migrate(client: &mut Client, schema: &Schema) -> Result<Vec<u32>, Error> {
+    // At a stricter level, the snapshot would date from before the wait for the lock.
+    let builder = client
+        .build_transaction()
+        .isolation_level(IsolationLevel::ReadCommitted);
+    let tx = builder.start().await?;
+    // A migrator that freezes must not keep the others out for ever.
+    tx.batch_execute("set local idle_in_transaction_session_timeout = '60s'")
+        .await?;
+    let lock = "select pg_advisory_xact_lock(hashtextextended('oncebox migrate ' || $1, 0))";
+    Connection::Tokio(tx.client())
+        .execute(lock, &[Param::Text(Some(schema.name()))])
+        .await?;
+    // DDL that waits for a table makes every writer wait behind it.
+    tx.batch_execute("set local lock_timeout = '10s'").await?;
+    tx.batch_execute(&schema.render(PREAMBLE)).await?;
+
+    // Missing files are those of a newer release; the version check judges whether that is safe.
+    let mut runner = Runner::new(&migrations(schema)).set_abort_missing(false);
+    runner.set_migration_table_name(schema.render(HISTORY_TABLE));
+    let report = runner
+        .run_async(&mut Locked(&tx))
+        .await
+        .map_err(|error| explain(&error, schema))?;
+    schema.check_version(Connection::Tokio(tx.client())).await?;
+    tx.commit().await?;
+    let applied = report.applied_migrations().iter();
+    Ok(applied
+        .map(|migration| migration.version() as u32)
+        .collect())
+}
+
+fn explain(error: &refinery::Error, schema: &Schema) -> Error {
+    Error::new(match error.kind() {
+        refinery::error::Kind::Connection(_, cause) => cause.to_string(),
+        _ => format!(
+            "cannot migrate: {error}: schema \"{schema}\" was renamed or its history was edited, so undo that"
+        ),
+    })
+}
+
+struct Locked<'a>(&'a Transaction<'a>);
+
+impl AsyncTransaction for Locked<'_> {
+    type Error = Error;
+
+    async fn execute<'a, T: Iterator<Item = &'a str> + Send + 'a>(
+        &'a mut self,
+        queries: T,
+    ) -> Result<usize, Error> {
+        let mut count = 0;
+        for query in queries {
+            self.0.batch_execute(query).await?;
+            count += 1;
+        }
+        Ok(count)
+    }
+}
+
+impl AsyncQuery<Vec<Migration>> for Locked<'_> {
+    async fn query<'a>(&'a mut self, query: &'a str) -> Result<Vec<Migration>, Error> {
+        let rows = Connection::Tokio(self.0.client()).query(query, &[]).await?;
+        let parse = |row: &oncebox_driver::Row| {
+            // A checksum that is no number counts as a wrong one. The date plays no part.
+            let checksum = row.get::<String>(3)?.parse().unwrap_or_default();
+            let version = row.get::<i32>(0)?;
+            Ok(Migration::applied(
+                version as _,
+                row.get(1)?,
+                OffsetDateTime::UNIX_EPOCH,
+                checksum,
+            ))
+        };
+        rows.iter().map(parse).collect()
+    }
+}
+
+impl AsyncMigrate for Locked<'_> {
+    /// The preamble has made the table. refinery's own statement needs the right to create it even
+    /// when it exists.
+    fn assert_migrations_table_query(_: &str) -> String {
+        String::new()
+    }
+}
