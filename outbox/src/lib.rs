@@ -1,1 +1,32 @@
-//! Skeleton.
+//! Stage Kafka events in your own Postgres transaction. They are published if and only if it commits.
+//!
+//! ```no_run
+//! use oncebox_outbox::{Event, Outbox};
+//!
+//! # async fn place(mut client: tokio_postgres::Client) -> Result<(), Box<dyn std::error::Error>> {
+//! let outbox = Outbox::new();
+//! let tx = client.transaction().await?;
+//! tx.execute("update orders set state = 'paid' where id = $1", &[&42]).await?;
+//! outbox.stage(&tx, Event::new("order-paid", "{}").key(42)).await?;
+//! tx.commit().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! `oncebox migrate` creates the tables, and `oncebox relay` does the publishing.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sqlx` | Staging in a sqlx transaction |
+//! | `opentelemetry` | The current span's W3C trace context, as headers |
+
+mod error;
+mod event;
+mod insert;
+mod key;
+mod outbox;
+
+pub use error::{Error, ErrorKind};
+pub use event::Event;
+pub use key::IntoKey;
+pub use oncebox_driver::{DatabaseError, InvalidSchema, Schema, Transaction};
+pub use outbox::Outbox;

@@ -1,0 +1,90 @@
+//! The statements that put events in the outbox table.
+//!
+//! They insert directly: going through the SQL function costs a writer about a quarter of its rate.
+
+use std::time::UNIX_EPOCH;
+
+use oncebox_driver::{Connection, DatabaseError, Param, Schema};
+
+use crate::Event;
+
+/// The usual case, kept short because an unnamed statement is parsed on every call.
+const PLAIN: &str =
+    "insert into {schema}.outbox (id, topic, key, headers, payload) values ($1, $2, $3, $4, $5)";
+
+/// The filter runs once, before the first row draws its `seq`.
+const GENERAL: &str = "\
+    insert into {schema}.outbox (id, topic, key, headers, payload, partition, record_time)
+    select id, topic, key, headers, payload, partition, to_timestamp(millis / 1000) + millis % 1000 * interval '1 ms'
+    from unnest($1, $2, $3, $4, $5, $6, $7) with ordinality
+        as event (id, topic, key, headers, payload, partition, millis, position)
+    where (select cardinality($8) = 0 or {schema}.lock_keys($8, $9))
+    order by position";
+
+#[derive(Debug)]
+pub(crate) struct Insert {
+    plain: String,
+    general: String,
+}
+
+impl Insert {
+    pub(crate) fn new(schema: &Schema) -> Self {
+        Self {
+            plain: schema.render(PLAIN),
+            general: schema.render(GENERAL),
+        }
+    }
+
+    /// Inserts `events` under `ids`, in order, with one statement.
+    pub(crate) async fn run(
+        &self,
+        mut connection: Connection<'_>,
+        ids: &[uuid::Uuid],
+        events: &[Event],
+    ) -> Result<u64, DatabaseError> {
+        if let ([id], [event]) = (ids, events)
+            && event.partition.is_none()
+            && event.timestamp.is_none()
+            && !event.lock_key
+        {
+            let params = [
+                Param::Uuid(*id),
+                Param::Text(Some(&event.topic)),
+                Param::Bytes(event.key.as_deref()),
+                Param::Bytes(headers(event)),
+                Param::Bytes(event.payload.as_deref()),
+            ];
+            return connection.execute(&self.plain, &params).await;
+        }
+        let (locked_topics, locked_keys): (Vec<_>, Vec<_>) = events
+            .iter()
+            .filter(|event| event.lock_key)
+            .map(|event| (event.topic.as_str(), event.key.as_deref()))
+            .unzip();
+        let params = [
+            Param::Uuids(ids),
+            Param::Texts(&column(events, |event| event.topic.as_str())),
+            Param::ByteStrings(&column(events, |event| event.key.as_deref())),
+            Param::ByteStrings(&column(events, headers)),
+            Param::ByteStrings(&column(events, |event| event.payload.as_deref())),
+            Param::Ints(&column(events, |event| event.partition)),
+            Param::BigInts(&column(events, millis)),
+            Param::Texts(&locked_topics),
+            Param::ByteStrings(&locked_keys),
+        ];
+        connection.execute(&self.general, &params).await
+    }
+}
+
+fn column<'a, T>(events: &'a [Event], field: impl Fn(&'a Event) -> T) -> Vec<T> {
+    events.iter().map(field).collect()
+}
+
+fn headers(event: &Event) -> Option<&[u8]> {
+    Some(&event.headers[..]).filter(|headers| !headers.is_empty())
+}
+
+fn millis(event: &Event) -> Option<i64> {
+    let since_epoch = event.timestamp?.duration_since(UNIX_EPOCH).ok()?;
+    since_epoch.as_millis().try_into().ok()
+}

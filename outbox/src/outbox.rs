@@ -1,0 +1,131 @@
+//! Staging.
+
+use std::sync::Arc;
+
+use oncebox_driver::{Schema, Transaction};
+use uuid::Uuid;
+
+use crate::{Error, Event, insert::Insert};
+
+/// Just under what a broker accepts by default, so that Kafka takes whatever was staged.
+const DEFAULT_MAX_EVENT_BYTES: usize = 1_000_000;
+/// What the relay can carry within its memory bound. The SQL function `stage` has the same limit.
+const HIGHEST_MAX_EVENT_BYTES: usize = 8 << 20;
+/// Well under the 1 GiB at which Postgres drops the connection.
+const MAX_CALL_BYTES: usize = 256 << 20;
+/// A generous allowance for an event's other parameters.
+const EVENT_OVERHEAD_BYTES: usize = 64;
+
+/// Stages events in your transactions. Holds no connection, and is cheap to clone.
+///
+/// Only a transaction will do. A connection or a pool does not compile:
+///
+/// ```compile_fail,E0277
+/// # use oncebox_outbox::{Event, Outbox};
+/// # async fn stage(client: tokio_postgres::Client) {
+/// Outbox::new().stage(&client, Event::new("t", "v")).await;
+/// # }
+/// ```
+///
+/// ```compile_fail,E0277
+/// # use oncebox_outbox::{Event, Outbox};
+/// # async fn stage(pool: deadpool_postgres::Pool) {
+/// Outbox::new().stage(&pool, Event::new("t", "v")).await;
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Outbox {
+    schema: Schema,
+    insert: Arc<Insert>,
+    max_event_bytes: usize,
+}
+
+impl Outbox {
+    /// The outbox in the schema `oncebox`.
+    pub fn new() -> Self {
+        let schema = Schema::default();
+        Self {
+            insert: Arc::new(Insert::new(&schema)),
+            schema,
+            max_event_bytes: DEFAULT_MAX_EVENT_BYTES,
+        }
+    }
+
+    /// Uses the outbox in another schema.
+    #[must_use]
+    pub fn schema(mut self, schema: Schema) -> Self {
+        self.insert = Arc::new(Insert::new(&schema));
+        self.schema = schema;
+        self
+    }
+
+    /// Sets the limit on an event's key, headers and payload together: 1,000,000 bytes by default.
+    /// More than 8 MiB counts as 8 MiB. Raise the topics' `max.message.bytes` to match.
+    #[must_use]
+    pub fn max_event_bytes(mut self, bytes: usize) -> Self {
+        self.max_event_bytes = bytes.min(HIGHEST_MAX_EVENT_BYTES);
+        self
+    }
+
+    /// Stages one event, in one round trip, and returns its id.
+    ///
+    /// # Errors
+    /// [`Error::kind`] tells whether the transaction can go on.
+    pub async fn stage(&self, tx: impl Transaction, mut event: Event) -> Result<Uuid, Error> {
+        let id = event.complete(self.max_event_bytes)?;
+        self.insert(tx, &[id], &[event]).await?;
+        Ok(id)
+    }
+
+    /// Stages events in this order, in one round trip, and returns their ids.
+    ///
+    /// # Errors
+    /// If any event is refused, or together they exceed 256 MiB, none is staged.
+    pub fn stage_all(
+        &self,
+        tx: impl Transaction,
+        events: impl IntoIterator<Item = Event>,
+    ) -> impl Future<Output = Result<Vec<Uuid>, Error>> {
+        // Collected first, so that the future holds no iterator whose closures the compiler
+        // cannot prove `Send`.
+        let mut events: Vec<Event> = events.into_iter().collect();
+        async move {
+            let complete = |event: &mut Event| event.complete(self.max_event_bytes);
+            let ids = events
+                .iter_mut()
+                .map(complete)
+                .collect::<Result<Vec<_>, _>>()?;
+            let bytes: usize = events
+                .iter()
+                .map(|e| e.size() + e.topic.len() + EVENT_OVERHEAD_BYTES)
+                .sum();
+            if bytes > MAX_CALL_BYTES {
+                return Err(Error::invalid(format!(
+                    "the events come to {bytes} bytes, and one call takes {MAX_CALL_BYTES}: stage them in several calls"
+                )));
+            }
+            if !events.is_empty() {
+                self.insert(tx, &ids, &events).await?;
+            }
+            Ok(ids)
+        }
+    }
+
+    async fn insert(
+        &self,
+        mut tx: impl Transaction,
+        ids: &[Uuid],
+        events: &[Event],
+    ) -> Result<(), Error> {
+        let inserted = self.insert.run(tx.connection(), ids, events).await;
+        let count = inserted.map_err(|error| Error::database(error.in_schema(&self.schema)))?;
+        metrics::counter!("oncebox_outbox_staged_total").increment(count);
+        Ok(())
+    }
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self::new()
+    }
+}
