@@ -1,1 +1,8 @@
 //! Skeleton.
+
+mod error;
+mod kafka;
+mod postgres;
+
+pub use error::{Error, ErrorKind};
+pub use kafka::OAuthToken;

@@ -1,0 +1,112 @@
+//! The callbacks that librdkafka makes on any of our clients.
+
+use std::{
+    error::Error,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use rdkafka::{
+    ClientContext,
+    config::RDKafkaLogLevel,
+    consumer::ConsumerContext,
+    error::{KafkaError, RDKafkaErrorCode},
+};
+
+use super::token::TokenSource;
+
+/// librdkafka repeats a lasting failure every 30 s, so an older one has been mended.
+const FAILURE_LIFETIME: Duration = Duration::from_secs(60);
+
+/// Serves tokens and remembers why connections fail. Clones share that memory.
+///
+/// librdkafka calls it only while its client is polled.
+#[derive(Clone)]
+pub(crate) struct Context {
+    tokens: Option<TokenSource>,
+    failure: Arc<Mutex<Option<Failure>>>,
+}
+
+struct Failure {
+    reason: String,
+    /// A refused login or certificate says more than the disconnects that follow it.
+    refusal: bool,
+    at: Instant,
+}
+
+impl Context {
+    pub(super) fn new(tokens: Option<TokenSource>) -> Self {
+        let failure = Arc::default();
+        Self { tokens, failure }
+    }
+
+    /// The latest connection, TLS or SASL failure, to explain a call that only timed out.
+    pub(crate) fn last_error(&self) -> Option<String> {
+        let failure = self.recent_failure();
+        failure.as_ref().map(|failure| failure.reason.clone())
+    }
+
+    fn recent_failure(&self) -> MutexGuard<'_, Option<Failure>> {
+        let mut failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        failure.take_if(|failure| failure.at.elapsed() > FAILURE_LIFETIME);
+        failure
+    }
+
+    fn remember(&self, reason: &str, refusal: bool) {
+        let mut failure = self.recent_failure();
+        if refusal || !failure.as_ref().is_some_and(|failure| failure.refusal) {
+            // The timing that librdkafka appends would make every repeat look like news.
+            let reason = reason.rsplit_once(" (after ").map_or(reason, |cut| cut.0);
+            *failure = Some(Failure {
+                reason: reason.replace(char::is_control, " "),
+                refusal,
+                at: Instant::now(),
+            });
+        }
+    }
+}
+
+impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(target: "librdkafka", "{facility}: {message}");
+        // Disconnects are only logged, and a listener that wants TLS or SASL shows as one.
+        if facility == "FAIL" {
+            let reason = message
+                .strip_prefix("[thrd:")
+                .and_then(|m| m.split_once("]: "));
+            self.remember(reason.map_or(message, |cut| cut.1), false);
+        }
+    }
+
+    fn stats_raw(&self, statistics: &[u8]) {
+        tracing::debug!(target: "librdkafka", "{}", String::from_utf8_lossy(statistics));
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        use RDKafkaErrorCode::{AllBrokersDown, Authentication, PartitionEOF, SSL};
+
+        tracing::debug!(target: "librdkafka", "{error}: {reason}");
+        match error.rdkafka_error_code() {
+            Some(AllBrokersDown | PartitionEOF) => {}
+            code => self.remember(reason, matches!(code, Some(Authentication | SSL))),
+        }
+    }
+
+    fn generate_oauth_token(
+        &self,
+        _: Option<&str>,
+    ) -> Result<rdkafka::client::OAuthToken, Box<dyn Error>> {
+        let tokens = self.tokens.as_ref().ok_or("no token source is set")?;
+        // A panic would end the thread that polls the client.
+        match catch_unwind(AssertUnwindSafe(|| tokens())) {
+            Ok(Ok(token)) => Ok(token.into_native()),
+            Ok(Err(error)) => Err(error.to_string().replace('\0', " ").into()),
+            Err(_) => Err("the token callback panicked".into()),
+        }
+    }
+}
+
+impl ConsumerContext for Context {}

@@ -1,0 +1,13 @@
+//! The user's Kafka settings, in librdkafka's or Java's spelling, and what every client shares.
+
+mod context;
+mod jaas;
+mod keys;
+mod properties;
+mod settings;
+mod stores;
+mod token;
+
+pub(crate) use context::Context;
+pub(crate) use settings::{Role, Settings, creation_error};
+pub use token::OAuthToken;

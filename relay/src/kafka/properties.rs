@@ -1,0 +1,54 @@
+//! A Java properties file, however an editor saved it.
+
+use std::{fs::File, io::Read, path::Path};
+
+use encoding_rs::{UTF_8, WINDOWS_1252};
+use java_properties::{LineContent, PropertiesIter};
+
+/// Room for a bundle of certificates, but not for a wrong file such as a log.
+const MAX_BYTES: u64 = 1 << 20;
+
+pub(super) struct Entry {
+    pub(super) line: usize,
+    pub(super) key: String,
+    pub(super) value: String,
+}
+
+pub(super) fn read(path: &Path) -> Result<Vec<Entry>, String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    match read.map_err(|error| error.to_string())? as u64 {
+        ..=MAX_BYTES => parse(&bytes),
+        _ => Err("it is over 1 MiB, so not a properties file".to_owned()),
+    }
+}
+
+pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Entry>, String> {
+    // Java writes Latin-1 and editors write UTF-8. A byte order mark overrules both.
+    let encoding = if str::from_utf8(bytes).is_ok() {
+        UTF_8
+    } else {
+        WINDOWS_1252
+    };
+    let (text, ..) = encoding.decode(bytes);
+
+    let mut entries = Vec::new();
+    for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
+        // The parser's own message may quote a secret.
+        let line = line.map_err(|error| {
+            let line = error.line_number().unwrap_or(1);
+            format!("line {line}: a bad escape; write a backslash as two")
+        })?;
+        let number = line.line_number();
+        if let LineContent::KVPair(key, value) = line.consume_content() {
+            // Java's clients trim every value, passwords included.
+            let value = value.trim().to_owned();
+            entries.push(Entry {
+                line: number,
+                key,
+                value,
+            });
+        }
+    }
+    Ok(entries)
+}

@@ -1,0 +1,213 @@
+//! The user's Kafka settings, checked as they are given.
+
+use std::{collections::BTreeMap, error::Error as StdError, fmt, path::Path, sync::Arc};
+
+use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError, types::RDKafkaConfRes};
+
+use super::{
+    Context, OAuthToken,
+    jaas::{self, TOKEN_ADVICE},
+    keys, properties, stores,
+    token::{self, TokenSource},
+};
+use crate::Error;
+
+const MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
+
+/// Settings under their canonical names. `Debug` shows no secret.
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    values: BTreeMap<String, String>,
+    tokens: Option<TokenSource>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Role {
+    Producer,
+    Consumer,
+}
+
+impl Settings {
+    /// Takes one setting in librdkafka's or Java's spelling. A later value replaces an earlier one.
+    pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        self.apply(keys::canonical(key), value).map_err(|problem| {
+            Error::settings(match key.trim() {
+                key if keys::looks_like_a_name(key) => format!("Kafka setting `{key}`: {problem}"),
+                _ => "expected a Kafka setting, such as security.protocol=SSL".to_owned(),
+            })
+        })
+    }
+
+    /// Takes every setting in a properties file.
+    pub(crate) fn load_file(&mut self, path: &Path) -> Result<(), Error> {
+        let in_file = |problem| Error::settings(format!("{}: {problem}", path.display()));
+        for entry in properties::read(path).map_err(in_file)? {
+            let set = self.set(&entry.key, &entry.value);
+            set.map_err(|error| in_file(format!("line {}: {error}", entry.line)))?;
+        }
+        Ok(())
+    }
+
+    /// The user's value for a setting, under any of its names.
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+        self.values.get(keys::canonical(key)).map(String::as_str)
+    }
+
+    /// Sets where OAUTHBEARER tokens come from. `source` runs on the thread that polls a client.
+    pub(crate) fn set_token_source(
+        &mut self,
+        source: impl Fn() -> Result<OAuthToken, Box<dyn StdError + Send + Sync>> + Send + Sync + 'static,
+    ) {
+        self.tokens = Some(Arc::new(source));
+    }
+
+    /// Finds the mistakes that show only once all settings are in. Call it before [`Self::config`].
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        stores::translate(&mut self.values.clone()).map_err(Error::settings)?;
+        // librdkafka would ignore the credentials and connect in plain text.
+        let is_security = |key: &&String| key.starts_with("ssl.") || key.starts_with("sasl.");
+        if let Some(key) = self.values.keys().find(is_security)
+            && self.get("security.protocol").is_none()
+        {
+            return Err(Error::settings(format!(
+                "Kafka setting `{key}` has no effect without `security.protocol`: set that to SSL, \
+                 SASL_SSL or SASL_PLAINTEXT"
+            )));
+        }
+        let protocol = self.get("security.protocol").unwrap_or_default();
+        let problem = match self.get("sasl.mechanism") {
+            _ if !protocol.starts_with("SASL") => return Ok(()),
+            None => format!("set `sasl.mechanism` to one of: {}", MECHANISMS.join(", ")),
+            Some("OAUTHBEARER") if self.tokens.is_none() => TOKEN_ADVICE.to_owned(),
+            Some("OAUTHBEARER") => return Ok(()),
+            Some(_)
+                if self
+                    .get("sasl.username")
+                    .and(self.get("sasl.password"))
+                    .is_none() =>
+            {
+                "set `sasl.username` and `sasl.password`, or `sasl.jaas.config`".to_owned()
+            }
+            Some(_) => return Ok(()),
+        };
+        Err(Error::settings(format!(
+            "cannot log in to Kafka: {problem}"
+        )))
+    }
+
+    /// `defaults`, overridden by the user's settings for this role.
+    pub(crate) fn config(&self, role: Role, defaults: &[(&str, &str)]) -> ClientConfig {
+        let mut values = self.values.clone();
+        if let Err(problem) = stores::translate(&mut values) {
+            // The file went bad after `check`. Its settings stay, so creating the client fails.
+            tracing::warn!("{problem}");
+        }
+        values.retain(|key, _| match role {
+            Role::Producer => !keys::is_consumer_only(key),
+            Role::Consumer => !keys::is_producer_only(key),
+        });
+        let mut config = ClientConfig::new();
+        for (key, value) in defaults {
+            config.set(keys::canonical(key), *value);
+        }
+        config.extend(values);
+        // The context needs the failures whatever is being logged.
+        config.set_log_level(RDKafkaLogLevel::Debug);
+        config
+    }
+
+    /// A context for a new client.
+    pub(crate) fn context(&self) -> Context {
+        Context::new(self.tokens.clone())
+    }
+
+    fn apply(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let value = if keys::is_secret(key) {
+            value
+        } else {
+            value.trim()
+        };
+        if key.contains('\0') || value.contains('\0') {
+            return Err("it holds a NUL byte".to_owned());
+        }
+        if let Some(fixed) = keys::as_fixed(key) {
+            if fixed.accepted.iter().any(|v| v.eq_ignore_ascii_case(value)) {
+                return Ok(());
+            }
+            return Err(format!("remove it, because {}", fixed.reason));
+        }
+        let value = match key {
+            _ if keys::is_for_others(key) => return Ok(()),
+            "sasl.jaas.config" => {
+                let mut settings = jaas::translate(value)?.into_iter();
+                return settings.try_for_each(|(key, value)| self.apply(key, &value));
+            }
+            "sasl.oauthbearer.token.endpoint.url" => {
+                let file = value
+                    .strip_prefix("file://")
+                    .or(value.strip_prefix("file:"));
+                self.tokens = Some(token::from_file(file.ok_or(TOKEN_ADVICE)?.into()));
+                return Ok(());
+            }
+            _ if key.contains("sasl.oauthbearer.") => return Err(TOKEN_ADVICE.to_owned()),
+            "sasl.mechanism" if !MECHANISMS.contains(&value.to_uppercase().as_str()) => {
+                return Err(format!("it must be one of: {}", MECHANISMS.join(", ")));
+            }
+            "sasl.mechanism" | "security.protocol" => value.to_uppercase(),
+            "ssl.endpoint.identification.algorithm" if value.is_empty() => "none".to_owned(),
+            // Java's way to ask for the system's default.
+            "socket.send.buffer.bytes" | "socket.receive.buffer.bytes" if value == "-1" => {
+                "0".into()
+            }
+            _ if key.ends_with(".pem") => stores::rewrap_pem(value),
+            _ => value.to_owned(),
+        };
+        if !stores::is_store_setting(key) {
+            let accepted = ClientConfig::new().set(key, &value).create_native_config();
+            accepted.map_err(|error| describe(&error))?;
+        }
+        self.values.insert(key.to_owned(), value);
+        Ok(())
+    }
+}
+
+/// Why a client could not be created, without the value that rdkafka's own message quotes.
+pub(crate) fn creation_error(error: KafkaError) -> Error {
+    Error::settings(match &error {
+        KafkaError::ClientConfig(_, _, key, _) => {
+            format!("Kafka setting `{key}`: {}", describe(&error))
+        }
+        _ => format!("cannot create a Kafka client: {}", describe(&error)),
+    })
+}
+
+fn describe(error: &KafkaError) -> String {
+    match error {
+        KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..) => {
+            "there is no such setting; correct or remove it".to_owned()
+        }
+        KafkaError::ClientConfig(_, _, key, _) if keys::is_secret(key) => {
+            "librdkafka does not accept its value".to_owned()
+        }
+        KafkaError::ClientConfig(_, problem, ..) | KafkaError::ClientCreation(problem) => {
+            problem.trim().replace(char::is_control, " ")
+        }
+        other => other.to_string(),
+    }
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = self.values.iter().map(|(key, value)| {
+            (
+                key,
+                if keys::is_secret(key) {
+                    "(hidden)"
+                } else {
+                    value
+                },
+            )
+        });
+        f.debug_map().entries(shown).finish()
+    }
+}

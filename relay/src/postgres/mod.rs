@@ -1,0 +1,17 @@
+//! Connecting to Postgres the way libpq does.
+//!
+//! tokio-postgres reads few of libpq's keywords, none of its variables or files, and leaves
+//! certificate checks to its caller. This module supplies those parts.
+
+mod connect;
+mod failure;
+mod files;
+mod parameters;
+#[cfg(feature = "cli")]
+mod pool;
+mod syntax;
+mod target;
+mod tls;
+
+pub(crate) use connect::Session;
+pub(crate) use target::Target;

@@ -1,0 +1,202 @@
+//! libpq's keywords, gathered from the string, then the service file, then `PG*` variables.
+
+use std::{collections::BTreeMap, path::PathBuf, str::FromStr};
+
+use super::{files, syntax};
+use crate::Error;
+
+/// Each keyword that has an effect, and the variable that stands in for it.
+const KEYWORDS: &[(&str, Option<&str>)] = &[
+    ("application_name", Some("PGAPPNAME")),
+    ("channel_binding", Some("PGCHANNELBINDING")),
+    ("connect_timeout", Some("PGCONNECT_TIMEOUT")),
+    ("dbname", Some("PGDATABASE")),
+    ("fallback_application_name", None),
+    ("gssencmode", Some("PGGSSENCMODE")),
+    ("host", Some("PGHOST")),
+    ("hostaddr", Some("PGHOSTADDR")),
+    ("keepalives", None),
+    ("keepalives_count", None),
+    ("keepalives_idle", None),
+    ("keepalives_interval", None),
+    ("load_balance_hosts", Some("PGLOADBALANCEHOSTS")),
+    ("options", Some("PGOPTIONS")),
+    ("passfile", Some("PGPASSFILE")),
+    ("password", Some("PGPASSWORD")),
+    ("port", Some("PGPORT")),
+    ("require_auth", Some("PGREQUIREAUTH")),
+    ("requirepeer", Some("PGREQUIREPEER")),
+    ("requiressl", Some("PGREQUIRESSL")),
+    ("service", Some("PGSERVICE")),
+    ("ssl_max_protocol_version", Some("PGSSLMAXPROTOCOLVERSION")),
+    ("ssl_min_protocol_version", Some("PGSSLMINPROTOCOLVERSION")),
+    ("sslcert", Some("PGSSLCERT")),
+    ("sslcertmode", Some("PGSSLCERTMODE")),
+    ("sslcrl", Some("PGSSLCRL")),
+    ("sslcrldir", Some("PGSSLCRLDIR")),
+    ("sslkey", Some("PGSSLKEY")),
+    ("sslmode", Some("PGSSLMODE")),
+    ("sslnegotiation", Some("PGSSLNEGOTIATION")),
+    ("sslpassword", None),
+    ("sslrootcert", Some("PGSSLROOTCERT")),
+    ("sslsni", Some("PGSSLSNI")),
+    ("target_session_attrs", Some("PGTARGETSESSIONATTRS")),
+    ("tcp_user_timeout", None),
+    ("user", Some("PGUSER")),
+];
+
+/// How JDBC, sqlx, asyncpg and tokio-postgres spell libpq's keywords.
+const SPELLINGS: &[(&str, &str)] = &[
+    ("ApplicationName", "application_name"),
+    ("channelBinding", "channel_binding"),
+    ("connectTimeout", "connect_timeout"),
+    ("keepalives_retries", "keepalives_count"),
+    ("ssl", "sslmode"),
+    ("ssl-ca", "sslrootcert"),
+    ("ssl-cert", "sslcert"),
+    ("ssl-key", "sslkey"),
+    ("ssl-mode", "sslmode"),
+    ("ssl-root-cert", "sslrootcert"),
+    ("targetServerType", "target_session_attrs"),
+];
+
+/// Keys that only tune another client. None of them affects security or where we connect.
+const HARMLESS: &[&str] = &[
+    "client_encoding",
+    "connection_limit",
+    "currentSchema",
+    "default_query_exec_mode",
+    "gssdelegation",
+    "gsslib",
+    "krbsrvname",
+    "loginTimeout",
+    "pgbouncer",
+    "pool_max_conns",
+    "pool_min_conns",
+    "pool_mode",
+    "pool_timeout",
+    "prepareThreshold",
+    "reWriteBatchedInserts",
+    "schema",
+    "search_path",
+    "socketTimeout",
+    "socket_timeout",
+    "sslcompression",
+    "statement-cache-capacity",
+    "statement_cache_size",
+    "stringtype",
+    "supa",
+    "tcpKeepAlive",
+    "uselibpqcompat",
+];
+
+/// Reads an environment variable. Tests pass their own.
+pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub(super) struct Parameters {
+    values: BTreeMap<&'static str, String>,
+    home: Option<PathBuf>,
+}
+
+impl Parameters {
+    pub(super) fn gather(text: &str, environment: Environment<'_>) -> Result<Self, Error> {
+        let mut values = by_keyword(syntax::parse(text)?)?;
+        let home = environment("HOME").map(PathBuf::from);
+
+        let service = values.get("service").cloned();
+        let service = service.or_else(|| environment("PGSERVICE"));
+        if let Some(service) = service.filter(|name| !name.is_empty()) {
+            let user_file = environment("PGSERVICEFILE").map(PathBuf::from);
+            let user_file = user_file.or_else(|| Some(home.as_ref()?.join(".pg_service.conf")));
+            let system = environment("PGSYSCONFDIR").map(PathBuf::from);
+            let system_file = system.map(|folder| folder.join("pg_service.conf"));
+            let pairs = files::service(&service, user_file.into_iter().chain(system_file))?;
+            for (keyword, value) in by_keyword(pairs)? {
+                values.entry(keyword).or_insert(value);
+            }
+        }
+        for (keyword, variable) in KEYWORDS {
+            if let Some(value) = variable.and_then(environment) {
+                values.entry(keyword).or_insert(value);
+            }
+        }
+        values.retain(|_, value| !value.is_empty());
+        if let Some((keyword, _)) = values.iter().find(|(_, value)| value.contains('\0')) {
+            return Err(Error::settings(format!("`{keyword}` holds a NUL byte")));
+        }
+        Ok(Self { values, home })
+    }
+
+    pub(super) fn get(&self, keyword: &str) -> Option<&str> {
+        self.values.get(keyword).map(String::as_str)
+    }
+
+    /// The items of a comma-separated list, empty ones included.
+    pub(super) fn list(&self, keyword: &str) -> Vec<&str> {
+        let items = self.get(keyword).into_iter().flat_map(|v| v.split(','));
+        items.map(str::trim).collect()
+    }
+
+    pub(super) fn number<T: FromStr>(&self, keyword: &str) -> Result<Option<T>, Error> {
+        let number = self.get(keyword).map(|value| value.trim().parse());
+        let invalid = |_| Error::settings(format!("`{keyword}` must be a whole number"));
+        number.transpose().map_err(invalid)
+    }
+
+    pub(super) fn choice<T: Copy>(
+        &self,
+        keyword: &str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>, Error> {
+        let Some(value) = self.get(keyword) else {
+            return Ok(None);
+        };
+        match choices.iter().find(|c| c.0.eq_ignore_ascii_case(value)) {
+            Some(&(_, choice)) => Ok(Some(choice)),
+            None => {
+                let names: Vec<_> = choices.iter().map(|choice| choice.0).collect();
+                let names = names.join(", ");
+                Err(Error::settings(format!(
+                    "`{keyword}` must be one of: {names}"
+                )))
+            }
+        }
+    }
+
+    /// Where libpq looks for a file that the parameters do not name.
+    pub(super) fn in_home(&self, name: &str) -> Option<PathBuf> {
+        Some(self.home.as_ref()?.join(name))
+    }
+}
+
+pub(super) fn is_known(key: &str) -> bool {
+    keyword(key).is_some() || HARMLESS.contains(&key)
+}
+
+fn keyword(key: &str) -> Option<&'static str> {
+    let libpq = KEYWORDS.iter().map(|&(keyword, _)| (keyword, keyword));
+    let mut spellings = libpq.chain(SPELLINGS.iter().copied());
+    let found = spellings.find(|(spelling, _)| spelling.eq_ignore_ascii_case(key));
+    found.map(|(_, keyword)| keyword)
+}
+
+fn by_keyword(pairs: syntax::Pairs) -> Result<BTreeMap<&'static str, String>, Error> {
+    let mut values = BTreeMap::new();
+    let mut follows_password = false;
+    for (key, value) in pairs {
+        if let Some(keyword) = keyword(&key) {
+            follows_password = keyword.ends_with("password");
+            values.insert(keyword, value);
+        } else if !is_known(&key) {
+            // The key may be the tail of a badly escaped password.
+            let is_word = key.chars().all(|c| c.is_alphabetic() || "_-".contains(c));
+            return Err(Error::settings(if is_word && !follows_password {
+                format!("`{key}` is not a Postgres connection parameter: correct or remove it")
+            } else {
+                let advice = syntax::ESCAPE_ADVICE;
+                format!("the Postgres connection string has an unknown parameter; {advice}")
+            }));
+        }
+    }
+    Ok(values)
+}

@@ -1,0 +1,38 @@
+//! A pool whose connections are made like any other [`Target`]'s.
+
+use deadpool_postgres::{Connect, Manager, ManagerConfig, Pool};
+use futures_util::future::BoxFuture;
+use tokio_postgres::Config;
+
+use super::{connect::Connected, failure::Failure, target::Target};
+use crate::Error;
+
+impl Target {
+    /// A pool of at most `size` connections. It connects on first use.
+    pub(crate) fn pool(&self, size: usize) -> Result<Pool, Error> {
+        let connector = Connector(self.clone());
+        let manager = Manager::from_connect(Config::new(), connector, ManagerConfig::default());
+        let pool = Pool::builder(manager).max_size(size).build();
+        pool.map_err(|error| Error::settings(error.to_string()))
+    }
+}
+
+struct Connector(Target);
+
+impl Connect for Connector {
+    fn connect(&self, _: &Config) -> BoxFuture<'_, Result<Connected, tokio_postgres::Error>> {
+        Box::pin(async {
+            let connected = self.0.try_servers().await;
+            connected.map_err(|mut failures| driver_error(failures.pop().map(|last| last.1)))
+        })
+    }
+}
+
+fn driver_error(failure: Option<Failure>) -> tokio_postgres::Error {
+    match failure {
+        Some(Failure::Driver(error)) => error,
+        Some(Failure::Both(both)) => driver_error((*both).into_iter().next()),
+        // deadpool takes only the driver's error type, and this is its one constructor.
+        Some(Failure::TimedOut(_)) | None => tokio_postgres::Error::__private_api_timeout(),
+    }
+}

@@ -1,0 +1,155 @@
+//! The two forms of a connection string, URL and `key=value`, split into pairs.
+//!
+//! No message here quotes the input: a badly escaped password can end up in any part of it.
+
+use percent_encoding::percent_decode_str;
+
+use super::parameters::is_known;
+use crate::Error;
+
+pub(super) type Pairs = Vec<(String, String)>;
+
+pub(super) const ESCAPE_ADVICE: &str = "if the password has special characters, percent-encode \
+    them in a URL (`/` as %2F, `@` as %40, `%` as %25), quote it in a key=value string, or pass \
+    it in PGPASSWORD";
+
+pub(super) fn parse(text: &str) -> Result<Pairs, Error> {
+    // `docker run --env-file` keeps the quotes that a shell would have removed.
+    let text = text.trim();
+    let unquoted = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    let text = unquoted('"').or_else(|| unquoted('\'')).unwrap_or(text);
+
+    let is_scheme = |word: &str| {
+        word.chars()
+            .all(|c| c.is_alphanumeric() || "+:".contains(c))
+    };
+    match text.split_once("://") {
+        Some((scheme, rest)) if is_scheme(scheme) => url(&scheme.to_ascii_lowercase(), rest),
+        _ => keywords(text),
+    }
+}
+
+fn invalid(problem: &str) -> Error {
+    Error::settings(format!(
+        "the Postgres connection string {problem}. Write postgres://USER:PASSWORD@HOST:PORT/DATABASE \
+         or `host=HOST user=USER dbname=DATABASE`; {ESCAPE_ADVICE}"
+    ))
+}
+
+fn url(scheme: &str, rest: &str) -> Result<Pairs, Error> {
+    let jdbc = scheme.starts_with("jdbc:");
+    // SQLAlchemy names its driver after a plus sign.
+    let product = scheme.trim_start_matches("jdbc:").split('+').next();
+    if !matches!(product, Some("postgres" | "postgresql")) {
+        return Err(invalid("is a URL of another scheme"));
+    }
+
+    let (credentials, rest) = split_credentials(rest);
+    let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let (servers, database) = rest.split_once('/').unwrap_or((rest, ""));
+    if database.contains('@') {
+        return Err(invalid("has an `@` after a `/`"));
+    }
+    let servers: Vec<_> = servers.split(',').map(server).collect::<Result<_, _>>()?;
+    let (hosts, ports): (Vec<_>, Vec<_>) = servers.into_iter().unzip();
+
+    let mut pairs = Pairs::new();
+    for (key, value) in [
+        ("password", password),
+        ("user", user),
+        ("host", &hosts.join(",")),
+        ("port", &ports.join(",")),
+        ("dbname", database),
+    ] {
+        if !value.is_empty() {
+            pairs.push((key.to_owned(), decode(value)?));
+        }
+    }
+    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+        let Some((key, value)) = parameter.split_once('=') else {
+            return Err(invalid("has a parameter without `=`"));
+        };
+        match (key, value) {
+            // First in the list, so that an explicit `sslmode` wins.
+            ("ssl", "true") if jdbc => pairs.insert(0, ("sslmode".into(), "verify-full".into())),
+            ("ssl", "true") => pairs.insert(0, ("sslmode".into(), "require".into())),
+            ("ssl", "false") => pairs.insert(0, ("sslmode".into(), "disable".into())),
+            _ if jdbc => pairs.push((decode(key)?, decode(&value.replace('+', " "))?)),
+            _ => pairs.push((decode(key)?, decode(value)?)),
+        }
+    }
+    Ok(pairs)
+}
+
+/// Splits at the `@` that ends the credentials. A password may hold a bare `@` or `?`, and so may
+/// a parameter (`?user=me@server`).
+fn split_credentials(text: &str) -> (&str, &str) {
+    let authority = text.split('/').next().unwrap_or(text);
+    let starts_query = |&at: &usize| {
+        let parameter = authority[at + 1..].split_once('=');
+        parameter.is_some_and(|(key, _)| is_known(key))
+    };
+    let mut marks = authority.match_indices('?').map(|(at, _)| at);
+    let end = marks.find(starts_query).unwrap_or(authority.len());
+    match authority[..end].rfind('@') {
+        Some(at) => (&text[..at], &text[at + 1..]),
+        None => ("", text),
+    }
+}
+
+fn server(text: &str) -> Result<(&str, &str), Error> {
+    let Some(bracketed) = text.strip_prefix('[') else {
+        return Ok(text.split_once(':').unwrap_or((text, "")));
+    };
+    let without_port = || Some((bracketed.strip_suffix(']')?, ""));
+    let parts = bracketed.split_once("]:").or_else(without_port);
+    parts.ok_or_else(|| invalid("has an IPv6 address without its closing `]`"))
+}
+
+fn decode(text: &str) -> Result<String, Error> {
+    let is_escape = |after: &str| {
+        let digits = after.as_bytes().get(..2);
+        digits.is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
+    };
+    if !text.split('%').skip(1).all(is_escape) {
+        return Err(invalid("has a `%` that two hex digits do not follow"));
+    }
+    let decoded = percent_decode_str(text).decode_utf8();
+    let decoded = decoded.map_err(|_| invalid("has percent-encoded bytes that are not UTF-8"))?;
+    Ok(decoded.into_owned())
+}
+
+fn keywords(text: &str) -> Result<Pairs, Error> {
+    let mut pairs = Pairs::new();
+    let mut rest = text.trim_ascii_start();
+    while !rest.is_empty() {
+        let pair = rest.split_once('=');
+        let pair = pair.map(|(key, after)| (key.trim_ascii_end(), after.trim_ascii_start()));
+        let Some((key, after)) = pair.filter(|(key, _)| !key.contains(char::is_whitespace)) else {
+            return Err(invalid("has a word without `=`"));
+        };
+        let (value, after) = keyword_value(after)?;
+        pairs.push((key.to_owned(), value));
+        rest = after.trim_ascii_start();
+    }
+    Ok(pairs)
+}
+
+/// Reads one bare or single-quoted value, and returns the text after it too.
+fn keyword_value(text: &str) -> Result<(String, &str), Error> {
+    let quoted = text.starts_with('\'');
+    let mut chars = text[usize::from(quoted)..].chars();
+    let mut value = String::new();
+    loop {
+        match chars.next() {
+            Some('\\') => value.extend(chars.next()),
+            Some('\'') if quoted => break,
+            Some(c) if !quoted && c.is_ascii_whitespace() => break,
+            Some(c) => value.push(c),
+            None if quoted => return Err(invalid("has a quote that is never closed")),
+            None => break,
+        }
+    }
+    Ok((value, chars.as_str()))
+}
