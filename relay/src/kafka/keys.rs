@@ -159,8 +159,8 @@ pub(super) fn is_secret(key: &str) -> bool {
 /// Whether `key` is safe to quote. A stray line of a password or private key parses as a key too.
 pub(super) fn looks_like_a_name(key: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_alphabetic() || "._".contains(c);
-    let is_one_case = key == key.to_lowercase() || key == key.to_uppercase();
-    key.len() <= 80 && key.chars().all(is_plain) && (key.contains('.') || is_one_case)
+    let is_dotted = key.contains('.') && key.len() <= 80 && key.chars().all(is_plain);
+    is_dotted || as_fixed(key).is_some() || ["debug", "log_level"].contains(&key)
 }
 
 fn covers(list: &[&str], key: &str) -> bool {

@@ -6,6 +6,8 @@ mod keys;
 mod properties;
 mod settings;
 mod stores;
+#[cfg(test)]
+mod tests;
 mod token;
 
 pub(crate) use context::Context;

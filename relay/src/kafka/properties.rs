@@ -42,7 +42,18 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Entry>, String> {
         let number = line.line_number();
         if let LineContent::KVPair(key, value) = line.consume_content() {
             // Java's clients trim every value, passwords included.
-            let value = value.trim().to_owned();
+            let value = value.trim();
+            // People bring quotes along from shell scripts. Only in a password could they be meant.
+            let unquoted = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+            let value = match unquoted('"').or_else(|| unquoted('\'')) {
+                Some(_) if key.ends_with("password") => {
+                    return Err(format!(
+                        "line {number}: remove the quotes round the password or, if they are part \
+                         of it, set it outside this file"
+                    ));
+                }
+                unquoted => unquoted.unwrap_or(value).to_owned(),
+            };
             entries.push(Entry {
                 line: number,
                 key,

@@ -11,6 +11,8 @@ mod parameters;
 mod pool;
 mod syntax;
 mod target;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 pub(crate) use connect::Session;

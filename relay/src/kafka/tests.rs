@@ -1,0 +1,183 @@
+//! Settings, by example and by seeded fuzzing. `tests/tests/managed` has the brokers.
+
+use proptest::{prelude::*, test_runner::RngSeed};
+use rdkafka::producer::BaseProducer;
+
+use super::{Role, Settings, creation_error};
+use crate::Error;
+
+const PROVIDER_FILE: &str = r#"# Required connection configs
+bootstrap.servers=broker.invalid:9092
+security.protocol=SASL_SSL
+sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required \
+    username='KEY' \
+    password="zq/+é=\\"x";
+sasl.mechanism=PLAIN
+client.dns.lookup=use_all_dns_ips
+session.timeout.ms=45000
+acks=all
+key.serializer=org.apache.kafka.common.serialization.StringSerializer
+schema.registry.url=https://registry.invalid
+basic.auth.user.info=zq:zq
+"#;
+
+fn load(bytes: impl AsRef<[u8]>) -> Result<Settings, Error> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let mut settings = Settings::default();
+    settings.load_file(file.path())?;
+    settings.check()?;
+    Ok(settings)
+}
+
+/// What the user would see, without the file's random name.
+fn shown(outcome: Result<Settings, Error>) -> String {
+    match outcome {
+        Ok(settings) => format!("{settings:?}"),
+        Err(error) => error.to_string().split_once(": ").unwrap().1.to_owned(),
+    }
+}
+
+#[test]
+fn reads_a_providers_file_however_it_was_saved() {
+    let text = PROVIDER_FILE;
+    let utf16 = format!("\u{feff}{text}");
+    for bytes in [
+        text.as_bytes().to_vec(),
+        text.replace('\n', "\r\n").into_bytes(),
+        text.replace("PLAIN\n", "plain \t\n").into_bytes(),
+        text.replace("=broker.invalid:9092", " = \"broker.invalid:9092\"")
+            .into_bytes(),
+        text.replace('é', r"\u00e9").into_bytes(),
+        format!("\u{feff}{text}").into_bytes(),
+        text.chars().map(|c| c as u8).collect(),
+        utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ] {
+        let settings = load(bytes).unwrap();
+        assert_eq!(settings.get("sasl.password"), Some("zq/+é=\"x"));
+        assert_eq!(
+            format!("{settings:?}"),
+            r#"{"bootstrap.servers": "broker.invalid:9092", "client.dns.lookup": "use_all_dns_ips", "sasl.mechanism": "PLAIN", "sasl.password": "(hidden)", "sasl.username": "KEY", "security.protocol": "SASL_SSL"}"#
+        );
+    }
+}
+
+#[test]
+fn refuses_what_would_break_a_promise_under_any_alias() {
+    for (key, value) in [
+        ("acks", "1"),
+        ("request.required.acks", "0"),
+        ("topic.request.required.acks", "1"),
+        ("enable.idempotence", "false"),
+        ("enable.gapless.guarantee", "true"),
+        ("transactional.id", "mine"),
+        ("topic.partitioner", "random"),
+        ("partitioner.class", "org.example.RoundRobin"),
+        ("isolation.level", "read_uncommitted"),
+        ("topic.delivery.timeout.ms", "1"),
+        ("message.send.max.retries", "0"),
+        ("allow.auto.create.topics", "true"),
+        ("delivery.report.only.error", "true"),
+        ("test.mock.num.brokers", "1"),
+        ("topic.blacklist", "orders"),
+    ] {
+        let error = Settings::default().set(key, value).unwrap_err().to_string();
+        assert!(error.contains(&format!("`{key}`: remove it")), "{error}");
+    }
+}
+
+#[test]
+fn the_users_value_beats_a_default_under_another_name() {
+    let settings =
+        load("queue.buffering.max.ms=7\ntopic.compression.codec=zstd\nfetch.min.bytes=2");
+    let settings = settings.unwrap();
+    let defaults = [("linger.ms", "0"), ("compression.codec", "lz4")];
+    let producer = settings.config(Role::Producer, &defaults);
+    let expected = [("compression.type", "zstd"), ("linger.ms", "7")];
+    assert_eq!(producer.config_map(), expected.into());
+    let consumer = settings.config(Role::Consumer, &[]);
+    assert_eq!(consumer.config_map(), [("fetch.min.bytes", "2")].into());
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line_or_its_fix() {
+    let sasl = "security.protocol=SASL_SSL\nsasl.mechanism";
+    for (text, named) in [
+        (
+            "\nsecurity.protcol=SSL",
+            "line 2: Kafka setting `security.protcol`",
+        ),
+        ("compression.type=brotli", "brotli"),
+        ("sasl.password='quoted'", "line 1: remove the quotes"),
+        ("ssl.ca.location=ca.pem", "without `security.protocol`"),
+        ("security.protocol=SASL_SSL", "set `sasl.mechanism`"),
+        (&format!("{sasl}=GSSAPI"), "SCRAM-SHA-512"),
+        (&format!("{sasl}=PLAIN"), "sasl.jaas.config"),
+        (&format!("{sasl}=OAUTHBEARER"), "file:///PATH"),
+        ("sasl.oauthbearer.method=oidc", "file:///PATH"),
+        (
+            "sasl.jaas.config=a.Krb5LoginModule required;",
+            "login modules",
+        ),
+        (
+            "sasl.jaas.config=a.PlainLoginModule required\n username=a",
+            "backslash",
+        ),
+        ("ssl.truststore.location=/no/such.p12", "/no/such.p12"),
+        (r"ssl.ca.location=C:\users\ca.pem", "backslash"),
+    ] {
+        let error = load(text).unwrap_err().to_string();
+        assert!(error.contains(named), "{text}: {error}");
+    }
+}
+
+#[test]
+fn a_client_that_cannot_be_created_does_not_show_its_key() {
+    let settings = load("security.protocol=SSL\nssl.key.pem=zqzq").unwrap();
+    let created = settings
+        .config(Role::Producer, &[])
+        .create::<BaseProducer>();
+    let error = creation_error(created.err().unwrap()).to_string();
+    assert!(
+        error.contains("ssl.key.pem") && !error.contains("zq"),
+        "{error}"
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1500,
+        rng_seed: RngSeed::Fixed(9092),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn no_file_panics_or_puts_control_characters_in_a_message(
+        text in r#"(sasl\.jaas\.config=|ssl\.ca\.pem=|topic\.|acks|debug=|-----|BEGIN |\\u[0-9dé]{0,4}|[\\="';: #\n\r\x00\x1b]|.){0,16}"#,
+        noise in proptest::collection::vec(any::<u8>(), 0..3),
+    ) {
+        let shown = shown(load([text.as_bytes(), &noise].concat()));
+        prop_assert!(!shown.contains(char::is_control), "{shown:?}");
+    }
+
+    #[test]
+    fn any_quoted_password_arrives_whole(secret in r#"([^\x00]|["'\\;= ]){0,20}"#) {
+        let quoted = secret.replace('\\', r"\\").replace('"', r#"\""#);
+        let jaas = format!(r#"a.ScramLoginModule required password="{quoted}" username=u;"#);
+        let mut settings = Settings::default();
+        settings.set("sasl.jaas.config", &jaas).unwrap();
+        prop_assert_eq!(settings.get("sasl.password"), Some(secret.as_str()));
+    }
+
+    #[test]
+    fn no_part_of_a_badly_quoted_password_is_shown(secret in r#"(zq|zq|[\\"';=: \n]){1,10}"#) {
+        for text in [
+            format!("sasl.password={secret}"),
+            format!("sasl.jaas.config=a.PlainLoginModule required username=u password=\"{secret}\";"),
+        ] {
+            let shown = shown(load(format!("security.protocol=SSL\n{text}")));
+            prop_assert!(!shown.contains("zq"), "{text} gave {shown}");
+        }
+    }
+}
