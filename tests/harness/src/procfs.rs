@@ -1,0 +1,43 @@
+//! What Linux tells about a process.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+/// The fields of `/proc/PID/stat` from the state on. The name before them may hold spaces.
+fn stat(pid: u32) -> Option<Vec<String>> {
+    let line = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let (_, fields) = line.rsplit_once(") ")?;
+    Some(fields.split(' ').map(str::to_owned).collect())
+}
+
+/// The direct children of a process. Empty where there is no `/proc`.
+pub(crate) fn children(parent: u32) -> Vec<u32> {
+    let parent = parent.to_string();
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter(|&pid| stat(pid).is_some_and(|fields| fields[1] == parent))
+        .collect()
+}
+
+/// Whether the process still holds its memory and sockets.
+pub(crate) fn is_alive(pid: u32) -> bool {
+    stat(pid).is_some_and(|fields| fields[0] != "Z")
+}
+
+pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
+    /// Linux reports 100 ticks a second to programs, whatever its own timer does.
+    const TICK: Duration = Duration::from_millis(10);
+    let fields = stat(pid).context("the process has ended, or there is no /proc")?;
+    let (user, system): (u32, u32) = (fields[11].parse()?, fields[12].parse()?);
+    Ok(TICK * (user + system))
+}
+
+pub(crate) fn peak_rss(pid: u32) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    let peak = peak.context("the process has ended, or there is no /proc")?;
+    Ok(peak.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+}
