@@ -2,13 +2,21 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use testcontainers::bollard::models::PortBinding;
 use testcontainers::runners::AsyncRunner;
 use testcontainers::{ContainerRequest, GenericImage, ImageExt};
 
+use crate::installed::variable;
 use crate::wait::BACKGROUND;
 use crate::{KAFKA_VERSION, free_port, janitor, unique_name};
+
+/// Fails where `ONCEBOX_TEST_DOCKER` asks for containers although the servers are installed.
+pub(crate) fn not_demanded() -> Result<()> {
+    let demanded = variable("ONCEBOX_TEST_DOCKER").is_some();
+    ensure!(!demanded, "ONCEBOX_TEST_DOCKER is set");
+    Ok(())
+}
 
 /// Starts Postgres with these settings and returns its loopback port.
 pub(crate) async fn postgres(settings: &[(&str, &str)]) -> Result<u16> {

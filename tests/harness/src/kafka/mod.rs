@@ -64,11 +64,16 @@ impl Kafka {
 
     async fn first_available() -> Result<Self> {
         if let Some(brokers) = variable(BROKERS_VARIABLE) {
-            return Self::named(brokers).await;
+            return Self::running_at(BROKERS_VARIABLE, brokers).await;
         }
         // Nothing kills this broker, so a late heartbeat means only that the machine is busy.
         let builder = Self::builder().property("broker.session.timeout.ms", "60000");
-        let Err(missing) = async { jdk_program("java").and(Jars::kafka().await) }.await else {
+        let installed = async {
+            containers::not_demanded()?;
+            jdk_program("java")?;
+            Jars::kafka().await
+        };
+        let Err(missing) = installed.await else {
             return builder.start().await;
         };
         let port = containers::kafka(builder.common_properties()).await;
@@ -79,15 +84,16 @@ impl Kafka {
         Ok(kafka)
     }
 
-    async fn named(brokers: String) -> Result<Self> {
+    /// A cluster that is already running, on loopback only. `source` names it in errors.
+    pub async fn running_at(source: &str, brokers: String) -> Result<Self> {
         for address in brokers.split(',').map(str::trim) {
             let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-            require_loopback(BROKERS_VARIABLE, host)?;
+            require_loopback(source, host)?;
         }
         let cluster = metadata_within(Duration::from_secs(30), &brokers, None).await;
-        let cluster = cluster.with_context(|| format!("cannot reach {BROKERS_VARIABLE}"))?;
+        let cluster = cluster.with_context(|| format!("cannot reach the cluster in {source}"))?;
         for broker in cluster.brokers() {
-            require_loopback(&format!("the cluster in {BROKERS_VARIABLE}"), broker.host())?;
+            require_loopback(&format!("the cluster in {source}"), broker.host())?;
         }
         Ok(Self::at(brokers))
     }

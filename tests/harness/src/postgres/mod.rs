@@ -64,7 +64,7 @@ impl Postgres {
             reached.with_context(|| format!("cannot reach the server in {URL_VARIABLE}"))?;
             return Ok(Self { admin, local: None });
         }
-        if let Err(missing) = installed::postgres_binaries() {
+        if let Err(missing) = containers::not_demanded().and(installed::postgres_binaries()) {
             let port = containers::postgres(&SHARED_SETTINGS).await;
             let admin = Database::superuser(port.map_err(|e| anyhow!("{missing} ({e:#})"))?);
             let connects = || async { admin.connect().await.map(|_| true) };

@@ -141,11 +141,6 @@ impl Proxy {
     pub fn lose_reply_to(&self, matches: impl FnMut(&[u8]) -> bool + Send + 'static) -> Trigger {
         self.on_request(Mishap::LoseReply, matches)
     }
-
-    /// Forgets the triggers that have not fired.
-    pub fn disarm(&self) {
-        self.shared.triggers.lock().unwrap().clear();
-    }
 }
 
 impl Drop for Proxy {

@@ -24,12 +24,23 @@ pub enum Mishap {
 
 /// Tells whether a [`Mishap`] has happened.
 #[derive(Clone, Debug)]
-pub struct Trigger(Arc<AtomicBool>);
+pub struct Trigger(Arc<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    fired: AtomicBool,
+    disarmed: AtomicBool,
+}
 
 impl Trigger {
     /// Whether a request has matched.
     pub fn has_fired(&self) -> bool {
-        self.0.load(Ordering::SeqCst)
+        self.0.fired.load(Ordering::SeqCst)
+    }
+
+    /// Lets later requests pass, if none has matched yet.
+    pub fn disarm(&self) {
+        self.0.disarmed.store(true, Ordering::SeqCst);
     }
 
     /// Waits until a request has matched.
@@ -68,9 +79,10 @@ pub(super) fn arm(
 
 /// Takes the first trigger that matches `chunk` off the list.
 pub(super) fn fire(triggers: &mut Vec<Armed>, chunk: &[u8]) -> Option<Mishap> {
+    triggers.retain(|armed| !armed.trigger.0.disarmed.load(Ordering::SeqCst));
     let index = (triggers.iter_mut()).position(|armed| (armed.matches)(chunk))?;
     let armed = triggers.remove(index);
-    armed.trigger.0.store(true, Ordering::SeqCst);
+    armed.trigger.0.fired.store(true, Ordering::SeqCst);
     Some(armed.mishap)
 }
 
