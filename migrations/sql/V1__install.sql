@@ -439,10 +439,10 @@ begin
     return true;
 end $$;
 
--- Ends the holds of one event or of a whole topic; the new stamp makes the leader look again.
+-- Ends the holds of some events or of a whole topic; the new stamp makes the leader look again.
 -- With a reason, the events move to `outbox_discarded`: for a held topic, all that wait for it.
 create function {schema}.outbox_end_holds(
-    event_id uuid, of_topic text, discard_reason text, out events bigint, out topics bigint
+    event_ids uuid[], of_topic text, discard_reason text, out events bigint, out topics bigint
 ) language plpgsql as $$
 declare
     topic_error text;
@@ -455,7 +455,7 @@ begin
     delete from {schema}.outbox_held_topic where topic = of_topic returning error into topic_error;
     get diagnostics topics = row_count;
     with ended as (
-        delete from {schema}.outbox_held_event where id = event_id or topic = of_topic returning seq, error
+        delete from {schema}.outbox_held_event where id = any (event_ids) or topic = of_topic returning seq, error
     )
     select count(*), array_agg(seq), array_agg(error) into events, seqs, errors from ended;
     if events + topics = 0 then

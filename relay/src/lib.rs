@@ -1,8 +1,36 @@
-//! Skeleton.
+//! Publishes a Postgres outbox to Kafka: each event once, and in order for its key.
+//!
+//! Run it as the command `oncebox relay`, or as a task inside your service:
+//!
+//! ```no_run
+//! # async fn serve(shutdown: tokio::sync::oneshot::Receiver<()>) -> Result<(), oncebox_relay::Error> {
+//! use oncebox_relay::Relay;
+//!
+//! let relay = Relay::builder("postgres://localhost/shop", "localhost:9092").build()?;
+//! tokio::spawn(relay.run(shutdown));
+//! # Ok(()) }
+//! ```
+//!
+//! To embed it without the command's dependencies, turn off the default feature `cli`.
 
+mod builder;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod error;
+mod fault;
+mod health;
 mod kafka;
+mod lead;
+mod outage;
 mod postgres;
+mod publish;
+mod relay;
+mod store;
 
+pub use builder::{Delivery, RelayBuilder};
 pub use error::{Error, ErrorKind};
+pub use health::Health;
 pub use kafka::OAuthToken;
+pub use oncebox_driver::{InvalidSchema, Schema};
+pub use relay::Relay;

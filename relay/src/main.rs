@@ -1,2 +1,5 @@
-//! Skeleton.
-fn main() {}
+//! The `oncebox` command.
+
+fn main() -> std::process::ExitCode {
+    oncebox_relay::cli::main()
+}

@@ -1,0 +1,203 @@
+//! The flags that say where Postgres and Kafka are, and an operator's connection to Postgres.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use oncebox_driver::{Connection, DatabaseError, Schema};
+use tokio_postgres::{
+    Row,
+    types::{ToSql, Type},
+};
+
+use crate::{
+    Error, RelayBuilder, kafka,
+    postgres::{Session, Target},
+};
+
+/// Generous, since one statement may discard or count millions of rows.
+const STATEMENT_DEADLINE: Duration = Duration::from_secs(600);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Postgres")]
+pub(super) struct DatabaseArgs {
+    /// A URL or key=value string, as for psql. PG* variables fill its gaps
+    #[arg(
+        long,
+        env = "DATABASE_URL",
+        hide_env_values = true,
+        global = true,
+        value_name = "URL"
+    )]
+    database_url: Option<String>,
+    /// Read that string from a file instead
+    #[arg(long, env = "DATABASE_URL_FILE", global = true, value_name = "FILE")]
+    database_url_file: Option<PathBuf>,
+    /// Read the password from a file
+    #[arg(
+        long,
+        env = "DATABASE_PASSWORD_FILE",
+        global = true,
+        value_name = "FILE"
+    )]
+    database_password_file: Option<PathBuf>,
+    /// The schema that holds oncebox's tables
+    #[arg(
+        long,
+        env = "ONCEBOX_SCHEMA",
+        global = true,
+        default_value_t,
+        value_name = "NAME"
+    )]
+    pub(super) schema: Schema,
+}
+
+impl DatabaseArgs {
+    pub(super) fn target(&self) -> Result<Target, Error> {
+        let url = match (&self.database_url_file, &self.database_url) {
+            (Some(file), _) => read_secret(file)?,
+            (None, Some(url)) => url.clone(),
+            (None, None)
+                if ["PGHOST", "PGHOSTADDR", "PGDATABASE"]
+                    .iter()
+                    .any(|name| std::env::var_os(name).is_some()) =>
+            {
+                String::new()
+            }
+            (None, None) => {
+                return Err(Error::settings(
+                    "no database: give --database-url, or set DATABASE_URL",
+                ));
+            }
+        };
+        let target = Target::parse(&url)?;
+        Ok(match &self.database_password_file {
+            Some(file) => target.with_password(read_secret(file)?),
+            None => target,
+        })
+    }
+
+    /// Connects, and checks the schema's version.
+    pub(super) async fn connect(&self) -> Result<Database> {
+        let database = self.connect_unchecked().await?;
+        database.check_schema().await?;
+        Ok(database)
+    }
+
+    pub(super) async fn connect_unchecked(&self) -> Result<Database> {
+        Ok(Database {
+            session: self.target()?.connect().await?,
+            schema: self.schema.clone(),
+        })
+    }
+
+    /// The start of a relay's settings.
+    pub(super) fn relay(&self, kafka: &KafkaArgs) -> Result<RelayBuilder, Error> {
+        Ok(RelayBuilder::from_parts(self.target()?, kafka.settings()?).schema(self.schema.clone()))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Kafka")]
+pub(super) struct KafkaArgs {
+    /// Bootstrap servers, separated by commas
+    #[arg(long, env = "KAFKA_BROKERS", value_name = "HOST:PORT")]
+    brokers: Option<String>,
+    /// A client properties file, in librdkafka's or Java's spelling
+    #[arg(long, env = "KAFKA_CONFIG", value_name = "FILE")]
+    kafka_config: Option<PathBuf>,
+    /// One client property. Wins over the file
+    #[arg(short = 'X', value_name = "KEY=VALUE")]
+    properties: Vec<String>,
+    /// Read sasl.password from a file
+    #[arg(long, env = "KAFKA_PASSWORD_FILE", value_name = "FILE")]
+    kafka_password_file: Option<PathBuf>,
+}
+
+impl KafkaArgs {
+    pub(super) fn settings(&self) -> Result<kafka::Settings, Error> {
+        let mut settings = kafka::Settings::default();
+        if let Some(file) = &self.kafka_config {
+            settings.load_file(file)?;
+        }
+        if let Some(brokers) = self
+            .brokers
+            .as_deref()
+            .filter(|brokers| !brokers.is_empty())
+        {
+            settings.set("bootstrap.servers", brokers)?;
+        }
+        for property in &self.properties {
+            // The text is not quoted back: it could be a misplaced secret.
+            let pair = property.split_once('=');
+            let (key, value) = pair.ok_or_else(|| {
+                Error::settings("-X takes KEY=VALUE, as in -X security.protocol=SSL")
+            })?;
+            settings.set(key, value)?;
+        }
+        if let Some(file) = &self.kafka_password_file {
+            settings.set("sasl.password", &read_secret(file)?)?;
+        }
+        Ok(settings)
+    }
+}
+
+/// A file's text, without the line ending and byte order mark that editors add.
+fn read_secret(file: &Path) -> Result<String, Error> {
+    let text = std::fs::read_to_string(file)
+        .map_err(|error| Error::settings(format!("cannot read {file:?}: {error}")))?;
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches(['\r', '\n'])
+        .to_owned())
+}
+
+pub(super) struct Database {
+    pub(super) session: Session,
+    pub(super) schema: Schema,
+}
+
+impl Database {
+    pub(super) async fn check_schema(&self) -> Result<()> {
+        in_time(self.schema.check_version(Connection::Tokio(&self.session))).await
+    }
+
+    /// Runs one autocommit statement, with `{schema}` filled in.
+    pub(super) async fn query(
+        &self,
+        sql: &str,
+        params: &[(&(dyn ToSql + Sync), Type)],
+    ) -> Result<Vec<Row>> {
+        let sql = self.schema.render(sql);
+        let advise = |error| DatabaseError::from(error).in_schema(&self.schema);
+        in_time(async { self.session.query_typed(&sql, params).await.map_err(advise) }).await
+    }
+
+    pub(super) async fn query_one(
+        &self,
+        sql: &str,
+        params: &[(&(dyn ToSql + Sync), Type)],
+    ) -> Result<Row> {
+        self.query(sql, params)
+            .await?
+            .pop()
+            .context("Postgres returned no row")
+    }
+}
+
+pub(super) async fn in_time<T, E: Into<anyhow::Error>>(
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T> {
+    let late = || {
+        format!(
+            "Postgres did not answer within {}",
+            humantime::format_duration(STATEMENT_DEADLINE)
+        )
+    };
+    tokio::time::timeout(STATEMENT_DEADLINE, work)
+        .await
+        .with_context(late)?
+        .map_err(Into::into)
+}

@@ -1,0 +1,122 @@
+//! The `oncebox` command: one module for each subcommand.
+
+mod connection;
+mod failed;
+mod listen;
+mod logging;
+mod output;
+mod pause;
+mod relay;
+mod replay;
+mod schema;
+mod signal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::connection::DatabaseArgs;
+use crate::ErrorKind;
+
+const AFTER_HELP: &str = "\
+Getting started:
+  export DATABASE_URL=postgres://localhost/shop KAFKA_BROKERS=localhost:9092
+  oncebox migrate
+  oncebox relay
+
+Exit codes:
+  0  success
+  1  the command failed
+  2  a flag, setting or credential is wrong
+  3  check or audit found a problem";
+
+/// A transactional inbox and outbox on Postgres, with a relay to Kafka.
+#[derive(Parser)]
+#[command(name = "oncebox", bin_name = "oncebox", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    database: DatabaseArgs,
+    #[command(flatten)]
+    logging: logging::Args,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create or upgrade oncebox's tables
+    #[command(after_help = "Example:\n  oncebox migrate --database-url postgres://localhost/shop")]
+    Migrate,
+    /// Print the migrations or the grants as plain SQL
+    Sql(schema::SqlArgs),
+    /// Publish the outbox to Kafka
+    Relay(relay::Args),
+    /// List, show, retry or discard what could not be published or handled
+    Failed(failed::Args),
+    /// Stop publishing until `resume`, also across restarts
+    #[command(after_help = "Example:\n  oncebox pause && ./maintain-kafka.sh && oncebox resume")]
+    Pause,
+    /// Start publishing again after `pause`
+    Resume,
+    /// Publish kept events again, with their ids
+    Replay(replay::Args),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  oncebox completions bash > /etc/bash_completion.d/oncebox")]
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    cli.logging.install();
+    let outcome = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(run(cli.command, &cli.database));
+            // A name lookup that hangs must not keep the process alive.
+            runtime.shutdown_background();
+            outcome
+        });
+    let Err(error) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    cli.logging.report(&error);
+    ExitCode::from(match error.downcast_ref::<crate::Error>() {
+        Some(error) if error.kind() == ErrorKind::Settings => 2,
+        _ if error.is::<output::Findings>() => 3,
+        _ => 1,
+    })
+}
+
+async fn run(command: Command, database: &DatabaseArgs) -> Result<()> {
+    match command {
+        Command::Migrate => schema::migrate(database).await,
+        Command::Sql(args) => schema::print_sql(&args, &database.schema),
+        Command::Relay(args) => relay::run(args, database).await,
+        Command::Failed(args) => failed::run(args, database).await,
+        Command::Pause => pause::pause(database).await,
+        Command::Resume => pause::resume(database).await,
+        Command::Replay(args) => replay::run(args, database).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "oncebox", &mut script);
+            output::print(String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

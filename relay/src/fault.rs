@@ -1,0 +1,85 @@
+//! Why a term of leadership ended. The answer to each is the same: recover.
+
+use std::fmt;
+
+use uuid::Uuid;
+
+use crate::{Error, ErrorKind};
+
+#[derive(Debug)]
+pub(crate) enum Fault {
+    /// The stamp changed: another leader, an operator, or a database that went back in time.
+    Outdated,
+    /// Nothing failed, but the producer must not be used again.
+    ProducerSpent,
+    /// Another producer took our transactional id.
+    Fenced,
+    /// Kafka cannot take part of the batch that ends at `last_seq`.
+    Refused { last_seq: i64, blame: Blame },
+    /// An outage or a fault in the set-up. Never counted against an event.
+    Failed(Error),
+}
+
+/// What is known about the cause of a refusal.
+#[derive(Debug)]
+pub(crate) enum Blame {
+    Known(Holds),
+    /// A broker rejects an event's innocent neighbours with it.
+    Unknown {
+        too_large: bool,
+    },
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Holds {
+    pub(crate) events: Vec<HeldEvent>,
+    pub(crate) topics: Vec<HeldTopic>,
+}
+
+#[derive(Debug)]
+pub(crate) struct HeldEvent {
+    pub(crate) seq: i64,
+    pub(crate) id: Uuid,
+    pub(crate) error: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct HeldTopic {
+    pub(crate) topic: String,
+    pub(crate) error: String,
+}
+
+impl Holds {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.events.is_empty() && self.topics.is_empty()
+    }
+}
+
+impl Fault {
+    pub(crate) fn kafka(message: impl fmt::Display) -> Self {
+        Self::Failed(Error::new(ErrorKind::Kafka, message.to_string()))
+    }
+
+    /// The value of the label `cause` in metrics.
+    pub(crate) fn cause(&self) -> &'static str {
+        match self {
+            Self::Outdated => "outdated",
+            Self::ProducerSpent => "producer_spent",
+            Self::Fenced => "fenced",
+            Self::Refused { .. } => "refused",
+            Self::Failed(error) if error.kind() == ErrorKind::Kafka => "kafka",
+            Self::Failed(_) => "postgres",
+        }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Marks a step of the protocol, for whoever traces the target `oncebox_relay::step`.
+pub(crate) fn step(name: &'static str) {
+    tracing::trace!(target: "oncebox_relay::step", step = name);
+}

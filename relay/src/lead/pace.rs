@@ -1,0 +1,68 @@
+//! When to poll, and how far to look.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::store::Claim;
+
+/// With renewals, an idle relay stays under 20 queries a second.
+const LONGEST_WAIT: Duration = Duration::from_millis(60);
+/// The wait is this fraction of the silence so far, so that it stays small beside the gaps between events.
+const SILENCE_PER_WAIT: u32 = 50;
+const FEWEST_EXAMINED: u32 = 64;
+
+pub(super) struct Pace {
+    most_examined: u32,
+    /// Follows the size of events, so that a poll does not read 30,000 large rows to take eight.
+    max_examined: u32,
+    backlog: bool,
+    last_event: Instant,
+    next_poll: Instant,
+}
+
+impl Pace {
+    pub(super) fn new(batch_events: u32) -> Self {
+        // Small batches should not slow the walk past held rows.
+        let most_examined = batch_events.max(crate::builder::DEFAULT_BATCH_EVENTS);
+        Self {
+            most_examined,
+            max_examined: most_examined,
+            backlog: false,
+            last_event: Instant::now(),
+            next_poll: Instant::now(),
+        }
+    }
+
+    pub(super) fn max_examined(&self) -> u32 {
+        self.max_examined
+    }
+
+    /// When to poll with this many batches being published, if at all.
+    ///
+    /// Under a backlog, one batch waits ready behind the publisher. Otherwise claiming early would
+    /// only make later events miss the batch.
+    pub(super) fn next_poll(&self, publishing: usize) -> Option<Instant> {
+        (publishing <= usize::from(self.backlog)).then_some(self.next_poll)
+    }
+
+    pub(super) fn note(&mut self, claim: &Claim) {
+        let now = Instant::now();
+        self.backlog = claim.cut_short || claim.examined == self.max_examined;
+        self.max_examined = match claim.cut_short {
+            true => claim.examined + claim.examined / 8 + FEWEST_EXAMINED,
+            false => self.max_examined * 4,
+        }
+        .min(self.most_examined);
+        if claim.examined > 0 {
+            self.last_event = now;
+        }
+        self.next_poll = match claim.examined {
+            0 => {
+                now + ((now - self.last_event) / SILENCE_PER_WAIT)
+                    .clamp(Duration::from_micros(1), LONGEST_WAIT)
+            }
+            _ => now,
+        };
+    }
+}

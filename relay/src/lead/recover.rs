@@ -1,0 +1,144 @@
+//! The start of every term: fence the last producer, and find out what it got into Kafka.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use uuid::Uuid;
+
+use super::Leader;
+use crate::{
+    Delivery,
+    builder::Config,
+    fault::{Fault, step},
+    publish::{Dismissal, MarkerTopic, Packing, Producer, Publisher, Worker, read_marker},
+    store::{Lease, Ledger, Store},
+};
+
+/// A recovered leader's means of publishing.
+pub(super) struct Term {
+    pub(super) worker: Worker<Publisher>,
+    /// `None` for at-least-once delivery.
+    pub(super) marker_name: Option<String>,
+    pub(super) problem_on_record: bool,
+}
+
+impl Leader {
+    pub(super) async fn recover(
+        &mut self,
+        store: &Store,
+        ledger: &mut Ledger<'_>,
+        lease: &Lease,
+    ) -> Result<Term, Fault> {
+        step("lease_taken");
+        let recorded = store.recorded_batches().await?;
+        let marker_name = (self.config.delivery == Delivery::ExactlyOnce).then(|| {
+            self.config
+                .name
+                .clone()
+                .unwrap_or_else(|| lease.default_name.clone())
+        });
+        let marker_topic = marker_name.as_deref().map(MarkerTopic::new);
+
+        let takeover = Takeover {
+            config: self.config.clone(),
+            policy_checked: self.checked_topic == marker_topic,
+            own: marker_topic.clone(),
+            recorded: recorded
+                .iter()
+                .filter_map(|(_, name)| name.clone())
+                .collect(),
+            packing: self.caution.packing(),
+        };
+        let precedents = self.caution.precedents.clone();
+        let (worker, committed) = self.threads.spawn(move |dismissal| {
+            let (producer, committed) = takeover.run(&dismissal)?;
+            Ok((
+                Publisher::new(
+                    producer,
+                    takeover.own,
+                    takeover.packing.one_by_one,
+                    precedents,
+                ),
+                committed,
+            ))
+        })?;
+        let committed = ledger.renewing(committed).await?;
+        step("marker_read");
+
+        // Only an exact token deletes rows. After a restore, the same numbers name other events.
+        let (published, abandoned): (Vec<_>, Vec<_>) = recorded
+            .iter()
+            .map(|(token, _)| *token)
+            .partition(|token| committed.contains(token));
+        ledger.settle(&published, &abandoned).await?;
+        step("recovered");
+        tracing::debug!(
+            published = published.len(),
+            abandoned = abandoned.len(),
+            "recovered recorded batches"
+        );
+
+        // Only now is it certain that no batch on its way contains these events.
+        self.caution
+            .record_holds(ledger, &self.config.schema)
+            .await?;
+        self.held_topics.replace(store.held_topics().await?);
+        self.checked_topic = marker_topic;
+        Ok(Term {
+            worker,
+            marker_name,
+            problem_on_record: lease.has_problem,
+        })
+    }
+}
+
+/// The blocking part of recovery.
+struct Takeover {
+    config: Arc<Config>,
+    own: Option<MarkerTopic>,
+    policy_checked: bool,
+    /// The marker names on recorded batches, which an earlier leader with other settings may have left.
+    recorded: BTreeSet<String>,
+    packing: Packing,
+}
+
+impl Takeover {
+    /// Returns the new producer, and the tokens that Kafka has committed.
+    fn run(&self, dismissal: &Dismissal) -> Result<(Producer, Vec<Uuid>), Fault> {
+        let new_producer = |topic: Option<&MarkerTopic>| {
+            Producer::new(
+                &self.config,
+                topic.map(MarkerTopic::as_str),
+                self.packing,
+                dismissal.clone(),
+            )
+        };
+        let producer = new_producer(self.own.as_ref())?;
+        match &self.own {
+            Some(topic) => {
+                if (topic.ensure(&producer)? || !self.policy_checked)
+                    && !topic.check_policy(&producer)?
+                {
+                    tracing::warn!(
+                        topic = topic.as_str(),
+                        "cannot confirm that the marker topic is compacted: allow DescribeConfigs on it"
+                    );
+                }
+                producer.take_over(topic.as_str())?;
+            }
+            None => producer.reach_cluster()?,
+        }
+        step("producer_ready");
+
+        let mut committed = Vec::new();
+        for topic in self.recorded.iter().map(|name| MarkerTopic::new(name)) {
+            if self.own.as_ref() == Some(&topic) {
+                committed.extend(read_marker(&producer, &topic)?);
+            } else {
+                let successor = new_producer(Some(&topic))?;
+                successor.take_over(topic.as_str())?;
+                committed.extend(read_marker(&successor, &topic)?);
+            }
+        }
+        Ok((producer, committed))
+    }
+}

@@ -1,0 +1,104 @@
+//! Creates topics and reads their settings.
+
+use std::{ffi::CString, time::Duration};
+
+use rdkafka::{
+    ClientContext,
+    admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
+};
+
+use crate::{
+    builder::Config,
+    fault::Fault,
+    kafka::{self, Role},
+};
+
+/// The broker's default, as a count of partitions or replicas.
+pub(super) const BROKER_DEFAULT: i32 = -1;
+
+/// Its methods block.
+pub(crate) struct Admin {
+    client: AdminClient<kafka::Context>,
+    timeout: Duration,
+}
+
+impl Admin {
+    pub(crate) fn connect(config: &Config) -> Result<Self, Fault> {
+        let mut client = config
+            .kafka
+            .config(Role::Producer, &[("client.id", "oncebox")]);
+        client.set("allow.auto.create.topics", "false");
+        let client = client
+            .create_with_context(config.kafka.context())
+            .map_err(kafka::creation_error)?;
+        let admin = Self {
+            client,
+            timeout: config.timeout,
+        };
+        admin.hand_over_token();
+        Ok(admin)
+    }
+
+    /// Succeeds too if the topic exists by now.
+    pub(super) fn create(
+        &self,
+        topic: &str,
+        partitions: i32,
+        settings: &[(&str, &str)],
+    ) -> KafkaResult<()> {
+        let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(BROKER_DEFAULT));
+        new.config = settings.to_vec();
+        match futures_executor::block_on(self.client.create_topics([&new], &self.options()))?.pop()
+        {
+            Some(Err((_, code))) if code != Code::TopicAlreadyExists => {
+                Err(KafkaError::AdminOp(code))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// `None` if we may not read the topic's settings.
+    pub(crate) fn setting(&self, topic: &str, name: &str) -> KafkaResult<Option<String>> {
+        let topics = [ResourceSpecifier::Topic(topic)];
+        let request = self.client.describe_configs(&topics, &self.options());
+        let resource = futures_executor::block_on(request)?
+            .pop()
+            .and_then(Result::ok);
+        Ok(resource.and_then(|resource| resource.get(name)?.value.clone()))
+    }
+
+    fn options(&self) -> AdminOptions {
+        AdminOptions::new().request_timeout(Some(self.timeout))
+    }
+
+    /// rdkafka's admin client never serves the token callback, so give it the one token that it needs.
+    fn hand_over_token(&self) {
+        let client = self.client.inner();
+        let Ok(token) = client.context().generate_oauth_token(None) else {
+            return;
+        };
+        let (Ok(value), Ok(principal)) = (
+            CString::new(token.token),
+            CString::new(token.principal_name),
+        ) else {
+            return;
+        };
+        let mut error = [0; 256];
+        // SAFETY: every pointer outlives the call, which copies what it keeps. A refused token shows
+        // as a failure of the next request.
+        #[allow(unsafe_code)]
+        unsafe {
+            rdkafka::bindings::rd_kafka_oauthbearer_set_token(
+                client.native_ptr(),
+                value.as_ptr(),
+                token.lifetime_ms,
+                principal.as_ptr(),
+                std::ptr::null_mut(),
+                0,
+                error.as_mut_ptr(),
+                error.len(),
+            );
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The marker: a record, committed with each batch, that says which batches Kafka has.
+
+use std::ops::Range;
+
+use rdkafka::Message;
+use uuid::Uuid;
+
+use super::{Admin, Lookup, Producer, Reader, producer::Record};
+use crate::fault::Fault;
+
+const MARKER_KEY: &[u8] = b"committed";
+const OPENING_KEY: &[u8] = b"opening";
+/// The tag of records that are not events.
+pub(super) const TAG: usize = usize::MAX;
+/// Small segments, since only closed ones are compacted.
+const TOPIC_SETTINGS: [(&str, &str); 2] =
+    [("cleanup.policy", "compact"), ("segment.bytes", "52428800")];
+
+/// The topic `oncebox-NAME`. The transactional id is the same text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct MarkerTopic(String);
+
+impl MarkerTopic {
+    pub(crate) fn new(name: &str) -> Self {
+        Self(format!("oncebox-{name}"))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Sent first, so that the marker itself need not add its partition to the transaction.
+    pub(super) fn opening(&self) -> Record<'_> {
+        Record::with_opaque_to(&self.0, TAG)
+            .partition(0)
+            .key(OPENING_KEY)
+            .payload(b"")
+    }
+
+    pub(super) fn marker<'a>(&'a self, tokens: &'a str) -> Record<'a> {
+        self.opening().key(MARKER_KEY).payload(tokens.as_bytes())
+    }
+
+    /// Creates the topic if it is missing, and returns whether it was.
+    pub(crate) fn ensure(&self, producer: &Producer) -> Result<bool, Fault> {
+        match producer.look_up(&self.0)? {
+            Lookup::Found { .. } => return Ok(false),
+            Lookup::Missing => {}
+            Lookup::Forbidden | Lookup::Invalid => return Err(self.forbidden()),
+        }
+        Admin::connect(&producer.config)?.create(&self.0, 1, &TOPIC_SETTINGS).map_err(|error| {
+            Fault::kafka(format_args!(
+                "cannot create the relay's marker topic ({error}). Create it with: kafka-topics.sh --create \
+                 --topic {} --partitions 1 --config cleanup.policy=compact",
+                self.0
+            ))
+        })?;
+        tracing::info!(topic = self.0, "created the marker topic");
+        producer.look_up_new(&self.0).map(|_| true)
+    }
+
+    /// Fails if retention could delete the last marker. False if we may not find out.
+    pub(crate) fn check_policy(&self, producer: &Producer) -> Result<bool, Fault> {
+        let policy = Admin::connect(&producer.config)?.setting(&self.0, "cleanup.policy");
+        match policy
+            .map_err(|error| producer.fault("read the marker topic's settings", error))?
+            .as_deref()
+        {
+            Some("compact") => Ok(true),
+            None => Ok(false),
+            Some(other) => Err(Fault::kafka(format_args!(
+                "the marker topic {} has cleanup.policy={other}, so Kafka could delete the record that prevents \
+                 duplicates: set cleanup.policy=compact",
+                self.0
+            ))),
+        }
+    }
+
+    pub(crate) fn forbidden(&self) -> Fault {
+        Fault::kafka(format_args!(
+            "the relay may not use its marker topic: allow its Kafka user Read, Write and DescribeConfigs on the \
+             topic {}; or run with --delivery at-least-once",
+            self.0
+        ))
+    }
+}
+
+/// A marker's value: the tokens as text, separated by spaces.
+pub(super) fn encode(tokens: &[Uuid]) -> String {
+    tokens
+        .iter()
+        .map(Uuid::to_string)
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// The tokens in the last committed marker. Call it only after `producer` has taken over.
+///
+/// An empty list means that there is certainly no marker. Any doubt is an error.
+pub(crate) fn read_marker(producer: &Producer, topic: &MarkerTopic) -> Result<Vec<Uuid>, Fault> {
+    match producer.look_up(&topic.0)? {
+        Lookup::Found { .. } => {}
+        Lookup::Missing => return Ok(Vec::new()),
+        Lookup::Forbidden | Lookup::Invalid => return Err(topic.forbidden()),
+    }
+    let reader = Reader::open(producer, &topic.0)?;
+    let Range { start, end } = reader.offsets(0)?;
+    let (mut from, mut window) = (end, 64);
+    while from > start {
+        let until = from;
+        from = (from - window).max(start);
+        let mut last = None;
+        reader.read(0, from..until, |record| {
+            if record.key() == Some(MARKER_KEY) {
+                let text = String::from_utf8_lossy(record.payload().unwrap_or_default());
+                last = Some(
+                    text.split(' ')
+                        .filter_map(|token| token.parse().ok())
+                        .collect(),
+                );
+            }
+        })?;
+        if let Some(tokens) = last {
+            return Ok(tokens);
+        }
+        window *= 16;
+    }
+    Ok(Vec::new())
+}

@@ -1,0 +1,101 @@
+//! A thread for librdkafka's blocking calls. Even dropping a client can block.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::fault::Fault;
+
+type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
+
+/// Runs jobs in order on state that lives and dies on the worker's thread.
+pub(crate) struct Worker<S> {
+    jobs: mpsc::UnboundedSender<Job<S>>,
+    dismissal: Dismissal,
+}
+
+/// Set once nobody waits for a worker's results, so that it can stop between two calls.
+#[derive(Clone, Default)]
+pub(crate) struct Dismissal(Arc<AtomicBool>);
+
+impl Dismissal {
+    pub(crate) fn check(&self) -> Result<(), Fault> {
+        match self.0.load(Ordering::Relaxed) {
+            true => Err(Fault::Outdated),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Counts worker threads. A process that exits while one tears down TLS can crash.
+#[derive(Default)]
+pub(crate) struct Threads(watch::Sender<()>);
+
+impl Threads {
+    /// Starts a thread whose state comes from `open`. The future gives the rest of its result.
+    pub(crate) fn spawn<S: 'static, T: Send + 'static>(
+        &self,
+        open: impl FnOnce(Dismissal) -> Result<(S, T), Fault> + Send + 'static,
+    ) -> Result<(Worker<S>, impl Future<Output = Result<T, Fault>>), Fault> {
+        let (jobs, mut queue) = mpsc::unbounded_channel::<Job<S>>();
+        let (reply, opened) = oneshot::channel();
+        let worker = Worker {
+            jobs,
+            dismissal: Dismissal::default(),
+        };
+        let (alive, dismissal) = (self.0.subscribe(), worker.dismissal.clone());
+        let run = move || {
+            let _alive = alive;
+            match open(dismissal) {
+                Ok((mut state, value)) => {
+                    let _ = reply.send(Ok(value));
+                    while let Some(job) = queue.blocking_recv() {
+                        job(&mut state);
+                    }
+                }
+                Err(fault) => drop(reply.send(Err(fault))),
+            }
+        };
+        let spawned = std::thread::Builder::new()
+            .name("oncebox-kafka".into())
+            .spawn(run);
+        spawned.map_err(|error| {
+            Fault::kafka(format_args!("cannot start a thread for Kafka: {error}"))
+        })?;
+        Ok((worker, async {
+            opened.await.unwrap_or_else(|_| Err(died()))
+        }))
+    }
+
+    pub(crate) async fn wait_for_all(&self, patience: Duration) {
+        let _ = tokio::time::timeout(patience, self.0.closed()).await;
+    }
+}
+
+impl<S> Worker<S> {
+    /// Queues a job. If the thread has died, [`Self::death`] says so.
+    pub(crate) fn submit(&self, job: impl FnOnce(&mut S) + Send + 'static) {
+        let _ = self.jobs.send(Box::new(job));
+    }
+
+    pub(crate) async fn death(&self) -> Fault {
+        self.jobs.closed().await;
+        died()
+    }
+}
+
+impl<S> Drop for Worker<S> {
+    fn drop(&mut self) {
+        self.dismissal.0.store(true, Ordering::Relaxed);
+    }
+}
+
+fn died() -> Fault {
+    Fault::kafka("the thread that talks to Kafka has died")
+}

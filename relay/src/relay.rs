@@ -1,0 +1,237 @@
+//! The relay's life: stand by, lead, and start afresh after every fault.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+use crate::{
+    Error, ErrorKind, Health, RelayBuilder,
+    builder::Config,
+    fault::Fault,
+    lead::{Leader, Stores},
+    outage::jitter,
+    store::{Store, upkeep},
+};
+
+const STANDBY_INTERVAL: Duration = Duration::from_millis(250);
+/// For each part of stopping. What is left undone, the next leader's recovery does.
+const STOP_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Being fenced this often, with no other leader in between, means a rival outside our database.
+const RIVAL_FENCINGS: usize = 3;
+const RIVAL_WINDOW: Duration = Duration::from_secs(60);
+const RIVAL_WAIT: Duration = Duration::from_secs(10);
+const RIVAL: &str = "fenced again and again: another outbox, perhaps a copy of this database, publishes under the \
+                     same name, so events can be duplicated. Stop its relay, or give it another --name";
+
+/// Publishes one outbox to Kafka. Run as many as you like: one leads, and the others stand by.
+#[derive(Debug)]
+pub struct Relay {
+    config: Arc<Config>,
+    health: Health,
+}
+
+impl Relay {
+    /// Starts from a Postgres connection string and Kafka's `HOST:PORT,...`.
+    pub fn builder(database_url: impl AsRef<str>, brokers: impl AsRef<str>) -> RelayBuilder {
+        RelayBuilder::new(database_url.as_ref(), brokers.as_ref())
+    }
+
+    pub(crate) fn new(config: Arc<Config>) -> Self {
+        let health = Health::new(config.timeout);
+        Self { config, health }
+    }
+
+    /// A view of this relay that stays live while it runs.
+    pub fn health(&self) -> Health {
+        self.health.clone()
+    }
+
+    /// Runs until `shutdown` completes, then finishes its batch and hands over the lease, within
+    /// three seconds. Dropping the future is as safe as a crash.
+    ///
+    /// # Errors
+    /// Only at the start, for what waiting cannot mend: wrong credentials or settings, or a missing
+    /// schema. Outages are waited out.
+    pub async fn run(self, shutdown: impl Future) -> Result<(), Error> {
+        let (stop, stopping) = watch::channel(false);
+        let mut supervisor = Supervisor {
+            leader: Leader::new(self.config.clone(), self.health.clone()),
+            stores: None,
+            started: false,
+            fencings: Vec::new(),
+        };
+        let result = {
+            let mut supervising = pin!(supervisor.run(stopping));
+            tokio::select! {
+                result = &mut supervising => result,
+                never = upkeep(&self.config, &self.health) => match never {},
+                _ = shutdown => {
+                    stop.send_replace(true);
+                    timeout(STOP_PATIENCE, supervising).await.unwrap_or(Ok(()))
+                }
+            }
+        };
+        supervisor.hand_over().await;
+        result
+    }
+}
+
+struct Supervisor {
+    leader: Leader,
+    /// Taken out while in use, so that connections with an abandoned statement are dropped.
+    stores: Option<Stores>,
+    /// Whether the relay has ever worked. From then on, it waits out everything.
+    started: bool,
+    fencings: Vec<Instant>,
+}
+
+impl Supervisor {
+    async fn run(&mut self, mut stopping: watch::Receiver<bool>) -> Result<(), Error> {
+        while !*stopping.borrow() {
+            let wait = match self.attempt(&mut stopping).await {
+                Ok(()) => STANDBY_INTERVAL,
+                Err(fault) => self.react(fault).await?,
+            };
+            if !wait.is_zero() {
+                tokio::select! {
+                    () = sleep(wait) => {}
+                    _ = stopping.wait_for(|stop| *stop) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Leads if the lease can be had. `Ok` if it cannot, or if the relay is stopping.
+    async fn attempt(&mut self, stopping: &mut watch::Receiver<bool>) -> Result<(), Fault> {
+        let mut stores = match self.stores.take() {
+            Some(stores) => stores,
+            None => {
+                let control = Store::connect(&self.leader.config).await?;
+                control.check_schema().await?;
+                Stores {
+                    control,
+                    fetch: None,
+                }
+            }
+        };
+        let lease = stores.control.take_lease(&self.leader.identity).await?;
+        let first = !std::mem::replace(&mut self.started, true);
+        if self.leader.health.set_leader(lease.is_some()) || first {
+            tracing::info!(
+                "{}",
+                if lease.is_some() {
+                    "leading"
+                } else {
+                    "standing by"
+                }
+            );
+        }
+        let result = match lease {
+            Some(lease) => self.leader.lead(&mut stores, lease, stopping).await,
+            None => {
+                self.fencings.clear();
+                self.leader.caution.forget_verdicts();
+                self.leader.health.note_progress();
+                stores.fetch = None;
+                Ok(())
+            }
+        };
+        if !matches!(&result, Err(Fault::Failed(error)) if error.kind() != ErrorKind::Kafka) {
+            self.stores = Some(stores);
+        }
+        result
+    }
+
+    /// Returns how long to wait before recovering.
+    async fn react(&mut self, fault: Fault) -> Result<Duration, Error> {
+        metrics::counter!("oncebox_relay_recoveries_total", "cause" => fault.cause()).increment(1);
+        tracing::debug!(cause = fault.cause(), "recovering");
+        match fault {
+            Fault::ProducerSpent => {}
+            Fault::Outdated => self.leader.caution.forget_verdicts(),
+            Fault::Refused { last_seq, blame } => self.leader.caution.note_refusal(last_seq, blame),
+            Fault::Fenced => {
+                self.fencings.retain(|at| at.elapsed() < RIVAL_WINDOW);
+                self.fencings.push(Instant::now());
+                if self.fencings.len() >= RIVAL_FENCINGS {
+                    self.leader.health.raise_alarm(RIVAL, RIVAL_WINDOW);
+                    self.report(&Error::new(ErrorKind::Kafka, RIVAL)).await;
+                    return Ok(jitter(RIVAL_WAIT));
+                }
+            }
+            Fault::Failed(error)
+                if !self.started
+                    && matches!(error.kind(), ErrorKind::Settings | ErrorKind::Schema) =>
+            {
+                return Err(error);
+            }
+            Fault::Failed(error) => return Ok(self.report(&error).await),
+        }
+        Ok(Duration::ZERO)
+    }
+
+    async fn report(&mut self, error: &Error) -> Duration {
+        let Leader {
+            health,
+            outage,
+            identity,
+            config,
+            ..
+        } = &mut self.leader;
+        let wait = outage.note(error);
+        health.note_problem(error.to_string());
+        let Some(stores) = self.stores.take() else {
+            health.set_leader(false);
+            return wait;
+        };
+        // Postgres answers, so the trouble is with Kafka. A standby may have a better path to it.
+        let give_up = outage.duration() >= config.lease;
+        let tell = async {
+            stores
+                .control
+                .note_problem(identity, Some(&error.to_string()))
+                .await?;
+            if give_up {
+                stores.control.release_lease(identity).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        if tell.await.is_ok() {
+            self.stores = Some(stores);
+        }
+        match give_up {
+            true => wait + STANDBY_INTERVAL * 2,
+            false => wait,
+        }
+    }
+
+    async fn hand_over(&mut self) {
+        let Leader {
+            config,
+            identity,
+            health,
+            threads,
+            ..
+        } = &self.leader;
+        if self.started {
+            let release = async {
+                match self.stores.take() {
+                    Some(stores) => stores.control.release_lease(identity).await,
+                    None => Store::connect(config).await?.release_lease(identity).await,
+                }
+            };
+            if !matches!(timeout(STOP_PATIENCE, release).await, Ok(Ok(()))) {
+                tracing::warn!(
+                    "cannot hand over the lease, so a standby must wait for it to expire"
+                );
+            }
+        }
+        health.set_leader(false);
+        threads.wait_for_all(STOP_PATIENCE).await;
+    }
+}

@@ -1,0 +1,178 @@
+//! Fetches a claimed batch into compact memory.
+
+use std::{
+    collections::HashMap,
+    ops::Range,
+    pin::pin,
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+};
+
+use futures_util::TryStreamExt;
+use tokio_postgres::{Row, types::Type};
+use uuid::Uuid;
+
+use super::{Claim, Store};
+use crate::fault::Fault;
+
+const FETCH: &str = "select * from {schema}.relay_fetch($1)";
+
+/// Events in publishing order. One buffer holds their bytes, so that the driver's can be reused.
+pub(crate) struct Batch {
+    /// What the marker will name: the batches not yet settled, with this one last.
+    pub(crate) marker: Vec<Uuid>,
+    pub(crate) topics: Vec<String>,
+    rows: Vec<Stored>,
+    bytes: Vec<u8>,
+    /// How long the first event had waited when it was fetched, and when that was.
+    waited: (Duration, Instant),
+}
+
+struct Stored {
+    seq: i64,
+    id: Uuid,
+    timestamp: i64,
+    partition: Option<i32>,
+    topic: u32,
+    key: Option<Range<u32>>,
+    headers: Option<Range<u32>>,
+    payload: Option<Range<u32>>,
+}
+
+/// One event of a [`Batch`].
+#[derive(Clone, Copy)]
+pub(crate) struct Event<'a> {
+    pub(crate) seq: i64,
+    pub(crate) id: Uuid,
+    /// Milliseconds since 1970.
+    pub(crate) timestamp: i64,
+    pub(crate) partition: Option<i32>,
+    pub(crate) topic: &'a str,
+    pub(crate) key: Option<&'a [u8]>,
+    pub(crate) headers: &'a [u8],
+    pub(crate) payload: Option<&'a [u8]>,
+}
+
+impl Event<'_> {
+    pub(crate) fn size(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.headers.len() + self.payload.map_or(0, <[u8]>::len)
+    }
+}
+
+impl Store {
+    /// Reads a batch through its record, so that a database which has lost the record gives nothing.
+    pub(crate) async fn fetch(&self, claim: Claim) -> Result<Batch, Fault> {
+        let mut batch = Batch {
+            marker: claim.marker,
+            topics: Vec::new(),
+            rows: Vec::with_capacity(claim.events),
+            bytes: Vec::new(),
+            waited: (Duration::ZERO, Instant::now()),
+        };
+        let sql = self.config.schema.render(FETCH);
+        self.run(async |client| {
+            let read = async {
+                let mut topics = HashMap::new();
+                let mut rows = pin!(
+                    client
+                        .query_typed_raw(&sql, [(claim.token, Type::UUID)])
+                        .await?
+                );
+                while let Some(row) = rows.try_next().await? {
+                    batch.push(&row, &mut topics)?;
+                }
+                Ok(())
+            };
+            read.await.map_err(|error| self.advise(error))
+        })
+        .await?;
+        // Every row lies in the recorded runs, so the right number of rows means the right rows.
+        if batch.len() != claim.events {
+            return Err(Fault::Outdated);
+        }
+        Ok(batch)
+    }
+}
+
+impl Batch {
+    pub(crate) fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(crate) fn last_seq(&self) -> i64 {
+        self.rows.last().map_or(0, |row| row.seq)
+    }
+
+    /// The time since the first event was staged.
+    pub(crate) fn age(&self) -> Duration {
+        self.waited.0 + self.waited.1.elapsed()
+    }
+
+    pub(crate) fn events(&self) -> impl Iterator<Item = Event<'_>> {
+        (0..self.len()).map(|index| self.event(index))
+    }
+
+    pub(crate) fn event(&self, index: usize) -> Event<'_> {
+        let row = &self.rows[index];
+        let bytes = |range: &Option<Range<u32>>| {
+            range
+                .as_ref()
+                .map(|r| &self.bytes[r.start as usize..r.end as usize])
+        };
+        Event {
+            seq: row.seq,
+            id: row.id,
+            timestamp: row.timestamp,
+            partition: row.partition,
+            topic: &self.topics[row.topic as usize],
+            key: bytes(&row.key),
+            headers: bytes(&row.headers).unwrap_or_default(),
+            payload: bytes(&row.payload),
+        }
+    }
+
+    fn push(
+        &mut self,
+        row: &Row,
+        topics: &mut HashMap<String, u32>,
+    ) -> Result<(), tokio_postgres::Error> {
+        let topic: &str = row.try_get(4)?;
+        let topic = topics.get(topic).copied().unwrap_or_else(|| {
+            let index = self.topics.len() as u32;
+            self.topics.push(topic.to_owned());
+            topics.insert(topic.to_owned(), index);
+            index
+        });
+        // Offsets fit: a batch is at most 1 GiB, or one row of three values under 1 GiB each.
+        let mut copy = |index| {
+            row.try_get::<_, Option<&[u8]>>(index).map(|value| {
+                let start = self.bytes.len() as u32;
+                self.bytes.extend_from_slice(value?);
+                Some(start..self.bytes.len() as u32)
+            })
+        };
+        let since_epoch = row.try_get::<_, SystemTime>(2)?.duration_since(UNIX_EPOCH);
+        let stored = Stored {
+            seq: row.try_get(0)?,
+            id: row.try_get(1)?,
+            // librdkafka reads 0 as "now".
+            timestamp: (since_epoch.unwrap_or_default().as_millis() as i64).max(1),
+            partition: row.try_get(3)?,
+            topic,
+            key: copy(5)?,
+            headers: copy(6)?,
+            payload: copy(7)?,
+        };
+        self.rows.push(stored);
+        if let Some(seconds) = row.try_get(8)? {
+            self.waited = (
+                Duration::try_from_secs_f64(seconds).unwrap_or_default(),
+                Instant::now(),
+            );
+        }
+        Ok(())
+    }
+}

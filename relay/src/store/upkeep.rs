@@ -1,0 +1,73 @@
+//! Background chores on a connection of their own: gauges, and pruning kept events.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use tokio_postgres::types::Type;
+
+use super::{Store, column};
+use crate::{Error, Health, builder::Config};
+
+const INTERVAL: Duration = Duration::from_secs(10);
+
+const MEASURE: &str = "select
+    coalesce((select date_part('epoch', now() - staged_at) from {schema}.outbox order by seq limit 1), 0),
+    (select count(*) from {schema}.outbox_held_event)::float8,
+    (select count(*) from {schema}.outbox_held_topic)::float8,
+    (select count(paused_at) from {schema}.relay_lease)::float8";
+const GAUGES: [&str; 4] = [
+    "oncebox_outbox_oldest_pending_seconds",
+    "oncebox_outbox_held_events",
+    "oncebox_outbox_held_topics",
+    "oncebox_outbox_paused",
+];
+
+/// Looks at the oldest rows only, so that it stays short and needs no index on the time.
+const PRUNE: &str = "with gone as (
+        delete from {schema}.outbox_published where number = any (array(
+            select number from (
+                select number, published_at from {schema}.outbox_published where number > $2 order by number limit 5000
+            ) oldest
+            where published_at < now() - $1 * interval '1 s'))
+        returning number)
+    select max(number) from gone";
+
+pub(crate) async fn upkeep(config: &Arc<Config>, health: &Health) -> Infallible {
+    let mut failing = false;
+    loop {
+        let outcome = round(config, health).await;
+        // An outage is reported by the main loop, so speak only if that is doing well.
+        if let (Err(error), false, None) = (&outcome, failing, health.problem()) {
+            tracing::warn!(%error, "cannot update gauges or prune kept events; will try again");
+        }
+        failing = outcome.is_err();
+        tokio::time::sleep(
+            config
+                .keep_published
+                .map_or(INTERVAL, |period| period.min(INTERVAL)),
+        )
+        .await;
+    }
+}
+
+async fn round(config: &Arc<Config>, health: &Health) -> Result<(), Error> {
+    let store = Store::connect(config).await?;
+    for row in store.query(MEASURE, &[]).await? {
+        for (index, name) in GAUGES.into_iter().enumerate() {
+            metrics::gauge!(name).set(column::<f64>(&row, index)?);
+        }
+    }
+    let Some(period) = config.keep_published.filter(|_| health.is_leader()) else {
+        return Ok(());
+    };
+    let mut pruned_to = Some(0i64);
+    while let Some(after) = pruned_to {
+        let rows = store
+            .query(
+                PRUNE,
+                &[(&period.as_secs_f64(), Type::FLOAT8), (&after, Type::INT8)],
+            )
+            .await?;
+        pruned_to = rows.first().map_or(Ok(None), |row| column(row, 0))?;
+    }
+    Ok(())
+}
