@@ -1,0 +1,4 @@
+//! The relay and its command line, as real processes against real Postgres and Kafka.
+
+mod publishing;
+mod rig;
