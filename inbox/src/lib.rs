@@ -1,1 +1,50 @@
-//! Skeleton.
+//! Handle each message once, in your own Postgres transaction.
+//!
+//! The message's id, your writes and the events that you stage commit together or not at all.
+//!
+//! ```no_run
+//! use oncebox_inbox::{Inbox, Outcome};
+//!
+//! # async fn example(pool: deadpool_postgres::Pool) -> Result<(), oncebox_inbox::Error> {
+//! let inbox = Inbox::new(pool, "billing");
+//! let outcome = inbox.process("payment-17", async |tx| {
+//!     tx.execute("update accounts set balance = balance + 5 where id = 1", &[]).await?;
+//!     Ok(())
+//! }).await?;
+//! assert!(matches!(outcome, Outcome::Processed(()) | Outcome::Duplicate));
+//! # Ok(()) }
+//! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `kafka` | `Consumer`: parallel, ordered by key, and safe with bad messages |
+//! | `sqlx` | sqlx pools and transactions |
+//! | `opentelemetry` | The handler's span continues the trace in the message's headers |
+
+#[cfg(feature = "kafka")]
+mod consumer;
+mod error;
+mod failed;
+mod failure;
+mod id;
+mod inbox;
+mod message;
+mod pool;
+mod process;
+mod prune;
+mod telemetry;
+mod transaction;
+
+#[cfg(feature = "kafka")]
+pub use consumer::{Consumer, ConsumerBuilder, IdSource, InvalidIdSource, SendHandler};
+pub use error::{Error, ErrorKind};
+pub use failed::{Failed, Selection};
+pub use failure::Failure;
+pub use id::MessageId;
+pub use inbox::Inbox;
+pub use message::Message;
+pub use oncebox_driver::{DatabaseError, InvalidSchema, Schema, Transaction};
+pub use pool::Pool;
+pub use process::{Outcome, Response};
+pub use prune::Pruned;
+pub use transaction::Isolation;

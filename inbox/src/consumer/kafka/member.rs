@@ -1,0 +1,172 @@
+//! librdkafka's callbacks: rebalances and OAuth tokens.
+
+use std::{
+    sync::{Arc, Mutex, mpsc},
+    time::{Duration, Instant, UNIX_EPOCH},
+};
+
+use rdkafka::{
+    ClientContext, Offset, TopicPartitionList,
+    client::OAuthToken,
+    consumer::{Consumer, ConsumerContext, RebalanceProtocol},
+    error::{KafkaError, KafkaResult},
+    types::RDKafkaRespErr,
+};
+use tokio::runtime::Handle;
+use tracing::{debug, info};
+
+use super::{Client, commit, start, unavailable};
+use crate::{
+    Error, ErrorKind,
+    consumer::{notes::PartitionId, shared::Shared},
+    inbox::millis,
+};
+
+/// A new topic or a leader election fails lookups for a moment. After this, leave the group.
+const OPENING_PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) struct Member {
+    pub(super) shared: Arc<Shared>,
+    runtime: Handle,
+    /// Held while committing, so that an older offset cannot land after a newer one.
+    pub(super) committing: Mutex<()>,
+}
+
+impl Member {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            shared,
+            runtime: Handle::current(),
+            committing: Mutex::default(),
+        }
+    }
+
+    /// Runs database work on Tokio and waits for it. Unlike `block_on`, this outlives the runtime.
+    pub(super) fn wait_for<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Arc<Shared>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        let (sender, receiver) = mpsc::channel();
+        let work = work(self.shared.clone());
+        self.runtime
+            .spawn(async move { drop(sender.send(work.await)) });
+        receiver.recv().unwrap_or_else(|_| {
+            Err(Error::new(
+                ErrorKind::Unavailable,
+                "the runtime has shut down",
+            ))
+        })
+    }
+
+    /// Puts the partitions on the board, and sets their start offsets in `list`.
+    fn open(&self, client: &Client, list: &mut TopicPartitionList) -> Result<(), Error> {
+        let (ids, began) = (ids(list), Instant::now());
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let starts = loop {
+            if self.shared.stopping.is_cancelled() {
+                return Err(Error::new(
+                    ErrorKind::Unavailable,
+                    "the consumer is stopping",
+                ));
+            }
+            match start::find(client, &ids) {
+                Err(error)
+                    if error.kind() == ErrorKind::Unavailable
+                        && began.elapsed() < OPENING_PATIENCE =>
+                {
+                    std::thread::sleep(Duration::from_millis(200));
+                }
+                found => break found?,
+            }
+        };
+        let consumer = &self.shared.engine.records().name;
+        for partition in
+            self.wait_for(async move |shared| shared.engine.open_partitions(&starts).await)?
+        {
+            let (topic, offset) = (&partition.topic, partition.noted);
+            list.set_partition_offset(topic, partition.number, Offset::Offset(offset))
+                .map_err(|error| unavailable("set a start offset", &error))?;
+            let watched = offset < partition.watched_until;
+            info!(%consumer, %topic, partition = partition.number, offset, watched, "partition assigned");
+            self.shared.board().assign(partition);
+        }
+        Ok(())
+    }
+
+    fn assign(&self, client: &Client, list: &mut TopicPartitionList) -> KafkaResult<()> {
+        // The rebalance must be answered even so. Records of partitions that are not on the board
+        // are dropped, and their offsets never committed.
+        let opened = self
+            .open(client, list)
+            .map_err(|error| self.shared.fail(error));
+        match client.rebalance_protocol() {
+            RebalanceProtocol::Cooperative => client.incremental_assign(list)?,
+            _ => client.assign(list)?,
+        }
+        // A pause outlives the assignment in which it was made.
+        if opened.is_ok() {
+            client.resume(list)
+        } else {
+            client.pause(list)
+        }
+    }
+}
+
+impl ConsumerContext for Member {
+    fn rebalance(&self, client: &Client, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let answered = if event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            self.assign(client, list)
+        } else {
+            commit::hand_over(client, &ids(list));
+            match client.rebalance_protocol() {
+                RebalanceProtocol::Cooperative => client.incremental_unassign(list),
+                _ => client.unassign(),
+            }
+        };
+        if let Err(error) = answered {
+            self.shared.fail(unavailable("follow a rebalance", &error));
+        }
+    }
+}
+
+impl ClientContext for Member {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(
+        &self,
+        _: Option<&str>,
+    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        let source = self.shared.engine.settings().kafka.token.as_ref();
+        let source =
+            source.ok_or("OAUTHBEARER needs a token: call `ConsumerBuilder::oauth_token`")?;
+        let (token, expires_at) = source().map_err(|error| error.to_string())?;
+        // librdkafka multiplies this by 1,000.
+        let lifetime_ms = millis(expires_at.duration_since(UNIX_EPOCH)?).min(i64::MAX / 1000);
+        Ok(OAuthToken {
+            token,
+            principal_name: self.shared.engine.records().name.to_string(),
+            lifetime_ms,
+        })
+    }
+
+    /// `poll` returns the same error next, but without its reason.
+    fn error(&self, error: KafkaError, reason: &str) {
+        debug!(%error, reason, "Kafka error");
+        self.shared.engine.report_outage(&Error::new(
+            ErrorKind::Unavailable,
+            format!("Kafka: {reason}"),
+        ));
+    }
+}
+
+fn ids(list: &TopicPartitionList) -> Vec<PartitionId> {
+    list.elements()
+        .iter()
+        .map(|element| (element.topic().to_owned(), element.partition()))
+        .collect()
+}

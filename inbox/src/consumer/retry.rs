@@ -1,0 +1,116 @@
+//! What follows a failed attempt.
+
+use std::time::Duration;
+
+use crate::ErrorKind;
+
+/// However long an outage lasted, work resumes this soon after it.
+const LONGEST_OUTAGE_WAIT: Duration = Duration::from_secs(5);
+/// Beyond this many in a row, conflicts look like the message's own doing and spend attempts.
+const FREE_CONFLICTS: u32 = 100;
+
+#[derive(Clone, Copy)]
+pub(super) struct RetryPolicy {
+    pub(super) attempts: u32,
+    pub(super) first: Duration,
+    pub(super) longest: Duration,
+}
+
+impl Default for RetryPolicy {
+    fn default() -> Self {
+        Self {
+            attempts: 10,
+            first: Duration::from_millis(200),
+            longest: Duration::from_secs(30),
+        }
+    }
+}
+
+/// How a message's attempts have gone so far.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tries {
+    pub(super) spent: u32,
+    conflicts: u32,
+    outages: u32,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Next {
+    Again(Duration),
+    /// Try again; the message is not to blame.
+    Outage,
+    /// Try the batch's messages again in smaller batches.
+    Split,
+    SetAside,
+}
+
+impl RetryPolicy {
+    pub(super) fn after(&self, error: ErrorKind, batch_size: usize, tries: &mut Tries) -> Next {
+        match error {
+            ErrorKind::Unavailable | ErrorKind::Setup => Next::Outage,
+            _ if batch_size > 1 => Next::Split,
+            ErrorKind::Conflict if tries.conflicts < FREE_CONFLICTS => {
+                tries.conflicts += 1;
+                Next::Again(backoff(
+                    Duration::from_millis(2),
+                    Duration::from_secs(1),
+                    tries.conflicts,
+                ))
+            }
+            _ => {
+                tries.spent = tries.spent.saturating_add(1);
+                if error == ErrorKind::Rejected || tries.spent >= self.attempts {
+                    return Next::SetAside;
+                }
+                Next::Again(backoff(self.first, self.longest, tries.spent))
+            }
+        }
+    }
+}
+
+impl Tries {
+    pub(super) fn outage(&mut self) -> Duration {
+        self.outages = self.outages.saturating_add(1);
+        outage_wait(self.outages)
+    }
+}
+
+pub(super) fn outage_wait(failures: u32) -> Duration {
+    backoff(Duration::from_millis(100), LONGEST_OUTAGE_WAIT, failures)
+}
+
+pub(super) fn backoff(first: Duration, longest: Duration, failures: u32) -> Duration {
+    let doubled = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
+    doubled.min(longest).mul_f64(0.5 + fastrand::f64() / 2.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_double_up_to_the_longest_with_jitter() {
+        let second = Duration::from_secs(1);
+        for (failures, full) in [(1, 1), (2, 2), (3, 4), (4, 5), (u32::MAX, 5)] {
+            let waits: Vec<_> = (0..50)
+                .map(|_| backoff(second, 5 * second, failures))
+                .collect();
+            assert!(
+                waits
+                    .iter()
+                    .all(|wait| (full * second / 2..=full * second).contains(wait))
+            );
+            assert!(waits.iter().any(|wait| *wait != waits[0]));
+        }
+    }
+
+    #[test]
+    fn endless_conflicts_end_but_endless_outages_do_not() {
+        let ends = |kind| {
+            let mut tries = Tries::default();
+            (0..1000).any(|_| RetryPolicy::default().after(kind, 1, &mut tries) == Next::SetAside)
+        };
+        assert!(ends(ErrorKind::Conflict));
+        assert!(!ends(ErrorKind::Unavailable) && !ends(ErrorKind::Setup));
+    }
+}

@@ -1,0 +1,247 @@
+//! The crate's error, and the one place that decides what kind of trouble an error is.
+
+use std::{error::Error as StdError, fmt};
+
+use oncebox_driver::DatabaseError;
+use tokio_postgres::error::DbError;
+
+use crate::Failure;
+
+pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// Longer descriptions are cut: they are logged, and stored with set-aside messages.
+const MAX_DESCRIPTION_CHARS: usize = 2000;
+/// Raised by the SQL function `inbox_enter`.
+const SERVER_CHANGED: &str = "OB001";
+
+/// What kind of trouble an [`Error`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The handler failed, or its transaction could not commit. Nothing was written.
+    Handler,
+    /// The handler rejected the message: trying again would not help.
+    Rejected,
+    /// A deadlock or a serialization failure. Nothing was written; try again.
+    Conflict,
+    /// Postgres, or something that the handler needs, is out of service. A commit may or may not
+    /// have happened; trying again with the same id is safe.
+    Unavailable,
+    /// The id was used before, with another request.
+    IdReused,
+    /// An id or a setting that cannot be used.
+    Invalid,
+    /// An operator must act, for instance on a missing schema or grant. The message says how.
+    Setup,
+}
+
+/// Why a message was not handled, or a consumer stopped.
+#[derive(Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    source: Option<BoxError>,
+}
+
+impl Error {
+    /// What kind of trouble this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The first cause of type `E`, such as the handler's own error.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        chain(self).find_map(|cause| cause.downcast_ref())
+    }
+
+    /// Takes back the error that the handler returned.
+    ///
+    /// # Errors
+    /// Returns `self` if the handler did not return an `E`.
+    pub fn downcast<E: StdError + 'static>(mut self) -> Result<E, Self> {
+        match self.source.take().map(|source| source.downcast()) {
+            Some(Ok(error)) => Ok(*error),
+            Some(Err(source)) => Err(self.caused_by(source)),
+            None => Err(self),
+        }
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+            source: None,
+        }
+    }
+
+    pub(crate) fn wrapping(kind: ErrorKind, source: impl Into<BoxError>) -> Self {
+        let source = source.into();
+        Self::new(kind, describe(&*source)).caused_by(source)
+    }
+
+    fn caused_by(mut self, source: BoxError) -> Self {
+        self.source = Some(source);
+        self
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.kind = kind;
+        self
+    }
+
+    /// Whatever the handler said, it said it about a connection that is gone.
+    pub(crate) fn on_lost_connection(mut self) -> Self {
+        self.message = format!("the connection to Postgres was lost: {}", self.message);
+        self.with_kind(ErrorKind::Unavailable)
+    }
+
+    pub(crate) fn from_handler(failure: Failure) -> Self {
+        let causes = || chain(&*failure.source);
+        let missing_setup = causes()
+            .filter_map(|cause| cause.downcast_ref())
+            .any(needs_operator);
+        let kind = match causes().find_map(sqlstate).and_then(passing_trouble) {
+            Some(kind) => kind,
+            // Staging an event failed for want of a grant or a migration, as it would for any message.
+            None if missing_setup => ErrorKind::Setup,
+            None => failure.kind,
+        };
+        Self::wrapping(kind, failure.source)
+    }
+
+    pub(crate) fn from_payload(error: serde_json::Error, expected: &str) -> Self {
+        // serde quotes the values that it refuses, and this text is logged.
+        let detail = match error.to_string() {
+            text if !error.is_data() || text.starts_with("missing field") => text,
+            _ => format!(
+                "unexpected value at line {} column {}",
+                error.line(),
+                error.column()
+            ),
+        };
+        let message = format!("the payload is not JSON for {expected}: {detail}");
+        Self::new(ErrorKind::Rejected, message).caused_by(error.into())
+    }
+
+    pub(crate) fn from_commit(error: DatabaseError) -> Self {
+        let message = match error.sqlstate() {
+            None => return Self::wrapping(ErrorKind::Unavailable, error),
+            Some("25P02") => {
+                "the handler returned Ok after a statement had failed, so Postgres rolled \
+                 its transaction back: return the error, or run that statement in a savepoint"
+            }
+            Some("25P01") => {
+                "the handler ended its transaction itself: leave COMMIT and ROLLBACK to the inbox"
+            }
+            // A deferred constraint or trigger is the handler's doing.
+            Some(code) => {
+                return Self::wrapping(passing_trouble(code).unwrap_or(ErrorKind::Handler), error);
+            }
+        };
+        Self::new(ErrorKind::Handler, message).caused_by(error.into())
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        chain(self).find_map(sqlstate) == Some("25006")
+    }
+
+    /// Whether the server is another than the one on which a consumer's progress was made.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub(crate) fn is_server_change(&self) -> bool {
+        chain(self).find_map(sqlstate) == Some(SERVER_CHANGED)
+    }
+}
+
+/// For the inbox's own statements, whose failure is never a message's fault.
+impl From<DatabaseError> for Error {
+    fn from(error: DatabaseError) -> Self {
+        let kind = match error.sqlstate() {
+            _ if needs_operator(&error) => ErrorKind::Setup,
+            // The caller's own transaction had failed already.
+            Some("25P02") => ErrorKind::Handler,
+            code => code
+                .and_then(passing_trouble)
+                .unwrap_or(ErrorKind::Unavailable),
+        };
+        Self::wrapping(kind, error)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
+
+/// The kind of an error that says nothing about the message at hand.
+fn passing_trouble(sqlstate: &str) -> Option<ErrorKind> {
+    match (sqlstate.get(..2)?, sqlstate) {
+        (_, "40001" | "40P01") => Some(ErrorKind::Conflict),
+        // A value that the driver could not encode for its column's type.
+        (_, "08P01") => None,
+        // Connection, resources, system; read-only, idle too long, shutting down or starting.
+        ("08" | "53" | "58", _) | (_, "25006" | "25P03" | "57P01" | "57P02" | "57P03") => {
+            Some(ErrorKind::Unavailable)
+        }
+        _ => None,
+    }
+}
+
+fn needs_operator(error: &DatabaseError) -> bool {
+    // No privilege, a refused login, no such database.
+    error.is_wrong_schema()
+        || matches!(
+            error.sqlstate(),
+            Some("42501" | "28000" | "28P01" | "3D000")
+        )
+}
+
+pub(crate) fn chain<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+fn sqlstate<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a str> {
+    #[cfg(feature = "sqlx")]
+    if let Some(sqlx::Error::Database(error)) = error.downcast_ref() {
+        return error
+            .try_downcast_ref()
+            .map(sqlx::postgres::PgDatabaseError::code);
+    }
+    error
+        .downcast_ref::<DbError>()
+        .map(|error| error.code().code())
+}
+
+/// An error and its causes on one line that is safe to log, print and store.
+fn describe(error: &(dyn StdError + 'static)) -> String {
+    let mut text = String::new();
+    for cause in chain(error) {
+        // The server's DETAIL is left out: it quotes rows, and so payloads.
+        let part = cause
+            .downcast_ref::<DbError>()
+            .map_or_else(|| cause.to_string(), |e| e.message().into());
+        if !text.contains(&part) {
+            text += if text.is_empty() { "" } else { ": " };
+            text += &part;
+        }
+        if cause.is::<DatabaseError>() || cause.is::<Error>() {
+            break; // These describe their own causes.
+        }
+    }
+    let mut line = String::new();
+    for character in text.chars().take(MAX_DESCRIPTION_CHARS) {
+        match character.is_control() {
+            true => line.extend(character.escape_default()),
+            false => line.push(character),
+        }
+    }
+    line
+}

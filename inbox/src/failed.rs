@@ -1,0 +1,180 @@
+//! What an operator can do about messages that a consumer has set aside.
+
+use std::{sync::Arc, time::SystemTime};
+
+use oncebox_driver::{Param, Row};
+
+use crate::{
+    Error, Inbox, Message, Pool,
+    message::{Record, time_from_millis},
+};
+
+/// The rows that need an operator, among those that parameters 2 to 4 select.
+macro_rules! selected {
+    () => {
+        " consumer = $1 and state <> 'waiting' and busy_until < now()
+          and ($2 is null or seq = $2) and ($3 is null or topic = $3) and ($4 is null or key = $4) "
+    };
+}
+
+const LIST: &str = concat!(
+    "select topic, partition, kafka_offset, message_time, key, payload, headers,
+            seq, id, state = 'in_doubt', attempts, coalesce(error, ''),
+            (date_part('epoch', set_aside_at) * 1000)::bigint, holds,
+            (select count(*) from {schema}.inbox_set_aside as later
+             where later.consumer = $1 and later.lane = aside.lane and later.holds
+               and later.seq > aside.seq and aside.holds)
+     from {schema}.inbox_set_aside as aside where",
+    selected!(),
+    "order by seq limit $5"
+);
+
+/// A retried message holds its key again, so that retries of one key run in their first order.
+const RETRY: &str = concat!(
+    "with changed as (update {schema}.inbox_set_aside set state = 'waiting', holds = true where",
+    selected!(),
+    "returning 1) select count(*), {schema}.inbox_enter(null, null) from changed"
+);
+
+const DISCARD: &str = concat!(
+    "with changed as (delete from {schema}.inbox_set_aside where",
+    selected!(),
+    "returning 1) select count(*), {schema}.inbox_enter(null, null) from changed"
+);
+
+/// A message that is set aside until an operator retries or discards it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Failed {
+    /// Names it in a [`Selection`].
+    pub number: i64,
+    /// The whole message. An id of over 64 bytes appears in its stored form.
+    pub message: Message,
+    /// Whether an at-most-once effect was begun, and may or may not have happened.
+    pub in_doubt: bool,
+    /// How often it was tried.
+    pub attempts: u32,
+    /// Why the last attempt failed.
+    pub error: String,
+    /// When it was set aside.
+    pub since: SystemTime,
+    /// Whether later messages with its key wait for it.
+    pub holds_key: bool,
+    /// How many do.
+    pub waiting: u64,
+}
+
+impl Failed {
+    fn from_row(row: &Row) -> Result<Self, Error> {
+        let mut message = Message::of(Arc::new(Record::from_row(row)?));
+        message.id = row.get::<Vec<u8>>(8)?.into();
+        Ok(Self {
+            number: row.get(7)?,
+            message,
+            in_doubt: row.get(9)?,
+            attempts: row.get::<i32>(10)?.unsigned_abs(),
+            error: row.get(11)?,
+            since: time_from_millis(row.get(12)?).unwrap_or(SystemTime::UNIX_EPOCH),
+            holds_key: row.get(13)?,
+            waiting: row.get::<i64>(14)?.unsigned_abs(),
+        })
+    }
+}
+
+/// Which failed messages to act on. Each condition narrows it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Selection {
+    number: Option<i64>,
+    topic: Option<String>,
+    key: Option<Vec<u8>>,
+}
+
+impl Selection {
+    /// Every failed message of the consumer.
+    pub fn all() -> Self {
+        Self {
+            number: None,
+            topic: None,
+            key: None,
+        }
+    }
+
+    /// The message with this [`Failed::number`].
+    pub fn number(number: i64) -> Self {
+        Self {
+            number: Some(number),
+            ..Self::all()
+        }
+    }
+
+    /// Only those from `topic`.
+    pub fn topic(mut self, topic: &str) -> Self {
+        self.topic = Some(topic.to_owned());
+        self
+    }
+
+    /// Only those with `key`.
+    pub fn key(mut self, key: impl Into<Vec<u8>>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+}
+
+impl<P: Pool> Inbox<P> {
+    /// The oldest `limit` selected messages that failed or are in doubt.
+    ///
+    /// # Errors
+    /// If Postgres fails.
+    pub async fn failed(&self, selection: &Selection, limit: u32) -> Result<Vec<Failed>, Error> {
+        let rows = self
+            .on_selected(LIST, selection, &[Param::BigInt(Some(limit.into()))])
+            .await?;
+        rows.iter().map(Failed::from_row).collect()
+    }
+
+    /// Has the running consumer try the selected messages again, and then those that wait behind
+    /// them, in order. Returns how many were selected.
+    ///
+    /// # Errors
+    /// If Postgres fails.
+    pub async fn retry(&self, selection: &Selection) -> Result<u64, Error> {
+        Ok(self
+            .on_selected(RETRY, selection, &[])
+            .await?
+            .remove(0)
+            .get::<i64>(0)?
+            .unsigned_abs())
+    }
+
+    /// Deletes the selected messages for good, which releases those that wait behind them. Their
+    /// ids still count as handled. Returns how many were selected.
+    ///
+    /// # Errors
+    /// If Postgres fails.
+    pub async fn discard(&self, selection: &Selection) -> Result<u64, Error> {
+        Ok(self
+            .on_selected(DISCARD, selection, &[])
+            .await?
+            .remove(0)
+            .get::<i64>(0)?
+            .unsigned_abs())
+    }
+
+    async fn on_selected(
+        &self,
+        sql: &str,
+        selection: &Selection,
+        more: &[Param<'_>],
+    ) -> Result<Vec<Row>, Error> {
+        let selected = [
+            self.records.consumer(),
+            Param::BigInt(selection.number),
+            Param::Text(selection.topic.as_deref()),
+            Param::Bytes(selection.key.as_deref()),
+        ];
+        self.store()
+            .statement(sql, &[&selected[..], more].concat())
+            .await
+    }
+}

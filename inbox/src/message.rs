@@ -1,0 +1,229 @@
+//! A Kafka record as handlers see it.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use oncebox_driver::{Row, headers};
+use serde::Deserialize;
+use uuid::Uuid;
+
+use crate::{Error, MessageId, id::hash_of, inbox::millis};
+
+/// A Kafka record. A consumer makes these; [`Message::new`] is for your tests.
+#[derive(Clone)]
+pub struct Message {
+    pub(crate) record: Arc<Record>,
+    pub(crate) id: MessageId,
+    pub(crate) consumer: Option<Arc<str>>,
+    /// Under a window, one id is accepted many times, and the timestamp tells those apart.
+    pub(crate) windowed: bool,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Record {
+    pub(crate) topic: Arc<str>,
+    pub(crate) partition: i32,
+    pub(crate) offset: i64,
+    /// Milliseconds since 1970.
+    pub(crate) time: Option<i64>,
+    pub(crate) key: Option<Vec<u8>>,
+    pub(crate) payload: Option<Vec<u8>>,
+    pub(crate) headers: Vec<u8>,
+}
+
+impl Record {
+    /// Reads `topic, partition, kafka_offset, message_time, key, payload, headers`, which lead `row`.
+    pub(crate) fn from_row(row: &Row) -> Result<Self, Error> {
+        Ok(Self {
+            topic: row.get::<String>(0)?.into(),
+            partition: row.get(1)?,
+            offset: row.get(2)?,
+            time: row.get(3)?,
+            key: row.get(4)?,
+            payload: row.get(5)?,
+            headers: row.get(6)?,
+        })
+    }
+}
+
+impl Message {
+    pub(crate) fn of(record: Arc<Record>) -> Self {
+        Self {
+            record,
+            id: Vec::new().into(),
+            consumer: None,
+            windowed: false,
+        }
+    }
+
+    /// The id under which the message is claimed. Empty until a consumer has found it.
+    pub fn id(&self) -> &MessageId {
+        &self.id
+    }
+
+    /// The topic that it came from.
+    pub fn topic(&self) -> &str {
+        &self.record.topic
+    }
+
+    /// The partition that it came from.
+    pub fn partition(&self) -> i32 {
+        self.record.partition
+    }
+
+    /// Its offset in that partition.
+    pub fn offset(&self) -> i64 {
+        self.record.offset
+    }
+
+    /// The record's timestamp.
+    pub fn timestamp(&self) -> Option<SystemTime> {
+        time_from_millis(self.record.time?)
+    }
+
+    /// The record's key.
+    pub fn key(&self) -> Option<&[u8]> {
+        self.record.key.as_deref()
+    }
+
+    /// The record's value; `None` for a tombstone.
+    pub fn payload(&self) -> Option<&[u8]> {
+        self.record.payload.as_deref()
+    }
+
+    /// Parses the payload. A tombstone reads as `null`, so an `Option<T>` accepts it.
+    ///
+    /// # Errors
+    /// If it does not parse. `?` then rejects the message, since no retry would help.
+    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
+        serde_json::from_slice(self.payload().unwrap_or(b"null"))
+            .map_err(|error| Error::from_payload(error, std::any::type_name::<T>()))
+    }
+
+    /// The value of the last header called `name`, unless that is null.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers()
+            .filter(|(found, _)| *found == name.as_bytes())
+            .last()?
+            .1
+    }
+
+    /// Every header's name and value, in order. Names may repeat and values may be null.
+    pub fn headers(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        headers::decode(&self.record.headers).flatten()
+    }
+
+    /// A key to hand to an email, SMS or payment provider, so that it can drop repeats.
+    ///
+    /// It is the same on every attempt and redelivery. It differs between consumers, between ids,
+    /// and between the occurrences of one id that a window lets through.
+    pub fn idempotency_key(&self) -> Uuid {
+        self.derive(None)
+    }
+
+    /// An id for an event that the handler stages; `name` tells its events apart.
+    ///
+    /// Work that is redone after a database restore then stages the same ids, and is a duplicate
+    /// downstream too.
+    pub fn derive_id(&self, name: &str) -> Uuid {
+        self.derive(Some(name))
+    }
+
+    fn derive(&self, name: Option<&str>) -> Uuid {
+        let occurrence = self
+            .record
+            .time
+            .filter(|_| self.windowed)
+            .map(i64::to_be_bytes);
+        let hash = hash_of(&[
+            self.consumer.as_deref().map(str::as_bytes),
+            Some(self.id.as_bytes()),
+            occurrence.as_ref().map(|time| &time[..]),
+            name.map(str::as_bytes),
+        ]);
+        uuid::Builder::from_custom_bytes(std::array::from_fn(|i| hash[i])).into_uuid()
+    }
+}
+
+/// Building a message for a test.
+impl Message {
+    /// A message at offset 0 of partition 0, stamped with the present time.
+    pub fn new(topic: &str, payload: impl Into<Vec<u8>>) -> Self {
+        Self::tombstone(topic).edit(|record| record.payload = Some(payload.into()))
+    }
+
+    /// A message without a payload.
+    pub fn tombstone(topic: &str) -> Self {
+        Self::of(Arc::new(Record {
+            topic: topic.into(),
+            ..Record::default()
+        }))
+        .with_timestamp(SystemTime::now())
+    }
+
+    /// Sets the key.
+    #[must_use]
+    pub fn with_key(self, key: impl Into<Vec<u8>>) -> Self {
+        self.edit(|record| record.key = Some(key.into()))
+    }
+
+    /// Appends a header.
+    #[must_use]
+    pub fn with_header(self, name: &str, value: impl AsRef<[u8]>) -> Self {
+        self.edit(|record| {
+            headers::push(&mut record.headers, name.as_bytes(), Some(value.as_ref()))
+        })
+    }
+
+    /// Sets the timestamp. Kafka has none before 1970.
+    #[must_use]
+    pub fn with_timestamp(self, timestamp: SystemTime) -> Self {
+        self.edit(|record| record.time = timestamp.duration_since(UNIX_EPOCH).ok().map(millis))
+    }
+
+    /// Sets the partition and offset.
+    #[must_use]
+    pub fn with_position(self, partition: i32, offset: i64) -> Self {
+        self.edit(|record| (record.partition, record.offset) = (partition, offset))
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Record)) -> Self {
+        change(Arc::make_mut(&mut self.record));
+        self
+    }
+}
+
+/// Leaves out the key, the payload and the headers, which do not belong in logs.
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("topic", &self.topic())
+            .field("partition", &self.partition())
+            .field("offset", &self.offset())
+            .finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn time_from_millis(millis: i64) -> Option<SystemTime> {
+    UNIX_EPOCH.checked_add(Duration::from_millis(millis.try_into().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_payload_that_does_not_parse_is_not_quoted() {
+        let error = Message::new("t", r#""4111-1111""#)
+            .json::<u32>()
+            .unwrap_err();
+        assert_eq!(error.kind(), crate::ErrorKind::Rejected);
+        assert!(
+            error.to_string().contains("u32") && !error.to_string().contains("4111"),
+            "{error}"
+        );
+    }
+}

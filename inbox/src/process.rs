@@ -1,0 +1,254 @@
+//! Running a handler once for an id, with or without a stored result.
+
+use std::time::Instant;
+
+use oncebox_driver::Param;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    Error, ErrorKind, Failure, Inbox, MessageId,
+    id::hash_of,
+    inbox::{Records, Store},
+    telemetry,
+    transaction::Tx,
+};
+
+/// Above READ COMMITTED, a claim that waited for a simultaneous copy fails, and a new
+/// transaction sees that copy. More than one round takes a prune in between.
+const CLAIM_ROUNDS: u32 = 5;
+
+const STORE_RESPONSE: &str = "
+    update {schema}.inbox set request_hash = $3, response = $4 where consumer = $1 and id = $2";
+const STORED_RESPONSE: &str = "
+    select request_hash is not distinct from $3, response
+    from {schema}.inbox where consumer = $1 and id = $2";
+
+/// What became of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome<T> {
+    /// The handler ran, returned this, and its transaction committed.
+    Processed(T),
+    /// The id was handled before. The handler did not run.
+    Duplicate,
+}
+
+/// The result of a request, fresh or stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Response<T> {
+    /// What the handler returned, now or the first time.
+    pub value: T,
+    /// Whether the value is the stored one.
+    pub replayed: bool,
+}
+
+macro_rules! process_with {
+    ($pool:ty, $transaction:ty, $lend:ident) => {
+        impl Inbox<$pool> {
+            /// Runs `handler` unless `id` was handled before. The id and the handler's writes
+            /// commit together. If the future is dropped, both happen or neither.
+            ///
+            /// # Errors
+            /// The handler's error, which [`Error::downcast`] gives back, or Postgres's. Calling
+            /// again with the same id is always safe.
+            pub async fn process<T>(
+                &self,
+                id: impl Into<MessageId>,
+                handler: impl AsyncFnOnce($transaction) -> Result<T, Failure>,
+            ) -> Result<Outcome<T>, Error> {
+                self.store()
+                    .process(&id.into(), async |tx| handler(tx.$lend()).await)
+                    .await
+            }
+
+            /// Like [`process`](Self::process), but stores the handler's result as JSON and returns
+            /// it for a duplicate. This is what an HTTP `Idempotency-Key` needs.
+            ///
+            /// `request` is whatever must be equal in a true repeat, such as the body. Only its
+            /// hash is kept. Errors are not stored, so a request that failed may be sent again.
+            ///
+            /// # Errors
+            /// As `process`, and [`ErrorKind::IdReused`] if `id` came with another request before.
+            pub async fn process_request<T: Serialize + DeserializeOwned>(
+                &self,
+                id: impl Into<MessageId>,
+                request: impl AsRef<[u8]>,
+                handler: impl AsyncFnOnce($transaction) -> Result<T, Failure>,
+            ) -> Result<Response<T>, Error> {
+                let request = hash_of(&[Some(request.as_ref())]);
+                self.store()
+                    .process_request(&id.into(), &request, async |tx| handler(tx.$lend()).await)
+                    .await
+            }
+        }
+    };
+}
+
+process_with!(
+    deadpool_postgres::Pool,
+    &deadpool_postgres::Transaction<'_>,
+    deadpool
+);
+#[cfg(feature = "sqlx")]
+process_with!(
+    sqlx::PgPool,
+    &mut sqlx::Transaction<'_, sqlx::Postgres>,
+    sqlx
+);
+
+impl Inbox<()> {
+    /// [`process`](Inbox::process) on a plain tokio-postgres client.
+    ///
+    /// # Errors
+    /// As `process`.
+    pub async fn process_on<T>(
+        &self,
+        client: &mut tokio_postgres::Client,
+        id: impl Into<MessageId>,
+        handler: impl AsyncFnOnce(&tokio_postgres::Transaction<'_>) -> Result<T, Failure>,
+    ) -> Result<Outcome<T>, Error> {
+        let id = id.into();
+        let mut run = Run::new(&self.records, &id, async |tx: &mut Tx<'_>| {
+            handler(tx.tokio()).await
+        });
+        loop {
+            let mut tx = Tx::on_tokio(client, self.records.isolation).await?;
+            let result = run.in_transaction(&mut tx).await;
+            let (result, _) = tx.end(result, None).await;
+            if run.is_over(&result) {
+                return result;
+            }
+        }
+    }
+}
+
+impl Store {
+    async fn process<T>(
+        &self,
+        id: &MessageId,
+        handler: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
+    ) -> Result<Outcome<T>, Error> {
+        let mut run = Run::new(&self.records, id, handler);
+        loop {
+            let work = async |tx: &mut Tx<'_>| run.in_transaction(tx).await;
+            let result = self
+                .pool
+                .transaction(self.records.isolation, None, work)
+                .await;
+            if run.is_over(&result) {
+                return result;
+            }
+        }
+    }
+
+    async fn process_request<T: Serialize + DeserializeOwned>(
+        &self,
+        id: &MessageId,
+        request_hash: &[u8],
+        handler: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
+    ) -> Result<Response<T>, Error> {
+        let stored_id = id.stored();
+        let (consumer, key, request) = (
+            self.records.consumer(),
+            Param::Bytes(Some(&stored_id)),
+            Param::Bytes(Some(request_hash)),
+        );
+        let handle_and_store = async |tx: &mut Tx<'_>| {
+            let value = handler(tx).await?;
+            let response = serde_json::to_vec(&value)?;
+            // Found out now, this is an error. Found out by a repeat, it is a lost response.
+            serde_json::from_slice::<T>(&response)?;
+            let params = [consumer, key, request, Param::Bytes(Some(&response))];
+            self.records
+                .query(tx.connection(), STORE_RESPONSE, &params)
+                .await?;
+            Ok(value)
+        };
+        if let Outcome::Processed(value) = self.process(id, handle_and_store).await? {
+            return Ok(Response {
+                value,
+                replayed: false,
+            });
+        }
+        let rows = self
+            .statement(STORED_RESPONSE, &[consumer, key, request])
+            .await?;
+        let Some(row) = rows.first() else {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                "the id expired during this request",
+            ));
+        };
+        if !row.get::<bool>(0)? {
+            return Err(Error::new(
+                ErrorKind::IdReused,
+                "this id was already used for another request",
+            ));
+        }
+        let value = serde_json::from_slice(&row.get::<Vec<u8>>(1)?).map_err(|error| {
+            let problem = format!(
+                "the stored result no longer fits the handler's type, at column {}",
+                error.column()
+            );
+            Error::new(ErrorKind::Invalid, problem)
+        })?;
+        Ok(Response {
+            value,
+            replayed: true,
+        })
+    }
+}
+
+/// One call of `process`, which may take several transactions to get its claim.
+struct Run<'a, H> {
+    records: &'a Records,
+    id: &'a MessageId,
+    handler: Option<H>,
+    rounds: u32,
+}
+
+impl<'a, H> Run<'a, H> {
+    fn new(records: &'a Records, id: &'a MessageId, handler: H) -> Self {
+        Self {
+            records,
+            id,
+            handler: Some(handler),
+            rounds: 0,
+        }
+    }
+
+    async fn in_transaction<T>(&mut self, tx: &mut Tx<'_>) -> Result<Outcome<T>, Error>
+    where
+        H: AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
+    {
+        if !self.records.claim(tx.connection(), self.id).await? {
+            return Ok(Outcome::Duplicate);
+        }
+        let handler = self
+            .handler
+            .take()
+            .expect("a run is over once its handler has run");
+        let started = Instant::now();
+        let result = handler(tx).await;
+        telemetry::handler_time(&self.records.name, started.elapsed());
+        result.map(Outcome::Processed).map_err(Error::from_handler)
+    }
+
+    fn is_over<T>(&mut self, result: &Result<Outcome<T>, Error>) -> bool {
+        self.rounds += 1;
+        let name = &self.records.name;
+        match result {
+            Err(error)
+                if error.kind() == ErrorKind::Conflict
+                    && self.handler.is_some()
+                    && self.rounds < CLAIM_ROUNDS =>
+            {
+                return false;
+            }
+            Err(error) => telemetry::failure(name, error.kind()),
+            Ok(Outcome::Processed(_)) => telemetry::messages(name, "processed", 1),
+            Ok(Outcome::Duplicate) => telemetry::messages(name, "duplicate", 1),
+        }
+        true
+    }
+}

@@ -1,0 +1,53 @@
+//! Every metric that the inbox reports through the `metrics` facade.
+
+use std::{sync::Arc, time::Duration};
+
+use metrics::{counter, histogram};
+
+use crate::ErrorKind;
+
+/// `outcome` is `processed`, `duplicate`, `held`, `failed` or `in_doubt`.
+pub(crate) fn messages(consumer: &Arc<str>, outcome: &'static str, count: usize) {
+    if count > 0 {
+        counter!("oncebox_inbox_messages_total", "consumer" => consumer.clone(), "outcome" => outcome)
+            .increment(count as u64);
+    }
+}
+
+pub(crate) fn failure(consumer: &Arc<str>, kind: ErrorKind) {
+    let kind = match kind {
+        ErrorKind::Handler => "handler",
+        ErrorKind::Rejected | ErrorKind::IdReused | ErrorKind::Invalid => "rejected",
+        ErrorKind::Conflict => "conflict",
+        ErrorKind::Unavailable => "unavailable",
+        ErrorKind::Setup => "setup",
+    };
+    counter!("oncebox_inbox_errors_total", "consumer" => consumer.clone(), "kind" => kind)
+        .increment(1);
+}
+
+pub(crate) fn handler_time(consumer: &Arc<str>, time: Duration) {
+    histogram!("oncebox_inbox_handler_seconds", "consumer" => consumer.clone()).record(time);
+}
+
+pub(crate) fn pruned(consumer: &Arc<str>, count: u64) {
+    counter!("oncebox_inbox_pruned_total", "consumer" => consumer.clone()).increment(count);
+}
+
+#[cfg(feature = "kafka")]
+pub(crate) fn lag(consumer: &Arc<str>, topic: &Arc<str>, partition: i32, offsets: i64) {
+    metrics::gauge!(
+        "oncebox_inbox_lag",
+        "consumer" => consumer.clone(),
+        "topic" => topic.clone(),
+        "partition" => partition.to_string(),
+    )
+    .set(offsets.max(0) as f64);
+}
+
+/// `state` is `waiting`, `failed` or `in_doubt`.
+#[cfg(feature = "kafka")]
+pub(crate) fn set_aside(consumer: &Arc<str>, state: &'static str, count: i64) {
+    metrics::gauge!("oncebox_inbox_set_aside", "consumer" => consumer.clone(), "state" => state)
+        .set(count as f64);
+}

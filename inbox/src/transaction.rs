@@ -1,0 +1,197 @@
+//! Beginning and ending a transaction on any driver.
+
+use std::time::Duration;
+
+use futures_util::{TryStreamExt, future};
+use oncebox_driver::{Connection, DatabaseError};
+use tokio_postgres::IsolationLevel;
+
+use crate::{Error, ErrorKind};
+
+/// Postgres answers the COMMIT of a failed transaction with a silent rollback. This statement
+/// fails there, and also outside a transaction, and it needs no plan.
+const PROOF_OF_LIFE: &str = "savepoint oncebox";
+
+/// The isolation level of a handler's transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// `READ COMMITTED`
+    ReadCommitted,
+    /// `REPEATABLE READ`
+    RepeatableRead,
+    /// `SERIALIZABLE`
+    Serializable,
+}
+
+impl Isolation {
+    fn level(self) -> IsolationLevel {
+        match self {
+            Self::ReadCommitted => IsolationLevel::ReadCommitted,
+            Self::RepeatableRead => IsolationLevel::RepeatableRead,
+            Self::Serializable => IsolationLevel::Serializable,
+        }
+    }
+}
+
+pub(crate) enum Tx<'c> {
+    Tokio(tokio_postgres::Transaction<'c>),
+    Deadpool(deadpool_postgres::Transaction<'c>),
+    #[cfg(feature = "sqlx")]
+    Sqlx(sqlx::Transaction<'c, sqlx::Postgres>),
+}
+
+impl<'c> Tx<'c> {
+    pub(crate) async fn on_tokio(
+        client: &'c mut tokio_postgres::Client,
+        isolation: Option<Isolation>,
+    ) -> Result<Self, DatabaseError> {
+        let mut builder = client.build_transaction();
+        if let Some(isolation) = isolation {
+            builder = builder.isolation_level(isolation.level());
+        }
+        Ok(Self::Tokio(builder.start().await?))
+    }
+
+    pub(crate) async fn on_deadpool(
+        client: &'c mut deadpool_postgres::Object,
+        isolation: Option<Isolation>,
+    ) -> Result<Self, DatabaseError> {
+        let mut builder = client.build_transaction();
+        if let Some(isolation) = isolation {
+            builder = builder.isolation_level(isolation.level());
+        }
+        Ok(Self::Deadpool(builder.start().await?))
+    }
+
+    #[cfg(feature = "sqlx")]
+    pub(crate) async fn on_sqlx(
+        connection: &'c mut sqlx::PgConnection,
+        isolation: Option<Isolation>,
+    ) -> Result<Self, DatabaseError> {
+        let begin = match isolation {
+            None => "begin",
+            Some(Isolation::ReadCommitted) => "begin isolation level read committed",
+            Some(Isolation::RepeatableRead) => "begin isolation level repeatable read",
+            Some(Isolation::Serializable) => "begin isolation level serializable",
+        };
+        Ok(Self::Sqlx(
+            sqlx::Connection::begin_with(connection, begin).await?,
+        ))
+    }
+
+    pub(crate) fn connection(&mut self) -> Connection<'_> {
+        match self {
+            Self::Tokio(tx) => Connection::Tokio(tx.client()),
+            Self::Deadpool(tx) => Connection::Tokio(tx.client()),
+            #[cfg(feature = "sqlx")]
+            Self::Sqlx(tx) => Connection::Sqlx(tx),
+        }
+    }
+
+    pub(crate) fn tokio(&self) -> &tokio_postgres::Transaction<'c> {
+        let Self::Tokio(tx) = self else {
+            unreachable!("begun on a tokio-postgres client")
+        };
+        tx
+    }
+
+    pub(crate) fn deadpool(&self) -> &deadpool_postgres::Transaction<'c> {
+        let Self::Deadpool(tx) = self else {
+            unreachable!("the inbox's type names its pool")
+        };
+        tx
+    }
+
+    #[cfg(feature = "sqlx")]
+    pub(crate) fn sqlx(&mut self) -> &mut sqlx::Transaction<'c, sqlx::Postgres> {
+        let Self::Sqlx(tx) = self else {
+            unreachable!("the inbox's type names its pool")
+        };
+        tx
+    }
+
+    /// Commits after `Ok` and rolls back after `Err`. Also says whether the connection is fit for reuse.
+    pub(crate) async fn end<T>(
+        self,
+        result: Result<T, Error>,
+        patience: Option<Duration>,
+    ) -> (Result<T, Error>, bool) {
+        match result {
+            Ok(value) => {
+                let commit = async { self.commit().await.map_err(Error::from_commit) };
+                let committed = within(patience, commit).await;
+                let lost = committed
+                    .as_ref()
+                    .is_err_and(|error| error.kind() == ErrorKind::Unavailable);
+                (committed.map(|()| value), !lost)
+            }
+            // The rollback doubles as a probe, which finds an outage however the handler wrapped it.
+            Err(error) => match within(patience, async { Ok(self.rollback().await?) }).await {
+                // A server that has turned read-only still answers, but a new connection may
+                // reach its successor.
+                Ok(()) => {
+                    let read_only = error.is_read_only();
+                    (Err(error), !read_only)
+                }
+                Err(_) => (Err(error.on_lost_connection()), false),
+            },
+        }
+    }
+
+    async fn commit(self) -> Result<(), DatabaseError> {
+        match self {
+            Self::Tokio(tx) => {
+                let proof = tx.client().simple_query_raw(PROOF_OF_LIFE).await?;
+                pipelined(proof, tx.commit()).await
+            }
+            Self::Deadpool(tx) => {
+                let proof = tx.client().simple_query_raw(PROOF_OF_LIFE).await?;
+                pipelined(proof, tx.commit()).await
+            }
+            #[cfg(feature = "sqlx")]
+            Self::Sqlx(mut tx) => {
+                sqlx::Executor::execute(&mut *tx, PROOF_OF_LIFE).await?;
+                Ok(tx.commit().await?)
+            }
+        }
+    }
+
+    async fn rollback(self) -> Result<(), DatabaseError> {
+        match self {
+            Self::Tokio(tx) => Ok(tx.rollback().await?),
+            Self::Deadpool(tx) => Ok(tx.rollback().await?),
+            #[cfg(feature = "sqlx")]
+            Self::Sqlx(mut tx) => {
+                // The answer to a query that a timed-out handler abandoned comes first, and may be an error.
+                let _ = sqlx::Connection::ping(&mut *tx).await;
+                Ok(tx.rollback().await?)
+            }
+        }
+    }
+}
+
+/// Awaits a proof that is already sent and the commit behind it, in one round trip.
+async fn pipelined(
+    proof: tokio_postgres::SimpleQueryStream,
+    commit: impl Future<Output = Result<(), tokio_postgres::Error>>,
+) -> Result<(), DatabaseError> {
+    let (committed, alive) = future::join(commit, proof.try_for_each(|_| future::ok(()))).await;
+    Ok(alive.and(committed)?)
+}
+
+/// Bounds a wait for Postgres, which a dead network would otherwise never end.
+pub(crate) async fn within<T>(
+    patience: Option<Duration>,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let Some(patience) = patience else {
+        return work.await;
+    };
+    tokio::time::timeout(patience, work)
+        .await
+        .unwrap_or_else(|_| {
+            let message =
+                format!("no pooled connection or no answer from Postgres within {patience:?}");
+            Err(Error::new(ErrorKind::Unavailable, message))
+        })
+}
