@@ -1,0 +1,64 @@
+//! Trouble on all connections of one link.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use tokio::time::sleep;
+
+use super::{Fault, seconds};
+use crate::scenario::Scenario;
+use crate::system::System;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Link {
+    LeaderToPostgres,
+    ServiceToPostgres,
+    TellersToPostgres,
+    ClientsToBroker,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Trouble {
+    Cut,
+    Refuse,
+    Delay,
+    Swallow,
+}
+
+pub(super) fn faults(scenario: Scenario) -> Vec<Fault> {
+    use {Link::*, Trouble::*};
+    let mut links = vec![LeaderToPostgres, TellersToPostgres, ClientsToBroker];
+    if scenario.has_services() {
+        links.push(ServiceToPostgres);
+    }
+    let faults = |link| [Cut, Refuse, Delay, Swallow].map(|trouble| Fault::Network(link, trouble));
+    links.into_iter().flat_map(faults).collect()
+}
+
+pub(super) async fn disturb(
+    system: &System,
+    link: Link,
+    trouble: Trouble,
+    random: &mut Rng,
+) -> Result<bool> {
+    let proxy = match link {
+        Link::LeaderToPostgres => &system.leader().proxy,
+        Link::ServiceToPostgres => &system.services[random.usize(..system.services.len())].proxy,
+        Link::TellersToPostgres => &system.tellers_proxy,
+        Link::ClientsToBroker => system.kafka.proxy(random.usize(..system.brokers))?,
+    };
+    match trouble {
+        Trouble::Cut => {
+            proxy.cut();
+            return Ok(true);
+        }
+        Trouble::Refuse => proxy.refuse(),
+        Trouble::Delay => proxy.delay(Duration::from_millis(random.u64(20..700))),
+        // The connections that lose bytes stay silent afterwards: their owners must notice.
+        Trouble::Swallow => proxy.swallow(),
+    }
+    sleep(seconds(random, 1..5)).await;
+    proxy.restore();
+    Ok(true)
+}

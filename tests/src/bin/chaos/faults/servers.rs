@@ -1,0 +1,142 @@
+//! Crashes, freezes and failovers of Postgres and of the brokers.
+
+use anyhow::Result;
+use fastrand::Rng;
+use oncebox_harness::{Postgres, Replication, Signal};
+use tokio::time::sleep;
+
+use super::{Fault, seconds};
+use crate::service::DEBIT_CONSUMER;
+use crate::system::{OUTBOX_NAME, Servers, System};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum PostgresFault {
+    CrashPrimary,
+    CrashReplica,
+    FreezePrimary,
+    FreezeReplica,
+    Failover,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum BrokerRole {
+    Any,
+    TransactionCoordinator,
+    GroupCoordinator,
+}
+
+pub(super) fn postgres_faults() -> Vec<Fault> {
+    use PostgresFault::*;
+    let faults = [CrashPrimary, CrashReplica, FreezePrimary, FreezeReplica];
+    let faults = faults.into_iter().chain([Failover; 2]);
+    faults.map(Fault::Postgres).collect()
+}
+
+pub(super) fn broker_faults() -> Vec<Fault> {
+    use BrokerRole::*;
+    let roles = [Any, TransactionCoordinator, GroupCoordinator];
+    [roles.map(Fault::KillBroker), roles.map(Fault::FreezeBroker)].concat()
+}
+
+pub(super) async fn break_postgres(
+    system: &System,
+    fault: PostgresFault,
+    random: &mut Rng,
+) -> Result<bool> {
+    let servers = &mut *system.postgres.lock().await;
+    match fault {
+        PostgresFault::CrashPrimary => crash(&servers.primary, random).await?,
+        PostgresFault::CrashReplica => crash(&servers.replica, random).await?,
+        PostgresFault::FreezePrimary => freeze(&servers.primary, random).await?,
+        PostgresFault::FreezeReplica => freeze(&servers.replica, random).await?,
+        PostgresFault::Failover => fail_over(system, servers, random).await?,
+    }
+    // A restarted primary shows commits that the replica never confirmed. Until it has them, a
+    // failover would not be a synchronous one.
+    servers.replica.catch_up_with(&servers.primary).await?;
+    Ok(true)
+}
+
+async fn crash(server: &Postgres, random: &mut Rng) -> Result<()> {
+    server.crash().await?;
+    sleep(seconds(random, 0..2)).await;
+    server.restart().await
+}
+
+async fn freeze(server: &Postgres, random: &mut Rng) -> Result<()> {
+    server.signal(Signal::SIGSTOP)?;
+    sleep(seconds(random, 1..6)).await;
+    server.signal(Signal::SIGCONT)
+}
+
+async fn fail_over(system: &System, servers: &mut Servers, random: &mut Rng) -> Result<()> {
+    let replication = system.scenario.replication();
+    if replication == Replication::Asynchronous {
+        // On loopback a replica hardly lags, so it is made to miss the last seconds.
+        servers.replica.stop().await?;
+        sleep(seconds(random, 1..3)).await;
+        let client = system.database().connect().await?;
+        let entries = "select max(position) from entries";
+        let before: Option<i64> = client.query_one(entries, &[]).await?.get(0);
+        oncebox_harness::eventually("a teller commits once more", || async {
+            Ok(client
+                .query_one(entries, &[])
+                .await?
+                .get::<_, Option<i64>>(0)
+                > before)
+        })
+        .await?;
+        servers.primary.crash().await?;
+        servers.replica.restart().await?;
+    } else {
+        servers.primary.crash().await?;
+    }
+    // Clients meet a read-only server first.
+    system.route_to(&servers.replica);
+    sleep(seconds(random, 0..1)).await;
+    servers.replica.promote().await?;
+    let new_replica = servers.replica.replica(replication).await?;
+    servers.primary = std::mem::replace(&mut servers.replica, new_replica);
+    Ok(())
+}
+
+pub(super) async fn kill_broker(
+    system: &System,
+    role: BrokerRole,
+    random: &mut Rng,
+) -> Result<bool> {
+    let Some(broker) = find_broker(system, role, random).await else {
+        return Ok(false);
+    };
+    system.kafka.kill(broker).await?;
+    sleep(seconds(random, 0..8)).await;
+    system.kafka.restart(broker).await.map(|()| true)
+}
+
+pub(super) async fn freeze_broker(
+    system: &System,
+    role: BrokerRole,
+    random: &mut Rng,
+) -> Result<bool> {
+    let Some(broker) = find_broker(system, role, random).await else {
+        return Ok(false);
+    };
+    system.kafka.signal(broker, Signal::SIGSTOP)?;
+    sleep(seconds(random, 1..10)).await;
+    system.kafka.signal(broker, Signal::SIGCONT).map(|()| true)
+}
+
+async fn find_broker(system: &System, role: BrokerRole, random: &mut Rng) -> Option<usize> {
+    let (topic, key) = match role {
+        BrokerRole::Any => return Some(random.usize(..system.brokers)),
+        BrokerRole::GroupCoordinator => ("__consumer_offsets", DEBIT_CONSUMER.to_owned()),
+        BrokerRole::TransactionCoordinator => {
+            ("__transaction_state", format!("oncebox-{OUTBOX_NAME}"))
+        }
+    };
+    // A coordinator leads the partition that Java's hash of the name picks.
+    let step = |hash: i32, byte| hash.wrapping_mul(31).wrapping_add(i32::from(byte));
+    let hash = key.bytes().fold(0, step).unsigned_abs() as usize;
+    let leaders = system.kafka.leaders(topic).await.ok()?;
+    leaders[hash.checked_rem(leaders.len())?].try_into().ok()
+}

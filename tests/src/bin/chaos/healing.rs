@@ -1,0 +1,92 @@
+//! Waiting, without helping, until the system has no work left.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use oncebox_harness::{Kafka, PATIENCE, eventually};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::{Offset, TopicPartitionList};
+use tokio::task::block_in_place;
+use tokio::time::{Instant, sleep};
+
+use crate::bank;
+use crate::service::DEBIT_CONSUMER;
+use crate::system::System;
+
+const REQUEST_LIMIT: Duration = Duration::from_secs(5);
+
+/// Returns how long the system took to drain, or `None` if it stopped making progress first.
+pub(crate) async fn drain(system: &System) -> Result<Option<Duration>> {
+    const ROWS_LEFT: &str = "
+        select (select count(*) from oncebox.outbox where position($1 in key) <> 1)
+            + (select count(*) from oncebox.inbox_set_aside where position($1 in key) <> 1)
+            + (select count(*) from (
+                select transfer from entries where $2
+                except select transfer from entries where is_credit
+            ) uncredited)";
+    // A teller's swallowed transaction is not the product's to clean up.
+    system.tellers_proxy.cut();
+    let (poison, has_services) = (bank::POISON.as_bytes(), system.scenario.has_services());
+    let client = system.database().connect().await?;
+
+    let start = Instant::now();
+    let (mut last_left, mut last_change) = (None, start);
+    while last_change.elapsed() < PATIENCE {
+        // In the order in which work flows, so that none slips between the two counts.
+        let requests = block_in_place(|| requests_left(&system.kafka)).ok();
+        let rows = client
+            .query_one(ROWS_LEFT, &[&poison, &has_services])
+            .await?;
+        let left = requests.map(|requests| (requests, rows.get::<_, i64>(0)));
+        if left == Some((0, 0)) {
+            return Ok(Some(start.elapsed()));
+        } else if left.is_some() && left != last_left {
+            (last_left, last_change) = (left, Instant::now());
+        }
+        sleep(Duration::from_millis(500)).await;
+    }
+    Ok(None)
+}
+
+/// Kafka acknowledges a commit before it has marked every partition, and readers stop short of it.
+pub(crate) async fn wait_for_the_last_commit(system: &System) -> Result<()> {
+    let topics = [bank::DEBITED, bank::CREDITED, bank::NOTICES];
+    let ends = |isolation| {
+        let mut config = system.kafka.client_config();
+        let consumer: BaseConsumer = config.set("isolation.level", isolation).create()?;
+        offsets(consumer.offsets_for_times(partitions(&topics)?, REQUEST_LIMIT)?)
+    };
+    eventually("no Kafka transaction is open", || async {
+        block_in_place(|| Ok(ends("read_committed")? == ends("read_uncommitted")?))
+    })
+    .await
+}
+
+/// How far the first consumer group's committed offsets are from the end of its topic.
+fn requests_left(kafka: &Kafka) -> Result<i64> {
+    let mut config = kafka.client_config();
+    let consumer: BaseConsumer = config.set("group.id", DEBIT_CONSUMER).create()?;
+    let requests = || partitions(&[bank::REQUESTS]);
+    let ends = offsets(consumer.offsets_for_times(requests()?, REQUEST_LIMIT)?)?;
+    let committed = offsets(consumer.committed_offsets(requests()?, REQUEST_LIMIT)?)?;
+    let lags = ends.iter().zip(committed).map(|(end, at)| end - at.max(0));
+    Ok(lags.map(i64::abs).sum())
+}
+
+fn partitions(topics: &[&str]) -> Result<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for topic in topics {
+        list.add_partition_range(topic, 0, bank::PARTITIONS - 1);
+    }
+    list.set_all_offsets(Offset::End)?;
+    Ok(list)
+}
+
+fn offsets(list: TopicPartitionList) -> Result<Vec<i64>> {
+    let elements = list.elements();
+    let offsets = elements.iter().map(|element| {
+        element.error()?;
+        element.offset().to_raw().context("no offset")
+    });
+    offsets.collect()
+}

@@ -1,0 +1,117 @@
+//! One process of the system under test, with its own proxy to Postgres.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use anyhow::{Result, ensure};
+use oncebox_harness::{Database, Process, Proxy, Signal};
+
+const ROLE_VARIABLE: &str = "ONCEBOX_CHAOS_ROLE";
+
+/// What this program is when the chaos run starts it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Role {
+    /// The real `oncebox` command.
+    Relay,
+    Service,
+    ServiceWithoutInbox,
+}
+
+impl Role {
+    pub(crate) fn of_this_process() -> Option<Self> {
+        let name = std::env::var(ROLE_VARIABLE).ok()?;
+        let mut roles = [Self::Relay, Self::Service, Self::ServiceWithoutInbox].into_iter();
+        roles.find(|role| format!("{role:?}") == name)
+    }
+}
+
+pub(crate) struct Node {
+    pub(crate) name: String,
+    pub(crate) proxy: Proxy,
+    command: Mutex<Command>,
+    log: PathBuf,
+    /// Empty while it is down on purpose.
+    process: Mutex<Option<Process>>,
+}
+
+impl Node {
+    pub(crate) fn new(
+        name: &str,
+        role: Role,
+        arguments: &[&str],
+        database: &Database,
+        brokers: &str,
+        logs: &Path,
+    ) -> Result<Self> {
+        let proxy = Proxy::to(database.port())?;
+        let mut command = Command::new(std::env::current_exe()?);
+        // Nothing that was meant for a real deployment may reach it, except the log level.
+        command.env_clear().args(arguments);
+        command.envs(std::env::var("RUST_LOG").map(|filter| ("RUST_LOG", filter)));
+        command.env(ROLE_VARIABLE, format!("{role:?}"));
+        command.env("DATABASE_URL", database.via(proxy.port()).url());
+        command.env("KAFKA_BROKERS", brokers);
+        Ok(Self {
+            name: name.to_owned(),
+            proxy,
+            command: Mutex::new(command),
+            log: logs.join(format!("{name}.log")),
+            process: Mutex::default(),
+        })
+    }
+
+    /// Starts it, unless it is running.
+    pub(crate) fn start(&self) -> Result<()> {
+        let mut process = self.process.lock().unwrap();
+        if process.is_none() {
+            let mut log = File::options().create(true).append(true).open(&self.log)?;
+            writeln!(log, "---- started ----")?;
+            let command = &mut *self.command.lock().unwrap();
+            *process = Some(Process::spawn_logging_to(&self.name, command, &self.log)?);
+        }
+        Ok(())
+    }
+
+    /// SIGKILL.
+    pub(crate) fn kill(&self) {
+        drop(self.process.lock().unwrap().take());
+    }
+
+    /// SIGTERM, and the wait for its end.
+    pub(crate) async fn terminate(&self) -> Result<()> {
+        let process = self.process.lock().unwrap().take();
+        if let Some(process) = process {
+            process.terminate().await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        if let Some(process) = &*self.process.lock().unwrap() {
+            // It fails only if the process has ended, which `check` reports.
+            let _ = process.signal(signal);
+        }
+    }
+
+    /// Fails if it has ended by itself. No supervisor helps it: it must outlast every fault.
+    pub(crate) fn check(&self) -> Result<()> {
+        if let Some(process) = &*self.process.lock().unwrap()
+            && let Some(status) = process.exit_status()
+        {
+            let tail = process.log_tail();
+            anyhow::bail!("{} ended by itself ({status})\n{tail}", self.name);
+        }
+        Ok(())
+    }
+
+    /// Fails if any of its runs panicked, even in a task that it replaced.
+    pub(crate) fn check_log(&self) -> Result<()> {
+        let log = std::fs::read_to_string(&self.log).unwrap_or_default();
+        let panic = log.lines().find(|line| line.contains("panicked at"));
+        ensure!(panic.is_none(), "{}: {}", self.name, panic.unwrap_or(""));
+        Ok(())
+    }
+}

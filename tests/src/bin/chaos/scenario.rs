@@ -1,0 +1,59 @@
+//! What is run, and what it must show.
+
+use clap::ValueEnum;
+
+use crate::checker::{Findings, Kind};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Scenario {
+    /// The product as it is meant to be run. Nothing may go wrong
+    #[default]
+    ExactlyOnce,
+    /// A control: the relay without Kafka transactions. Duplicates must show
+    AtLeastOnce,
+    /// A control: a plain consumer in place of the inbox. Double effects must show
+    NoInbox,
+    /// Writers and relays, with failovers that lose commits. Every surviving row must go out
+    AsyncFailover,
+}
+
+impl Scenario {
+    pub(crate) fn name(self) -> String {
+        let value = self.to_possible_value().expect("none is skipped");
+        value.get_name().to_owned()
+    }
+
+    pub(crate) fn has_services(self) -> bool {
+        self != Self::AsyncFailover
+    }
+
+    /// What the scenario exists to provoke. A run without it has proved nothing.
+    fn expected(self) -> Option<Kind> {
+        match self {
+            Self::ExactlyOnce => None,
+            Self::AtLeastOnce => Some(Kind::Duplicated),
+            Self::NoInbox => Some(Kind::DoubleEffect),
+            Self::AsyncFailover => Some(Kind::Forgotten),
+        }
+    }
+
+    pub(crate) fn allows(self, kind: Kind) -> bool {
+        let consequences: &[Kind] = match self {
+            Self::ExactlyOnce | Self::AtLeastOnce => &[],
+            Self::NoInbox => &[Kind::Imbalance],
+            // What Postgres forgot may be in Kafka already, and so may what it forgot to delete.
+            Self::AsyncFailover => &[Kind::Phantom, Kind::Duplicated],
+        };
+        self.expected() == Some(kind) || consequences.contains(&kind)
+    }
+
+    /// Why these findings fail the scenario. Empty if they pass.
+    pub(crate) fn objections(self, findings: &Findings) -> Vec<String> {
+        let forbidden = Kind::ALL.into_iter().filter(|&kind| !self.allows(kind));
+        let found = forbidden.filter(|&kind| findings.count(kind) > 0);
+        let missed = self.expected().filter(|&kind| findings.count(kind) == 0);
+        (found.map(|kind| format!("{kind}: {}", findings.examples(kind).join("; "))))
+            .chain(missed.map(|kind| format!("{kind}: none, though this scenario must show some")))
+            .collect()
+    }
+}
