@@ -11,7 +11,9 @@ use rdkafka::{
     client::OAuthToken,
     config::RDKafkaLogLevel,
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
-    producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer},
+    producer::{
+        BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer,
+    },
 };
 
 use super::worker::Dismissal;
@@ -29,6 +31,8 @@ const RECORD_BATCH_BYTES: usize = 1_000_000;
 const RETRY_BACKOFF_MS: u64 = 300;
 /// Long enough for a coordinator to settle an open transaction, short enough to report a cluster without one.
 const INIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Once a record has failed, further answers only help to find other bad ones.
+const WAIT_AFTER_FAILURE: Duration = Duration::from_millis(300);
 
 /// How events are packed into Kafka's record batches, which a broker accepts or rejects whole.
 #[derive(Clone, Copy, Debug, Default)]
@@ -159,6 +163,10 @@ impl Producer {
                     "send events",
                     format_args!("no answer within {:?}", self.config.timeout),
                 ));
+            } else if last_answer.elapsed() > WAIT_AFTER_FAILURE && self.inner.context().any() {
+                // Records behind a rejected one can wait for an abort, and never get an answer.
+                let all = PurgeConfig::default().queue().inflight();
+                self.inner.purge(all.non_blocking());
             }
         }
         let mut failures = self
@@ -212,6 +220,11 @@ pub(super) struct Reports {
 }
 
 impl Reports {
+    fn any(&self) -> bool {
+        let failures = self.failures.lock();
+        !failures.unwrap_or_else(PoisonError::into_inner).is_empty()
+    }
+
     fn note(&self, tag: usize, error: &KafkaError) {
         let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
         self.failures

@@ -1,4 +1,5 @@
 //! The relay and its command line, as real processes against real Postgres and Kafka.
 
 mod publishing;
+mod refusals;
 mod rig;
