@@ -3,6 +3,7 @@
 # $1: the process group of its children. $2: its temporary folder.
 
 trap '' HUP INT TERM
+PATH=$PATH:/usr/bin:/bin
 # Nothing is ever written to this pipe. The kernel closes it when the program is gone.
 read -r _
 

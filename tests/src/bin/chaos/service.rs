@@ -54,7 +54,7 @@ fn pool() -> Result<Pool> {
 }
 
 pub(crate) async fn with_inbox() -> Result<ExitCode> {
-    let filter = std::env::var("RUST_LOG").unwrap_or_else(|_| "info".to_owned());
+    let filter = std::env::var("RUST_LOG").unwrap_or_else(|_| "info,librdkafka=warn,deadpool=off".to_owned());
     let logs = tracing_subscriber::fmt().with_env_filter(filter);
     logs.with_ansi(false).init();
     tokio::try_join!(consume(Leg::Debit), consume(Leg::Credit))?;
