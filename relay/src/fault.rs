@@ -73,6 +73,17 @@ impl Fault {
     }
 }
 
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failed(error) => error.fmt(f),
+            other => f.write_str(other.cause()),
+        }
+    }
+}
+
+impl std::error::Error for Fault {}
+
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         Self::Failed(error)

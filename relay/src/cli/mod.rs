@@ -1,5 +1,7 @@
 //! The `oncebox` command: one module for each subcommand.
 
+mod audit;
+mod check;
 mod connection;
 mod failed;
 mod listen;
@@ -10,6 +12,7 @@ mod relay;
 mod replay;
 mod schema;
 mod signal;
+mod status;
 
 use std::process::ExitCode;
 
@@ -52,6 +55,12 @@ enum Command {
     Sql(schema::SqlArgs),
     /// Publish the outbox to Kafka
     Relay(relay::Args),
+    /// Show the leader, the backlog and what is held
+    Status(status::Args),
+    /// Try the connections, grants and settings, and name the fix for each failure
+    Check(check::Args),
+    /// Read a topic, and report duplicated, missing and reordered events
+    Audit(audit::Args),
     /// List, show, retry or discard what could not be published or handled
     Failed(failed::Args),
     /// Stop publishing until `resume`, also across restarts
@@ -100,6 +109,9 @@ async fn run(command: Command, database: &DatabaseArgs) -> Result<()> {
         Command::Sql(args) => schema::print_sql(&args, &database.schema),
         Command::Relay(args) => relay::run(args, database).await,
         Command::Failed(args) => failed::run(args, database).await,
+        Command::Status(args) => status::run(args, database).await,
+        Command::Check(args) => check::run(args, database).await,
+        Command::Audit(args) => audit::run(args, database).await,
         Command::Pause => pause::pause(database).await,
         Command::Resume => pause::resume(database).await,
         Command::Replay(args) => replay::run(args, database).await,

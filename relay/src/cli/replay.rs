@@ -27,7 +27,7 @@ const CHUNK: u32 = 2000;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-#[group(required = true, multiple = true, args = ["topic", "key", "since", "until"])]
+#[command(group = clap::ArgGroup::new("filter").required(true).multiple(true).args(["topic", "key", "since", "until"]))]
 pub(super) struct Args {
     /// Only this topic
     #[arg(long)]

@@ -21,6 +21,8 @@ pub(super) const BROKER_DEFAULT: i32 = -1;
 pub(crate) struct Admin {
     client: AdminClient<kafka::Context>,
     timeout: Duration,
+    /// Only ask whether a change would succeed.
+    pub(super) rehearse: bool,
 }
 
 impl Admin {
@@ -35,6 +37,7 @@ impl Admin {
         let admin = Self {
             client,
             timeout: config.timeout,
+            rehearse: false,
         };
         admin.hand_over_token();
         Ok(admin)
@@ -69,7 +72,9 @@ impl Admin {
     }
 
     fn options(&self) -> AdminOptions {
-        AdminOptions::new().request_timeout(Some(self.timeout))
+        AdminOptions::new()
+            .request_timeout(Some(self.timeout))
+            .validate_only(self.rehearse)
     }
 
     /// rdkafka's admin client never serves the token callback, so give it the one token that it needs.

@@ -48,15 +48,25 @@ impl MarkerTopic {
             Lookup::Missing => {}
             Lookup::Forbidden | Lookup::Invalid => return Err(self.forbidden()),
         }
-        Admin::connect(&producer.config)?.create(&self.0, 1, &TOPIC_SETTINGS).map_err(|error| {
+        self.create(&Admin::connect(&producer.config)?)?;
+        tracing::info!(topic = self.0, "created the marker topic");
+        producer.look_up_new(&self.0).map(|_| true)
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn check_creatable(&self, producer: &Producer) -> Result<(), Fault> {
+        let mut admin = Admin::connect(&producer.config)?;
+        admin.rehearse = true;
+        self.create(&admin)
+    }
+
+    fn create(&self, admin: &Admin) -> Result<(), Fault> {
+        admin.create(&self.0, 1, &TOPIC_SETTINGS).map_err(|error| {
             Fault::kafka(format_args!(
                 "cannot create the relay's marker topic ({error}). Create it with: kafka-topics.sh --create \
                  --topic {} --partitions 1 --config cleanup.policy=compact",
                 self.0
-            ))
-        })?;
-        tracing::info!(topic = self.0, "created the marker topic");
-        producer.look_up_new(&self.0).map(|_| true)
+            ))})
     }
 
     /// Fails if retention could delete the last marker. False if we may not find out.

@@ -114,6 +114,25 @@ impl Producer {
         })
     }
 
+    /// For a command that only asks questions.
+    #[cfg(feature = "cli")]
+    pub(crate) fn plain(
+        config: &Arc<Config>,
+        transactional_id: Option<&str>,
+    ) -> Result<Self, Fault> {
+        Self::new(
+            config,
+            transactional_id,
+            Packing::default(),
+            Dismissal::default(),
+        )
+    }
+
+    /// librdkafka's handle, valid for as long as `self`.
+    pub(crate) fn native(&self) -> *mut rdkafka::types::RDKafka {
+        self.inner.client().native_ptr()
+    }
+
     /// Fences the previous producer with this transactional id, and settles its open transaction.
     pub(crate) fn take_over(&self, transactional_id: &str) -> Result<(), Fault> {
         self.dismissal.check()?;
@@ -149,13 +168,17 @@ impl Producer {
     pub(super) fn flush(&self) -> Result<Vec<Failure>, Fault> {
         let (mut outstanding, mut last_answer) = (i32::MAX, Instant::now());
         // rdkafka's own flush sleeps 100 ms if anything is outstanding, and does not cut the linger short.
-        // SAFETY: the pointer is valid for as long as `self.inner`, and librdkafka's calls are thread-safe.
+        // SAFETY: the pointer is valid for as long as `self`, and librdkafka's calls are thread-safe.
         #[allow(unsafe_code)]
-        while Code::from(unsafe {
-            rdkafka::bindings::rd_kafka_flush(self.inner.client().native_ptr(), 100)
-        }) != Code::NoError
+        while Code::from(unsafe { rdkafka::bindings::rd_kafka_flush(self.native(), 100) })
+            != Code::NoError
         {
             self.dismissal.check()?;
+            if self.inner.client().fatal_error().is_some() {
+                // A finished producer can requeue a record for a retry that never comes.
+                self.inner
+                    .purge(PurgeConfig::default().queue().inflight().non_blocking());
+            }
             if self.inner.in_flight_count() < outstanding {
                 (outstanding, last_answer) = (self.inner.in_flight_count(), Instant::now());
             } else if last_answer.elapsed() > self.config.timeout {

@@ -26,6 +26,20 @@ pub(crate) enum Lookup {
     Invalid,
 }
 
+impl Lookup {
+    /// The number of partitions, or what is wrong and how to mend it.
+    pub(crate) fn partitions(self) -> Result<i32, &'static str> {
+        match self {
+            Self::Found { partitions } => Ok(partitions),
+            Self::Missing => Err(
+                "the topic does not exist: create it, or discard its events if the name is wrong",
+            ),
+            Self::Forbidden => Err(FORBIDDEN),
+            Self::Invalid => Err("Kafka does not allow this topic name: discard its events"),
+        }
+    }
+}
+
 impl Producer {
     pub(crate) fn look_up(&self, topic: &str) -> Result<Lookup, Fault> {
         self.dismissal.check()?;
@@ -103,20 +117,10 @@ impl Topics {
             tracing::info!(topic, "created a topic");
             lookup = producer.look_up_new(topic)?;
         }
-        Ok(match lookup {
-            Lookup::Found { partitions } => {
-                self.0.insert(topic.to_owned(), partitions);
-                Ok(partitions)
-            }
-            Lookup::Missing => Err(
-                "the topic does not exist: create it, or discard its events if the name is wrong"
-                    .into(),
-            ),
-            Lookup::Forbidden => Err(FORBIDDEN.into()),
-            Lookup::Invalid => {
-                Err("Kafka does not allow this topic name: discard its events".into())
-            }
-        })
+        let partitions = lookup.partitions().map_err(str::to_owned);
+        self.0
+            .extend(partitions.iter().map(|&count| (topic.to_owned(), count)));
+        Ok(partitions)
     }
 }
 

@@ -1,0 +1,152 @@
+//! The facts that `status` shows. These structs are also its JSON.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::cli::connection::Database;
+
+const RELAY: &str = "select case when expires_at > now() then holder_label end,
+    date_part('epoch', now() - paused_at), problem, default_name
+    from {schema}.relay_lease";
+
+/// Counts the oldest 100,000 rows, and judges the rest by about 2,000 pages.
+const PENDING: &str = "
+    with head as materialized (select seq, topic, staged_at from {schema}.outbox order by seq limit 100000),
+    sampling as (
+        select least(100, 100.0 * 2000 * current_setting('block_size')::integer
+            / greatest(pg_relation_size('{schema}.outbox'), 1))::real as percent
+    ), seen as (
+        select topic, staged_at, 1::float8 as weight from head
+        union all
+        select topic, staged_at, 100 / (select percent from sampling)
+        from {schema}.outbox tablesample system ((select percent from sampling))
+        where (select count(*) from head) = 100000 and seq > (select max(seq) from head)
+    ), by_topic as (
+        select topic, sum(weight)::bigint as events, max(weight) > 1 as estimated, min(staged_at) as oldest
+        from seen group by topic
+    )
+    select topic, coalesce(events, 0), coalesce(estimated, false), date_part('epoch', now() - oldest), error
+    from by_topic full join {schema}.outbox_held_topic using (topic)
+    order by 2 desc, topic";
+
+/// An event without a key holds only itself.
+const HELD_KEYS: &str = "select count(distinct (topic, key, case when key is null then seq end)) from {schema}.outbox_held_event";
+
+const CONSUMERS: &str = "select consumer, count(*) filter (where state <> 'waiting'), count(*) filter (where state = 'waiting')
+    from (
+        select consumer, state from {schema}.inbox_set_aside
+        union all
+        select consumer, null from {schema}.inbox_offsets
+    ) known group by consumer order by consumer";
+
+/// What keeps vacuum from the outbox's dead rows. Other roles' start times need `pg_read_all_stats`.
+const OLDEST_TRANSACTION: &str = "select date_part('epoch', now() - began), who from (
+        select xact_start as began, greatest(age(backend_xid), age(backend_xmin)) as xids,
+            concat_ws(', ', 'pid ' || pid, 'role ' || usename, nullif(application_name, '')) as who
+        from pg_stat_activity
+        where datname = current_database() and usename is not null and pid <> pg_backend_pid()
+            and (xact_start is not null or backend_xid is not null or backend_xmin is not null)
+        union all
+        select prepared, age(transaction), 'prepared as ' || gid from pg_prepared_xacts where database = current_database()
+    ) open order by began nulls last, xids desc limit 1";
+
+#[derive(Serialize)]
+pub(super) struct Snapshot {
+    #[serde(flatten)]
+    pub(super) relay: Relay,
+    pub(super) pending: Vec<Pending>,
+    pub(super) held_keys: i64,
+    pub(super) consumers: Vec<Consumer>,
+    pub(super) oldest_transaction: Option<OpenTransaction>,
+}
+
+#[derive(Default, Serialize)]
+pub(in crate::cli) struct Relay {
+    pub(in crate::cli) leader: Option<String>,
+    pub(in crate::cli) paused_seconds: Option<f64>,
+    pub(in crate::cli) problem: Option<String>,
+    pub(in crate::cli) default_name: Option<String>,
+}
+
+#[derive(Serialize)]
+pub(in crate::cli) struct Pending {
+    pub(in crate::cli) topic: String,
+    pub(super) events: i64,
+    pub(super) estimated: bool,
+    pub(super) oldest_seconds: Option<f64>,
+    /// Why the whole topic is held.
+    pub(super) held: Option<String>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Consumer {
+    pub(super) name: String,
+    /// Messages that need an operator.
+    pub(super) set_aside: i64,
+    pub(super) waiting: i64,
+}
+
+#[derive(Serialize)]
+pub(super) struct OpenTransaction {
+    pub(super) seconds: Option<f64>,
+    pub(super) who: String,
+}
+
+impl Snapshot {
+    pub(super) async fn take(database: &Database) -> Result<Self> {
+        let mut consumers = Vec::new();
+        for row in database.query(CONSUMERS, &[]).await? {
+            consumers.push(Consumer {
+                name: row.try_get(0)?,
+                set_aside: row.try_get(1)?,
+                waiting: row.try_get(2)?,
+            });
+        }
+        let oldest_transaction = match database.query(OLDEST_TRANSACTION, &[]).await?.first() {
+            Some(row) => Some(OpenTransaction {
+                seconds: row.try_get(0)?,
+                who: row.try_get(1)?,
+            }),
+            None => None,
+        };
+        Ok(Self {
+            relay: Relay::read(database).await?,
+            pending: pending(database).await?,
+            held_keys: database.query_one(HELD_KEYS, &[]).await?.try_get(0)?,
+            consumers,
+            oldest_transaction,
+        })
+    }
+}
+
+impl Relay {
+    pub(in crate::cli) async fn read(database: &Database) -> Result<Self> {
+        let Some(row) = database.query(RELAY, &[]).await?.pop() else {
+            return Ok(Self::default());
+        };
+        Ok(Self {
+            leader: row.try_get(0)?,
+            paused_seconds: row.try_get(1)?,
+            problem: row.try_get(2)?,
+            default_name: row.try_get(3)?,
+        })
+    }
+}
+
+pub(in crate::cli) async fn pending(database: &Database) -> Result<Vec<Pending>> {
+    let read = |row: &tokio_postgres::Row| {
+        Ok(Pending {
+            topic: row.try_get(0)?,
+            events: row.try_get(1)?,
+            estimated: row.try_get(2)?,
+            oldest_seconds: row.try_get(3)?,
+            held: row.try_get(4)?,
+        })
+    };
+    database
+        .query(PENDING, &[])
+        .await?
+        .iter()
+        .map(read)
+        .collect()
+}
