@@ -60,10 +60,9 @@ impl Health {
         }
     }
 
-    /// Returns whether that is a change.
-    pub(crate) fn set_leader(&self, leader: bool) -> bool {
+    pub(crate) fn set_leader(&self, leader: bool) {
         metrics::gauge!("oncebox_relay_leader").set(u8::from(leader));
-        std::mem::replace(&mut self.state().leader, leader) != leader
+        self.state().leader = leader;
     }
 
     pub(crate) fn note_progress(&self) {

@@ -61,7 +61,7 @@ impl Relay {
         let mut supervisor = Supervisor {
             leader: Leader::new(self.config.clone(), self.health.clone()),
             stores: None,
-            started: false,
+            led: None,
             fencings: Vec::new(),
         };
         let result = {
@@ -84,8 +84,8 @@ struct Supervisor {
     leader: Leader,
     /// Taken out while in use, so that connections with an abandoned statement are dropped.
     stores: Option<Stores>,
-    /// Whether the relay has ever worked. From then on, it waits out everything.
-    started: bool,
+    /// Whether the last look at the lease found it ours. Once there has been one, every fault is waited out.
+    led: Option<bool>,
     fencings: Vec<Instant>,
 }
 
@@ -120,8 +120,8 @@ impl Supervisor {
             }
         };
         let lease = stores.control.take_lease(&self.leader.identity).await?;
-        let first = !std::mem::replace(&mut self.started, true);
-        if self.leader.health.set_leader(lease.is_some()) || first {
+        self.leader.health.set_leader(lease.is_some());
+        if self.led.replace(lease.is_some()) != Some(lease.is_some()) {
             tracing::info!(
                 "{}",
                 if lease.is_some() {
@@ -165,7 +165,7 @@ impl Supervisor {
                 }
             }
             Fault::Failed(error)
-                if !self.started
+                if self.led.is_none()
                     && matches!(error.kind(), ErrorKind::Settings | ErrorKind::Schema) =>
             {
                 return Err(error);
@@ -218,7 +218,7 @@ impl Supervisor {
             threads,
             ..
         } = &self.leader;
-        if self.started {
+        if self.led.is_some() {
             let release = async {
                 match self.stores.take() {
                     Some(stores) => stores.control.release_lease(identity).await,
