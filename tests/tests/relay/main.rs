@@ -1,5 +1,14 @@
 //! The relay and its command line, as real processes against real Postgres and Kafka.
 
+mod bounds;
+mod diagnosis;
+mod holds;
+mod kafka_outages;
+mod marker;
+mod postgres_outages;
 mod publishing;
 mod refusals;
+mod repair;
+mod restore;
 mod rig;
+mod takeover;

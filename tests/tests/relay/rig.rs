@@ -190,3 +190,20 @@ pub(crate) fn noise(bytes: usize) -> String {
         bytes / 32
     )
 }
+
+/// The status and body of a reply from a relay's `--listen` port.
+pub(crate) async fn http_get(port: u16, path: &str) -> Result<(u16, String)> {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let mut stream = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
+    stream
+        .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+        .await?;
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).await?;
+    let (head, body) = reply.split_once("\r\n\r\n").unwrap_or_default();
+    Ok((
+        head.split(' ').nth(1).unwrap_or_default().parse()?,
+        body.to_owned(),
+    ))
+}

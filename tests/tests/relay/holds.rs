@@ -1,0 +1,298 @@
+//! An event that Kafka will not take holds its own key, and nothing else.
+
+use anyhow::Result;
+
+use crate::rig::{Rig, check_once, first_arrivals, noise, payloads};
+
+/// Stages `0`, then `1` with too many bytes in a header, then `2` and `3`, all on one key.
+async fn stage_spoiled_key(rig: &Rig<'_>, topic: &str) -> Result<()> {
+    let ballast = format!(
+        "jsonb_build_object('ballast', encode({}, 'base64'))",
+        noise(20_000)
+    );
+    rig.sql(&format!(
+        "select oncebox.stage('{topic}', 'spoiled', n::text, case when n = 1 then {ballast} end) from generate_series(0, 3) n"
+    ))
+    .await
+}
+
+/// Waits until all but the last three events of the spoiled key are out, and returns the held one's id.
+async fn expect_held(rig: &Rig<'_>, topic: &str) -> Result<String> {
+    rig.until("(select count(*) from oncebox.outbox) = 3")
+        .await?;
+    let records = first_arrivals(rig.kafka.wait_for_records(topic, 201).await?);
+    check_once(&records, (0..1).chain(4..204))?;
+    let held = rig.json("failed list").await?;
+    assert_eq!(held.as_array().map(Vec::len), Some(1), "{held}");
+    assert_eq!(held[0]["key"], "spoiled");
+    assert!(
+        held[0]["error"]
+            .as_str()
+            .is_some_and(|error| error.contains("max.message.bytes")),
+        "{held}"
+    );
+    Ok(held[0]["id"].as_str().unwrap_or_default().to_owned())
+}
+
+#[tokio::test]
+async fn r5_an_event_over_the_clients_limit_goes_out_in_order_after_a_retry() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig.kafka.topic(1).await?;
+    stage_spoiled_key(&rig, &topic).await?;
+    rig.stage(&topic, 4..204).await?;
+    let relay = rig.relay("-X message.max.bytes=10000")?;
+    let id = expect_held(&rig, &topic).await?;
+
+    relay.terminate().await?;
+    let _relay = rig.leader("").await?;
+    rig.oncebox(&format!("failed retry {id}")).await?;
+    rig.expect_once(&topic, 204).await
+}
+
+#[tokio::test]
+async fn r5_an_event_over_the_topics_limit_goes_out_in_order_after_a_retry() -> Result<()> {
+    for delivery in ["exactly-once", "at-least-once"] {
+        let rig = Rig::new().await?;
+        let topic = rig
+            .kafka
+            .topic_with(1, &[("max.message.bytes", "10000")])
+            .await?;
+        stage_spoiled_key(&rig, &topic).await?;
+        rig.stage(&topic, 4..204).await?;
+        let _relay = rig.relay(&format!("--delivery {delivery}"))?;
+        expect_held(&rig, &topic).await?;
+
+        rig.kafka
+            .alter_topic(&topic, "max.message.bytes", "1000000")
+            .await?;
+        assert_eq!(
+            rig.json(&format!("failed retry --topic {topic}")).await?["events"],
+            1
+        );
+        let records = rig.published(&topic, 204).await?;
+        check_once(
+            &if delivery == "exactly-once" {
+                records
+            } else {
+                first_arrivals(records)
+            },
+            0..204,
+        )?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn at_least_once_lets_nothing_pass_a_producers_very_first_record() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig
+        .kafka
+        .topic_with(1, &[("max.message.bytes", "10000")])
+        .await?;
+    rig.sql(&format!(
+        "select oncebox.stage('{topic}', 'k', {}), oncebox.stage('{topic}', 'k', 'second')",
+        noise(20_000)
+    ))
+    .await?;
+    let _relay = rig.relay("--delivery at-least-once -X batch.num.messages=1")?;
+    rig.until("exists (select from oncebox.outbox_held_event)")
+        .await?;
+    assert_eq!(
+        payloads(&rig.kafka.read_uncommitted(&topic).await?),
+        [""; 0]
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_discard_needs_a_reason_keeps_the_event_and_frees_its_key() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig.kafka.topic(2).await?;
+    let stage = format!(
+        "select oncebox.stage('{topic}', E'k\\x1b[2J', '\\xff00'::bytea, '{{\"h\": \"v\"}}', partition => 9)::text"
+    );
+    let id: String = rig.value(&stage).await?;
+    rig.sql(&format!(
+        "select oncebox.stage('{topic}', E'k\\x1b[2J', 'next')"
+    ))
+    .await?;
+    let _relay = rig.relay("")?;
+    rig.until("exists (select from oncebox.outbox_held_event)")
+        .await?;
+
+    for shown in [
+        rig.oncebox("failed list").await?,
+        rig.oncebox(&format!("failed show {id}")).await?,
+    ] {
+        assert!(
+            shown.contains(&id) && shown.contains("names partition 9") && !shown.contains('\x1b'),
+            "{shown}"
+        );
+    }
+    assert!(
+        rig.fails(2, &format!("failed discard {id}"))
+            .await?
+            .contains("--reason")
+    );
+    let stranger = uuid::Uuid::new_v4();
+    assert!(
+        rig.fails(1, &format!("failed discard {id} {stranger} --reason typo"))
+            .await?
+            .contains("no held event")
+    );
+    assert_eq!(rig.count("outbox").await?, 2);
+
+    rig.oncebox(&format!("failed discard {id} --reason typo"))
+        .await?;
+    assert_eq!(payloads(&rig.published(&topic, 1).await?), ["next"]);
+    let kept = rig.json(&format!("failed show {id}")).await?;
+    assert_eq!(
+        (&kept["state"], &kept["payload"]["hex"]),
+        (&"discarded".into(), &"ff00".into())
+    );
+    assert_eq!(kept["headers"], serde_json::json!([["h", "v"]]));
+    assert_eq!(
+        rig.json("failed list --discarded").await?[0]["reason"],
+        "typo"
+    );
+    assert_eq!(rig.json("failed list").await?, serde_json::json!([]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn r6_good_events_pass_many_unsendable_ones_and_a_missing_topic() -> Result<()> {
+    let rig = Rig::new().await?;
+    let small = rig
+        .kafka
+        .topic_with(2, &[("max.message.bytes", "2000")])
+        .await?;
+    let compacted = rig
+        .kafka
+        .topic_with(1, &[("cleanup.policy", "compact")])
+        .await?;
+    let (good, missing) = (rig.kafka.topic(2).await?, rig.kafka.topic_name());
+    rig.sql(&format!(
+        "select oncebox.stage('{small}', n, {}) from generate_series(1, 250) n",
+        noise(4000)
+    ))
+    .await?;
+    rig.sql(&format!(
+        "select oncebox.stage('{compacted}', null, 'no key') from generate_series(1, 150)"
+    ))
+    .await?;
+    for topic in [&missing, &compacted, &good] {
+        rig.stage(topic, 0..300).await?;
+    }
+    let relay = rig.relay("--batch-events 100")?;
+    rig.expect_once(&good, 300).await?;
+    check_once(&rig.kafka.wait_for_records(&compacted, 300).await?, 0..300)?;
+    assert_eq!(rig.count("outbox_held_event").await?, 400);
+    assert!(!rig.kafka.topic_exists(&missing).await?);
+
+    // With nothing to do, the relay claims nothing and says nothing.
+    let activity = async || {
+        anyhow::Ok((
+            rig.value::<i64>("select last_value from oncebox.relay_batch_number_seq")
+                .await?,
+            relay.log(),
+        ))
+    };
+    let before = activity().await?;
+    tokio::time::sleep(std::time::Duration::from_millis(2500)).await;
+    assert_eq!(activity().await?, before);
+
+    rig.stage(&missing, 300..350).await?;
+    rig.kafka.create_topic(&missing, 2, &[]).await?;
+    rig.expect_once(&missing, 350).await?;
+    assert_eq!(
+        rig.json(&format!("failed discard --topic {small} --reason large"))
+            .await?["events"],
+        250
+    );
+    assert_eq!(
+        (
+            rig.count("outbox").await?,
+            rig.count("outbox_discarded").await?
+        ),
+        (150, 250)
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_topic_with_a_low_limit_holds_none_of_its_small_events() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig
+        .kafka
+        .topic_with(1, &[("max.message.bytes", "20000")])
+        .await?;
+    rig.stage(&topic, 0..6000).await?;
+    let _relay = rig.relay("--batch-events 1000")?;
+    rig.expect_once(&topic, 6000).await
+}
+
+#[tokio::test]
+async fn a_steady_trickle_of_bad_events_does_not_starve_good_ones() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig.kafka.topic(1).await?;
+    let _relay = rig.leader("").await?;
+    let writer = rig.database.connect().await?;
+    let bad = format!(
+        "select oncebox.stage('{topic}', gen_random_uuid(), 'bad', partition => 5), pg_sleep(0.002)"
+    );
+    let trickle = async {
+        loop {
+            writer.batch_execute(&bad).await?;
+        }
+    };
+    let good = async {
+        rig.until("exists (select from oncebox.outbox_held_event)")
+            .await?;
+        rig.stage(&topic, 0..100).await?;
+        check_once(&rig.kafka.wait_for_records(&topic, 100).await?, 0..100)
+    };
+    tokio::select! { result = trickle => result, result = good => result }
+}
+
+#[tokio::test]
+async fn a_mistyped_topic_can_be_discarded_and_is_created_only_on_request() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (typo, wanted) = (rig.kafka.topic_name(), rig.kafka.topic_name());
+    rig.stage(&typo, 0..5).await?;
+    let relay = rig.relay("")?;
+    relay.wait_for_log("the topic does not exist").await?;
+    assert_eq!(rig.json("failed list").await?[0]["state"], "held_topic");
+    assert_eq!(
+        rig.json(&format!("failed discard --topic {typo} --reason typo"))
+            .await?["events"],
+        5
+    );
+    relay.terminate().await?;
+
+    rig.stage(&wanted, 0..5).await?;
+    let _relay = rig.relay("--create-topics")?;
+    rig.expect_once(&wanted, 5).await?;
+    assert!(!rig.kafka.topic_exists(&typo).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_topic_deleted_under_the_relay_is_held_until_it_is_back() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (topic, other) = (rig.kafka.topic(2).await?, rig.kafka.topic(1).await?);
+    let _relay = rig.relay("--timeout 3s")?;
+    rig.stage(&topic, 0..10).await?;
+    rig.expect_once(&topic, 10).await?;
+    rig.kafka.delete_topic(&topic).await?;
+    rig.sql(
+        &[
+            crate::rig::staging(&topic, 0..20),
+            crate::rig::staging(&other, 0..20),
+        ]
+        .join(";"),
+    )
+    .await?;
+    rig.expect_once(&other, 20).await?;
+    rig.kafka.create_topic(&topic, 2, &[]).await?;
+    rig.expect_once(&topic, 20).await
+}

@@ -1,0 +1,118 @@
+//! Kafka is down, loses replies, or cannot do transactions. Each test breaks a broker of its own.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use oncebox_harness::{Kafka, Mishap, Postgres, is_kafka_commit};
+
+use crate::rig::{BRISK, Rig};
+
+#[tokio::test]
+async fn r4_a_long_outage_loses_nothing_and_holds_no_key() -> Result<()> {
+    let kafka = Kafka::start().await?;
+    let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+    let topic = kafka.topic(3).await?;
+    let flags = "--lease 1s --timeout 2s --batch-events 100";
+    let first = rig.relay(flags)?;
+    rig.stage(&topic, 0..2000).await?;
+    kafka.wait_for_records(&topic, 1).await?;
+    kafka.kill(0).await?;
+    rig.stage(&topic, 2000..2500).await?;
+    first.wait_for_log("cannot reach a broker").await?;
+    first.kill().await?;
+
+    let second = rig.relay(flags)?;
+    second.wait_for_log("cannot reach a broker").await?;
+    // Longer than every timeout, and long enough for several attempts.
+    tokio::time::sleep(Duration::from_secs(7)).await;
+    assert_eq!(
+        second.log().matches("cannot reach a broker").count(),
+        1,
+        "{}",
+        second.log()
+    );
+    assert!(
+        rig.value::<String>("select problem from oncebox.relay_lease")
+            .await?
+            .contains("cannot reach a broker")
+    );
+
+    kafka.restart(0).await?;
+    rig.expect_once(&topic, 2500).await?;
+    assert_eq!(
+        rig.count("outbox_held_event").await? + rig.count("outbox_held_topic").await?,
+        0
+    );
+    rig.until("problem is null from oncebox.relay_lease")
+        .await?;
+    second.wait_for_log("working again").await
+}
+
+#[tokio::test]
+async fn r8_whatever_befalls_a_commit_request_nothing_is_repeated() -> Result<()> {
+    let kafka = Kafka::builder().proxied().start().await?;
+    let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+    let topic = kafka.topic(2).await?;
+    let _relay = rig.relay(&format!("{BRISK} --batch-events 50"))?;
+    let mishaps = [
+        Mishap::LoseReply,
+        Mishap::SwallowReply,
+        Mishap::LoseRequest,
+        Mishap::Delay(Duration::from_secs(4)),
+    ];
+    let mut staged = 0;
+    for mishap in mishaps {
+        let trigger = kafka.proxy(0)?.on_request(mishap, is_kafka_commit);
+        rig.stage(&topic, staged..staged + 200).await?;
+        staged += 200;
+        trigger.fired().await?;
+        rig.expect_once(&topic, staged).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_leader_that_cannot_reach_kafka_makes_way_for_one_that_can() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig.kafka.topic(1).await?;
+    let dead_end = oncebox_harness::Proxy::to(oncebox_harness::free_port()?)?;
+    dead_end.swallow();
+    let cut_off = rig
+        .leader(&format!(
+            "--lease 2s --timeout 1s --brokers {}",
+            dead_end.address()
+        ))
+        .await?;
+    let _standby = rig.relay("")?;
+    rig.stage(&topic, 0..10).await?;
+    rig.expect_once(&topic, 10).await?;
+    cut_off.wait_for_log("standing by").await
+}
+
+#[tokio::test]
+async fn a_cluster_without_transactions_is_named_with_both_fixes_and_never_used_anyway()
+-> Result<()> {
+    let kafka = Kafka::builder()
+        .default_property("transaction.state.log.replication.factor")
+        .default_property("transaction.state.log.min.isr")
+        .default_property("auto.create.topics.enable")
+        .start()
+        .await?;
+    let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+    let (topic, typo) = (kafka.topic(1).await?, kafka.topic_name());
+    rig.stage(&typo, 0..1).await?;
+    rig.stage(&topic, 0..10).await?;
+    let relay = rig.relay("")?;
+    relay
+        .wait_for_log("transaction.state.log.replication.factor")
+        .await?;
+    assert!(relay.log().contains("--delivery at-least-once"));
+    relay.terminate().await?;
+    assert!(kafka.read_uncommitted(&topic).await?.is_empty());
+
+    let _relay = rig.relay("--delivery at-least-once")?;
+    rig.expect_once(&topic, 10).await?;
+    // This broker would create any topic that a client lets it.
+    assert!(!kafka.topic_exists(&typo).await?);
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! Recovery reads the right marker, or admits that it cannot.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use oncebox_harness::{NewRecord, unique_name};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use crate::rig::{BRISK, Rig, check_once, first_arrivals};
+
+/// Leaves ten events in Kafka and still in the outbox, and returns their topic and the relay's name.
+async fn die_after_commit(rig: &Rig<'_>) -> Result<(String, String)> {
+    let (topic, name) = (rig.kafka.topic(1).await?, unique_name("relay"));
+    rig.stage(&topic, 0..10).await?;
+    rig.struck_relay("SIGKILL:committed:1", &format!("{BRISK} --name {name}"))
+        .await?;
+    Ok((topic, name))
+}
+
+#[tokio::test]
+async fn a_new_name_or_delivery_mode_still_honours_the_old_marker() -> Result<()> {
+    for flags in [
+        format!("--name {}", unique_name("other")),
+        "--delivery at-least-once".to_owned(),
+    ] {
+        let rig = Rig::new().await?;
+        let (topic, _) = die_after_commit(&rig).await?;
+        let _relay = rig.relay(&flags)?;
+        rig.expect_once(&topic, 10).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_marker_far_from_the_end_of_its_topic_is_found() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (topic, name) = die_after_commit(&rig).await?;
+    let litter = (0..3000).map(|_| NewRecord::new("litter").key("stranger"));
+    rig.kafka
+        .produce(&format!("oncebox-{name}"), litter)
+        .await?;
+    let _relay = rig.relay(&format!("--name {name}"))?;
+    rig.expect_once(&topic, 10).await
+}
+
+#[tokio::test]
+async fn a_marker_behind_a_strangers_open_transaction_is_waited_for() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (topic, name) = (rig.kafka.topic(1).await?, unique_name("relay"));
+    let marker_topic = format!("oncebox-{name}");
+    rig.kafka
+        .create_topic(&marker_topic, 1, &[("cleanup.policy", "compact")])
+        .await?;
+    let patience = oncebox_harness::PATIENCE;
+    let mut config = rig.kafka.client_config();
+    let stranger: BaseProducer = config
+        .set("transactional.id", unique_name("stranger"))
+        .set("transaction.timeout.ms", "600000")
+        .create()?;
+    stranger.init_transactions(patience)?;
+    stranger.begin_transaction()?;
+    stranger
+        .send(BaseRecord::to(&marker_topic).key("k").payload("v"))
+        .map_err(|(error, _)| error)?;
+    stranger.flush(patience)?;
+
+    let flags = format!("{BRISK} --name {name}");
+    rig.stage(&topic, 0..10).await?;
+    rig.struck_relay("SIGKILL:committed:1", &flags).await?;
+    let relay = rig.relay(&flags)?;
+    relay
+        .wait_for_log("another producer's open transaction")
+        .await?;
+    assert_eq!(rig.count("outbox").await?, 10);
+    stranger.abort_transaction(Duration::from_secs(60))?;
+    rig.expect_once(&topic, 10).await
+}
+
+#[tokio::test]
+async fn without_its_marker_a_batch_is_sent_again_rather_than_skipped() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (topic, name) = die_after_commit(&rig).await?;
+    rig.kafka
+        .wait_for_records(&format!("oncebox-{name}"), 2)
+        .await?;
+    rig.kafka.delete_topic(&format!("oncebox-{name}")).await?;
+    let _relay = rig.relay(&format!("--name {name}"))?;
+    check_once(&first_arrivals(rig.published(&topic, 20).await?), 0..10)
+}
+
+#[tokio::test]
+async fn a_marker_topic_that_could_expire_is_refused_until_it_is_mended() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (topic, name) = (rig.kafka.topic(1).await?, unique_name("relay"));
+    let marker_topic = format!("oncebox-{name}");
+    rig.kafka
+        .create_topic(&marker_topic, 1, &[("cleanup.policy", "compact,delete")])
+        .await?;
+    rig.stage(&topic, 0..10).await?;
+    let relay = rig.relay(&format!("--name {name}"))?;
+    relay.wait_for_log("set cleanup.policy=compact").await?;
+    assert!(rig.kafka.read_uncommitted(&topic).await?.is_empty());
+    rig.kafka
+        .alter_topic(&marker_topic, "cleanup.policy", "compact")
+        .await?;
+    rig.expect_once(&topic, 10).await
+}

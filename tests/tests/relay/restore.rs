@@ -1,0 +1,152 @@
+//! The database is copied, or goes back in time.
+
+use anyhow::Result;
+use oncebox_harness::{Kafka, PgBouncer, Postgres, Replication, run, scratch_folder};
+
+use crate::rig::{BRISK, Rig, check_once, first_arrivals, staging};
+
+async fn copy<'a>(rig: &Rig<'a>, to: &Postgres, dump_flags: &[&str]) -> Result<Rig<'a>> {
+    let folder = scratch_folder("dump")?;
+    let dump = folder.path().join("dump.sql");
+    run(rig
+        .database
+        .pg_dump()?
+        .args(dump_flags)
+        .arg("-f")
+        .arg(&dump))
+    .await?;
+    let copy = Rig::at(to.database().await?, rig.kafka).await?;
+    run(copy.database.psql()?.arg("-f").arg(&dump)).await?;
+    Ok(copy)
+}
+
+#[tokio::test]
+async fn r2_pending_events_survive_a_dump_into_a_fresh_cluster() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig.kafka.topic(2).await?;
+    // So that the old rows' transaction ids lie in the new cluster's future.
+    rig.sql(
+        "do $$ begin for i in 1..3000 loop perform pg_current_xact_id(); commit; end loop; end $$",
+    )
+    .await?;
+    rig.stage(&topic, 0..500).await?;
+    rig.struck_relay(
+        "SIGKILL:committed:2",
+        &format!("{BRISK} --batch-events 100"),
+    )
+    .await?;
+
+    let fresh = Postgres::start().await?;
+    let restored = copy(&rig, &fresh, &[]).await?;
+    restored.stage(&topic, 500..700).await?;
+    let _relay = restored.leader("").await?;
+    restored.stage(&topic, 700..800).await?;
+    restored.expect_once(&topic, 800).await
+}
+
+#[tokio::test]
+async fn a_schema_only_copy_works_under_a_name_of_its_own() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig.kafka.topic(1).await?;
+    let empty = copy(&rig, Postgres::shared().await?, &["--schema-only"]).await?;
+    empty.stage(&topic, 0..5).await?;
+    let _relay = empty.relay("")?;
+    empty.expect_once(&topic, 5).await?;
+    let name = "select default_name from oncebox.relay_lease";
+    assert_ne!(
+        empty.value::<String>(name).await?,
+        rig.value::<String>(name).await?
+    );
+    Ok(())
+}
+
+/// The replica has events 0..100 as pending, and never learns of 100..300, which were published.
+/// It then hands the same row numbers to 300..600.
+async fn fail_over(pooled: bool) -> Result<()> {
+    let primary = Postgres::start().await?;
+    let rig = Rig::on(&primary, Kafka::shared().await?).await?;
+    let topic = rig.kafka.topic(2).await?;
+    let replica = primary.replica(Replication::Asynchronous).await?;
+    let pooler = PgBouncer::start(&rig.database).await?;
+    let url = match pooled {
+        true => rig.database.via(pooler.port()).url(),
+        false => format!(
+            "postgres://postgres@{},{}/{}",
+            primary.address(),
+            replica.address(),
+            rig.database.name()
+        ),
+    };
+    // A long lease, so that no renewal meets the failover first.
+    let relay = rig
+        .leader(&format!("--lease 10m --database-url {url}"))
+        .await?;
+    rig.stage(&topic, -1..0).await?;
+    rig.published(&topic, 1).await?;
+
+    relay.freeze()?;
+    rig.stage(&topic, 0..100).await?;
+    replica.catch_up_with(&primary).await?;
+    replica.stop().await?;
+    relay.thaw()?;
+    rig.stage(&topic, 100..300).await?;
+    rig.published(&topic, 301).await?;
+
+    if pooled {
+        // The relay's connections stay open throughout, and it sees no error.
+        pooler.console("PAUSE").await?;
+    }
+    primary.crash().await?;
+    replica.restart().await?;
+    replica.promote().await?;
+    let promoted = Rig::at(rig.database.via(replica.port()), rig.kafka).await?;
+    promoted.stage(&topic, 300..600).await?;
+    if pooled {
+        pooler.retarget(replica.port()).await?;
+        pooler.console("RESUME").await?;
+    }
+    promoted
+        .until("not exists (select from oncebox.outbox)")
+        .await?;
+    promoted.sql(&staging(&topic, 600..610)).await?;
+    let records = promoted.published(&topic, 711).await?;
+    check_once(&first_arrivals(records), -1..610)
+}
+
+#[tokio::test]
+async fn r3_after_a_lossy_failover_every_surviving_event_goes_out() -> Result<()> {
+    fail_over(false).await
+}
+
+#[tokio::test]
+async fn r3_the_same_behind_a_pooler_that_hides_the_failover() -> Result<()> {
+    fail_over(true).await
+}
+
+#[tokio::test]
+async fn a_copy_that_publishes_beside_its_original_is_named_as_the_cause() -> Result<()> {
+    let original = Rig::new().await?;
+    let topic = original.kafka.topic(1).await?;
+    let twin = copy(&original, Postgres::shared().await?, &[]).await?;
+    let ports = [oncebox_harness::free_port()?, oncebox_harness::free_port()?];
+    let listen = |port| format!("--listen 127.0.0.1:{port}");
+    let relays = [
+        original.leader(&listen(ports[0])).await?,
+        twin.leader(&listen(ports[1])).await?,
+    ];
+    let complaint = "another outbox, perhaps a copy of this database";
+    let complainer = || {
+        relays
+            .iter()
+            .position(|relay| relay.log().contains(complaint))
+    };
+    oncebox_harness::eventually("a relay names its rival", || async {
+        original.stage(&topic, 0..1).await?;
+        twin.stage(&topic, 0..1).await?;
+        Ok(complainer().is_some())
+    })
+    .await?;
+    let (status, body) = crate::rig::http_get(ports[complainer().unwrap()], "/health").await?;
+    assert!(status == 503 && body.contains(complaint), "{status} {body}");
+    Ok(())
+}

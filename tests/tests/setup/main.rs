@@ -1,0 +1,31 @@
+//! Installing the schema, and staging into it. These need Postgres alone.
+
+mod migrating;
+mod staging_from_rust;
+mod staging_from_sql;
+
+use anyhow::Result;
+use oncebox_harness::{Database, Postgres};
+use oncebox_migrations::Schema;
+use tokio_postgres::Client;
+
+async fn empty() -> Result<(Database, Client)> {
+    let database = Postgres::shared().await?.database().await?;
+    let client = database.connect().await?;
+    Ok((database, client))
+}
+
+async fn migrated() -> Result<(Database, Client)> {
+    let (database, mut client) = empty().await?;
+    oncebox_migrations::migrate(&mut client, &Schema::default()).await?;
+    Ok((database, client))
+}
+
+/// Waits until `count` sessions on this database are blocked on a lock.
+async fn until_blocked(client: &Client, count: i64) -> Result<()> {
+    let blocked = "select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'";
+    oncebox_harness::eventually("sessions are blocked", || async {
+        Ok(client.query_one(blocked, &[]).await?.get::<_, i64>(0) == count)
+    })
+    .await
+}
