@@ -2,7 +2,7 @@
 
 use std::{
     error::Error as StdError,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -31,8 +31,6 @@ const RECORD_BATCH_BYTES: usize = 1_000_000;
 const RETRY_BACKOFF_MS: u64 = 300;
 /// Long enough for a coordinator to settle an open transaction, short enough to report a cluster without one.
 const INIT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Once a record has failed, further answers only help to find other bad ones.
-const WAIT_AFTER_FAILURE: Duration = Duration::from_millis(300);
 
 /// How events are packed into Kafka's record batches, which a broker accepts or rejects whole.
 #[derive(Clone, Copy, Debug, Default)]
@@ -174,8 +172,8 @@ impl Producer {
             != Code::NoError
         {
             self.dismissal.check()?;
-            if self.inner.client().fatal_error().is_some() {
-                // A finished producer can requeue a record for a retry that never comes.
+            if !self.inner.context().failures().is_empty() {
+                // After a failure, librdkafka can queue later records for a retry that never comes.
                 self.inner
                     .purge(PurgeConfig::default().queue().inflight().non_blocking());
             }
@@ -186,19 +184,9 @@ impl Producer {
                     "send events",
                     format_args!("no answer within {:?}", self.config.timeout),
                 ));
-            } else if last_answer.elapsed() > WAIT_AFTER_FAILURE && self.inner.context().any() {
-                // Records behind a rejected one can wait for an abort, and never get an answer.
-                let all = PurgeConfig::default().queue().inflight();
-                self.inner.purge(all.non_blocking());
             }
         }
-        let mut failures = self
-            .inner
-            .context()
-            .failures
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        Ok(std::mem::take(&mut failures))
+        Ok(std::mem::take(&mut self.inner.context().failures()))
     }
 
     /// Commits, and says whether the producer may be used again.
@@ -243,17 +231,13 @@ pub(super) struct Reports {
 }
 
 impl Reports {
-    fn any(&self) -> bool {
-        let failures = self.failures.lock();
-        !failures.unwrap_or_else(PoisonError::into_inner).is_empty()
-    }
-
     fn note(&self, tag: usize, error: &KafkaError) {
         let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
-        self.failures
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push((tag, code));
+        self.failures().push((tag, code));
+    }
+
+    fn failures(&self) -> MutexGuard<'_, Vec<Failure>> {
+        self.failures.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
