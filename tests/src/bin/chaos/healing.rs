@@ -10,23 +10,29 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep};
 
 use crate::bank;
+use crate::checker::{Testimony, Told};
 use crate::service::DEBIT_CONSUMER;
 use crate::system::System;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(5);
 
 /// Returns how long the system took to drain, or `None` if it stopped making progress first.
-pub(crate) async fn drain(system: &System) -> Result<Option<Duration>> {
+pub(crate) async fn drain(system: &System, testimony: &Testimony) -> Result<Option<Duration>> {
     const ROWS_LEFT: &str = "
         select (select count(*) from oncebox.outbox where position($1 in key) <> 1)
             + (select count(*) from oncebox.inbox_set_aside where position($1 in key) <> 1)
             + (select count(*) from (
-                select transfer from entries where $2
+                select transfer from entries
                 except select transfer from entries where is_credit
-            ) uncredited)";
+            ) uncredited)
+            + (select count(*) from (
+                select unnest($2::bigint[]) except select transfer from entries where not is_credit
+            ) undebited)";
     // A teller's swallowed transaction is not the product's to clean up.
     system.tellers_proxy.cut();
-    let (poison, has_services) = (bank::POISON.as_bytes(), system.scenario.has_services());
+    let poison = bank::POISON.as_bytes();
+    let queued = testimony.transfers.iter().filter(|t| *t.1 == Told::Queued);
+    let queued: Vec<_> = queued.map(|(transfer, _)| transfer).collect();
     let client = system.database().connect().await?;
 
     let start = Instant::now();
@@ -34,9 +40,7 @@ pub(crate) async fn drain(system: &System) -> Result<Option<Duration>> {
     while last_change.elapsed() < PATIENCE {
         // In the order in which work flows, so that none slips between the two counts.
         let requests = block_in_place(|| requests_left(&system.kafka)).ok();
-        let rows = client
-            .query_one(ROWS_LEFT, &[&poison, &has_services])
-            .await?;
+        let rows = client.query_one(ROWS_LEFT, &[&poison, &queued]).await?;
         let left = requests.map(|requests| (requests, rows.get::<_, i64>(0)));
         if left == Some((0, 0)) {
             return Ok(Some(start.elapsed()));

@@ -50,10 +50,8 @@ impl fmt::Display for Report {
         row(f, "poison messages", poison)?;
         row(f, "entries in Postgres", self.evidence.entries.len())?;
         row(f, "events in Kafka", self.evidence.records.len())?;
-        if self.scenario.has_services() {
-            row(f, "balance total at the start", bank::TOTAL)?;
-            row(f, "balance total at the end", self.evidence.balance_total)?;
-        }
+        row(f, "balance total at the start", bank::TOTAL)?;
+        row(f, "balance total at the end", self.evidence.balance_total)?;
         row(f, "longest stall", seconds(self.stalls.longest))?;
         row(
             f,

@@ -42,14 +42,10 @@ async fn torment_and_check(system: &System, options: &Options, logs: &Path) -> R
     let faults = Faults::new(system, &workload, File::create(logs.join("faults.log"))?);
     let (stop, stopping) = tokio::sync::watch::channel(false);
     let (healed, draining) = tokio::sync::watch::channel(false);
-    let last_topic = match options.scenario.has_services() {
-        true => bank::CREDITED,
-        false => bank::DEBITED,
-    };
 
     let customers = workload.run(random.fork(), options.rate, stopping.clone());
     let torment = async {
-        let flowing = system.kafka.wait_for_records(last_topic, 1).await;
+        let flowing = system.kafka.wait_for_records(bank::CREDITED, 1).await;
         flowing.context("the pipeline did not start")?;
         eprintln!(
             "injecting faults for {}",
@@ -65,11 +61,11 @@ async fn torment_and_check(system: &System, options: &Options, logs: &Path) -> R
     };
     let torment_and_heal = async {
         tokio::try_join!(customers, torment)?;
-        let drained = healing::drain(system).await?;
+        let drained = healing::drain(system, &workload.testimony()).await?;
         healed.send(true)?;
         anyhow::Ok(drained)
     };
-    let stalls = stalls::watch(&system.kafka, last_topic, draining);
+    let stalls = stalls::watch(&system.kafka, bank::CREDITED, draining);
     let (drained, stalls) = tokio::try_join!(torment_and_heal, stalls)?;
 
     eprintln!("checking");

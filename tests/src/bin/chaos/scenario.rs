@@ -13,7 +13,7 @@ pub(crate) enum Scenario {
     AtLeastOnce,
     /// A control: a plain consumer in place of the inbox. Double effects must show
     NoInbox,
-    /// Writers and relays, with failovers that lose commits. Every surviving row must go out
+    /// Failovers that lose commits. Every surviving row must go out, and lost work be redone once
     AsyncFailover,
 }
 
@@ -21,10 +21,6 @@ impl Scenario {
     pub(crate) fn name(self) -> String {
         let value = self.to_possible_value().expect("none is skipped");
         value.get_name().to_owned()
-    }
-
-    pub(crate) fn has_services(self) -> bool {
-        self != Self::AsyncFailover
     }
 
     /// What the scenario exists to provoke. A run without it has proved nothing.
@@ -42,7 +38,8 @@ impl Scenario {
             Self::ExactlyOnce | Self::AtLeastOnce => &[],
             Self::NoInbox => &[Kind::Imbalance],
             // What Postgres forgot may be in Kafka already, and so may what it forgot to delete.
-            Self::AsyncFailover => &[Kind::Phantom, Kind::Duplicated],
+            // A teller's forgotten debit that was published is still credited.
+            Self::AsyncFailover => &[Kind::Phantom, Kind::Duplicated, Kind::Imbalance],
         };
         self.expected() == Some(kind) || consequences.contains(&kind)
     }

@@ -11,6 +11,7 @@ use rdkafka::consumer::{Consumer as _, StreamConsumer};
 use rdkafka::{ClientConfig, Message};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_postgres::{NoTls, Transaction};
+use uuid::Uuid;
 
 use crate::bank::{self, Leg, Movement, Transfer};
 
@@ -37,9 +38,20 @@ fn parse(leg: Leg, payload: Option<&[u8]>) -> serde_json::Result<Transfer> {
 }
 
 /// Books a leg. Once its events are staged, it sometimes dawdles and sometimes fails.
-async fn handle(transaction: &Transaction<'_>, leg: Leg, transfer: Transfer) -> Result<()> {
+async fn handle(
+    transaction: &Transaction<'_>,
+    leg: Leg,
+    transfer: Transfer,
+    event_id: impl Fn(&str) -> Uuid,
+) -> Result<()> {
     let events = bank::book(transaction, leg, transfer).await?.into_iter();
-    let events = events.map(|event| Event::new(event.topic, event.payload).key(event.key));
+    let events = events
+        .zip(["movement", "email", "push"])
+        .map(|(event, name)| {
+            Event::new(event.topic, event.payload)
+                .key(event.key)
+                .id(event_id(name))
+        });
     Outbox::new().stage_all(transaction, events).await?;
     if fastrand::u8(..200) == 0 {
         tokio::time::sleep(Duration::from_millis(fastrand::u64(50..500))).await;
@@ -54,7 +66,8 @@ fn pool() -> Result<Pool> {
 }
 
 pub(crate) async fn with_inbox() -> Result<ExitCode> {
-    let filter = std::env::var("RUST_LOG").unwrap_or_else(|_| "info,librdkafka=warn,deadpool=off".to_owned());
+    let filter = std::env::var("RUST_LOG")
+        .unwrap_or_else(|_| "info,librdkafka=warn,deadpool=off".to_owned());
     let logs = tracing_subscriber::fmt().with_env_filter(filter);
     logs.with_ansi(false).init();
     tokio::try_join!(consume(Leg::Debit), consume(Leg::Credit))?;
@@ -76,7 +89,7 @@ async fn consume(leg: Leg) -> Result<()> {
         .grace_period(Duration::from_secs(5))
         .build(async move |transaction, message| {
             let transfer = parse(leg, message.payload()).map_err(oncebox_inbox::Failure::reject)?;
-            Ok(handle(transaction, leg, transfer).await?)
+            Ok(handle(transaction, leg, transfer, |name| message.derive_id(name)).await?)
         })?;
     Ok(consumer.run(terminate.recv()).await?)
 }
@@ -121,7 +134,7 @@ async fn book_plainly(pool: &Pool, leg: Leg, transfer: Transfer) -> Result<()> {
         let transaction = client.transaction().await?;
         let limit = "set local idle_in_transaction_session_timeout = '5s'";
         transaction.batch_execute(limit).await?;
-        handle(&transaction, leg, transfer).await?;
+        handle(&transaction, leg, transfer, |_| Uuid::now_v7()).await?;
         Ok(transaction.commit().await?)
     };
     let outcome = tokio::time::timeout(HANDLER_TIMEOUT, attempt).await;

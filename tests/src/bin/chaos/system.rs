@@ -66,15 +66,14 @@ impl System {
             Scenario::NoInbox => Role::ServiceWithoutInbox,
             _ => Role::Service,
         };
-        let services = ["service-a", "service-b"].into_iter();
-        let services = services.filter(|_| scenario.has_services());
+        let services = ["service-a", "service-b"].map(|name| node(name, role, &[]));
 
         let system = Self {
             scenario,
             brokers,
             postgres: servers.into(),
             relays: relays.into_iter().collect::<Result<_>>()?,
-            services: (services.map(|name| node(name, role, &[]))).collect::<Result<_>>()?,
+            services: services.into_iter().collect::<Result<_>>()?,
             visitor: node("service-visitor", role, &[])?,
             tellers_proxy: Proxy::to(database.port())?,
             database: Mutex::new(database),

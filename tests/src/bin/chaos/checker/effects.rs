@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::evidence::Entry;
 use super::{Evidence, Findings, Kind, Testimony, Told};
-use crate::bank;
+use crate::bank::{self, Movement};
 use crate::scenario::Scenario;
 
 pub(super) fn check(testimony: &Testimony, evidence: &Evidence, findings: &mut Findings) {
@@ -34,17 +34,14 @@ pub(super) fn check(testimony: &Testimony, evidence: &Evidence, findings: &mut F
         };
         findings.add(kind, format!("the debit of transfer {transfer} ({told:?})"));
     }
-    check_order(&first_effects, &debits, testimony, findings);
-
-    if evidence.scenario.has_services() {
-        for transfer in debits.keys().filter(|&id| !credits.contains_key(id)) {
-            findings.add(Kind::Lost, format!("the credit of transfer {transfer}"));
-        }
-        if evidence.balance_total != bank::TOTAL {
-            let total = evidence.balance_total;
-            findings.add(Kind::Imbalance, format!("{total}, not {}", bank::TOTAL));
-        }
+    for transfer in debits.keys().filter(|&id| !credits.contains_key(id)) {
+        findings.add(Kind::Lost, format!("the credit of transfer {transfer}"));
     }
+    if evidence.balance_total != bank::TOTAL {
+        let total = evidence.balance_total;
+        findings.add(Kind::Imbalance, format!("{total}, not {}", bank::TOTAL));
+    }
+    check_order(&first_effects, testimony, evidence, findings);
 }
 
 /// Whether the unreadable message and the request behind it are both set aside.
@@ -55,26 +52,35 @@ fn is_kept(transfer: i64, evidence: &Evidence) -> bool {
 }
 
 /// Both consumers' messages are keyed by the paying account. Requests were sent in the order of
-/// their ids, and `debited` events in the order of that account's versions.
+/// their ids, and credits must follow the order of the `debited` topic.
 fn check_order(
     first_effects: &[&Entry],
-    debits: &HashMap<i64, &Entry>,
     testimony: &Testimony,
+    evidence: &Evidence,
     findings: &mut Findings,
 ) {
+    let mut arrivals = HashMap::new();
+    for (rank, (topic, record)) in (0..).zip(&evidence.records) {
+        if *topic == bank::DEBITED
+            && let Ok(Movement { transfer, .. }) = serde_json::from_str(&record.text())
+        {
+            arrivals.entry(transfer.id).or_insert((transfer.from, rank));
+        }
+    }
+
     let mut latest_of_key = HashMap::new();
     for entry in first_effects {
-        let told = testimony.transfers.get(&entry.transfer);
-        let Some((debit, told)) = debits.get(&entry.transfer).zip(told) else {
+        let message = match (entry.is_credit, testimony.transfers.get(&entry.transfer)) {
+            (true, _) => arrivals.get(&entry.transfer).copied(),
+            (false, Some(Told::Queued)) => Some((entry.account, entry.transfer)),
+            (false, Some(_)) => continue,
+            (false, None) => None,
+        };
+        let Some((key, rank)) = message else {
             findings.add(Kind::Phantom, format!("{entry:?} has no cause"));
             continue;
         };
-        let rank = match (entry.is_credit, told) {
-            (true, _) => debit.version,
-            (false, Told::Queued) => entry.transfer,
-            (false, _) => continue,
-        };
-        let latest = (latest_of_key.entry((entry.is_credit, debit.account))).or_insert(rank);
+        let latest = latest_of_key.entry((entry.is_credit, key)).or_insert(rank);
         if rank < *latest {
             findings.add(Kind::Reordered, format!("{entry:?}"));
         }

@@ -8,7 +8,7 @@ use crate::bank::{self, Movement};
 pub(super) fn check(testimony: &Testimony, evidence: &Evidence, findings: &mut Findings) {
     let entries: HashMap<_, _> = evidence.entries.iter().map(|e| (e.id, e)).collect();
     let mut id_of_event = HashMap::new();
-    let mut event_of_id = HashMap::new();
+    let mut owner_of_id = HashMap::new();
     let mut latest_of_key = HashMap::new();
 
     for (topic, record) in &evidence.records {
@@ -35,7 +35,9 @@ pub(super) fn check(testimony: &Testimony, evidence: &Evidence, findings: &mut F
             }
             continue;
         }
-        if event_of_id.insert(id, event).is_some() {
+        // Work that is done again gives its events the ids that they had before.
+        let owner = (movement.transfer.id, movement.part, topic, &record.key);
+        if *owner_of_id.entry(id).or_insert(owner) != owner {
             findings.add(Kind::Mangled, format!("{} has another's id", place()));
         }
         let Some(entry) = entries.get(&movement.entry) else {

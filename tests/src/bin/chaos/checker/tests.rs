@@ -128,7 +128,7 @@ fn copies_are_found() {
 #[test]
 fn disorder_is_found() {
     // Between transactions, within one, and across partitions.
-    assert_finds(&[Kind::Reordered], |_, e| e.records.swap(0, 3));
+    assert_finds(&[Kind::Reordered], |_, e| e.records.swap(6, 9));
     assert_finds(&[Kind::Reordered], |_, e| e.records.swap(1, 2));
     assert_finds(&[Kind::Reordered], |_, e| e.records[3].1.partition = 1);
     // In each of the two consumers.

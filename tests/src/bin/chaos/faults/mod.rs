@@ -71,15 +71,11 @@ fn lanes(system: &System) -> Vec<Lane> {
     let lane = |deck, calm| Lane { deck, calm };
     let mut lanes = vec![
         lane(processes::relay_faults(system.scenario), 2..7),
-        lane(network::faults(system.scenario), 3..9),
+        lane(processes::service_faults(), 3..10),
+        lane(network::faults(), 3..9),
+        lane(servers::postgres_faults(system.scenario), 10..35),
         lane(vec![Fault::LongTransaction], 2..30),
     ];
-    if system.scenario.has_services() {
-        lanes.push(lane(processes::service_faults(), 3..10));
-        lanes.push(lane(servers::postgres_faults(), 10..35));
-    } else {
-        lanes.push(lane(vec![Fault::Postgres(PostgresFault::Failover)], 8..25));
-    }
     if system.brokers >= 3 {
         lanes.push(lane(servers::broker_faults(), 10..45));
     }

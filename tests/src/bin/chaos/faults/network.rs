@@ -7,7 +7,6 @@ use fastrand::Rng;
 use tokio::time::sleep;
 
 use super::{Fault, seconds};
-use crate::scenario::Scenario;
 use crate::system::System;
 
 #[derive(Clone, Copy, Debug)]
@@ -26,12 +25,14 @@ pub(super) enum Trouble {
     Swallow,
 }
 
-pub(super) fn faults(scenario: Scenario) -> Vec<Fault> {
+pub(super) fn faults() -> Vec<Fault> {
     use {Link::*, Trouble::*};
-    let mut links = vec![LeaderToPostgres, TellersToPostgres, ClientsToBroker];
-    if scenario.has_services() {
-        links.push(ServiceToPostgres);
-    }
+    let links = [
+        LeaderToPostgres,
+        ServiceToPostgres,
+        TellersToPostgres,
+        ClientsToBroker,
+    ];
     let faults = |link| [Cut, Refuse, Delay, Swallow].map(|trouble| Fault::Network(link, trouble));
     links.into_iter().flat_map(faults).collect()
 }

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use fastrand::Rng;
-use oncebox_harness::{Postgres, Replication, Signal};
+use oncebox_harness::{Postgres, Replication, Signal, eventually};
 use tokio::time::sleep;
 
 use super::{Fault, seconds};
+use crate::scenario::Scenario;
 use crate::service::DEBIT_CONSUMER;
 use crate::system::{OUTBOX_NAME, Servers, System};
 
@@ -25,8 +26,11 @@ pub(super) enum BrokerRole {
     GroupCoordinator,
 }
 
-pub(super) fn postgres_faults() -> Vec<Fault> {
+pub(super) fn postgres_faults(scenario: Scenario) -> Vec<Fault> {
     use PostgresFault::*;
+    if scenario == Scenario::AsyncFailover {
+        return vec![Fault::Postgres(Failover)];
+    }
     let faults = [CrashPrimary, CrashReplica, FreezePrimary, FreezeReplica];
     let faults = faults.into_iter().chain([Failover; 2]);
     faults.map(Fault::Postgres).collect()
@@ -75,17 +79,7 @@ async fn fail_over(system: &System, servers: &mut Servers, random: &mut Rng) -> 
         // On loopback a replica hardly lags, so it is made to miss the last seconds.
         servers.replica.stop().await?;
         sleep(seconds(random, 1..3)).await;
-        let client = system.database().connect().await?;
-        let entries = "select max(position) from entries";
-        let before: Option<i64> = client.query_one(entries, &[]).await?.get(0);
-        oncebox_harness::eventually("a teller commits once more", || async {
-            Ok(client
-                .query_one(entries, &[])
-                .await?
-                .get::<_, Option<i64>>(0)
-                > before)
-        })
-        .await?;
+        wait_for_more_entries(system).await?;
         servers.primary.crash().await?;
         servers.replica.restart().await?;
     } else {
@@ -98,6 +92,22 @@ async fn fail_over(system: &System, servers: &mut Servers, random: &mut Rng) -> 
     let new_replica = servers.replica.replica(replication).await?;
     servers.primary = std::mem::replace(&mut servers.replica, new_replica);
     Ok(())
+}
+
+/// Enough that some are a teller's, whose acknowledged commits the checker can miss.
+async fn wait_for_more_entries(system: &System) -> Result<()> {
+    let client = system.database().connect().await?;
+    let count = || async {
+        let row = client
+            .query_one("select count(*) from entries", &[])
+            .await?;
+        anyhow::Ok(row.get::<_, i64>(0))
+    };
+    let enough = count().await? + 100;
+    eventually("more is committed", || async {
+        Ok(count().await? >= enough)
+    })
+    .await
 }
 
 pub(super) async fn kill_broker(

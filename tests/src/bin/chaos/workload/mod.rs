@@ -40,16 +40,9 @@ impl<'a> Workload<'a> {
     /// Starts `rate` transfers a second: three in four through Kafka, the rest in Postgres.
     pub(crate) async fn run(&self, mut random: fastrand::Rng, rate: u32, stop: Stop) -> Result<()> {
         let interval = Duration::from_secs(1) / rate;
-        let has_services = self.system.scenario.has_services();
-        let tellers_interval = interval * TELLERS * if has_services { 4 } else { 1 };
-        let teller = |_| self.teller(random.fork(), tellers_interval, stop.clone());
+        let teller = |_| self.teller(random.fork(), interval * TELLERS * 4, stop.clone());
         let tellers = join_all((0..TELLERS).map(teller));
-        let requests = async {
-            match has_services {
-                true => self.requests(random, interval * 4 / 3, stop.clone()).await,
-                false => Ok(()),
-            }
-        };
+        let requests = self.requests(random, interval * 4 / 3, stop.clone());
         tokio::join!(requests, tellers, self.unsendable_events(stop.clone())).0
     }
 
