@@ -9,7 +9,7 @@ use crate::{
     Delivery,
     builder::Config,
     fault::{Fault, step},
-    publish::{Dismissal, MarkerTopic, Packing, Producer, Publisher, Worker, read_marker},
+    publish::{Dismissal, MarkerTopic, Packing, Producer, Publisher, Reader, Worker, read_marker},
     store::{Lease, Ledger, Store},
 };
 
@@ -124,6 +124,10 @@ impl Takeover {
                     );
                 }
                 producer.take_over(topic.as_str())?;
+                if !self.policy_checked {
+                    // Otherwise the lack of this right would first show after a crash.
+                    Reader::open(&producer, topic.as_str())?.check_right(0)?;
+                }
             }
             None => producer.reach_cluster()?,
         }

@@ -8,7 +8,7 @@ use std::{
 use rdkafka::{
     Message, Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
-    error::RDKafkaErrorCode as Code,
+    error::{KafkaError, RDKafkaErrorCode as Code},
     message::BorrowedMessage,
 };
 
@@ -17,6 +17,8 @@ use crate::{
     fault::Fault,
     kafka::{self, Role},
 };
+
+const ALLOW_READ: &str = "allow this Kafka user Read on it";
 
 /// Its methods block.
 pub(crate) struct Reader<'a> {
@@ -68,6 +70,21 @@ impl<'a> Reader<'a> {
             .map_err(|error| self.fault(error))
     }
 
+    /// Fails unless we may read the partition. Only a fetch tells, even if there is nothing to read.
+    pub(crate) fn check_right(&self, partition: i32) -> Result<(), Fault> {
+        self.assign(&self.uncommitted, partition, Offset::End)?;
+        let started = Instant::now();
+        while started.elapsed() < self.producer.config.timeout {
+            self.producer.dismissal.check()?;
+            match self.uncommitted.poll(Duration::from_millis(100)) {
+                Some(Ok(_) | Err(KafkaError::PartitionEOF(_))) => return Ok(()),
+                Some(Err(error)) if is_forbidden(&error) => return Err(self.fault(ALLOW_READ)),
+                _ => {}
+            }
+        }
+        Err(self.fault("no answer"))
+    }
+
     /// Visits the committed records at these offsets, in order.
     pub(crate) fn read(
         &self,
@@ -75,11 +92,7 @@ impl<'a> Reader<'a> {
         offsets: Range<i64>,
         mut visit: impl FnMut(&BorrowedMessage<'_>),
     ) -> Result<(), Fault> {
-        let mut assignment = TopicPartitionList::new();
-        assignment
-            .add_partition_offset(self.topic, partition, Offset::Offset(offsets.start))
-            .and_then(|()| self.committed.assign(&assignment))
-            .map_err(|error| self.fault(error))?;
+        self.assign(&self.committed, partition, Offset::Offset(offsets.start))?;
         let (mut position, mut moved) = (offsets.start, Instant::now());
         while position < offsets.end {
             self.producer.dismissal.check()?;
@@ -90,11 +103,7 @@ impl<'a> Reader<'a> {
                     }
                     record.offset() + 1
                 }
-                Some(Err(error))
-                    if error.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed) =>
-                {
-                    return Err(self.fault("allow this Kafka user Read on it"));
-                }
+                Some(Err(error)) if is_forbidden(&error) => return Err(self.fault(ALLOW_READ)),
                 // A log can end with a control record, which only the position shows. Other errors
                 // pass by themselves or run into the deadline.
                 _ => self.position()?,
@@ -109,6 +118,19 @@ impl<'a> Reader<'a> {
         }
         // A client remembers its position in a partition until it is unassigned.
         self.committed.unassign().map_err(|error| self.fault(error))
+    }
+
+    fn assign(
+        &self,
+        consumer: &BaseConsumer<kafka::Context>,
+        partition: i32,
+        offset: Offset,
+    ) -> Result<(), Fault> {
+        let mut assignment = TopicPartitionList::new();
+        assignment
+            .add_partition_offset(self.topic, partition, offset)
+            .and_then(|()| consumer.assign(&assignment))
+            .map_err(|error| self.fault(error))
     }
 
     fn position(&self) -> Result<i64, Fault> {
@@ -128,4 +150,8 @@ impl<'a> Reader<'a> {
         self.producer
             .fault(&format!("read the topic {}", self.topic), error)
     }
+}
+
+fn is_forbidden(error: &KafkaError) -> bool {
+    error.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed)
 }
