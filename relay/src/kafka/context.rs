@@ -58,8 +58,12 @@ impl Context {
         if refusal || !failure.as_ref().is_some_and(|failure| failure.refusal) {
             // The timing that librdkafka appends would make every repeat look like news.
             let reason = reason.rsplit_once(" (after ").map_or(reason, |cut| cut.0);
+            let mut reason = reason.replace(char::is_control, " ");
+            if reason.contains("Disconnected") {
+                reason += "; if the broker is up, check security.protocol";
+            }
             *failure = Some(Failure {
-                reason: reason.replace(char::is_control, " "),
+                reason,
                 refusal,
                 at: Instant::now(),
             });
