@@ -24,6 +24,7 @@
 //! ```
 
 mod containers;
+mod debezium;
 mod installed;
 mod janitor;
 mod java;
@@ -36,6 +37,7 @@ mod procfs;
 mod proxy;
 mod wait;
 
+pub use debezium::{DEBEZIUM_VERSION, Debezium, OutboxRouter};
 pub use janitor::scratch_folder;
 pub use java::{Jars, Jvm, KAFKA_VERSION};
 pub use kafka::{Kafka, KafkaBuilder, NewRecord, Record};
