@@ -1,0 +1,125 @@
+//! Throwaway certificate authorities.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use anyhow::Result;
+use oncebox_harness::scratch_folder;
+use openssl::asn1::Asn1Time;
+use openssl::bn::BigNum;
+use openssl::ec::{EcGroup, EcKey};
+use openssl::hash::MessageDigest;
+use openssl::nid::Nid;
+use openssl::pkcs12::Pkcs12;
+use openssl::pkey::{PKey, Private};
+use openssl::stack::Stack;
+use openssl::symm::Cipher;
+use openssl::x509::extension::{BasicConstraints, SubjectAlternativeName};
+use openssl::x509::{X509, X509Name};
+use tempfile::TempDir;
+
+/// A certificate and its key.
+pub(crate) struct Identity {
+    certificate: X509,
+    key: PKey<Private>,
+}
+
+impl Identity {
+    pub(crate) fn authority(name: &str) -> Result<Self> {
+        Self::new(name, &[], None)
+    }
+
+    /// A certificate for `common_name`, valid for the `hosts` too.
+    pub(crate) fn issue(&self, common_name: &str, hosts: &[&str]) -> Result<Self> {
+        Self::new(common_name, hosts, Some(self))
+    }
+
+    fn new(common_name: &str, hosts: &[&str], issuer: Option<&Self>) -> Result<Self> {
+        let curve = EcGroup::from_curve_name(Nid::X9_62_PRIME256V1)?;
+        let key = PKey::from_ec_key(EcKey::generate(&curve)?)?;
+        let mut name = X509Name::builder()?;
+        name.append_entry_by_nid(Nid::COMMONNAME, common_name)?;
+        let name = name.build();
+
+        let mut builder = X509::builder()?;
+        builder.set_version(2)?;
+        builder.set_serial_number(&*BigNum::from_u32(fastrand::u32(1..))?.to_asn1_integer()?)?;
+        builder.set_subject_name(&name)?;
+        builder
+            .set_issuer_name(issuer.map_or(&name, |issuer| issuer.certificate.subject_name()))?;
+        builder.set_not_before(&*Asn1Time::from_unix(0)?)?;
+        builder.set_not_after(&*Asn1Time::days_from_now(2)?)?;
+        builder.set_pubkey(&key)?;
+        if issuer.is_none() {
+            builder.append_extension(BasicConstraints::new().critical().ca().build()?)?;
+        }
+        if !hosts.is_empty() {
+            let mut names = SubjectAlternativeName::new();
+            for host in hosts {
+                match host.parse::<std::net::IpAddr>() {
+                    Ok(_) => names.ip(host),
+                    Err(_) => names.dns(host),
+                };
+            }
+            builder.append_extension(names.build(&builder.x509v3_context(None, None))?)?;
+        }
+        builder.sign(
+            issuer.map_or(&key, |issuer| &issuer.key),
+            MessageDigest::sha256(),
+        )?;
+        let certificate = builder.build();
+        Ok(Self { certificate, key })
+    }
+
+    pub(crate) fn certificate_pem(&self) -> Result<String> {
+        Ok(String::from_utf8(self.certificate.to_pem()?)?)
+    }
+
+    pub(crate) fn key_pem(&self) -> Result<String> {
+        Ok(String::from_utf8(self.key.private_key_to_pem_pkcs8()?)?)
+    }
+
+    pub(crate) fn key_der(&self) -> Result<Vec<u8>> {
+        Ok(self.key.private_key_to_pkcs8()?)
+    }
+
+    pub(crate) fn encrypted_key_pem(&self, password: &str) -> Result<Vec<u8>> {
+        let (cipher, password) = (Cipher::aes_256_cbc(), password.as_bytes());
+        Ok(self
+            .key
+            .private_key_to_pem_pkcs8_passphrase(cipher, password)?)
+    }
+
+    pub(crate) fn key_store(&self, password: &str) -> Result<Vec<u8>> {
+        let mut store = Pkcs12::builder();
+        store.pkey(&self.key).cert(&self.certificate);
+        Ok(store.build2(password)?.to_der()?)
+    }
+
+    pub(crate) fn trust_store(&self, password: &str) -> Result<Vec<u8>> {
+        let mut trusted = Stack::new()?;
+        trusted.push(self.certificate.clone())?;
+        Ok(Pkcs12::builder().ca(trusted).build2(password)?.to_der()?)
+    }
+}
+
+/// A folder for the files that a client is pointed at.
+pub(crate) struct Files(TempDir);
+
+impl Files {
+    pub(crate) fn new() -> Result<Self> {
+        scratch_folder("credentials").map(Self)
+    }
+
+    pub(crate) fn path(&self, name: &str) -> String {
+        self.0.path().join(name).display().to_string()
+    }
+
+    /// Writes a file that only its owner can read, as libpq demands, and returns its path.
+    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<String> {
+        let path = self.path(name);
+        fs::write(&path, contents)?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
+        Ok(path)
+    }
+}
