@@ -1,0 +1,127 @@
+//! The servers, and a fresh database and topics for each run.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use oncebox_harness::{Database, Debezium, Kafka, Postgres};
+use oncebox_migrations::{Schema, migrate};
+use tokio::sync::Mutex;
+use tokio_postgres::Client;
+
+use crate::publisher::Delivery;
+use crate::reader::Reader;
+use crate::scale::Scale;
+use crate::workload::Workload;
+
+const TABLES: &str = "
+    -- Debezium's outbox, and the one-index table that `stage` is compared with.
+    create table public.outbox (id uuid primary key, aggregatetype text, aggregateid text, payload bytea);
+    -- Where the business writes go.
+    create table public.orders (number bigint primary key, note text not null);";
+
+pub(crate) struct Lab {
+    pub(crate) scale: Scale,
+    pub(crate) postgres: Postgres,
+    pub(crate) kafka: Kafka,
+    /// One at a time, since exactly-once is a setting of the whole worker.
+    worker: Mutex<Option<(Delivery, Arc<Debezium>)>>,
+}
+
+/// What one run has to itself.
+pub(crate) struct Bench {
+    pub(crate) database: Database,
+    pub(crate) client: Client,
+}
+
+/// A workload, and the fresh topics that it goes to.
+pub(crate) struct Stream {
+    pub(crate) workload: Workload,
+    pub(crate) topics: Vec<String>,
+}
+
+impl Lab {
+    pub(crate) async fn start(scale: Scale) -> Result<Self> {
+        // Only Debezium needs logical decoding, but both run on this one server.
+        let postgres = Postgres::builder()
+            .setting("wal_level", "logical")
+            .setting("shared_buffers", "512MB")
+            .setting("max_wal_size", "8GB");
+        let kafka = Kafka::builder()
+            .jvm(scale.jvm())
+            .proxied()
+            .property("log.message.timestamp.type", "LogAppendTime")
+            .property("log.segment.delete.delay.ms", "1000")
+            .default_property("broker.session.timeout.ms")
+            .default_property("broker.heartbeat.interval.ms");
+        let (postgres, kafka) = tokio::try_join!(postgres.start(), kafka.start())?;
+        let worker = Mutex::default();
+        Ok(Self {
+            scale,
+            postgres,
+            kafka,
+            worker,
+        })
+    }
+
+    /// The Kafka Connect worker for this mode, and whether it was started just now.
+    pub(crate) async fn worker(&self, delivery: Delivery) -> Result<(Arc<Debezium>, bool)> {
+        let mut current = self.worker.lock().await;
+        if let Some((_, worker)) = current.as_ref().filter(|(mode, _)| *mode == delivery) {
+            return Ok((worker.clone(), false));
+        }
+        *current = None;
+        let once = delivery == Delivery::Once;
+        let worker = Arc::new(Debezium::start(&self.kafka, self.scale.jvm(), once).await?);
+        *current = Some((delivery, worker.clone()));
+        Ok((worker, true))
+    }
+
+    pub(crate) async fn stop_worker(&self) {
+        *self.worker.lock().await = None;
+    }
+
+    pub(crate) async fn bench(&self) -> Result<Bench> {
+        let database = self.postgres.database().await?;
+        let mut client = database.connect().await?;
+        migrate(&mut client, &Schema::default()).await?;
+        client.batch_execute(TABLES).await?;
+        Ok(Bench { database, client })
+    }
+
+    pub(crate) async fn stream(&self, workload: Workload) -> Result<Stream> {
+        let topics = (0..workload.topics).map(|_| self.kafka.topic(workload.partitions));
+        let topics = try_join_all(topics).await?;
+        Ok(Stream { workload, topics })
+    }
+
+    pub(crate) fn reader(&self, stream: &Stream) -> Result<Reader> {
+        Reader::new(&self.kafka, &stream.topics, stream.workload)
+    }
+
+    /// Frees the disk, and keeps one run's vacuum and dirty pages out of the next.
+    pub(crate) async fn clear(&self, bench: Bench, streams: &[Stream]) -> Result<()> {
+        let drop = format!("drop database {} with (force)", bench.database.name());
+        self.postgres.connect().await?.batch_execute(&drop).await?;
+        let topics = streams.iter().flat_map(|stream| &stream.topics);
+        try_join_all(topics.map(|topic| self.kafka.delete_topic(topic))).await?;
+        Ok(())
+    }
+}
+
+impl Bench {
+    /// The answer to a query for one number.
+    pub(crate) async fn number(&self, query: &str) -> Result<f64> {
+        let query = format!("select ({query})::float8");
+        Ok(self.client.query_one(&query, &[]).await?.get(0))
+    }
+
+    /// The bytes of WAL that the server has written so far.
+    pub(crate) async fn wal(&self) -> Result<f64> {
+        self.number("pg_current_wal_insert_lsn() - '0/0'").await
+    }
+
+    pub(crate) async fn checkpoint(&self) -> Result<()> {
+        Ok(self.client.batch_execute("checkpoint").await?)
+    }
+}

@@ -1,0 +1,185 @@
+//! Results, as JSON and as Markdown tables.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use comfy_table::{Table, presets::ASCII_MARKDOWN};
+use serde::Serialize;
+
+use crate::chart;
+use crate::sample::{Metric, Sample, medians, show};
+use crate::scale::Scale;
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    pub(crate) scale: Scale,
+    /// The hardware, the servers' versions and the build.
+    pub(crate) setting: String,
+    pub(crate) scenarios: Vec<Outcome>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Outcome {
+    pub(crate) name: String,
+    pub(crate) title: String,
+    pub(crate) contenders: Vec<Runs>,
+    pub(crate) targets: Vec<Verdict>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Runs {
+    pub(crate) name: &'static str,
+    pub(crate) median: Sample,
+    pub(crate) runs: Vec<Sample>,
+}
+
+/// One contender's median, alone or as a multiple of another's.
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Target {
+    pub(crate) metric: Metric,
+    pub(crate) of: &'static str,
+    pub(crate) against: Option<&'static str>,
+    /// `None` for a figure that is only reported.
+    pub(crate) bound: Option<Bound>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Bound {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+#[derive(Serialize)]
+pub(crate) struct Verdict {
+    #[serde(flatten)]
+    target: Target,
+    value: f64,
+    met: Option<bool>,
+}
+
+impl Runs {
+    pub(crate) fn new(name: &'static str, runs: Vec<Sample>) -> Self {
+        Self {
+            name,
+            median: medians(&runs),
+            runs,
+        }
+    }
+
+    /// The median and, for several runs, their range.
+    fn cell(&self, metric: Metric) -> String {
+        let values = || self.runs.iter().filter_map(|run| run.get(&metric).copied());
+        let range = values().reduce(f64::min).zip(values().reduce(f64::max));
+        match (self.median.get(&metric), range) {
+            (Some(&median), Some((least, most))) if self.runs.len() > 1 => {
+                format!("{} ({}–{})", show(median), show(least), show(most))
+            }
+            (median, _) => median.copied().map(show).unwrap_or_default(),
+        }
+    }
+}
+
+impl Target {
+    pub(crate) fn judge(self, contenders: &[Runs]) -> Result<Verdict> {
+        let median = |name| {
+            let runs = contenders.iter().find(|runs| runs.name == name);
+            let median = runs.and_then(|runs| runs.median.get(&self.metric).copied());
+            median.with_context(|| format!("{name} has no figure for {}", self.metric.label()))
+        };
+        let value = median(self.of)? / self.against.map_or(Ok(1.0), median)?;
+        let met = self.bound.map(|bound| match bound {
+            Bound::AtLeast(least) => value >= least,
+            Bound::AtMost(most) => value <= most,
+        });
+        Ok(Verdict {
+            target: self,
+            value,
+            met,
+        })
+    }
+}
+
+impl Verdict {
+    fn row(&self) -> [String; 4] {
+        let Target {
+            metric,
+            of,
+            against,
+            bound,
+        } = self.target;
+        let (whose, unit) = match against {
+            Some(other) => (format!("{of} ÷ {other}"), "×"),
+            None => (of.to_owned(), ""),
+        };
+        let bound = match bound {
+            Some(Bound::AtLeast(least)) => format!("≥ {least}{unit}"),
+            Some(Bound::AtMost(most)) => format!("≤ {most}{unit}"),
+            None => String::new(),
+        };
+        let verdict = self
+            .met
+            .map_or("", |met| if met { "met" } else { "MISSED" });
+        let value = format!("{}{unit}", show(self.value));
+        [
+            format!("{}: {whose}", metric.label()),
+            value,
+            bound,
+            verdict.to_owned(),
+        ]
+    }
+}
+
+impl Outcome {
+    pub(crate) fn markdown(&self) -> String {
+        let metrics = self
+            .contenders
+            .iter()
+            .flat_map(|runs| runs.median.keys().copied());
+        let metrics: BTreeSet<_> = metrics.collect();
+        let mut figures = table([""].into_iter().chain(metrics.iter().map(|m| m.label())));
+        for runs in &self.contenders {
+            let cells = metrics.iter().map(|&metric| runs.cell(metric));
+            figures.add_row(
+                [runs.name.to_owned()]
+                    .into_iter()
+                    .chain(cells)
+                    .collect::<Vec<_>>(),
+            );
+        }
+        let mut text = format!("## {} (`{}`)\n\n{figures}\n", self.title, self.name);
+        if !self.targets.is_empty() {
+            let mut targets = table(["Comparison", "Result", "Target", ""]);
+            targets.add_rows(self.targets.iter().map(Verdict::row));
+            text += &format!("\n{targets}\n");
+        }
+        text
+    }
+}
+
+fn table<'a>(header: impl IntoIterator<Item = &'a str>) -> Table {
+    let mut table = Table::new();
+    table
+        .load_style(ASCII_MARKDOWN)
+        .set_header(header.into_iter().collect::<Vec<_>>());
+    table
+}
+
+impl Report {
+    pub(crate) fn write(&self, folder: &Path) -> Result<()> {
+        let tables: Vec<_> = self.scenarios.iter().map(Outcome::markdown).collect();
+        let markdown = format!("# Benchmark\n\n{}\n\n{}", self.setting, tables.join("\n"));
+        for (name, contents) in [
+            ("results.json", serde_json::to_string_pretty(self)?),
+            ("results.md", markdown),
+            ("results.svg", chart::draw(self)),
+        ] {
+            let path = folder.join(name);
+            fs::write(&path, contents)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(())
+    }
+}

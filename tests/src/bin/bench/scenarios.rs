@@ -1,0 +1,340 @@
+//! Every scenario: who is compared, on what, and against which targets.
+
+use std::time::Duration;
+
+use crate::inbox::Handling;
+use crate::publisher::Delivery::{AtLeastOnce, Once};
+use crate::publisher::Product::{Debezium, Oncebox};
+use crate::publisher::Tuning;
+use crate::report::Bound::{self, AtLeast, AtMost};
+use crate::report::Target;
+use crate::sample::Metric::{self, *};
+use crate::scale::Scale;
+use crate::trial::{QUARTERS, Trial};
+use crate::workload::Workload;
+use crate::writer::{Staging, WRITERS};
+
+const US: &str = "oncebox";
+const TUNED: &str = "Debezium, tuned";
+const DEFAULTS: &str = "Debezium, defaults";
+const BARE: &str = "bare producer";
+
+pub(crate) struct Scenario {
+    pub(crate) name: String,
+    pub(crate) title: String,
+    pub(crate) plan: Plan,
+    pub(crate) targets: Vec<Target>,
+}
+
+pub(crate) enum Plan {
+    Compare(Vec<(&'static str, Trial)>),
+    /// One long run at this many transactions a second, compared with itself.
+    Soak(u64, Duration),
+}
+
+impl Scenario {
+    fn new(
+        name: &str,
+        title: &str,
+        contenders: impl IntoIterator<Item = (&'static str, Trial)>,
+    ) -> Self {
+        Self::planned(name, title, Plan::Compare(contenders.into_iter().collect()))
+    }
+
+    fn planned(name: &str, title: &str, plan: Plan) -> Self {
+        Self {
+            name: name.to_owned(),
+            title: title.to_owned(),
+            plan,
+            targets: Vec::new(),
+        }
+    }
+
+    fn ratio(
+        mut self,
+        metric: Metric,
+        of: &'static str,
+        against: &'static str,
+        bound: impl Into<Option<Bound>>,
+    ) -> Self {
+        self.targets.push(Target {
+            metric,
+            of,
+            against: Some(against),
+            bound: bound.into(),
+        });
+        self
+    }
+
+    fn limit(mut self, metric: Metric, most: f64) -> Self {
+        self.targets.push(Target {
+            metric,
+            of: US,
+            against: None,
+            bound: Some(AtMost(most)),
+        });
+        self
+    }
+}
+
+/// In an order that restarts Kafka Connect only once.
+pub(crate) fn all(scale: Scale) -> Vec<Scenario> {
+    let groups = [drains, latencies, costs, inboxes, strains];
+    let mut scenarios: Vec<_> = groups.into_iter().flat_map(|group| group(scale)).collect();
+    // Each connector costs seconds, and the first scenario shows that the defaults run.
+    for scenario in scenarios
+        .iter_mut()
+        .skip(1)
+        .filter(|_| scale == Scale::Smoke)
+    {
+        if let Plan::Compare(contenders) = &mut scenario.plan {
+            contenders.retain(|(name, _)| *name != DEFAULTS);
+        }
+    }
+    scenarios
+}
+
+fn million(scale: Scale) -> Workload {
+    Workload::new(scale.count(1_000_000))
+}
+
+fn drains(scale: Scale) -> Vec<Scenario> {
+    let base = million(scale);
+    let contenders = |workload| {
+        [
+            (US, Trial::Drain(Oncebox(Once), workload)),
+            (
+                TUNED,
+                Trial::Drain(Debezium(Once, Tuning::Throughput), workload),
+            ),
+            (
+                DEFAULTS,
+                Trial::Drain(Debezium(Once, Tuning::Defaults), workload),
+            ),
+        ]
+    };
+    let variant = |name, title, workload| {
+        Scenario::new(name, title, contenders(workload)).ratio(Rate, US, TUNED, AtLeast(2.0))
+    };
+    let with_bare = contenders(base)
+        .into_iter()
+        .chain([(BARE, Trial::BareProducer(base, "all"))]);
+    vec![
+        Scenario::new("drain", "Drain 256 B events on 10,000 keys", with_bare)
+            .ratio(Rate, US, TUNED, AtLeast(3.0))
+            .ratio(Rate, US, BARE, None)
+            .ratio(Memory, US, TUNED, AtMost(0.1))
+            .ratio(CpuPerEvent, US, TUNED, AtMost(0.2))
+            .ratio(WalPerEvent, US, TUNED, None),
+        variant(
+            "drain-1kb",
+            "Drain 1 KB events",
+            Workload {
+                bytes: 1024,
+                ..base
+            },
+        ),
+        variant(
+            "drain-hot-key",
+            "Drain one hot key",
+            Workload { keys: 1, ..base },
+        ),
+        variant(
+            "drain-100-topics",
+            "Drain over 100 topics",
+            Workload {
+                topics: 100,
+                partitions: 1,
+                ..base
+            },
+        ),
+    ]
+}
+
+fn latencies(scale: Scale) -> Vec<Scenario> {
+    // The rates share their code, and each costs two connectors.
+    let rates: &[u64] = if scale == Scale::Smoke {
+        &[20]
+    } else {
+        &[20, 500, 3000]
+    };
+    let mut scenarios = Vec::new();
+    for (delivery, mode) in [(Once, "exactly-once"), (AtLeastOnce, "at-least-once")] {
+        for &rate in rates {
+            // A slow rate needs longer to have enough events for a 99th percentile.
+            let trial = |product| {
+                Trial::Latency(product, rate, scale.time(if rate < 100 { 60 } else { 20 }))
+            };
+            let contenders = [
+                (US, trial(Oncebox(delivery))),
+                (TUNED, trial(Debezium(delivery, Tuning::Latency))),
+                (DEFAULTS, trial(Debezium(delivery, Tuning::Defaults))),
+            ];
+            let title = format!("Stage to consumer at {rate} a second, {mode}");
+            let scenario = Scenario::new(&format!("latency-{mode}-{rate}"), &title, contenders);
+            scenarios.push(scenario.ratio(P50, US, TUNED, AtMost(1.0)).ratio(
+                P99,
+                US,
+                TUNED,
+                AtMost(1.0),
+            ));
+        }
+    }
+    scenarios
+}
+
+fn costs(scale: Scale) -> Vec<Scenario> {
+    let kilobytes = Workload {
+        bytes: 1024,
+        ..million(scale)
+    };
+    let (weaker, weakest) = ("oncebox, at least once", "bare producer, acks=1");
+    let modes = [
+        (US, Trial::Drain(Oncebox(Once), kilobytes)),
+        (weaker, Trial::Drain(Oncebox(AtLeastOnce), kilobytes)),
+        (weakest, Trial::BareProducer(kilobytes, "1")),
+    ];
+    let (prepared, unnamed) = ("own insert, prepared", "own insert, unnamed");
+    let stagings = [
+        (US, Staging::Oncebox),
+        (prepared, Staging::Prepared),
+        (unnamed, Staging::Unnamed),
+    ];
+    let writes = stagings.map(|(name, staging)| (name, Trial::Write(staging, scale.time(15))));
+    vec![
+        Scenario::new(
+            "exactly-once-cost",
+            "The cost of exactly-once, 1 KB events",
+            modes,
+        )
+        .ratio(Rate, US, weaker, AtLeast(0.97))
+        .ratio(Rate, US, weakest, None),
+        Scenario::new("idle", "An idle relay", [(US, Trial::Idle(scale.time(60)))])
+            .limit(CpuShare, 1.0)
+            .limit(Queries, 20.0)
+            .limit(FirstEvent, 100.0),
+        Scenario::new("stage", "A business write and its event", writes)
+            .ratio(Rate, US, prepared, AtLeast(0.95))
+            .ratio(Rate, US, unnamed, None)
+            .ratio(WalPerEvent, US, prepared, None),
+    ]
+}
+
+fn plain_handling(scale: Scale) -> Handling {
+    let workload = Workload::new(scale.count(100_000));
+    Handling {
+        workload,
+        concurrency: WRITERS as usize,
+        batch: 1,
+        wait: Duration::ZERO,
+        remembered: 0,
+    }
+}
+
+fn inboxes(scale: Scale) -> Vec<Scenario> {
+    let plain = plain_handling(scale);
+    let batched = Handling {
+        workload: million(scale),
+        batch: 100,
+        ..plain
+    };
+    let (batches, pgbench, pgbench_batches) = ("oncebox, batches", "pgbench", "pgbench, batches");
+    let rivals = [
+        (US, Trial::Inbox(plain)),
+        (pgbench, Trial::Pgbench(plain)),
+        (batches, Trial::Inbox(batched)),
+        (pgbench_batches, Trial::Pgbench(batched)),
+    ];
+    let slow = |concurrency, events| {
+        let workload = Workload {
+            keys: 1000,
+            partitions: 1,
+            ..Workload::new(scale.count(events))
+        };
+        Trial::Inbox(Handling {
+            workload,
+            concurrency,
+            wait: Duration::from_millis(5),
+            ..plain
+        })
+    };
+    let sequential = "one at a time";
+    let slow_handlers = [(US, slow(32, 50_000)), (sequential, slow(1, 2000))];
+    let pipelines = [
+        (US, Trial::Pipeline(plain)),
+        (batches, Trial::Pipeline(batched)),
+    ];
+    vec![
+        Scenario::new("inbox", "The inbox, from Kafka", rivals)
+            .ratio(Rate, US, pgbench, AtLeast(0.9))
+            .ratio(Rate, batches, pgbench_batches, AtLeast(0.4))
+            .ratio(Rate, batches, US, AtLeast(5.0)),
+        Scenario::new(
+            "inbox-slow-handler",
+            "A 5 ms handler on one partition, 32 at a time",
+            slow_handlers,
+        )
+        .ratio(Rate, US, sequential, AtLeast(25.0)),
+        Scenario::new("pipeline", "Kafka, inbox, outbox, Kafka", pipelines),
+    ]
+}
+
+fn strains(scale: Scale) -> Vec<Scenario> {
+    let (usual, strained) = ("oncebox, as usual", "oncebox, strained");
+    let strain = |name, title, normal, hard| {
+        Scenario::new(name, title, [(usual, normal), (strained, hard)]).ratio(
+            Rate,
+            strained,
+            usual,
+            AtLeast(0.8),
+        )
+    };
+    let (base, plain) = (million(scale), plain_handling(scale));
+    let drain = |workload| Trial::Drain(Oncebox(Once), workload);
+    let tenfold = Workload {
+        events: base.events * 10,
+        ..base
+    };
+    let full_inbox = Handling {
+        remembered: scale.count(10_000_000),
+        ..plain
+    };
+    let distant = |milliseconds| Trial::DistantDrain(base, Duration::from_millis(milliseconds));
+    let soak = Scenario::planned(
+        "soak",
+        "A soak at 1,000 a second",
+        Plan::Soak(1000, scale.time(1200)),
+    );
+    let [_, settled, _, last] = QUARTERS;
+    vec![
+        strain(
+            "large-backlog",
+            "A backlog ten times as large",
+            drain(base),
+            drain(tenfold),
+        )
+        .ratio(Memory, strained, usual, AtMost(1.1)),
+        strain(
+            "large-inbox",
+            "An inbox full of ids",
+            Trial::Inbox(plain),
+            Trial::Inbox(full_inbox),
+        ),
+        strain(
+            "held-snapshot",
+            "Drain behind an old snapshot",
+            drain(base),
+            Trial::DrainBehindSnapshot(base, scale.time(300)),
+        )
+        .ratio(Memory, strained, usual, AtMost(1.1)),
+        strain(
+            "distance",
+            "Drain with 2 ms more on each round trip",
+            distant(0),
+            distant(2),
+        ),
+        soak.ratio(TableSize, last, settled, AtMost(1.25))
+            .ratio(Memory, last, settled, AtMost(1.1))
+            .ratio(P99, last, settled, AtMost(1.25)),
+    ]
+}
