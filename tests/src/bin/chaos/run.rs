@@ -39,7 +39,13 @@ pub(crate) async fn run(options: &Options) -> Result<ExitCode> {
 async fn torment_and_check(system: &System, options: &Options, logs: &Path) -> Result<Report> {
     let mut random = fastrand::Rng::with_seed(options.seed);
     let workload = Workload::new(system);
-    let faults = Faults::new(system, &workload, File::create(logs.join("faults.log"))?);
+    let flow = tokio::sync::Notify::new();
+    let faults = Faults::new(
+        system,
+        &workload,
+        &flow,
+        File::create(logs.join("faults.log"))?,
+    );
     let (stop, stopping) = tokio::sync::watch::channel(false);
     let (healed, draining) = tokio::sync::watch::channel(false);
 
@@ -65,7 +71,7 @@ async fn torment_and_check(system: &System, options: &Options, logs: &Path) -> R
         healed.send(true)?;
         anyhow::Ok(drained)
     };
-    let stalls = stalls::watch(&system.kafka, bank::CREDITED, draining);
+    let stalls = stalls::watch(&system.kafka, bank::CREDITED, &flow, draining);
     let (drained, stalls) = tokio::try_join!(torment_and_heal, stalls)?;
 
     eprintln!("checking");

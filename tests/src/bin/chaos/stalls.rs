@@ -6,6 +6,7 @@ use anyhow::Result;
 use oncebox_harness::Kafka;
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::{Offset, TopicPartitionList};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::bank::PARTITIONS;
@@ -21,7 +22,13 @@ pub(crate) struct Stalls {
 }
 
 /// Measures the pauses between a topic's records, from the first record until it is time to stop.
-pub(crate) async fn watch(kafka: &Kafka, topic: &str, mut stop: Stop) -> Result<Stalls> {
+/// Each record notifies `flow`.
+pub(crate) async fn watch(
+    kafka: &Kafka,
+    topic: &str,
+    flow: &Notify,
+    mut stop: Stop,
+) -> Result<Stalls> {
     // Quick to leave a frozen broker, so that the stalls are the pipeline's and not its own.
     let consumer: StreamConsumer = (kafka.client_config())
         .set("group.id", "stalls")
@@ -46,6 +53,7 @@ pub(crate) async fn watch(kafka: &Kafka, topic: &str, mut stop: Stop) -> Result<
         if received.is_err() {
             continue;
         }
+        flow.notify_waiters();
         let pause = last.replace(Instant::now()).map(|last| last.elapsed());
         if let Some(pause) = pause.filter(|&pause| pause >= STALL) {
             stalls.total += pause;

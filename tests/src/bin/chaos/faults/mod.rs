@@ -19,7 +19,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use futures_util::future::try_join_all;
-use tokio::time::Instant;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
 
 use crate::scenario::Scenario;
 use crate::system::System;
@@ -28,6 +29,9 @@ use ambush::{Harm, Step};
 use network::{Link, Trouble};
 use processes::{Blow, Victim};
 use servers::{BrokerRole, PostgresFault};
+
+/// A fault that strikes a stalled system finds little to break, so each lane lets it get going.
+const WAIT_FOR_FLOW: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -94,15 +98,22 @@ fn opening(scenario: Scenario) -> Option<Fault> {
 pub(crate) struct Faults<'a> {
     system: &'a System,
     workload: &'a Workload<'a>,
+    flow: &'a Notify,
     journal: File,
     counts: Mutex<BTreeMap<&'static str, usize>>,
 }
 
 impl<'a> Faults<'a> {
-    pub(crate) fn new(system: &'a System, workload: &'a Workload<'a>, journal: File) -> Self {
+    pub(crate) fn new(
+        system: &'a System,
+        workload: &'a Workload<'a>,
+        flow: &'a Notify,
+        journal: File,
+    ) -> Self {
         Self {
             system,
             workload,
+            flow,
             journal,
             counts: Mutex::default(),
         }
@@ -131,6 +142,7 @@ impl<'a> Faults<'a> {
         loop {
             random.shuffle(&mut lane.deck);
             for &fault in &lane.deck {
+                let _ = timeout(WAIT_FOR_FLOW, self.flow.notified()).await;
                 let calm = seconds(&mut random, lane.calm.clone());
                 if !go_on_at(Instant::now() + calm, &mut stop).await {
                     return Ok(());
