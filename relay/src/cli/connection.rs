@@ -60,7 +60,7 @@ impl DatabaseArgs {
             (Some(file), _) => read_secret(file)?,
             (None, Some(url)) => url.clone(),
             (None, None)
-                if ["PGHOST", "PGHOSTADDR", "PGDATABASE"]
+                if ["PGHOST", "PGHOSTADDR", "PGDATABASE", "PGSERVICE"]
                     .iter()
                     .any(|name| std::env::var_os(name).is_some()) =>
             {
