@@ -65,7 +65,8 @@ impl Trial {
 
 /// Warms the broker, and for Debezium its worker: first with a backlog, then with small batches.
 pub(crate) async fn warm_up(lab: &Lab, product: Product) -> Result<()> {
-    if lab.scale == Scale::Smoke {
+    // Each connector costs seconds, and oncebox's warm-up runs the same code.
+    if lab.scale == Scale::Smoke && matches!(product, Product::Debezium(..)) {
         return Ok(());
     }
     let tuned = |tuning| match product {
