@@ -14,8 +14,10 @@ use openssl::pkcs12::Pkcs12;
 use openssl::pkey::{PKey, Private};
 use openssl::stack::Stack;
 use openssl::symm::Cipher;
-use openssl::x509::extension::{BasicConstraints, SubjectAlternativeName};
-use openssl::x509::{X509, X509Name};
+use openssl::x509::extension::{
+    AuthorityKeyIdentifier, BasicConstraints, CrlNumber, SubjectAlternativeName,
+};
+use openssl::x509::{X509, X509CrlBuilder, X509Name, X509RevokedBuilder};
 use tempfile::TempDir;
 
 /// A certificate and its key.
@@ -69,6 +71,26 @@ impl Identity {
         )?;
         let certificate = builder.build();
         Ok(Self { certificate, key })
+    }
+
+    /// This authority's list of one revoked certificate, as PEM.
+    pub(crate) fn revoke(&self, revoked: &Self) -> Result<Vec<u8>> {
+        let long_ago = Asn1Time::from_unix(0)?;
+        let mut entry = X509RevokedBuilder::new()?;
+        entry.set_serial_number(revoked.certificate.serial_number())?;
+        entry.set_revocation_date(&long_ago)?;
+
+        let mut list = X509CrlBuilder::new()?;
+        list.set_issuer_name(self.certificate.subject_name())?;
+        list.set_last_update(&long_ago)?;
+        list.set_next_update(&*Asn1Time::days_from_now(2)?)?;
+        list.add_revoked(entry.build())?;
+        let blank = X509::builder()?;
+        let context = blank.x509v3_context(Some(&self.certificate), None);
+        list.append_extension(AuthorityKeyIdentifier::new().issuer(true).build(&context)?)?;
+        list.append_extension(CrlNumber::new(BigNum::from_u32(1)?)?.build()?)?;
+        list.sign(&self.key, MessageDigest::sha256())?;
+        Ok(list.build()?.to_pem()?)
     }
 
     pub(crate) fn certificate_pem(&self) -> Result<String> {

@@ -4,8 +4,8 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use oncebox_harness::{eventually, unique_name};
 
-use crate::Route;
 use crate::secure_broker::{PASSWORD, SecureBroker};
+use crate::{Route, assert_checks_pass};
 
 /// The rows of the page's table, for one user, relay name and data topic.
 fn documented(user: &str, name: &str, topic: &str) -> Vec<String> {
@@ -37,9 +37,24 @@ async fn s4_the_documented_acls_are_enough() -> Result<()> {
         .allow(&documented("documented", &name, &route.topic))
         .await?;
     let login = broker.login("documented", PASSWORD)?;
+    // Before the first start, too.
+    assert_checks_pass(route.command("check", &login)?.args([
+        "--name",
+        &name,
+        "--topic",
+        &route.topic,
+    ]))
+    .await?;
     for payload in ["first", "after recovery"] {
         let relay = route.relay(&login, &["--name", &name])?;
         route.carry(payload).await?;
+        assert_checks_pass(route.command("check", &login)?.args([
+            "--name",
+            &name,
+            "--topic",
+            &route.topic,
+        ]))
+        .await?;
         relay.terminate().await?;
         assert!(
             !relay.log().to_lowercase().contains("allow"),

@@ -24,6 +24,19 @@ fn oncebox(arguments: &[&str]) -> Command {
     command
 }
 
+/// Runs an `oncebox check`, which may object only to the shared server's not syncing its commits.
+async fn assert_checks_pass(check: &mut Command) -> Result<()> {
+    let check = Process::spawn("check", check)?.quiet();
+    check.wait().await?;
+    let report = check.log();
+    let objects = |line: &str| line.starts_with("FAIL") && !line.contains("fsync");
+    assert!(
+        report.contains("grants") && !report.lines().any(objects),
+        "{report}"
+    );
+    Ok(())
+}
+
 /// A migrated database and a topic, for a relay to carry events between.
 struct Route<'a> {
     database: Database,
@@ -50,10 +63,16 @@ impl<'a> Route<'a> {
 
     /// A relay that knows of Kafka only from a file with these properties.
     fn relay(&self, properties: &str, arguments: &[&str]) -> Result<Process> {
-        let file = self.files.write("client.properties", properties)?;
-        let mut command = oncebox(&["relay", "--kafka-config", &file]);
+        Process::spawn("relay", self.command("relay", properties)?.args(arguments))
+    }
+
+    fn command(&self, name: &str, properties: &str) -> Result<Command> {
+        let file = self
+            .files
+            .write(&format!("{name}.properties"), properties)?;
+        let mut command = oncebox(&[name, "--kafka-config", &file]);
         command.env("DATABASE_URL", self.database.url());
-        Process::spawn("relay", command.args(arguments))
+        Ok(command)
     }
 
     async fn stage(&self, topic: &str, payload: &str) -> Result<()> {

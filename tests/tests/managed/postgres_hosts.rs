@@ -114,7 +114,8 @@ async fn variables_and_files_fill_in_what_the_string_leaves_out() -> Result<()> 
         ".pg_service.conf",
         format!("[shop]\nhost=localhost\nport={port}\nuser=app\ndbname={name}"),
     )?;
-    migrate("service=shop", &[]).await.map(drop)
+    migrate("service=shop", &[]).await?;
+    migrate("", &[("PGSERVICE", "shop")]).await.map(drop)
 }
 
 #[tokio::test]

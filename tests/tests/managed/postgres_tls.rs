@@ -42,6 +42,7 @@ impl Server {
             .file("root.crt", authority.certificate_pem()?)
             .setting("ssl", "on")
             .setting("ssl_ca_file", "root.crt")
+            .setting("ssl_min_protocol_version", "TLSv1.3")
             .setting("log_connections", "on")
             .hba("hostnossl all only_tls,certified,bound all reject")
             .hba("hostssl all only_plain all reject")
@@ -58,6 +59,11 @@ impl Server {
             admin.batch_execute(&create).await?;
         }
         let files = Files::new()?;
+        files.write("revoked.crl", authority.revoke(&identity)?)?;
+        files.write(
+            "other.crl",
+            authority.revoke(&authority.issue("other", &[])?)?,
+        )?;
         files.write("right.crt", authority.certificate_pem()?)?;
         files.write(
             "wrong.crt",
@@ -214,7 +220,7 @@ async fn s3_only_the_named_authorities_are_trusted() -> Result<()> {
 }
 
 #[tokio::test]
-async fn client_certificates_and_channel_binding_work_as_for_psql() -> Result<()> {
+async fn client_certificates_and_the_other_tls_keywords_work_as_for_psql() -> Result<()> {
     let server = Server::start().await?;
     let client = server.authority.issue("certified", &[])?;
     let stranger = Identity::authority("wrong")?.issue("certified", &[])?;
@@ -231,6 +237,7 @@ async fn client_certificates_and_channel_binding_work_as_for_psql() -> Result<()
         "sslcert=client.crt sslkey=client.key",
         "sslcert=client.crt sslkey=client.pk8",
         "sslcert=client.crt sslkey=locked.key sslpassword=open",
+        "user=either sslcrl=other.crl sslsni=0",
         "user=bound password=secret channel_binding=require",
     ] {
         let (verdict, message) = server.agreed(&format!("{base} {accepted}")).await?;
@@ -244,6 +251,11 @@ async fn client_certificates_and_channel_binding_work_as_for_psql() -> Result<()
         ),
         ("sslcert=client.crt sslkey=stranger.key", "does not belong"),
         ("sslcert=stranger.crt sslkey=stranger.key", "cannot connect"),
+        ("user=either sslcrl=revoked.crl", "revoked"),
+        (
+            "user=either ssl_max_protocol_version=TLSv1.2",
+            "protocol version",
+        ),
         ("user=either channel_binding=require", "channel binding"),
     ] {
         server

@@ -9,7 +9,7 @@ use oncebox_inbox::{Consumer, Failure, Inbox, Outcome};
 use oncebox_outbox::{Event, Outbox};
 use tokio_postgres::types::Type;
 
-use crate::oncebox;
+use crate::{assert_checks_pass, oncebox};
 
 const PASSWORD: &str = "secret";
 
@@ -193,6 +193,12 @@ async fn exercise(logins: &Logins) -> Result<()> {
     .await?;
     has_row("outbox_discarded").await?;
 
+    operate(&["status"]).await?;
+    operate(&["audit", "--topic", &input, "--brokers", &kafka.brokers()]).await?;
+    for (login, access) in [(&logins.relay, "relay"), (&logins.service, "inbox,outbox")] {
+        let mut check = oncebox(&["check", "--access", access, "--brokers", &kafka.brokers()]);
+        assert_checks_pass(check.env("DATABASE_URL", login.url())).await?;
+    }
     operate(&["replay", "--topic", &input]).await?;
     let payloads: Vec<_> = kafka
         .wait_for_records(&input, 8)
