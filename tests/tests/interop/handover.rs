@@ -39,8 +39,10 @@ impl Application {
             } else {
                 let insert = "insert into public.outbox \
                     values (gen_random_uuid(), $1, $2, 'counted', $3::text::jsonb)";
-                tx.execute(insert, &[&self.aggregate, &key, &number])
+                let rows = tx
+                    .execute(insert, &[&self.aggregate, &key, &number])
                     .await?;
+                assert_eq!(rows, 1, "an ORM would fail here");
             }
             // Keeps transactions open across each step of the move.
             tokio::time::sleep(Duration::from_millis(20)).await;
