@@ -16,7 +16,9 @@ use crate::workload::Workload;
 
 const TABLES: &str = "
     -- Debezium's outbox, and the one-index table that `stage` is compared with.
-    create table public.outbox (id uuid primary key, aggregatetype text, aggregateid text, payload bytea);
+    create table public.outbox (id uuid primary key, aggregatetype text, aggregateid text, payload bytea)
+        -- Loading a backlog would set off a vacuum in the middle of Debezium's run.
+        with (autovacuum_enabled = off);
     -- Where the business writes go.
     create table public.orders (number bigint primary key, note text not null);";
 
