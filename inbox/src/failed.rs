@@ -9,11 +9,17 @@ use crate::{
     message::{Record, time_from_millis},
 };
 
-/// The rows that need an operator, among those that parameters 2 to 4 select.
+/// The rows that parameters 1 to 4 select; with `failed`, only those that need an operator.
 macro_rules! selected {
     () => {
-        " consumer = $1 and state <> 'waiting' and busy_until < now()
-          and ($2 is null or seq = $2) and ($3 is null or topic = $3) and ($4 is null or key = $4) "
+        " consumer = $1 and (cardinality($2) = 0 or seq = any($2))
+          and ($3 is null or topic = $3) and ($4 is null or key = $4) "
+    };
+    (failed) => {
+        concat!(
+            selected!(),
+            "and state <> 'waiting' and busy_until < now() "
+        )
     };
 }
 
@@ -23,23 +29,41 @@ const LIST: &str = concat!(
             (date_part('epoch', set_aside_at) * 1000)::bigint, holds,
             (select count(*) from {schema}.inbox_set_aside as later
              where later.consumer = $1 and later.lane = aside.lane and later.holds
-               and later.seq > aside.seq and aside.holds)
+               and later.seq > aside.seq and aside.holds),
+            null::text
      from {schema}.inbox_set_aside as aside where",
-    selected!(),
+    selected!(failed),
     "order by seq limit $5"
+);
+
+const LIST_DISCARDED: &str = concat!(
+    "select topic, partition, kafka_offset, message_time, key, payload, headers,
+            seq, id, in_doubt, attempts, coalesce(error, ''),
+            (date_part('epoch', discarded_at) * 1000)::bigint, false, 0::bigint, reason
+     from {schema}.inbox_discarded where",
+    selected!(),
+    "order by discarded_at desc, seq desc limit $5"
 );
 
 /// A retried message holds its key again, so that retries of one key run in their first order.
 const RETRY: &str = concat!(
     "with changed as (update {schema}.inbox_set_aside set state = 'waiting', holds = true where",
-    selected!(),
+    selected!(failed),
     "returning 1) select count(*), {schema}.inbox_enter(null, null) from changed"
 );
 
 const DISCARD: &str = concat!(
-    "with changed as (delete from {schema}.inbox_set_aside where",
-    selected!(),
-    "returning 1) select count(*), {schema}.inbox_enter(null, null) from changed"
+    "with removed as (delete from {schema}.inbox_set_aside where",
+    selected!(failed),
+    "returning *
+     ), copied as (
+         insert into {schema}.inbox_discarded (seq, consumer, id, in_doubt, attempts, error, reason,
+             topic, partition, kafka_offset, message_time, key, payload, headers)
+         select seq, consumer, id, state = 'in_doubt', attempts, error, $5,
+             topic, partition, kafka_offset, message_time, key, payload, headers
+         from removed
+     )
+     select count(*), {schema}.inbox_enter(null, null) from removed"
 );
 
 /// A message that is set aside until an operator retries or discards it.
@@ -56,12 +80,14 @@ pub struct Failed {
     pub attempts: u32,
     /// Why the last attempt failed.
     pub error: String,
-    /// When it was set aside.
+    /// When it was set aside, or discarded.
     pub since: SystemTime,
     /// Whether later messages with its key wait for it.
     pub holds_key: bool,
     /// How many do.
     pub waiting: u64,
+    /// The operator's reason, if it is discarded.
+    pub discarded: Option<String>,
 }
 
 impl Failed {
@@ -77,6 +103,7 @@ impl Failed {
             since: time_from_millis(row.get(12)?).unwrap_or(SystemTime::UNIX_EPOCH),
             holds_key: row.get(13)?,
             waiting: row.get::<i64>(14)?.unsigned_abs(),
+            discarded: row.get(15)?,
         })
     }
 }
@@ -85,7 +112,8 @@ impl Failed {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Selection {
-    number: Option<i64>,
+    /// Empty for any.
+    numbers: Vec<Option<i64>>,
     topic: Option<String>,
     key: Option<Vec<u8>>,
 }
@@ -94,16 +122,18 @@ impl Selection {
     /// Every failed message of the consumer.
     pub fn all() -> Self {
         Self {
-            number: None,
+            numbers: Vec::new(),
             topic: None,
             key: None,
         }
     }
 
-    /// The message with this [`Failed::number`].
-    pub fn number(number: i64) -> Self {
+    /// The messages with these [numbers](Failed::number).
+    pub fn numbers(numbers: impl IntoIterator<Item = i64>) -> Self {
+        // The null matches nothing, so that no numbers never means all messages.
+        let numbers = numbers.into_iter().map(Some).chain([None]).collect();
         Self {
-            number: Some(number),
+            numbers,
             ..Self::all()
         }
     }
@@ -147,18 +177,32 @@ impl<P: Pool> Inbox<P> {
             .unsigned_abs())
     }
 
-    /// Deletes the selected messages for good, which releases those that wait behind them. Their
-    /// ids still count as handled. Returns how many were selected.
+    /// Gives up on the selected messages, which releases those that wait behind them. A copy of
+    /// each is kept, and its id still counts as handled. Returns how many were selected.
     ///
     /// # Errors
     /// If Postgres fails.
-    pub async fn discard(&self, selection: &Selection) -> Result<u64, Error> {
-        Ok(self
-            .on_selected(DISCARD, selection, &[])
-            .await?
-            .remove(0)
-            .get::<i64>(0)?
-            .unsigned_abs())
+    pub async fn discard(&self, selection: &Selection, reason: &str) -> Result<u64, Error> {
+        let reason = reason.replace('\0', "");
+        let mut rows = self
+            .on_selected(DISCARD, selection, &[Param::Text(Some(&reason))])
+            .await?;
+        Ok(rows.remove(0).get::<i64>(0)?.unsigned_abs())
+    }
+
+    /// The copies of the last `limit` selected messages that were discarded.
+    ///
+    /// # Errors
+    /// If Postgres fails.
+    pub async fn discarded(&self, selection: &Selection, limit: u32) -> Result<Vec<Failed>, Error> {
+        let rows = self
+            .on_selected(
+                LIST_DISCARDED,
+                selection,
+                &[Param::BigInt(Some(limit.into()))],
+            )
+            .await?;
+        rows.iter().map(Failed::from_row).collect()
     }
 
     async fn on_selected(
@@ -169,7 +213,7 @@ impl<P: Pool> Inbox<P> {
     ) -> Result<Vec<Row>, Error> {
         let selected = [
             self.records.consumer(),
-            Param::BigInt(selection.number),
+            Param::BigInts(&selection.numbers),
             Param::Text(selection.topic.as_deref()),
             Param::Bytes(selection.key.as_deref()),
         ];

@@ -42,6 +42,26 @@ create table {schema}.inbox_set_aside (
 create index inbox_set_aside_lane on {schema}.inbox_set_aside (consumer, lane, seq) where holds;
 create index inbox_set_aside_id on {schema}.inbox_set_aside (id);
 
+-- Set-aside messages that an operator gave up on. Nothing reads or removes them but an operator.
+create table {schema}.inbox_discarded (
+    seq bigint primary key,
+    consumer text collate "C" not null,
+    id bytea not null,
+    in_doubt boolean not null,
+    attempts integer not null,
+    error text,
+    discarded_at timestamptz not null default now(),
+    discarded_by text not null default session_user,
+    reason text not null,
+    topic text not null,
+    partition integer not null,
+    kafka_offset bigint not null,
+    message_time bigint,
+    key bytea,
+    payload bytea,
+    headers bytea not null
+);
+
 -- How far each Kafka partition is handled. Written before each commit to the consumer group, so a
 -- group that is ahead of this table means that the database went back in time.
 create table {schema}.inbox_offsets (

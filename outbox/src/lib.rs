@@ -24,9 +24,11 @@ mod event;
 mod insert;
 mod key;
 mod outbox;
+mod staged;
 
 pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use key::IntoKey;
 pub use oncebox_driver::{DatabaseError, InvalidSchema, Schema, Transaction};
 pub use outbox::Outbox;
+pub use staged::Staged;

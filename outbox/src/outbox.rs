@@ -35,7 +35,7 @@ const EVENT_OVERHEAD_BYTES: usize = 64;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Outbox {
-    schema: Schema,
+    pub(crate) schema: Schema,
     insert: Arc<Insert>,
     max_event_bytes: usize,
 }

@@ -141,7 +141,7 @@ impl<P: Pool> ConsumerBuilder<P> {
 
     /// Supplies tokens for `sasl.mechanism=OAUTHBEARER`, each with the time at which it expires.
     /// Called on the consumer's own thread, so it may block.
-    pub fn oauth_token(
+    pub fn oauth_tokens(
         mut self,
         source: impl Fn() -> Result<(String, SystemTime), Box<dyn std::error::Error + Send + Sync>>
         + Send

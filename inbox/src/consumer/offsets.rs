@@ -46,7 +46,7 @@ impl Offsets {
         self.next = offset + 1;
     }
 
-    /// Passes transaction markers and aborted records, which are never delivered.
+    /// Passes what is never delivered: transaction markers, and aborted or deleted records.
     pub(super) fn skipped_to(&mut self, position: i64) {
         self.next = self.next.max(position);
     }

@@ -21,7 +21,8 @@ use crate::{
 
 /// The end of the grace period is kept for committing offsets and leaving the group.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(5);
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(30);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(30);
+const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) async fn run_until(
     definition: &Arc<Definition>,
@@ -97,7 +98,8 @@ async fn run_one(engine: Engine, stop: &CancellationToken) -> Option<Error> {
             shared.fail(Error::new(ErrorKind::Unavailable, reason));
         }
         _ = tasks.join_next() => shared.fail(Error::new(ErrorKind::Unavailable, "a worker ended unexpectedly")),
-        () = upkeep(&shared.engine) => {}
+        () = keep_pruning(&shared.engine) => {}
+        () = keep_reporting(&shared.engine) => {}
     }
 
     let deadline = Instant::now() + settings.grace_period;
@@ -117,18 +119,24 @@ async fn run_one(engine: Engine, stop: &CancellationToken) -> Option<Error> {
     {
         warn!(consumer = %shared.engine.records().name, "could not leave the group in time; some messages will be read again");
     }
-    shared.take_failure().filter(|_| !stop.is_cancelled())
+    let unexplained = || Error::new(ErrorKind::Unavailable, "a Kafka thread ended unexpectedly");
+    (!stop.is_cancelled()).then(|| shared.take_failure().unwrap_or_else(unexplained))
 }
 
-/// Prunes expired ids and reports what is set aside. Never returns.
-async fn upkeep(engine: &Engine) {
-    let records = engine.records();
-    let interval = (records.retention / 2).clamp(Duration::from_secs(1), UPKEEP_INTERVAL);
-    let mut held_back_by = None;
+async fn keep_reporting(engine: &Engine) {
     loop {
         if let Err(error) = engine.report_set_aside().await {
             engine.report_outage(&error);
         }
+        sleep(REPORT_INTERVAL).await;
+    }
+}
+
+async fn keep_pruning(engine: &Engine) {
+    let records = engine.records();
+    let interval = (records.retention / 2).clamp(Duration::from_secs(1), PRUNE_INTERVAL);
+    let mut held_back_by = None;
+    loop {
         sleep(interval).await;
         match engine.store().prune().await {
             Ok(pruned) if pruned.held_back_by != held_back_by => {

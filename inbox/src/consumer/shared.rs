@@ -114,14 +114,15 @@ impl Shared {
             } else {
                 0
             };
+            // Also after an outage, which may concern only one of the batch's keys.
+            if records.len() > 1 && !matches!(step, Step::Done) {
+                for entry in &mut job.entries {
+                    entry.batch_limit = records.len() / 2;
+                }
+            }
             match step {
                 Step::Done | Step::Gone => self.finish(&job),
-                Step::Split => {
-                    job.entries
-                        .iter_mut()
-                        .for_each(|entry| entry.batch_limit = records.len() / 2);
-                    self.put_back(job, true);
-                }
+                Step::Split => self.put_back(job, true),
                 Step::Again(wait) | Step::Outage(wait) => self.put_back_after(job, wait),
             }
             if outages > 0 {

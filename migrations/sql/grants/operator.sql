@@ -6,5 +6,6 @@ grant insert on {schema}.outbox_discarded to {role};
 grant execute on function {schema}.relay_commit_durably, {schema}.outbox_end_holds to {role};
 grant update, delete on {schema}.inbox, {schema}.inbox_set_aside to {role};
 grant update on {schema}.inbox_offsets to {role};
+grant insert on {schema}.inbox_discarded to {role};
 grant delete on {schema}.inbox_attempts to {role};
 grant execute on function {schema}.inbox_server, {schema}.inbox_enter to {role};

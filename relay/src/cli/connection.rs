@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use oncebox_driver::{Connection, DatabaseError, Schema};
+use oncebox_inbox::Inbox;
 use tokio_postgres::{
     Row,
     types::{ToSql, Type},
@@ -91,6 +92,12 @@ impl DatabaseArgs {
             session: self.target()?.connect().await?,
             schema: self.schema.clone(),
         })
+    }
+
+    /// The inbox of the consumer called `name`, on a pool of its own.
+    pub(super) fn inbox(&self, name: &str, connections: usize) -> Result<Inbox, Error> {
+        let pool = self.target()?.pool(connections)?;
+        Ok(Inbox::new(pool, name).schema(self.schema.clone()))
     }
 
     /// The start of a relay's settings.

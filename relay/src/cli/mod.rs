@@ -3,11 +3,13 @@
 mod audit;
 mod check;
 mod connection;
+mod dedup;
 mod failed;
 mod listen;
 mod logging;
 mod output;
 mod pause;
+mod prune;
 mod relay;
 mod replay;
 mod schema;
@@ -70,6 +72,10 @@ enum Command {
     Resume,
     /// Publish kept events again, with their ids
     Replay(replay::Args),
+    /// Keep a copy of a topic without its duplicates
+    Dedup(dedup::Args),
+    /// Forget the inbox's expired message ids
+    Prune(prune::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  oncebox completions bash > /etc/bash_completion.d/oncebox")]
     Completions {
@@ -115,6 +121,8 @@ async fn run(command: Command, database: &DatabaseArgs) -> Result<()> {
         Command::Pause => pause::pause(database).await,
         Command::Resume => pause::resume(database).await,
         Command::Replay(args) => replay::run(args, database).await,
+        Command::Dedup(args) => dedup::run(args, database).await,
+        Command::Prune(args) => prune::run(args, database).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "oncebox", &mut script);

@@ -21,9 +21,6 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
-    /// How long a silent leader keeps the standbys waiting
-    #[arg(long, env = "ONCEBOX_LEASE", default_value_t = DEFAULT_LEASE.into(), value_name = "DURATION")]
-    lease: Duration,
     /// The most events in a batch
     #[arg(long, env = "ONCEBOX_BATCH_EVENTS", default_value_t = DEFAULT_BATCH_EVENTS, value_name = "N")]
     batch_events: u32,
@@ -45,6 +42,9 @@ pub(super) struct Args {
 /// The flags that every command which acts as a relay has.
 #[derive(clap::Args)]
 pub(super) struct PublishingArgs {
+    /// How long a silent leader keeps the standbys waiting
+    #[arg(long, env = "ONCEBOX_LEASE", default_value_t = DEFAULT_LEASE.into(), value_name = "DURATION")]
+    lease: Duration,
     /// What a consumer can see after a relay has crashed
     #[arg(
         long,
@@ -68,6 +68,7 @@ impl PublishingArgs {
     pub(super) fn builder(&self, database: &DatabaseArgs) -> Result<RelayBuilder, Error> {
         let builder = database
             .relay(&self.kafka)?
+            .lease(*self.lease)
             .delivery(self.delivery)
             .timeout(*self.timeout);
         Ok(self.name.iter().fold(builder, RelayBuilder::name))
@@ -79,7 +80,6 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     let mut builder = args
         .publishing
         .builder(database)?
-        .lease(*args.lease)
         .batch_events(args.batch_events)
         .batch_bytes(args.batch_bytes.0)
         .create_topics(args.create_topics);

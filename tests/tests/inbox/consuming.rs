@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
-use oncebox_harness::{NewRecord, PATIENCE, eventually};
+use oncebox_harness::{NewRecord, PATIENCE};
 use oncebox_inbox::Inbox;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use tokio::sync::Barrier;
@@ -250,6 +250,25 @@ async fn a_failed_batch_is_split_until_the_guilty_messages_stand_alone() -> Resu
 }
 
 #[tokio::test]
+async fn an_outage_that_concerns_one_key_holds_no_other_key_of_its_batch() -> Result<()> {
+    let world = World::new(1).await?;
+    let stuck = record("stuck", 0).header("do", "unavailable");
+    world
+        .produce(numbered(4, 0..2).chain([stuck]).chain(numbered(4, 2..4)))
+        .await?;
+    let consumer = Running::start(
+        world
+            .consumer()
+            .concurrency(1)
+            .build_batch(100, script::handle_all)?,
+    );
+    world.db.wait_for(16, "effects").await?;
+    world.wait_for_commit(8).await?;
+    consumer.stop().await?;
+    world.db.assert_numbered(4, 4).await
+}
+
+#[tokio::test]
 async fn dropping_the_future_leaves_the_group() -> Result<()> {
     let world = World::new(1).await?;
     world.produce(numbered(1, 0..1)).await?;
@@ -263,8 +282,5 @@ async fn dropping_the_future_leaves_the_group() -> Result<()> {
     }
     // The broker refuses this while the group has a member.
     world.reset_group(0).await?;
-    eventually("the reset holds", || async {
-        Ok(world.committed().await? == 0)
-    })
-    .await
+    world.wait_for_commit(0).await
 }

@@ -1,8 +1,22 @@
 //! The inbox and its Kafka consumer, on real servers.
 
+mod commands;
 mod conformance;
 mod consuming;
+mod crashes;
+mod examples;
 mod failures;
+mod kafka_outages;
+mod observing;
+mod odd_records;
+mod outside_effects;
+mod postgres_outages;
+mod pruning;
+mod rebalances;
+mod requests;
+mod restores;
 #[path = "../../src/bin/inbox-service/script.rs"]
 mod script;
+mod set_up;
+mod windows;
 mod world;

@@ -15,6 +15,8 @@ const TABLES: &str = "
     create table effects (n bigint generated always as identity, key bytea, value bytea);
     create table mended ();
     create sequence tries";
+pub(crate) const WAITING_CLAIMS: &str =
+    "pg_stat_activity where datname = current_database() and wait_event = 'transactionid'";
 const KAFKA_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Db {
@@ -48,6 +50,15 @@ impl Db {
 
     pub(crate) fn inbox(&self) -> Inbox {
         Inbox::new(self.database.pool(5), &self.name)
+    }
+
+    /// The `oncebox` command, on this database.
+    pub(crate) fn cli(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_oncebox-under-test"));
+        command
+            .args(arguments)
+            .env("DATABASE_URL", self.database.url());
+        command
     }
 
     pub(crate) async fn execute(&self, sql: &str) -> Result<()> {
@@ -218,6 +229,19 @@ impl<'k> World<'k> {
             }
         })
         .await
+    }
+
+    /// Does to partition 0 what the topic's retention would.
+    pub(crate) async fn delete_records_below(&self, offset: i64) -> Result<()> {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(&self.topic, 0, rdkafka::Offset::Offset(offset))?;
+        let options = rdkafka::admin::AdminOptions::new();
+        Ok(self
+            .kafka
+            .admin()?
+            .delete_records(&list, &options)
+            .await
+            .map(drop)?)
     }
 
     /// Sets the group's offset for partition 0, as an operator's tool does.

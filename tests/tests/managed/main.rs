@@ -1,6 +1,7 @@
 //! The infrastructure that people really have: poolers, TLS, failover strings, grants and ACLs.
 
 mod certificates;
+mod consumer;
 mod kafka_acls;
 mod kafka_logins;
 mod postgres_hosts;

@@ -161,10 +161,16 @@ fn look_up_ends(client: &Client, milestones: &mut Milestones) -> Result<(), Erro
         .map(|(slot, p)| (*slot, (p.topic.to_string(), p.number)))
         .collect();
     let ends = start::offsets_at(client, owned.iter().map(|(_, id)| (id, Offset::End)))?;
-    let board = shared.board();
+    let beginnings =
+        start::offsets_at(client, owned.iter().map(|(_, id)| (id, Offset::Beginning)))?;
+    let mut board = shared.board();
     milestones.retain(|slot, _| board.partitions.contains_key(slot));
     for (slot, id) in &owned {
-        if let (Some(partition), Some(&end)) = (board.partitions.get(slot), ends.get(id)) {
+        if let (Some(partition), Some(&end)) = (board.partitions.get_mut(slot), ends.get(id)) {
+            // Otherwise an idle partition whose last markers Kafka has deleted would never catch up.
+            partition
+                .offsets
+                .skipped_to(beginnings.get(id).copied().unwrap_or(0));
             milestones.entry(*slot).or_insert((end, asked_at));
             let lag = end - partition.offsets.committable();
             telemetry::lag(

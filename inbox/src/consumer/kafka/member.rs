@@ -9,11 +9,11 @@ use rdkafka::{
     ClientContext, Offset, TopicPartitionList,
     client::OAuthToken,
     consumer::{Consumer, ConsumerContext, RebalanceProtocol},
-    error::{KafkaError, KafkaResult},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode},
     types::RDKafkaRespErr,
 };
 use tokio::runtime::Handle;
-use tracing::{debug, info};
+use tracing::info;
 
 use super::{Client, commit, start, unavailable};
 use crate::{
@@ -143,7 +143,7 @@ impl ClientContext for Member {
     ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
         let source = self.shared.engine.settings().kafka.token.as_ref();
         let source =
-            source.ok_or("OAUTHBEARER needs a token: call `ConsumerBuilder::oauth_token`")?;
+            source.ok_or("OAUTHBEARER needs a token: call `ConsumerBuilder::oauth_tokens`")?;
         let (token, expires_at) = source().map_err(|error| error.to_string())?;
         // librdkafka multiplies this by 1,000.
         let lifetime_ms = millis(expires_at.duration_since(UNIX_EPOCH)?).min(i64::MAX / 1000);
@@ -156,11 +156,15 @@ impl ClientContext for Member {
 
     /// `poll` returns the same error next, but without its reason.
     fn error(&self, error: KafkaError, reason: &str) {
-        debug!(%error, reason, "Kafka error");
-        self.shared.engine.report_outage(&Error::new(
-            ErrorKind::Unavailable,
-            format!("Kafka: {reason}"),
-        ));
+        use RDKafkaErrorCode::{GroupAuthorizationFailed, TopicAuthorizationFailed};
+        let advice = match error.rdkafka_error_code() {
+            Some(GroupAuthorizationFailed | TopicAuthorizationFailed) => {
+                ": allow this Kafka user Read on its group and on each of its topics"
+            }
+            _ => "",
+        };
+        let error = Error::new(ErrorKind::Unavailable, format!("Kafka: {reason}{advice}"));
+        self.shared.engine.report_outage(&error);
     }
 }
 

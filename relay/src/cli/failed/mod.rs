@@ -1,5 +1,6 @@
 //! `oncebox failed`: the flags that its outbox and inbox halves share.
 
+mod inbox;
 mod outbox;
 
 use anyhow::Result;
@@ -11,13 +12,18 @@ Examples:
   oncebox failed list
   oncebox failed show 0195a3c2-7b1e-7c44-9d0a-3f5e8b6a1c27
   oncebox failed retry --topic order-paid
-  oncebox failed discard 0195a3c2-7b1e-7c44-9d0a-3f5e8b6a1c27 --reason 'test data'";
+  oncebox failed discard 0195a3c2-7b1e-7c44-9d0a-3f5e8b6a1c27 --reason 'test data'
+  oncebox failed list --consumer billing
+  oncebox failed retry 17 --consumer billing";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
     #[command(subcommand)]
     action: Action,
+    /// Act on the messages that this consumer has set aside, instead of on the outbox
+    #[arg(long, global = true, value_name = "NAME")]
+    consumer: Option<String>,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
@@ -66,7 +72,11 @@ struct Selection {
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    outbox::run(args.action, args.json, &database.connect().await?).await
+    let connected = database.connect().await?;
+    match args.consumer {
+        Some(consumer) => inbox::run(args.action, args.json, &consumer, database).await,
+        None => outbox::run(args.action, args.json, &connected).await,
+    }
 }
 
 fn not_blank(text: &str) -> Result<String, &'static str> {

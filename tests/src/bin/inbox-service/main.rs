@@ -41,8 +41,7 @@ async fn main() -> anyhow::Result<()> {
     let mut builder = Consumer::builder(inbox, arguments.brokers)
         .topic(arguments.topic)
         .handler_timeout(arguments.handler_timeout)
-        .grace_period(arguments.grace_period)
-        .kafka_setting("session.timeout.ms", "6000");
+        .grace_period(arguments.grace_period);
     for pair in arguments.kafka.chunks(2) {
         builder = builder.kafka_setting(&pair[0], &pair[1]);
     }

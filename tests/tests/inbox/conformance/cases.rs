@@ -9,11 +9,9 @@ use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::{Driver, Then};
-use crate::world::Db;
+use crate::world::{Db, WAITING_CLAIMS};
 
 const PROCESSED: Outcome<()> = Outcome::Processed(());
-const WAITING_CLAIMS: &str =
-    "pg_stat_activity where datname = current_database() and wait_event = 'transactionid'";
 
 #[derive(Debug, PartialEq)]
 struct Overdrawn(u32);

@@ -1,0 +1,173 @@
+//! `oncebox dedup`: an inbox whose handler stages each message again, and a relay.
+
+use std::time::UNIX_EPOCH;
+
+use anyhow::Result;
+use deadpool_postgres::Transaction;
+use futures_util::FutureExt;
+use humantime::Duration;
+use oncebox_inbox::{Consumer, Failure, IdSource, Message};
+use oncebox_outbox::{ErrorKind, Event, Outbox};
+use rdkafka::ClientContext;
+use tokio::sync::Notify;
+
+use super::{connection::DatabaseArgs, listen, relay::PublishingArgs, signal};
+use crate::{Error, kafka::Role};
+
+const EXAMPLES: &str = "\
+Needs a schema made by `oncebox migrate`, and both topics. It also relays that schema's outbox.
+A record without an id is set aside: see `oncebox failed list --consumer dedup:FROM:TO`.
+
+Examples:
+  oncebox dedup --from orders --to orders-once --id header:id
+  oncebox dedup --from alerts --to alerts-once --id json:/alert/name --window 30m";
+
+const CONNECTIONS: usize = 5;
+const BATCH_MESSAGES: usize = 1000;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Args {
+    /// The topic to read
+    #[arg(long, value_name = "TOPIC")]
+    from: String,
+    /// The topic to write. Keys, payloads, headers, timestamps and each key's order are kept
+    #[arg(long, value_name = "TOPIC")]
+    to: String,
+    /// What makes two records the same: header:NAME, key, json:/pointer or content
+    #[arg(long, value_name = "SPEC")]
+    id: IdSource,
+    /// Let an id through again once its timestamp is this long after the last copy that passed
+    #[arg(long, value_name = "DURATION")]
+    window: Option<Duration>,
+    /// How long ids are remembered
+    #[arg(long, default_value = "7d", value_name = "DURATION")]
+    retention: Duration,
+    /// The name of the consumer and its group [default: dedup:FROM:TO]
+    #[arg(long, value_name = "NAME")]
+    consumer: Option<String>,
+    #[command(flatten)]
+    listen: listen::Args,
+    #[command(flatten)]
+    publishing: PublishingArgs,
+}
+
+pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
+    let signal = signal::shutdown()?;
+    if args.from == args.to {
+        return Err(Error::settings("--from and --to must be different topics").into());
+    }
+    let outbox = Outbox::new()
+        .schema(database.schema.clone())
+        .max_event_bytes(usize::MAX);
+    let relay = args.publishing.builder(database)?.build()?;
+    let consumer = consumer(&args, database, outbox.clone())?;
+    try_staging(&outbox, &args.to, database).await?;
+
+    // Whichever half ends first, the other stops in good order.
+    let ended = Notify::new();
+    let stop = async {
+        tokio::select! {
+            () = signal => {}
+            () = ended.notified() => {}
+        }
+    }
+    .shared();
+    let health = relay.health();
+    let both = async {
+        let (consumed, relayed) = tokio::join!(
+            consumer.run(stop.clone()).inspect(|_| ended.notify_one()),
+            relay.run(stop.clone()).inspect(|_| ended.notify_one()),
+        );
+        relayed?;
+        Ok(consumed?)
+    };
+    args.listen.serve_during(health, both).await
+}
+
+fn consumer(args: &Args, database: &DatabaseArgs, outbox: Outbox) -> Result<Consumer, Error> {
+    let name = args
+        .consumer
+        .clone()
+        .unwrap_or_else(|| format!("dedup:{}:{}", args.from, args.to));
+    let inbox = database
+        .inbox(&name, CONNECTIONS)?
+        .retention(*args.retention);
+    let kafka = args.publishing.kafka.settings()?;
+    let tokens = kafka.context();
+    let mut builder = Consumer::builder(inbox, "")
+        .topic(&args.from)
+        .id(args.id.clone())
+        .oauth_tokens(move || {
+            let token = tokens
+                .generate_oauth_token(None)
+                .map_err(|error| error.to_string())?;
+            let expiry = std::time::Duration::from_millis(token.lifetime_ms.unsigned_abs());
+            Ok((token.token, UNIX_EPOCH + expiry))
+        });
+    for (name, value) in kafka.config(Role::Consumer, &[]).config_map() {
+        builder = builder.kafka_setting(name, value);
+    }
+    if let Some(window) = args.window {
+        builder = builder.window(*window);
+    }
+    let topic = args.to.clone();
+    builder
+        .build_batch(BATCH_MESSAGES, async move |tx, messages| {
+            stage_copies(&outbox, tx, &topic, messages).await
+        })
+        .map_err(|error| Error::settings(error.to_string()))
+}
+
+/// Finds a bad topic name or a missing grant now, rather than once for each message.
+async fn try_staging(outbox: &Outbox, topic: &str, database: &DatabaseArgs) -> Result<()> {
+    database.connect().await?;
+    let mut client = database.target()?.pool(1)?.get().await?;
+    let tx = client.transaction().await?;
+    match outbox.stage(&tx, Event::new(topic, "")).await {
+        Ok(_) => Ok(tx.rollback().await?),
+        Err(error) if error.kind() == ErrorKind::InvalidEvent => {
+            Err(Error::settings(format!("--to: {error}")).into())
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+async fn stage_copies(
+    outbox: &Outbox,
+    tx: &Transaction<'_>,
+    topic: &str,
+    messages: &[Message],
+) -> Result<(), Failure> {
+    let events = messages
+        .iter()
+        .map(|message| copy(message, topic))
+        .collect::<Result<Vec<_>, _>>()?;
+    match outbox.stage_all(tx, events).await {
+        Ok(_) => Ok(()),
+        Err(error) if error.kind() == ErrorKind::InvalidEvent => Err(Failure::reject(error)),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn copy(message: &Message, topic: &str) -> Result<Event, Failure> {
+    let headers = message
+        .headers()
+        .map(|(name, value)| Some((str::from_utf8(name).ok()?, value)));
+    let headers: Option<Vec<_>> = headers.collect();
+    let headers = headers
+        .ok_or_else(|| Failure::reject("a header's name is not UTF-8, so it cannot be copied"))?;
+    let mut event = match message.payload() {
+        Some(payload) => Event::new(topic, payload),
+        None => Event::without_payload(topic),
+    };
+    if let Some(key) = message.key() {
+        event = event.key(key);
+    }
+    if let Some(timestamp) = message.timestamp() {
+        event = event.timestamp(timestamp);
+    }
+    Ok(event
+        .id(message.derive_id("copy"))
+        .verbatim_headers(headers))
+}

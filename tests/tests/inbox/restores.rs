@@ -1,0 +1,172 @@
+//! A database that goes back in time, and offsets that change behind the consumer's back.
+
+use anyhow::Result;
+use oncebox_harness::{Kafka, PgBouncer, Postgres, Replication, eventually};
+use oncebox_inbox::{ErrorKind, Inbox};
+use rdkafka::admin::AdminOptions;
+
+use crate::{
+    script,
+    world::{Db, Running, World, numbered},
+};
+
+const BACK_UP: &str = "
+    create table saved_effects as table effects;
+    create table saved_ids as table oncebox.inbox;
+    create table saved_offsets as table oncebox.inbox_offsets";
+const RESTORE: &str = "
+    truncate effects, oncebox.inbox, oncebox.inbox_offsets;
+    insert into effects overriding system value table saved_effects;
+    insert into oncebox.inbox table saved_ids;
+    insert into oncebox.inbox_offsets table saved_offsets";
+
+/// Runs a consumer until two keys have had `values`.
+async fn consume(world: &World<'_>, values: std::ops::Range<usize>) -> Result<()> {
+    let consumer = world.start()?;
+    world.produce(numbered(2, values.clone())).await?;
+    world.wait_for_commit(2 * values.end as i64).await?;
+    consumer.stop().await
+}
+
+#[tokio::test]
+async fn i11_work_missing_from_a_restored_database_is_redone() -> Result<()> {
+    let world = World::new(1).await?;
+    consume(&world, 0..10).await?;
+    world.db.execute(BACK_UP).await?;
+    consume(&world, 10..20).await?;
+    world.db.execute(RESTORE).await?;
+    consume(&world, 20..30).await?;
+    world.db.assert_numbered(2, 30).await
+}
+
+#[tokio::test]
+async fn i11_a_restore_under_a_running_consumer_is_noticed() -> Result<()> {
+    let world = World::new(1).await?;
+    consume(&world, 0..10).await?;
+    world.db.execute(BACK_UP).await?;
+    let consumer = world.start()?;
+    world.produce(numbered(2, 10..20)).await?;
+    world.wait_for_commit(40).await?;
+    eventually("the restore gets its locks", || async {
+        world.db.execute(RESTORE).await.map(|()| true)
+    })
+    .await?;
+    world.db.wait_for(40, "effects").await?;
+    consumer.stop().await?;
+    world.db.assert_numbered(2, 20).await
+}
+
+#[tokio::test]
+async fn i11_a_failover_behind_a_pooler_redoes_the_lost_work_in_order() -> Result<()> {
+    let primary = Postgres::start().await?;
+    let mut world = World::on(Db::on(&primary).await?, Kafka::shared().await?, 1).await?;
+    let replica = primary.replica(Replication::Asynchronous).await?;
+    let pooler = PgBouncer::start(&world.db.database).await?;
+    let inbox = Inbox::new(world.db.database.via(pooler.port()).pool(4), &world.db.name);
+    let consumer = Running::start(world.consumer_on(inbox).build(script::handle)?);
+    world.produce(numbered(2, 0..10)).await?;
+    world.wait_for_commit(20).await?;
+    replica.catch_up_with(&primary).await?;
+    replica.stop().await?;
+    world.produce(numbered(2, 10..20)).await?;
+    world.wait_for_commit(40).await?;
+
+    // The consumer's connections stay open, and its next messages arrive during the switch.
+    pooler.console("PAUSE").await?;
+    primary.crash().await?;
+    replica.restart().await?;
+    replica.promote().await?;
+    world.db.move_to(world.db.database.via(replica.port()));
+    assert_eq!(world.db.count("effects").await?, 20);
+    world.produce(numbered(2, 20..30)).await?;
+    pooler.retarget(replica.port()).await?;
+    pooler.console("RESUME").await?;
+
+    world.wait_for_commit(60).await?;
+    consumer.stop().await?;
+    world.db.assert_numbered(2, 30).await
+}
+
+#[tokio::test]
+async fn i11_a_start_that_would_skip_work_is_refused_until_the_offsets_are_reset() -> Result<()> {
+    let world = World::new(1).await?;
+    consume(&world, 0..5).await?;
+    world.db.execute(BACK_UP).await?;
+    consume(&world, 5..10).await?;
+    world.delete_records_below(14).await?;
+
+    for (restore, cause) in [
+        (RESTORE, "Kafka has deleted the records below 14"),
+        ("truncate oncebox.inbox_offsets", "no trace"),
+    ] {
+        world.db.execute(restore).await?;
+        let refusal = world.start()?.refusal().await?;
+        assert_eq!(refusal.kind(), ErrorKind::Setup);
+        assert!(
+            refusal.to_string().contains(cause) && refusal.to_string().contains("--reset-offsets"),
+            "{refusal}"
+        );
+        assert_eq!(
+            (world.committed().await?, world.db.count("effects").await?),
+            (20, 10)
+        );
+    }
+    world.reset_group(14).await?;
+    consume(&world, 10..11).await?;
+    assert_eq!(
+        world.db.values("k0").await?,
+        ["0", "1", "2", "3", "4", "7", "8", "9", "10"]
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_operator_can_move_the_group_forward_or_back() -> Result<()> {
+    let world = World::new(1).await?;
+    consume(&world, 0..1).await?;
+    world.produce(numbered(2, 1..2)).await?;
+    world.reset_group(4).await?;
+    consume(&world, 2..3).await?;
+    assert_eq!(world.db.values("k0").await?, ["0", "2"]);
+    world.reset_group(0).await?;
+    consume(&world, 3..4).await?;
+    assert_eq!(world.db.values("k0").await?, ["0", "2", "1", "3"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_group_without_offsets_resumes_from_postgres_unless_the_topic_is_new() -> Result<()> {
+    let world = World::new(1).await?;
+    let an_hour_ago = std::time::UNIX_EPOCH.elapsed()?.as_millis() as i64 - 3_600_000;
+    world
+        .produce(numbered(2, 0..4).map(|record| record.timestamp(an_hour_ago)))
+        .await?;
+    consume(&world, 4..5).await?;
+    // As after a long stop: the group has expired, and the oldest ids are pruned.
+    world
+        .db
+        .execute(&format!(
+            "delete from oncebox.inbox where message_time = {an_hour_ago}"
+        ))
+        .await?;
+    eventually("the group is deleted", || async {
+        Ok(world
+            .kafka
+            .admin()?
+            .delete_groups(&[&world.db.name], &AdminOptions::new())
+            .await?[0]
+            .is_ok())
+    })
+    .await?;
+    consume(&world, 5..6).await?;
+    world.db.assert_numbered(2, 6).await?;
+
+    world.kafka.delete_topic(&world.topic).await?;
+    world.kafka.create_topic(&world.topic, 1, &[]).await?;
+    world.wait_for_commit(0).await?;
+    world.produce(numbered(2, 6..20)).await?;
+    let consumer = world.start()?;
+    world.wait_for_commit(28).await?;
+    consumer.stop().await?;
+    world.db.assert_numbered(2, 20).await
+}
