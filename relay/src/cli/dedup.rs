@@ -105,8 +105,10 @@ fn consumer(args: &Args, database: &DatabaseArgs, outbox: Outbox) -> Result<Cons
             let expiry = std::time::Duration::from_millis(token.lifetime_ms.unsigned_abs());
             Ok((token.token, UNIX_EPOCH + expiry))
         });
-    for (name, value) in kafka.config(Role::Consumer, &[]).config_map() {
-        builder = builder.kafka_setting(name, value);
+    let config = kafka.config(Role::Consumer, &[]);
+    // The map's own values have placeholders for the passwords.
+    for name in config.config_map().into_keys() {
+        builder = builder.kafka_setting(name, config.get(name).unwrap_or_default());
     }
     if let Some(window) = args.window {
         builder = builder.window(*window);

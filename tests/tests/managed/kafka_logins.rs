@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use oncebox_harness::{Kafka, unique_name};
+use oncebox_harness::{Kafka, NewRecord, Process, unique_name};
 use oncebox_relay::{OAuthToken, Relay};
 
 use crate::Route;
@@ -84,6 +84,37 @@ async fn s4_certificates_load_from_every_kind_of_store() -> Result<()> {
     try_join_all(files.map(|file| assert_works(broker, file)))
         .await
         .map(drop)
+}
+
+/// It hands the settings on to the inbox's consumer, secrets and token source included.
+#[tokio::test]
+async fn s4_dedup_logs_in_with_the_same_file() -> Result<()> {
+    let broker = SecureBroker::shared().await?;
+    let token_file = broker.files.write("dedup-token", token(TRUSTED)?)?;
+    let oauth = format!(
+        "sasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=file://{token_file}"
+    );
+    for properties in [
+        broker.login(TRUSTED, PASSWORD)?,
+        broker.properties("SASL")? + &broker.trust() + &oauth,
+    ] {
+        let (route, input) = (
+            Route::to(&broker.kafka).await?,
+            broker.kafka.topic(1).await?,
+        );
+        broker
+            .kafka
+            .produce(&input, [NewRecord::new("copied")])
+            .await?;
+        let mut dedup = route.command("dedup", &properties)?;
+        dedup.args(["--from", &input, "--to", &route.topic, "--id", "content"]);
+        let dedup = Process::spawn("dedup", dedup)?;
+        tokio::select! {
+            copied = route.wait_for("copied") => copied?,
+            Ok(()) = dedup.wait_for_log("Authentication failed") => panic!("it was refused"),
+        }
+    }
+    Ok(())
 }
 
 #[tokio::test]
