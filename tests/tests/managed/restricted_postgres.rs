@@ -194,6 +194,21 @@ async fn exercise(logins: &Logins) -> Result<()> {
     has_row("outbox_discarded").await?;
 
     operate(&["status"]).await?;
+    command(&logins.service, &["prune"]).await?;
+    let consumer = format!("{input}-a");
+    let set_aside = operate(&["failed", "list", "--consumer", &consumer]).await?;
+    assert!(set_aside.contains("not this one"), "{set_aside}");
+    operate(&[
+        "failed",
+        "discard",
+        "--consumer",
+        &consumer,
+        "--topic",
+        &input,
+        "--reason",
+        "unwanted",
+    ])
+    .await?;
     operate(&["audit", "--topic", &input, "--brokers", &kafka.brokers()]).await?;
     for (login, access) in [(&logins.relay, "relay"), (&logins.service, "inbox,outbox")] {
         let mut check = oncebox(&["check", "--access", access, "--brokers", &kafka.brokers()]);
