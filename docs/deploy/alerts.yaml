@@ -1,0 +1,46 @@
+# Prometheus alerts. Scrape the relays of one outbox as one job. What to do about each: ../operating.md
+groups:
+  - name: oncebox
+    rules:
+      - alert: OnceboxRelayAbsent
+        expr: absent(oncebox_relay_healthy)
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "No relay is being scraped" }
+      - alert: OnceboxNoLeader
+        expr: max by (job) (oncebox_relay_leader) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "No relay leads: run oncebox status" }
+      - alert: OnceboxRelayUnhealthy
+        expr: oncebox_relay_healthy == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "A relay makes no progress: run oncebox check" }
+      - alert: OnceboxEventsLate
+        expr: max by (job) (oncebox_outbox_oldest_pending_seconds) > 300
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: "An event has waited five minutes: run oncebox status" }
+      - alert: OnceboxEventsHeld
+        expr: max by (job) (oncebox_outbox_held_events + oncebox_outbox_held_topics) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: "Kafka refuses an event or a topic: run oncebox failed list" }
+      - alert: OnceboxPaused
+        expr: max by (job) (oncebox_outbox_paused) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations: { summary: "Publishing has been paused for an hour: run oncebox resume" }
+      - alert: OnceboxMessagesSetAside
+        expr: max by (consumer) (oncebox_inbox_set_aside{state!="waiting"}) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: "A message needs an operator: run oncebox failed list --consumer {{ $labels.consumer }}" }
+      - alert: OnceboxConsumerStalled
+        expr: |
+          sum by (consumer) (oncebox_inbox_lag) > 0
+          unless sum by (consumer) (rate(oncebox_inbox_messages_total[5m])) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.consumer }} has work and does none: read its log" }
