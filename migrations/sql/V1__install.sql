@@ -145,8 +145,8 @@ create table {schema}.outbox_held_event (
     key bytea,
     error text not null
 );
--- A hash index, because a key can be too long for a B-tree.
-create index outbox_held_event_by_key on {schema}.outbox_held_event using hash (key);
+-- A whole key can be too long for an index.
+create index outbox_held_event_by_key on {schema}.outbox_held_event (topic collate "C", substr(key, 1, 1024), seq);
 
 -- A topic that is missing or forbidden. The relay tries it again by itself.
 create table {schema}.outbox_held_topic (
@@ -228,21 +228,29 @@ begin
     end if;
 end $$;
 
--- Takes or confirms the lease. Returns its row, or no row while another relay holds it.
-create function {schema}.relay_take(me uuid, label text, lease interval, new_stamp uuid)
-returns setof {schema}.relay_lease language plpgsql as $$
+-- Takes or confirms the lease, unless another relay holds it. `old_stamp` is the stamp that it found.
+create function {schema}.relay_take(
+    me uuid, label text, lease interval, new_stamp uuid,
+    out taken boolean, out old_stamp uuid, out name text, out paused boolean, out trouble text
+) language plpgsql as $$
 begin
     perform {schema}.relay_commit_durably();
-    if not exists (select from {schema}.relay_lease) then
+    -- Copying only the schema leaves no row, and copying the data into a migrated schema leaves two.
+    if (select count(*) from {schema}.relay_lease) <> 1 then
         perform pg_advisory_xact_lock(hashtextextended('oncebox lease', 0));
         insert into {schema}.relay_lease select where not exists (select from {schema}.relay_lease);
+        delete from {schema}.relay_lease where stamp in (
+            select stamp from {schema}.relay_lease
+            order by paused_at is null, expires_at desc nulls last, duration is null offset 1);
     end if;
-    return query
-    update {schema}.relay_lease
-    set stamp = new_stamp, holder = me, holder_label = label, duration = lease,
-        expires_at = clock_timestamp() + lease
-    where holder is null or holder = me or expires_at < clock_timestamp()
-    returning *;
+    select stamp into old_stamp from {schema}.relay_lease
+    where holder is null or holder = me or expires_at < clock_timestamp() for update;
+    taken := found;
+    if taken then
+        update {schema}.relay_lease
+        set stamp = new_stamp, holder = me, holder_label = label, duration = lease, expires_at = clock_timestamp() + lease;
+    end if;
+    select default_name, paused_at is not null, problem into name, paused, trouble from {schema}.relay_lease;
 end $$;
 
 -- Renews the lease. False means that the caller's picture of the outbox is out of date.
@@ -265,7 +273,7 @@ create function {schema}.relay_claim(
     hint_next bigint, hint_snapshot text, last_seq bigint,
     max_examined integer, max_events integer, max_bytes bigint,
     out stamp_matched boolean, out examined integer, out events integer, out cut_short boolean,
-    out next_seq bigint, out snapshot text
+    out next_seq bigint, out snapshot text, out first_seq bigint
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
 as $$
@@ -311,8 +319,11 @@ begin
             when any_held_events and (select case
                 when o.key is null then (select true from {schema}.outbox_held_event h where h.seq = o.seq)
                 else (
-                    select true from (select * from {schema}.outbox_held_event where key = o.key offset 0) h
-                    where h.topic = o.topic and h.seq <= o.seq limit 1)
+                    select true from (
+                        -- Apart from the test of `seq`, which could tempt the planner to the primary key.
+                        select * from {schema}.outbox_held_event
+                        where topic collate "C" = o.topic and substr(key, 1, 1024) = substr(o.key, 1, 1024) offset 0
+                    ) h where h.key = o.key and h.seq <= o.seq limit 1)
             end) then null
             else coalesce(length(o.key), 0) + coalesce(length(o.headers), 0) + coalesce(length(o.payload), 0)
         end as size
@@ -353,6 +364,7 @@ begin
     end if;
     if stamp_matched and events > 0 then
         insert into {schema}.relay_batch (token, marker_name, bounds) values (new_token, new_marker_name, new_bounds);
+        first_seq := new_bounds[1];
     end if;
 end $$;
 
@@ -440,41 +452,41 @@ begin
 end $$;
 
 -- Ends the holds of some events or of a whole topic; the new stamp makes the leader look again.
--- With a reason, the events move to `outbox_discarded`: for a held topic, all that wait for it.
+-- With a reason, the events move to `outbox_discarded`: for a held topic, all that wait for it. That
+-- takes several calls while `unfinished`, since the relay waits for each.
 create function {schema}.outbox_end_holds(
-    event_ids uuid[], of_topic text, discard_reason text, out events bigint, out topics bigint
+    event_ids uuid[], of_topic text, discard_reason text, out events bigint, out topics bigint, out unfinished boolean
 ) language plpgsql as $$
 declare
+    chunk constant integer := 2000;
     topic_error text;
     seqs bigint[];
-    errors text[];
 begin
-    events := 0; topics := 0;
     perform {schema}.relay_commit_durably();
     perform from {schema}.relay_lease for update;
-    delete from {schema}.outbox_held_topic where topic = of_topic returning error into topic_error;
-    get diagnostics topics = row_count;
-    with ended as (
-        delete from {schema}.outbox_held_event where id = any (event_ids) or topic = of_topic returning seq, error
-    )
-    select count(*), array_agg(seq), array_agg(error) into events, seqs, errors from ended;
-    if events + topics = 0 then
-        return;
+    select error into topic_error from {schema}.outbox_held_topic where topic = of_topic;
+    topics := found::integer;
+    seqs := case when topics > 0 and discard_reason is not null
+        then array(select seq from {schema}.outbox where topic = of_topic order by seq limit chunk)
+        else array(
+            select seq from {schema}.outbox_held_event where id = any (event_ids) or topic = of_topic
+            order by seq limit case when discard_reason is not null then chunk end)
+    end;
+    events := cardinality(seqs);
+    unfinished := discard_reason is not null and events = chunk;
+
+    if discard_reason is not null then
+        with gone as (delete from {schema}.outbox where seq = any (seqs) returning *)
+        insert into {schema}.outbox_discarded
+            (staged_at, record_time, id, partition, topic, key, headers, payload, error, reason)
+        select staged_at, record_time, g.id, partition, g.topic, g.key, headers, payload,
+            coalesce(h.error, topic_error), discard_reason
+        from gone g left join {schema}.outbox_held_event h using (seq) order by seq;
     end if;
-    update {schema}.relay_lease set stamp = gen_random_uuid();
-    if discard_reason is null then
-        return;
+    delete from {schema}.outbox_held_event where seq = any (seqs);
+    -- While the topic stays held, there is nothing new for the leader to see.
+    if events + topics > 0 and not (unfinished and topics > 0) then
+        delete from {schema}.outbox_held_topic where topic = of_topic;
+        update {schema}.relay_lease set stamp = gen_random_uuid();
     end if;
-    if topics > 0 then
-        select array_agg(seq), array_agg(topic_error) into seqs, errors from {schema}.outbox where topic = of_topic;
-    end if;
-    with gone as (
-        delete from {schema}.outbox o using unnest(seqs, errors) e (seq, error) where o.seq = e.seq
-        returning o.*, e.error
-    )
-    insert into {schema}.outbox_discarded
-        (staged_at, record_time, id, partition, topic, key, headers, payload, error, reason)
-    select staged_at, record_time, id, partition, topic, key, headers, payload, error, discard_reason
-    from gone order by seq;
-    get diagnostics events = row_count;
 end $$;

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use oncebox_driver::Schema;
 
-use crate::{Error, OAuthToken, Relay, kafka, postgres::Target};
+use crate::{Error, OAuthToken, Relay, kafka, postgres::Target, publish::Producer};
 
 pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(6);
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -144,6 +144,7 @@ impl RelayBuilder {
         let config = self.config?;
         config.kafka.check()?;
         config.check().map_err(Error::settings)?;
+        Producer::check_settings(&config)?;
         Ok(config)
     }
 

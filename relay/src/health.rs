@@ -30,7 +30,7 @@ impl Health {
     /// What is wrong, if the relay has made no progress within its timeout.
     ///
     /// Progress is publishing a batch, finding nothing to publish, or finding that another relay
-    /// leads. So a standby and a paused relay are healthy, and held keys do not count.
+    /// leads without trouble. So a standby and a paused relay are healthy, and held keys do not count.
     pub fn problem(&self) -> Option<String> {
         let state = self.state();
         if let Some((_, alarm)) = state.alarm.filter(|(until, _)| Instant::now() < *until) {

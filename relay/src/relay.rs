@@ -108,38 +108,25 @@ impl Supervisor {
 
     /// Leads if the lease can be had. `Ok` if it cannot, or if the relay is stopping.
     async fn attempt(&mut self, stopping: &mut watch::Receiver<bool>) -> Result<(), Fault> {
-        let mut stores = match self.stores.take() {
-            Some(stores) => stores,
-            None => {
-                let control = Store::connect(&self.leader.config).await?;
-                control.check_schema().await?;
-                Stores {
-                    control,
-                    fetch: None,
-                }
-            }
-        };
+        let mut stores = self.take_stores().await?;
         let lease = stores.control.take_lease(&self.leader.identity).await?;
-        self.leader.health.set_leader(lease.is_some());
-        if self.led.replace(lease.is_some()) != Some(lease.is_some()) {
+        self.leader.health.set_leader(lease.taken);
+        if self.led.replace(lease.taken) != Some(lease.taken) {
             tracing::info!(
                 "{}",
-                if lease.is_some() {
+                if lease.taken {
                     "leading"
                 } else {
                     "standing by"
                 }
             );
         }
-        let result = match lease {
-            Some(lease) => self.leader.lead(&mut stores, lease, stopping).await,
-            None => {
-                self.fencings.clear();
-                self.leader.caution.forget_verdicts();
-                self.leader.health.note_progress();
-                stores.fetch = None;
-                Ok(())
-            }
+        let result = if lease.taken {
+            self.leader.lead(&mut stores, lease, stopping).await
+        } else {
+            (stores.fetch, self.fencings) = (None, Vec::new());
+            self.leader.stand_by(lease.problem);
+            Ok(())
         };
         if !matches!(&result, Err(Fault::Failed(error)) if error.kind() != ErrorKind::Kafka) {
             self.stores = Some(stores);
@@ -175,55 +162,58 @@ impl Supervisor {
         Ok(Duration::ZERO)
     }
 
+    async fn take_stores(&mut self) -> Result<Stores, Error> {
+        if let Some(stores) = self.stores.take() {
+            return Ok(stores);
+        }
+        let control = Store::connect(&self.leader.config).await?;
+        control.check_schema().await?;
+        Ok(Stores {
+            control,
+            fetch: None,
+            bookmark: None,
+        })
+    }
+
+    /// Returns how long to wait.
     async fn report(&mut self, error: &Error) -> Duration {
-        let Leader {
-            health,
-            outage,
-            identity,
-            config,
-            ..
-        } = &mut self.leader;
-        let wait = outage.note(error);
-        health.note_problem(error.to_string());
-        let Some(stores) = self.stores.take() else {
-            health.set_leader(false);
+        let wait = self.leader.outage.note(error);
+        self.leader.health.note_problem(error.to_string());
+        // A standby may have a better path to whatever is failing.
+        let give_up = self.leader.health.is_leader()
+            && self.leader.outage.duration() >= self.leader.config.lease;
+        if give_up || self.stores.is_some() {
+            // If this fails too, the lease runs out by itself.
+            let _ = self.tell_others(error, give_up).await;
+        }
+        if !give_up {
             return wait;
-        };
-        // Postgres answers, so the trouble is with Kafka. A standby may have a better path to it.
-        let give_up = outage.duration() >= config.lease;
-        let tell = async {
-            stores
-                .control
-                .note_problem(identity, Some(&error.to_string()))
-                .await?;
-            if give_up {
-                stores.control.release_lease(identity).await?;
-            }
-            Ok::<_, Error>(())
-        };
-        if tell.await.is_ok() {
-            self.stores = Some(stores);
         }
-        match give_up {
-            true => wait + STANDBY_INTERVAL * 2,
-            false => wait,
+        self.leader.health.set_leader(false);
+        wait + STANDBY_INTERVAL * 2
+    }
+
+    async fn tell_others(&mut self, error: &Error, give_up: bool) -> Result<(), Error> {
+        let stores = self.take_stores().await?;
+        stores
+            .control
+            .note_problem(&self.leader.identity, Some(&error.to_string()))
+            .await?;
+        if give_up {
+            stores.control.release_lease(&self.leader.identity).await?;
         }
+        self.stores = Some(stores);
+        Ok(())
     }
 
     async fn hand_over(&mut self) {
-        let Leader {
-            config,
-            identity,
-            health,
-            threads,
-            ..
-        } = &self.leader;
-        if self.led.is_some() {
+        if self.led == Some(true) {
             let release = async {
-                match self.stores.take() {
-                    Some(stores) => stores.control.release_lease(identity).await,
-                    None => Store::connect(config).await?.release_lease(identity).await,
-                }
+                self.take_stores()
+                    .await?
+                    .control
+                    .release_lease(&self.leader.identity)
+                    .await
             };
             if !matches!(timeout(STOP_PATIENCE, release).await, Ok(Ok(()))) {
                 tracing::warn!(
@@ -231,7 +221,7 @@ impl Supervisor {
                 );
             }
         }
-        health.set_leader(false);
-        threads.wait_for_all(STOP_PATIENCE).await;
+        self.leader.health.set_leader(false);
+        self.leader.threads.wait_for_all(STOP_PATIENCE).await;
     }
 }

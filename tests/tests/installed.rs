@@ -7,7 +7,9 @@ use oncebox_harness::{Kafka, NewRecord, Postgres, Process, Record, run};
 
 #[tokio::test]
 async fn installed_programs_handle_each_product_once() -> Result<()> {
-    let folder = PathBuf::from(std::env::var_os("ONCEBOX_TEST_INSTALLED").context("run this through .ci/packaging")?);
+    let folder = PathBuf::from(
+        std::env::var_os("ONCEBOX_TEST_INSTALLED").context("run this through .ci/packaging")?,
+    );
     // The example's topic names are fixed, so it gets a broker of its own.
     let (postgres, kafka) = tokio::try_join!(Postgres::shared(), Kafka::start())?;
     let database = postgres.database().await?;
@@ -16,7 +18,10 @@ async fn installed_programs_handle_each_product_once() -> Result<()> {
     }
     let program = |name| {
         let mut command = Command::new(folder.join(name));
-        command.env_clear().env("DATABASE_URL", database.url()).env("KAFKA_BROKERS", kafka.brokers());
+        command
+            .env_clear()
+            .env("DATABASE_URL", database.url())
+            .env("KAFKA_BROKERS", kafka.brokers());
         command
     };
     run(program("oncebox").arg("migrate")).await?;
@@ -24,9 +29,25 @@ async fn installed_programs_handle_each_product_once() -> Result<()> {
     let _service = Process::spawn("service", program("service"))?;
 
     let product = |id| format!(r#"{{"id":{id},"title":"lamp"}}"#);
-    kafka.produce("product-created", [1, 2, 1, 2, 3].map(|id| NewRecord::new(product(id)).id(id).key("shop"))).await?;
+    kafka
+        .produce(
+            "product-created",
+            [1, 2, 1, 2, 3].map(|id| NewRecord::new(product(id)).id(id).key("shop")),
+        )
+        .await?;
     let listed = kafka.wait_for_records("product-listed", 3).await?;
-    assert_eq!(listed.iter().map(Record::text).collect::<Vec<_>>(), [1, 2, 3].map(product));
-    assert_eq!(database.connect().await?.query("select from products", &[]).await?.len(), 3);
+    assert_eq!(
+        listed.iter().map(Record::text).collect::<Vec<_>>(),
+        [1, 2, 3].map(product)
+    );
+    assert_eq!(
+        database
+            .connect()
+            .await?
+            .query("select from products", &[])
+            .await?
+            .len(),
+        3
+    );
     Ok(())
 }

@@ -1,5 +1,5 @@
 grant select, delete on {schema}.outbox to {role};
-grant select, insert, update on {schema}.relay_lease to {role};
+grant select, insert, update, delete on {schema}.relay_lease to {role};
 grant select, insert on {schema}.outbox_held_event to {role};
 grant select, insert, delete on {schema}.relay_batch, {schema}.outbox_held_topic, {schema}.outbox_published to {role};
 grant execute on function

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio_postgres::types::Type;
 
 use super::{
@@ -16,7 +16,8 @@ const SET_PAUSED: &str = "update {schema}.relay_lease
     where (paused_at is not null) <> $1 and {schema}.relay_commit_durably() is not null
     returning true";
 const UNSETTLED: &str = "select exists (select from {schema}.relay_batch),
-    exists (select from {schema}.relay_lease where expires_at > now())";
+    exists (select from {schema}.relay_lease where expires_at > now()),
+    exists (select from {schema}.relay_lease)";
 const SETTLE_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Returns once nothing more can reach Kafka, or says that something still might.
@@ -27,6 +28,10 @@ pub(super) async fn pause(database: &DatabaseArgs) -> Result<()> {
     loop {
         let row = database.query_one(UNSETTLED, &[]).await?;
         let (unsettled, led): (bool, bool) = (row.try_get(0)?, row.try_get(1)?);
+        ensure!(
+            row.try_get::<_, bool>(2)?,
+            "cannot pause, since the table relay_lease was emptied: insert a row with DEFAULT VALUES"
+        );
         if !unsettled {
             return print(if changed {
                 "Paused."

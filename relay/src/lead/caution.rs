@@ -1,4 +1,6 @@
-//! How the leader gets past a batch that Kafka refused.
+//! How the leader gets past a batch that Kafka refused, or was too slow to take.
+
+use std::time::{Duration, Instant};
 
 use oncebox_driver::Schema;
 
@@ -12,6 +14,8 @@ use crate::{
 const ONE_BY_ONE_EVENTS: u32 = 500;
 /// Halving a million bytes this often leaves one event to a record batch.
 const MAX_HALVINGS: u32 = 16;
+/// After this, a new producer tries record batches of full size again.
+const HALVINGS_LIFETIME: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(crate) struct Caution {
@@ -21,6 +25,9 @@ pub(crate) struct Caution {
     packing: Packing,
     /// Whether size was the complaint, and so far no single event has proved too large.
     suspects_packing: bool,
+    halved_at: Option<Instant>,
+    /// How often to halve a claim, so that it fits into a transaction on a slow or throttled link.
+    claim_halvings: u32,
     unrecorded: Holds,
     pub(super) precedents: Precedents,
 }
@@ -42,8 +49,34 @@ impl Caution {
         self.precedents.forget();
     }
 
-    pub(super) fn packing(&self) -> Packing {
+    pub(super) fn note_slow_batch(&mut self, fault: Fault) -> Fault {
+        self.claim_halvings = (self.claim_halvings + 2).min(MAX_HALVINGS);
+        match fault {
+            // That is how a broker ends a transaction which has run out of time.
+            Fault::Fenced => {
+                Fault::kafka("a batch outlasted its Kafka transaction, so the next will be smaller")
+            }
+            fault => fault,
+        }
+    }
+
+    pub(super) fn note_quick_batch(&mut self) {
+        self.claim_halvings = self.claim_halvings.saturating_sub(1);
+    }
+
+    pub(super) fn packing(&mut self) -> Packing {
+        if self
+            .halved_at
+            .take_if(|at| at.elapsed() > HALVINGS_LIFETIME)
+            .is_some()
+        {
+            self.packing.halvings = 0;
+        }
         self.packing
+    }
+
+    pub(super) fn max_bytes(&self, usual: u64) -> u64 {
+        usual >> self.claim_halvings
     }
 
     pub(super) fn last_seq(&self) -> Option<i64> {
@@ -51,6 +84,7 @@ impl Caution {
     }
 
     pub(super) fn max_events(&self, usual: u32) -> u32 {
+        let usual = usual >> self.claim_halvings;
         match self.packing.one_by_one {
             true => usual.min(ONE_BY_ONE_EVENTS),
             false => usual,
@@ -62,6 +96,7 @@ impl Caution {
         self.last_seq = None;
         if std::mem::take(&mut self.suspects_packing) {
             self.packing.halvings = (self.packing.halvings + 2).min(MAX_HALVINGS);
+            self.halved_at = Some(Instant::now());
             tracing::info!(
                 "a topic's max.message.bytes is below batch.size, so record batches will be smaller"
             );

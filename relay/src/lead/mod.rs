@@ -17,7 +17,7 @@ use crate::{
     fault::Fault,
     outage::Outage,
     publish::{MarkerTopic, Threads},
-    store::{Identity, Lease, Ledger, Store},
+    store::{Bookmark, Identity, Lease, Ledger, Store},
 };
 
 /// What a relay carries from one term to the next. Safety rests on none of it.
@@ -40,6 +40,8 @@ pub(crate) struct Stores {
     pub(crate) control: Store,
     /// For fetching, which overlaps them. A standby has none.
     pub(crate) fetch: Option<Store>,
+    /// Goes with the connections, since new ones could lead to a restored copy.
+    pub(crate) bookmark: Option<Bookmark>,
 }
 
 impl Leader {
@@ -54,6 +56,18 @@ impl Leader {
             held_topics: HeldTopics::default(),
             checked_topic: None,
             paused: false,
+        }
+    }
+
+    /// A standby is doing its job, unless the leader has found that nobody can.
+    pub(crate) fn stand_by(&mut self, leaders_problem: Option<String>) {
+        self.caution.forget_verdicts();
+        match leaders_problem {
+            Some(problem) => self.health.note_problem(problem),
+            None => {
+                self.health.note_progress();
+                self.outage.end();
+            }
         }
     }
 
@@ -75,7 +89,7 @@ impl Leader {
             (true, false) => tracing::info!("resumed"),
             _ => {}
         }
-        let mut ledger = Ledger::new(&stores.control, &lease);
+        let mut ledger = Ledger::new(&stores.control, &lease, stores.bookmark.take());
         let fetch = match &mut stores.fetch {
             Some(fetch) => fetch,
             none => none.insert(
@@ -88,7 +102,10 @@ impl Leader {
             term = self.recover(&stores.control, &mut ledger, &lease) => term?,
             _ = stopping.wait_for(|stop| *stop) => return Ok(()),
         };
-        self.pump(term, &stores.control, fetch, ledger, stopping)
-            .await
+        let result = self
+            .pump(term, &stores.control, fetch, &mut ledger, stopping)
+            .await;
+        stores.bookmark = Some(ledger.into_bookmark());
+        result
     }
 }

@@ -1,18 +1,15 @@
 //! The leader's loop. Claiming and settling, fetching, and publishing overlap, each in batch order.
 
-use std::collections::VecDeque;
-
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep_until},
 };
-use uuid::Uuid;
 
 use super::{Leader, pace::Pace, recover::Term};
 use crate::{
     fault::{Fault, step},
     publish::Publisher,
-    store::{Claim, ClaimRequest, Hint, Ledger, Store},
+    store::{Claim, ClaimRequest, Ledger, Store},
 };
 
 /// Word from the Kafka thread. Its channel needs no bound: at most two batches and one lookup are out.
@@ -22,17 +19,15 @@ enum Report {
     Failed(Fault),
 }
 
-struct Pump<'a> {
+struct Pump<'a, 'store> {
     leader: &'a mut Leader,
     term: &'a Term,
     control: &'a Store,
-    ledger: Ledger<'a>,
-    hint: Hint,
+    ledger: &'a mut Ledger<'store>,
     pace: Pace,
     to_fetch: mpsc::UnboundedSender<Claim>,
     reporter: mpsc::UnboundedSender<Report>,
-    /// The unsettled batches, oldest first. The first `published` of them are in Kafka.
-    unsettled: VecDeque<Uuid>,
+    /// How many of the unsettled batches are in Kafka.
     published: usize,
     looking_up: bool,
     /// Since when the Kafka thread has owed us word.
@@ -46,7 +41,7 @@ impl Leader {
         term: Term,
         control: &Store,
         fetch: &Store,
-        ledger: Ledger<'_>,
+        ledger: &mut Ledger<'_>,
         stopping: &mut watch::Receiver<bool>,
     ) -> Result<(), Fault> {
         let (to_fetch, mut claims) = mpsc::unbounded_channel();
@@ -75,10 +70,10 @@ impl Leader {
             term: &term,
             control,
             ledger,
-            hint: Hint::default(),
+
             to_fetch,
             reporter: reporter.clone(),
-            unsettled: VecDeque::new(),
+
             published: 0,
             looking_up: false,
             waiting_since: Instant::now(),
@@ -93,7 +88,7 @@ impl Leader {
     }
 }
 
-impl Pump<'_> {
+impl Pump<'_, '_> {
     async fn run(
         mut self,
         mut reports: mpsc::UnboundedReceiver<Report>,
@@ -109,7 +104,7 @@ impl Pump<'_> {
                 self.poll().await?;
             }
             self.settle().await?;
-            if stop && self.unsettled.is_empty() {
+            if stop && self.ledger.unsettled().len() == 0 {
                 return Ok(());
             }
             self.keep_up().await?;
@@ -130,7 +125,7 @@ impl Pump<'_> {
     }
 
     fn publishing(&self) -> usize {
-        self.unsettled.len() - self.published
+        self.ledger.unsettled().len() - self.published
     }
 
     fn next_poll(&self) -> Option<Instant> {
@@ -141,21 +136,22 @@ impl Pump<'_> {
         let caution = &self.leader.caution;
         let request = ClaimRequest {
             marker_name: self.term.marker_name.as_deref(),
-            unsettled: self.unsettled.make_contiguous(),
+
             last_seq: caution.last_seq().unwrap_or(i64::MAX),
             max_examined: self.pace.max_examined(),
             max_events: caution.max_events(self.leader.config.batch_events),
+            max_bytes: caution.max_bytes(self.leader.config.batch_bytes),
         };
-        let claim = self.ledger.claim(&mut self.hint, request).await?;
+        self.expect_word();
+        let claim = self.ledger.claim(request).await?;
         self.pace.note(&claim);
         if claim.events > 0 {
             step("claimed");
-            self.expect_word();
-            self.unsettled.push_back(claim.token);
+
             let _ = self.to_fetch.send(claim);
-        } else if self.publishing() == 0 {
+        } else if claim.examined == 0 && self.publishing() == 0 {
             self.note_progress().await?;
-            if claim.examined == 0 && self.leader.caution.last_seq().is_some() {
+            if self.leader.caution.last_seq().is_some() {
                 self.settle().await?;
                 self.leader.caution.lift()?;
             }
@@ -168,8 +164,9 @@ impl Pump<'_> {
             return Ok(());
         }
         let tokens: Vec<_> = self
-            .unsettled
-            .drain(..std::mem::take(&mut self.published))
+            .ledger
+            .unsettled()
+            .take(std::mem::take(&mut self.published))
             .collect();
         self.ledger.settle(&tokens, &[]).await?;
         step("settled");
@@ -177,13 +174,19 @@ impl Pump<'_> {
     }
 
     async fn receive(&mut self, report: Report) -> Result<(), Fault> {
-        self.waiting_since = Instant::now();
+        let waited = std::mem::replace(&mut self.waiting_since, Instant::now()).elapsed();
+        let timeout = self.leader.config.timeout;
         match report {
-            Report::Published => self.published += 1,
+            Report::Published => {
+                self.published += 1;
+                if waited < timeout / 8 {
+                    self.leader.caution.note_quick_batch();
+                }
+            }
             Report::TopicsFound(topics) => {
                 self.looking_up = false;
                 if !topics.is_empty() {
-                    self.ledger.release_topics(&mut self.hint, &topics).await?;
+                    self.ledger.release_topics(&topics).await?;
                 }
                 for topic in topics {
                     tracing::info!(topic, "trying a held topic again");
@@ -193,7 +196,12 @@ impl Pump<'_> {
             Report::Failed(fault) => {
                 // Without markers, recovery would send these again.
                 self.settle().await?;
-                return Err(fault);
+                return Err(match fault {
+                    Fault::Failed(_) | Fault::Fenced if waited > timeout => {
+                        self.leader.caution.note_slow_batch(fault)
+                    }
+                    fault => fault,
+                });
             }
         }
         Ok(())

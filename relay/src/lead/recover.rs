@@ -86,7 +86,7 @@ impl Leader {
         Ok(Term {
             worker,
             marker_name,
-            problem_on_record: lease.has_problem,
+            problem_on_record: lease.problem.is_some(),
         })
     }
 }
@@ -138,9 +138,16 @@ impl Takeover {
             if self.own.as_ref() == Some(&topic) {
                 committed.extend(read_marker(&producer, &topic)?);
             } else {
-                let successor = new_producer(Some(&topic))?;
-                successor.take_over(topic.as_str())?;
-                committed.extend(read_marker(&successor, &topic)?);
+                let read = new_producer(Some(&topic)).and_then(|successor| {
+                    // Only the controller can confirm that a topic is absent, by creating it.
+                    topic.ensure(&successor)?;
+                    successor.take_over(topic.as_str())?;
+                    read_marker(&successor, &topic)
+                });
+                committed.extend(read.map_err(|fault| {
+                    let name = topic.as_str();
+                    Fault::kafka(format_args!("whatever the settings now, a batch sent as {name} must be settled first: {fault}"))
+                })?);
             }
         }
         Ok((producer, committed))

@@ -17,6 +17,11 @@ use crate::{
     store::{Batch, Event},
 };
 
+/// Each costs a lookup, and a bug can give every event a topic of its own. The rest wait their turn.
+const MAX_NEW_HELD_TOPICS: usize = 200;
+/// More than a record's framing and its id header.
+const RECORD_OVERHEAD_BYTES: usize = 100;
+
 /// Finds what can be seen to be unsendable without sending it.
 pub(super) fn screen(
     batch: &Batch,
@@ -36,6 +41,9 @@ pub(super) fn screen(
     }
     let mut counts = HashMap::new();
     for topic in &batch.topics {
+        if holds.topics.len() == MAX_NEW_HELD_TOPICS {
+            break;
+        }
         match topics.partitions(
             producer,
             topic,
@@ -48,7 +56,10 @@ pub(super) fn screen(
             }),
         }
     }
-    let precedent = precedents.judge();
+    let precedent = precedents.judge(producer);
+    let max_size = producer
+        .message_max_bytes()
+        .saturating_sub(RECORD_OVERHEAD_BYTES);
     for event in batch.events() {
         let lacks_partition = event.partition.and_then(|partition| {
             let count = *counts.get(event.topic)?;
@@ -56,6 +67,7 @@ pub(super) fn screen(
             (!(0..count).contains(&partition)).then(error)
         });
         if let Some(error) = lacks_partition
+            .or_else(|| (event.size() > max_size).then(|| too_large(&event)))
             .or_else(|| bad_headers(&event))
             .or_else(|| precedent(&event))
         {
@@ -77,6 +89,7 @@ fn bad_headers(event: &Event<'_>) -> Option<String> {
 /// Lays the blame for failed sends. `None` means an outage.
 pub(super) fn blame(
     batch: &Batch,
+    producer: &Producer,
     failures: &[Failure],
     one_by_one: bool,
     precedents: &Precedents,
@@ -100,7 +113,7 @@ pub(super) fn blame(
     if one_by_one || suspects.len() == 1 {
         for (event, (flaw, error)) in suspects.drain(..) {
             if let Some(flaw) = flaw {
-                precedents.note(&event, flaw, &error);
+                precedents.note(producer, &event, flaw, &error);
             }
             holds.events.push(held(&event, error));
         }
@@ -128,14 +141,9 @@ fn topic_error(code: Code) -> Option<String> {
 
 fn event_error(event: &Event<'_>, code: Code) -> Option<(Option<Flaw>, String)> {
     let (flaw, advice) = match code {
-        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => (
-            Some(Flaw::TooLarge),
-            format!(
-                "the event is too large at {} bytes: raise the topic's max.message.bytes, and the relay's \
-                 message.max.bytes if you set it, then retry",
-                event.size()
-            ),
-        ),
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
+            (Some(Flaw::TooLarge), too_large(event))
+        }
         Code::InvalidRecord if event.key.is_none() => (
             Some(Flaw::NoKey),
             "the broker finds the event invalid: it has no key, which a compacted topic requires"
@@ -154,6 +162,14 @@ fn event_error(event: &Event<'_>, code: Code) -> Option<(Option<Flaw>, String)> 
         _ => return None,
     };
     Some((flaw, advice))
+}
+
+fn too_large(event: &Event<'_>) -> String {
+    format!(
+        "the event is too large at {} bytes: raise the topic's max.message.bytes, and the relay's \
+         message.max.bytes if you set it, then retry",
+        event.size()
+    )
 }
 
 fn held(event: &Event<'_>, error: String) -> HeldEvent {

@@ -50,7 +50,13 @@ impl MarkerTopic {
         }
         self.create(&Admin::connect(&producer.config)?)?;
         tracing::info!(topic = self.0, "created the marker topic");
-        producer.look_up_new(&self.0).map(|_| true)
+        match producer.look_up_new(&self.0)? {
+            Lookup::Found { .. } => Ok(true),
+            _ => Err(Fault::kafka(format_args!(
+                "the new marker topic {} has not reached every broker",
+                self.0
+            ))),
+        }
     }
 
     #[cfg(feature = "cli")]
@@ -104,15 +110,10 @@ pub(super) fn encode(tokens: &[Uuid]) -> String {
         .join(" ")
 }
 
-/// The tokens in the last committed marker. Call it only after `producer` has taken over.
+/// The tokens in the last committed marker. Call it once the topic is there and `producer` has taken over.
 ///
 /// An empty list means that there is certainly no marker. Any doubt is an error.
 pub(crate) fn read_marker(producer: &Producer, topic: &MarkerTopic) -> Result<Vec<Uuid>, Fault> {
-    match producer.look_up(&topic.0)? {
-        Lookup::Found { .. } => {}
-        Lookup::Missing => return Ok(Vec::new()),
-        Lookup::Forbidden | Lookup::Invalid => return Err(topic.forbidden()),
-    }
     let reader = Reader::open(producer, &topic.0)?;
     let Range { start, end } = reader.offsets(0)?;
     let (mut from, mut window) = (end, 64);

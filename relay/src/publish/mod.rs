@@ -7,6 +7,7 @@ mod precedents;
 mod producer;
 mod publisher;
 mod reader;
+mod reports;
 mod topics;
 mod worker;
 

@@ -1,22 +1,17 @@
 //! librdkafka's producer, with our fixed settings and a deadline on every wait.
 
 use std::{
-    error::Error as StdError,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use rdkafka::{
-    ClientContext,
-    client::OAuthToken,
-    config::RDKafkaLogLevel,
-    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
-    producer::{
-        BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer,
-    },
+    ClientConfig,
+    error::{KafkaResult, RDKafkaErrorCode as Code},
+    producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig, ThreadedProducer},
 };
 
-use super::worker::Dismissal;
+use super::{reports::Reports, worker::Dismissal};
 use crate::{
     builder::Config,
     fault::Fault,
@@ -24,7 +19,7 @@ use crate::{
 };
 
 /// The largest event that can be staged, with room for its id and framing.
-const MESSAGE_MAX_BYTES: &str = "8400000";
+const MESSAGE_MAX_BYTES: usize = 8_400_000;
 /// Just under a broker's default limit.
 const RECORD_BATCH_BYTES: usize = 1_000_000;
 /// Longer than librdkafka's default, since a commit slower than this costs a new producer.
@@ -59,57 +54,33 @@ impl Producer {
         packing: Packing,
         dismissal: Dismissal,
     ) -> Result<Self, Fault> {
-        let transaction_timeout = (config.timeout * 2).as_millis().to_string();
-        let defaults = [
-            ("client.id", "oncebox"),
-            ("compression.codec", "lz4"),
-            // Every batch ends with a flush, which cuts this short.
-            ("queue.buffering.max.ms", "100"),
-            ("message.max.bytes", MESSAGE_MAX_BYTES),
-            ("retry.backoff.ms", &RETRY_BACKOFF_MS.to_string()),
-            ("reconnect.backoff.max.ms", "1000"),
-            ("socket.keepalive.enable", "true"),
-            // Topics are looked up before a send, so this only delays noticing a deleted one.
-            ("topic.metadata.propagation.max.ms", "2000"),
-            ("transaction.timeout.ms", &transaction_timeout),
-        ];
-        let mut client = config.kafka.config(Role::Producer, &defaults);
-        let batch_bytes = client
-            .get("batch.size")
-            .and_then(|size| size.parse().ok())
-            .unwrap_or(RECORD_BATCH_BYTES);
-        client
-            .set("enable.idempotence", "true")
-            .set("partitioner", "murmur2_random")
-            .set("allow.auto.create.topics", "false")
-            .set(
-                "batch.size",
-                (batch_bytes >> packing.halvings).max(1).to_string(),
-            )
-            // Our own batch is the bound.
-            .set("queue.buffering.max.messages", "0")
-            .set("queue.buffering.max.kbytes", i32::MAX.to_string());
-        if packing.one_by_one {
-            client.set("batch.num.messages", "1");
-        }
-        match transactional_id {
-            Some(id) => client.set("transactional.id", id),
-            // Otherwise the producer would drop a rejected or expired record and go on with later ones.
-            None => client
-                .set("enable.gapless.guarantee", "true")
-                .set("message.timeout.ms", "0"),
-        };
-        let reports = Reports {
-            common: config.kafka.context(),
-            failures: Mutex::default(),
-        };
+        let client = client_config(config, transactional_id, packing);
+
         Ok(Self {
             inner: client
-                .create_with_context(reports)
+                .create_with_context(Reports::new(config))
                 .map_err(kafka::creation_error)?,
             config: config.clone(),
             dismissal,
         })
+    }
+
+    /// Finds settings that contradict each other, and files that cannot be read. Connects to nothing.
+    pub(crate) fn check_settings(config: &Config) -> Result<(), crate::Error> {
+        let transactional_id =
+            (config.delivery == crate::Delivery::ExactlyOnce).then_some("oncebox");
+        let mut client = client_config(config, transactional_id, Packing::default());
+        let trial = client
+            .remove("bootstrap.servers")
+            .create_with_context::<_, BaseProducer<_>>(Reports::new(config));
+        trial.map(drop).map_err(kafka::creation_error)
+    }
+
+    pub(super) fn message_max_bytes(&self) -> usize {
+        let setting = self.config.kafka.get("message.max.bytes");
+        setting
+            .and_then(|bytes| bytes.parse().ok())
+            .unwrap_or(MESSAGE_MAX_BYTES)
     }
 
     /// For a command that only asks questions.
@@ -224,45 +195,50 @@ impl Producer {
     }
 }
 
-/// Collects delivery failures. It runs on librdkafka's callbacks, so it must not panic.
-pub(super) struct Reports {
-    common: kafka::Context,
-    failures: Mutex<Vec<Failure>>,
-}
-
-impl Reports {
-    fn note(&self, tag: usize, error: &KafkaError) {
-        let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
-        self.failures().push((tag, code));
+fn client_config(
+    config: &Config,
+    transactional_id: Option<&str>,
+    packing: Packing,
+) -> ClientConfig {
+    let transaction_timeout = (config.timeout * 2).as_millis().to_string();
+    let defaults = [
+        ("client.id", "oncebox"),
+        ("compression.codec", "lz4"),
+        // Every batch ends with a flush, which cuts this short.
+        ("queue.buffering.max.ms", "100"),
+        ("message.max.bytes", &MESSAGE_MAX_BYTES.to_string()),
+        ("retry.backoff.ms", &RETRY_BACKOFF_MS.to_string()),
+        ("reconnect.backoff.max.ms", "1000"),
+        ("socket.keepalive.enable", "true"),
+        // Topics are looked up before a send, so this only delays noticing a deleted one.
+        ("topic.metadata.propagation.max.ms", "2000"),
+        ("transaction.timeout.ms", &transaction_timeout),
+    ];
+    let mut client = config.kafka.config(Role::Producer, &defaults);
+    let batch_bytes = client
+        .get("batch.size")
+        .and_then(|size| size.parse().ok())
+        .unwrap_or(RECORD_BATCH_BYTES);
+    client
+        .set("enable.idempotence", "true")
+        .set("partitioner", "murmur2_random")
+        .set("allow.auto.create.topics", "false")
+        .set(
+            "batch.size",
+            (batch_bytes >> packing.halvings).max(1).to_string(),
+        )
+        // Our own batch is the bound.
+        .set("queue.buffering.max.messages", "0")
+        .set("queue.buffering.max.kbytes", i32::MAX.to_string());
+    if packing.one_by_one {
+        client.set("batch.num.messages", "1");
     }
-
-    fn failures(&self) -> MutexGuard<'_, Vec<Failure>> {
-        self.failures.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl ProducerContext for Reports {
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, tag: usize) {
-        if let Err((error, _)) = result {
-            self.note(tag, error);
-        }
-    }
-}
-
-impl ClientContext for Reports {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = kafka::Context::ENABLE_REFRESH_OAUTH_TOKEN;
-
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.common.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.common.error(error, reason);
-    }
-
-    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn StdError>> {
-        self.common.generate_oauth_token(config)
-    }
+    match transactional_id {
+        Some(id) => client.set("transactional.id", id),
+        // Otherwise the producer would drop a rejected or expired record and go on with later ones.
+        None => client
+            .set("enable.gapless.guarantee", "true")
+            .set("message.timeout.ms", "0"),
+    };
+    client
 }

@@ -178,7 +178,13 @@ impl Publisher {
         let Some(&(_, first_code)) = failures.first() else {
             return Ok(());
         };
-        if let Some(blame) = blame(batch, &failures, self.one_by_one, &self.precedents) {
+        if let Some(blame) = blame(
+            batch,
+            &self.producer,
+            &failures,
+            self.one_by_one,
+            &self.precedents,
+        ) {
             return Err(refused(batch, blame));
         }
         let Some(marker_topic) = &self.marker_topic else {

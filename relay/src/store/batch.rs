@@ -12,7 +12,7 @@ use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
 use super::{Claim, Store};
-use crate::fault::Fault;
+use crate::Error;
 
 const FETCH: &str = "select * from {schema}.relay_fetch($1)";
 
@@ -60,7 +60,7 @@ impl Event<'_> {
 
 impl Store {
     /// Reads a batch through its record, so that a database which has lost the record gives nothing.
-    pub(crate) async fn fetch(&self, claim: Claim) -> Result<Batch, Fault> {
+    pub(crate) async fn fetch(&self, claim: Claim) -> Result<Batch, Error> {
         let mut batch = Batch {
             marker: claim.marker,
             topics: Vec::new(),
@@ -87,7 +87,7 @@ impl Store {
         .await?;
         // Every row lies in the recorded runs, so the right number of rows means the right rows.
         if batch.len() != claim.events {
-            return Err(Fault::Outdated);
+            return Err(self.error("a claimed batch is gone: another relay took over, or this address also leads to a replica"));
         }
         Ok(batch)
     }

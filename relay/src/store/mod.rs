@@ -1,6 +1,7 @@
 //! The relay's statements, and the connections that run them under a deadline.
 
 mod batch;
+mod lease;
 mod ledger;
 mod upkeep;
 
@@ -13,7 +14,8 @@ use tokio_postgres::{
 };
 
 pub(crate) use batch::{Batch, Event};
-pub(crate) use ledger::{Claim, ClaimRequest, Hint, Identity, Lease, Ledger};
+pub(crate) use lease::{Identity, Lease};
+pub(crate) use ledger::{Bookmark, Claim, ClaimRequest, Ledger};
 pub(crate) use upkeep::upkeep;
 
 use crate::{Error, ErrorKind, builder::Config, postgres::Session};
@@ -55,6 +57,20 @@ impl Store {
         .await
     }
 
+    async fn query_one(&self, sql: &str, params: Params<'_>) -> Result<Row, Error> {
+        self.query(sql, params)
+            .await?
+            .pop()
+            .ok_or_else(|| self.error("a statement returned no row"))
+    }
+
+    fn error(&self, what: impl std::fmt::Display) -> Error {
+        Error::new(
+            ErrorKind::Postgres,
+            format!("Postgres at {}: {what}", self.config.database),
+        )
+    }
+
     fn advise(&self, error: tokio_postgres::Error) -> DatabaseError {
         DatabaseError::from(error).in_schema(&self.config.schema)
     }
@@ -63,22 +79,14 @@ impl Store {
         &self,
         work: impl AsyncFnOnce(&Client) -> Result<T, DatabaseError>,
     ) -> Result<T, Error> {
-        let Config {
-            database, timeout, ..
-        } = &*self.config;
-        match tokio::time::timeout(*timeout, work(&self.session)).await {
+        let timeout = self.config.timeout;
+        match tokio::time::timeout(timeout, work(&self.session)).await {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(error)) if error.is_wrong_schema() => {
                 Err(Error::new(ErrorKind::Schema, error.to_string()))
             }
-            Ok(Err(error)) => Err(Error::new(
-                ErrorKind::Postgres,
-                format!("Postgres at {database}: {error}"),
-            )),
-            Err(_) => Err(Error::new(
-                ErrorKind::Postgres,
-                format!("Postgres at {database} did not answer within {timeout:?}"),
-            )),
+            Ok(Err(error)) => Err(self.error(error)),
+            Err(_) => Err(self.error(format_args!("it did not answer within {timeout:?}"))),
         }
     }
 }

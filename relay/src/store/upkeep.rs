@@ -61,13 +61,13 @@ async fn round(config: &Arc<Config>, health: &Health) -> Result<(), Error> {
     };
     let mut pruned_to = Some(0i64);
     while let Some(after) = pruned_to {
-        let rows = store
-            .query(
+        let row = store
+            .query_one(
                 PRUNE,
                 &[(&period.as_secs_f64(), Type::FLOAT8), (&after, Type::INT8)],
             )
             .await?;
-        pruned_to = rows.first().map_or(Ok(None), |row| column(row, 0))?;
+        pruned_to = column(&row, 0)?;
     }
     Ok(())
 }

@@ -13,14 +13,28 @@ async fn the_sdk_reads_our_record_as_a_binary_mode_event() -> Result<()> {
     let (topic, time) = (kafka.topic(1).await?, SystemTime::now());
     let mut client = database.connect().await?;
     let tx = client.transaction().await?;
-    let event = Event::json(&topic, &[1, 2])?.cloud_event("/shop/orders", "com.example.order.paid").timestamp(time);
+    let event = Event::json(&topic, &[1, 2])?
+        .cloud_event("/shop/orders", "com.example.order.paid")
+        .timestamp(time);
     let id = Outbox::new().stage(&tx, event).await?;
     tx.commit().await?;
 
-    let jars = Jars::resolve(&[&format!("org.apache.kafka:kafka-clients:{KAFKA_VERSION}"), "io.cloudevents:cloudevents-kafka:4.0.1"]).await?;
-    let mut reader = jars.program(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/monitoring/CloudEventReader.java")).await?;
+    let jars = Jars::resolve(&[
+        &format!("org.apache.kafka:kafka-clients:{KAFKA_VERSION}"),
+        "io.cloudevents:cloudevents-kafka:4.0.1",
+    ])
+    .await?;
+    let mut reader = jars
+        .program(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/monitoring/CloudEventReader.java"
+        ))
+        .await?;
     let seen = run(reader.arg(kafka.brokers()).arg(&topic)).await?;
     let seconds = time.duration_since(UNIX_EPOCH)?.as_secs();
-    assert_eq!(seen.trim(), format!("1.0 {id} /shop/orders com.example.order.paid {seconds} application/json [1,2]"));
+    assert_eq!(
+        seen.trim(),
+        format!("1.0 {id} /shop/orders com.example.order.paid {seconds} application/json [1,2]")
+    );
     Ok(())
 }

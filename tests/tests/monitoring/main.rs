@@ -13,6 +13,12 @@ async fn relayed_database(flags: &[&str]) -> Result<(Database, Process)> {
     let database = Postgres::shared().await?.database().await?;
     migrate(&mut database.connect().await?, &Schema::default()).await?;
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_oncebox-under-test"));
-    command.env_clear().env("DATABASE_URL", database.url()).env("KAFKA_BROKERS", Kafka::shared().await?.brokers());
-    Ok((database, Process::spawn("relay", command.arg("relay").args(flags))?))
+    command
+        .env_clear()
+        .env("DATABASE_URL", database.url())
+        .env("KAFKA_BROKERS", Kafka::shared().await?.brokers());
+    Ok((
+        database,
+        Process::spawn("relay", command.arg("relay").args(flags))?,
+    ))
 }

@@ -17,7 +17,9 @@ const REFERENCE: &str = include_str!("../../../docs/reference.md");
 async fn every_alert_is_quiet_when_all_is_well_and_fires_when_it_is_not() -> Result<()> {
     let mut promtool = Command::new("promtool");
     promtool.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/monitoring"));
-    let output = run(promtool.args(["test", "rules", "alerts-test.yaml"])).await.context("this needs the package prometheus")?;
+    let output = run(promtool.args(["test", "rules", "alerts-test.yaml"]))
+        .await
+        .context("this needs the package prometheus")?;
     assert!(output.contains("SUCCESS"), "{output}");
     Ok(())
 }
@@ -25,24 +27,37 @@ async fn every_alert_is_quiet_when_all_is_well_and_fires_when_it_is_not() -> Res
 #[tokio::test]
 async fn every_query_finds_real_data_and_every_metric_is_documented() -> Result<()> {
     let (relay_port, prometheus_port) = (free_port()?, free_port()?);
-    let (database, _relay) = crate::relayed_database(&["--listen", &format!("127.0.0.1:{relay_port}")]).await?;
+    let (database, _relay) =
+        crate::relayed_database(&["--listen", &format!("127.0.0.1:{relay_port}")]).await?;
     let kafka = Kafka::shared().await?;
     let (input, output) = (kafka.topic(1).await?, kafka.topic(1).await?);
 
     let recorder = PrometheusBuilder::new().install_recorder()?;
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let service = listener.local_addr()?;
-    let routes = axum::Router::new().route("/metrics", axum::routing::get(move || ready(recorder.render())));
+    let routes = axum::Router::new().route(
+        "/metrics",
+        axum::routing::get(move || ready(recorder.render())),
+    );
     tokio::spawn(axum::serve(listener, routes).into_future());
     let inbox = Inbox::new(database.pool(4), &oncebox_harness::unique_name("watched"));
-    let consumer = Consumer::builder(inbox, kafka.brokers()).topic(&input).build(async move |tx, message| {
-        // Partition 1 does not exist, so the relay holds that event.
-        Outbox::new().stage(tx, Event::new(&output, "v").partition(message.json()?)).await?;
-        Ok(())
-    })?;
+    let consumer = Consumer::builder(inbox, kafka.brokers())
+        .topic(&input)
+        .build(async move |tx, message| {
+            // Partition 1 does not exist, so the relay holds that event.
+            Outbox::new()
+                .stage(tx, Event::new(&output, "v").partition(message.json()?))
+                .await?;
+            Ok(())
+        })?;
     tokio::spawn(async move { consumer.run(std::future::pending::<()>()).await });
     let records = [("a", "0"), ("a", "0"), ("b", "1"), ("c", "not JSON")];
-    kafka.produce(&input, records.map(|(id, payload)| NewRecord::new(payload).id(id))).await?;
+    kafka
+        .produce(
+            &input,
+            records.map(|(id, payload)| NewRecord::new(payload).id(id)),
+        )
+        .await?;
 
     let folder = scratch_folder("prometheus")?;
     let config = format!(
@@ -51,18 +66,44 @@ scrape_configs: [{{ job_name: oncebox, static_configs: [{{ targets: ['127.0.0.1:
     );
     std::fs::write(folder.path().join("prometheus.yml"), config)?;
     let mut command = Command::new("prometheus");
-    command.current_dir(folder.path()).args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
-    let _prometheus = Process::spawn("prometheus", command.arg(format!("--web.listen-address=127.0.0.1:{prometheus_port}")))?.quiet();
+    command
+        .current_dir(folder.path())
+        .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
+    let _prometheus = Process::spawn(
+        "prometheus",
+        command.arg(format!("--web.listen-address=127.0.0.1:{prometheus_port}")),
+    )?
+    .quiet();
     let finds = async |query: &str| {
         let server = format!("http://127.0.0.1:{prometheus_port}");
-        let answer = run(Command::new("promtool").args(["query", "instant", "--format=json", &server, query])).await?;
+        let answer = run(Command::new("promtool").args([
+            "query",
+            "instant",
+            "--format=json",
+            &server,
+            query,
+        ]))
+        .await?;
         anyhow::Ok(serde_json::from_str::<Vec<Value>>(&answer)?)
     };
 
     let dashboard: Value = serde_json::from_str(DASHBOARD)?;
-    let panels = dashboard["panels"].as_array().context("the dashboard has panels")?;
-    let queries = panels.iter().flat_map(|panel| panel["targets"].as_array()).flatten().filter_map(|target| target["expr"].as_str());
-    let mut queries: Vec<_> = queries.map(|query| query.replace("$__rate_interval", "5m").replace("$job", ".*").replace("$consumer", ".*")).collect();
+    let panels = dashboard["panels"]
+        .as_array()
+        .context("the dashboard has panels")?;
+    let queries = panels
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array())
+        .flatten()
+        .filter_map(|target| target["expr"].as_str());
+    let mut queries: Vec<_> = queries
+        .map(|query| {
+            query
+                .replace("$__rate_interval", "5m")
+                .replace("$job", ".*")
+                .replace("$consumer", ".*")
+        })
+        .collect();
     ensure!(queries.len() >= panels.len());
     queries.extend(metric_names(ALERTS).into_iter().map(str::to_owned));
     queries.push("oncebox_inbox_messages_total{outcome='duplicate'} == 1".into());
@@ -74,12 +115,20 @@ scrape_configs: [{{ job_name: oncebox, static_configs: [{{ targets: ['127.0.0.1:
     let documented = metric_names(REFERENCE);
     for series in finds("count by (__name__) ({__name__=~'oncebox_.*'})").await? {
         let name = series["metric"]["__name__"].as_str().unwrap_or_default();
-        let family = ["_bucket", "_sum", "_count"].iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name);
-        assert!(documented.contains(family), "{family} is not in the reference");
+        let family = ["_bucket", "_sum", "_count"]
+            .iter()
+            .find_map(|suffix| name.strip_suffix(suffix))
+            .unwrap_or(name);
+        assert!(
+            documented.contains(family),
+            "{family} is not in the reference"
+        );
     }
     Ok(())
 }
 
 fn metric_names(text: &str) -> BTreeSet<&str> {
-    text.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("oncebox_")).collect()
+    text.split(|c: char| !c.is_ascii_lowercase() && c != '_')
+        .filter(|word| word.starts_with("oncebox_"))
+        .collect()
 }

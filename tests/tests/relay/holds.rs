@@ -258,14 +258,14 @@ async fn a_steady_trickle_of_bad_events_does_not_starve_good_ones() -> Result<()
 async fn a_mistyped_topic_can_be_discarded_and_is_created_only_on_request() -> Result<()> {
     let rig = Rig::new().await?;
     let (typo, wanted) = (rig.kafka.topic_name(), rig.kafka.topic_name());
-    rig.stage(&typo, 0..5).await?;
+    rig.stage(&typo, 0..4500).await?;
     let relay = rig.relay("")?;
     relay.wait_for_log("the topic does not exist").await?;
     assert_eq!(rig.json("failed list").await?[0]["state"], "held_topic");
     assert_eq!(
         rig.json(&format!("failed discard --topic {typo} --reason typo"))
             .await?["events"],
-        5
+        4500
     );
     relay.terminate().await?;
 
@@ -295,4 +295,52 @@ async fn a_topic_deleted_under_the_relay_is_held_until_it_is_back() -> Result<()
     rig.expect_once(&other, 20).await?;
     rig.kafka.create_topic(&topic, 2, &[]).await?;
     rig.expect_once(&topic, 20).await
+}
+
+#[tokio::test]
+async fn a_larger_event_that_compresses_is_not_held_for_anothers_size() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig
+        .kafka
+        .topic_with(1, &[("max.message.bytes", "10000")])
+        .await?;
+    rig.sql(&format!(
+        "select oncebox.stage('{topic}', n, {}) from generate_series(1, 5) n",
+        noise(20_000)
+    ))
+    .await?;
+    rig.sql(&format!(
+        "select oncebox.stage('{topic}', 'innocent', repeat('x', 200000))"
+    ))
+    .await?;
+    let _relay = rig.relay("")?;
+    assert_eq!(
+        rig.kafka.wait_for_records(&topic, 1).await?[0].key_text(),
+        "innocent"
+    );
+    assert_eq!(rig.count("outbox_held_event").await?, 5);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_key_held_many_times_over_flows_on_another_topic() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (held, free) = (rig.kafka.topic(1).await?, rig.kafka.topic(1).await?);
+    let key = "repeat('long key ', 1000)";
+    rig.sql(&format!(
+        "select oncebox.stage('{held}', {key}, 'v', partition => 1) from generate_series(1, 500)"
+    ))
+    .await?;
+    rig.sql(&format!(
+        "select oncebox.stage('{held}', {key} || '!', 'v')"
+    ))
+    .await?;
+    rig.sql(&format!(
+        "select oncebox.stage('{free}', {key}, n::text) from generate_series(0, 999) n"
+    ))
+    .await?;
+    let _relay = rig.relay("")?;
+    rig.expect_once(&free, 1000).await?;
+    assert_eq!(rig.kafka.wait_for_records(&held, 1).await?.len(), 1);
+    Ok(())
 }

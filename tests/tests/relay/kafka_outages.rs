@@ -116,3 +116,56 @@ async fn a_cluster_without_transactions_is_named_with_both_fixes_and_never_used_
     assert!(!kafka.topic_exists(&typo).await?);
     Ok(())
 }
+
+#[tokio::test]
+async fn while_no_relay_can_reach_kafka_none_is_healthy() -> Result<()> {
+    let rig = Rig::new().await?;
+    let dead_end = oncebox_harness::Proxy::to(oncebox_harness::free_port()?)?;
+    dead_end.swallow();
+    let flags = format!("--timeout 2s --brokers {}", dead_end.address());
+    let _leader = rig.leader(&format!("{flags} --lease 1h")).await?;
+    let port = oncebox_harness::free_port()?;
+    let standby = rig.relay(&format!("{flags} --listen 127.0.0.1:{port}"))?;
+    standby.wait_for_log("standing by").await?;
+    oncebox_harness::eventually("the standby names the leader's problem", || async {
+        let (status, body) = crate::rig::http_get(port, "/health").await?;
+        Ok(status == 503 && body.contains("cannot reach a broker"))
+    })
+    .await
+}
+
+#[tokio::test]
+async fn settings_that_librdkafka_refuses_together_stop_the_relay_before_it_leads() -> Result<()> {
+    let rig = Rig::new().await?;
+    assert!(
+        rig.fails(2, "relay -X socket.timeout.ms=60000")
+            .await?
+            .contains("socket.timeout.ms")
+    );
+    assert!(
+        rig.value::<bool>("select duration is null from oncebox.relay_lease")
+            .await?
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_batch_too_large_for_a_slow_link_gives_way_to_smaller_ones() -> Result<()> {
+    let kafka = Kafka::builder()
+        .proxied()
+        .property(
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+            "200",
+        )
+        .start()
+        .await?;
+    let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+    let topic = kafka.topic(1).await?;
+    // Five events a round trip, so the whole backlog takes longer than a transaction may.
+    let _relay = rig.relay("--timeout 2s --batch-events 400 -X batch.num.messages=1")?;
+    rig.stage(&topic, 0..1).await?;
+    rig.expect_once(&topic, 1).await?;
+    kafka.proxy(0)?.delay(Duration::from_millis(40));
+    rig.stage(&topic, 1..400).await?;
+    rig.expect_once(&topic, 400).await
+}

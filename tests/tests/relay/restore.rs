@@ -150,3 +150,28 @@ async fn a_copy_that_publishes_beside_its_original_is_named_as_the_cause() -> Re
     assert!(status == 503 && body.contains(complaint), "{status} {body}");
     Ok(())
 }
+
+#[tokio::test]
+async fn data_copied_into_a_migrated_schema_is_published() -> Result<()> {
+    let (old, new) = (Rig::new().await?, Rig::new().await?);
+    let topic = old.kafka.topic(1).await?;
+    old.stage(&topic, 0..20).await?;
+    old.struck_relay("SIGKILL:committed:1", &format!("{BRISK} --batch-events 5"))
+        .await?;
+    let folder = scratch_folder("dump")?;
+    let dump = folder.path().join("data.sql");
+    run(old
+        .database
+        .pg_dump()?
+        .args([
+            "--data-only",
+            "--exclude-table=oncebox.schema_history",
+            "-f",
+        ])
+        .arg(&dump))
+    .await?;
+    run(new.database.psql()?.arg("-f").arg(&dump)).await?;
+    assert_eq!(new.count("relay_lease").await?, 2);
+    let _relay = new.relay("")?;
+    new.expect_once(&topic, 20).await
+}

@@ -223,8 +223,12 @@ async fn end_holds(
         (&selection.topic as _, Type::TEXT),
         (&reason as _, Type::TEXT),
     ];
-    let row = database.query_one(END_HOLDS, &params).await?;
-    let (events, topics): (i64, i64) = (row.try_get(0)?, row.try_get(1)?);
+    let (mut events, mut topics, mut unfinished) = (0i64, 0i64, true);
+    while unfinished {
+        let row = database.query_one(END_HOLDS, &params).await?;
+        events += row.try_get::<_, i64>(0)?;
+        (topics, unfinished) = (row.try_get(1)?, row.try_get(2)?);
+    }
     if let (0, Some(topic)) = (events + topics, &selection.topic) {
         bail!(
             "nothing is held on topic {topic:?}: see `{}`",
