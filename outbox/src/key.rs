@@ -19,7 +19,8 @@ macro_rules! keys {
     )*};
 }
 
-keys!(value => value.into(), for &str, String, &[u8], Vec<u8>);
+keys!(value => value.into(), for &str, String, &[u8]);
+keys!(value => value, for Vec<u8>);
 keys!(value => value.to_string().into(), for Uuid, i16, i32, i64, i128, u16, u32, u64, u128, usize);
 
 impl<const N: usize> IntoKey for [u8; N] {

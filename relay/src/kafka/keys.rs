@@ -46,14 +46,14 @@ const FALSE: &[&str] = &["false", "f", "0"];
 const SAME_PARTITION: &str = "a key must stay on the partition that a Java producer picks";
 const OWN_RETRIES: &str =
     "the relay decides when to give up and resend, so that keys stay in order";
-const OWN_EVENTS: &str = "the relay must hear of every delivery and failure";
+const OWN_EVENTS: &str = "the relay chooses what the client reports";
 
 #[rustfmt::skip]
 const FIXED: &[Fixed] = &[
     fixed("acks", &["all", "-1"], "an event is deleted once acknowledged, so every in-sync replica must have it"),
     fixed("allow.auto.create.topics", FALSE, "a mistyped topic must not be created by accident"),
     fixed("api.version.request", TRUE, "transactions and headers need a current protocol"),
-    fixed("delivery.report.only.error", FALSE, OWN_EVENTS),
+    fixed("delivery.report.only.error", TRUE, OWN_EVENTS),
     fixed("enable.gapless.guarantee", &[], OWN_RETRIES),
     fixed("enable.idempotence", TRUE, "without it, retries duplicate and reorder events"),
     fixed("enabled_events", &[], OWN_EVENTS),

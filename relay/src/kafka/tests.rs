@@ -77,7 +77,7 @@ fn refuses_what_would_break_a_promise_under_any_alias() {
         ("topic.delivery.timeout.ms", "1"),
         ("message.send.max.retries", "0"),
         ("allow.auto.create.topics", "true"),
-        ("delivery.report.only.error", "true"),
+        ("delivery.report.only.error", "false"),
         ("test.mock.num.brokers", "1"),
         ("topic.blacklist", "orders"),
     ] {

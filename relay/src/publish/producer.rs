@@ -221,6 +221,8 @@ fn client_config(
         .unwrap_or(RECORD_BATCH_BYTES);
     client
         .set("enable.idempotence", "true")
+        // A flush waits for every answer anyway, and a report for each success costs time.
+        .set("delivery.report.only.error", "true")
         .set("partitioner", "murmur2_random")
         .set("allow.auto.create.topics", "false")
         .set(
