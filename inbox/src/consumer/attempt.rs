@@ -230,7 +230,8 @@ impl Engine {
                 .iter()
                 .filter(|m| !span.is_disabled() && m.header("traceparent").is_some())
             {
-                span.follows_from(&self.span(std::slice::from_ref(message)));
+                let in_trace = self.span(std::slice::from_ref(message));
+                span.follows_from(in_trace.id());
             }
             return span;
         };

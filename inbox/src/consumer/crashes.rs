@@ -15,12 +15,15 @@ pub(super) const DEATHS_TO_SET_ASIDE: i32 = 3;
 const READ: &str = "
     select unfinished from {schema}.inbox_attempts
     where (consumer, topic, partition, kafka_offset) = ($1, $2, $3, $4)";
+/// A mark must outlive this process, not Postgres, so it need not wait for the disk.
 const MARK: &str = "
     insert into {schema}.inbox_attempts (consumer, topic, partition, kafka_offset, unfinished)
     values ($1, $2, $3, $4, $5)
-    on conflict (consumer, topic, partition, kafka_offset) do update set unfinished = $5, began_at = now()";
+    on conflict (consumer, topic, partition, kafka_offset) do update set unfinished = $5, began_at = now()
+    returning set_config('synchronous_commit', 'off', true)";
 const CLEAR: &str = "
-    delete from {schema}.inbox_attempts where (consumer, topic, partition, kafka_offset) = ($1, $2, $3, $4)";
+    delete from {schema}.inbox_attempts where (consumer, topic, partition, kafka_offset) = ($1, $2, $3, $4)
+    returning set_config('synchronous_commit', 'off', true)";
 
 impl Engine {
     /// How many processes ended while handling `record`.

@@ -18,7 +18,7 @@ use super::{
 use crate::Error;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// However many keys are held, looking at them takes at most a twentieth of one connection's time.
+/// Looking takes longer the more keys are held, so it is then done less often.
 const REST_PER_QUERY_TIME: u32 = 20;
 /// Each lane keeps one message in memory. Handlers are limited by the consumer's concurrency.
 const LANES_AT_ONCE: usize = 256;

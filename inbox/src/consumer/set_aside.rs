@@ -19,7 +19,7 @@ const LOCK_IF_RUNNABLE: &str = "
     select from {schema}.inbox_set_aside as aside
     where consumer = $1 and seq = $2 and state = 'waiting'
       and seq = (select seq from {schema}.inbox_set_aside
-                 where consumer = $1 and lane = aside.lane and holds order by seq limit 1)
+                 where consumer = $1 and lane >= aside.lane and holds order by lane, seq limit 1)
       and {schema}.inbox_enter($3, $4)
     for update skip locked";
 
@@ -57,12 +57,13 @@ const RUNNABLE_LANES: &str = "
     where state <> 'failed' and busy_until < now() and (topic, partition) in (select * from unnest($2, $3))
     limit $4";
 
+/// With `lane =`, the planner may walk the primary key past every older row of other lanes.
 const OLDEST_IN_LANE: &str = "
     select topic, partition, kafka_offset, message_time, key, payload, headers, seq, id, state, attempts
     from {schema}.inbox_set_aside
     where seq = (select seq from {schema}.inbox_set_aside
-                 where consumer = $1 and lane = $2 and holds order by seq limit 1)
-      and state <> 'failed' and busy_until < now()";
+                 where consumer = $1 and lane >= $2 and holds order by lane, seq limit 1)
+      and lane = $2 and state <> 'failed' and busy_until < now()";
 
 const COUNT: &str = "
     select count(*) filter (where state = 'waiting'), count(*) filter (where state = 'failed'),

@@ -9,7 +9,7 @@ use tokio::sync::Barrier;
 
 use crate::{
     script,
-    world::{Running, World, numbered, record},
+    world::{Db, Running, WAITING_CLAIMS, World, numbered, record},
 };
 
 #[tokio::test]
@@ -109,6 +109,31 @@ async fn a_held_key_drains_in_order_while_new_messages_arrive() -> Result<()> {
         consumer.stop().await?;
     }
     world.db.assert_numbered(4, 80).await
+}
+
+#[tokio::test]
+async fn a_batch_that_waited_for_another_member_sees_the_key_that_it_held() -> Result<()> {
+    let db = Db::new().await?;
+    let accept = |ids| {
+        format!(
+            "select oncebox.inbox_accept('c', '{ids}', '{{k,k}}', null, null, 60000, null, null)"
+        )
+    };
+    let (mut evicted, successor) = (db.database.connect().await?, db.database.connect().await?);
+    let setting_aside = evicted.transaction().await?;
+    setting_aside.batch_execute(&accept("{first}")).await?;
+    let hold = "insert into oncebox.inbox_set_aside
+        (consumer, id, lane, holds, state, attempts, topic, partition, kafka_offset, headers)
+        values ('c', 'first', 'k', true, 'failed', 1, 't', 0, 0, '')";
+    setting_aside.batch_execute(hold).await?;
+
+    let batch = accept("{first,second}");
+    let batch = tokio::spawn(async move { successor.query_one(&batch, &[]).await });
+    db.wait_for(1, WAITING_CLAIMS).await?;
+    setting_aside.commit().await?;
+    let (duplicate, held) = (0, 2);
+    assert_eq!(batch.await??.get::<_, Vec<i32>>(0), [duplicate, held]);
+    Ok(())
 }
 
 #[tokio::test]
