@@ -18,11 +18,6 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
-      - name: Install the servers
-        run: |
-          sudo apt-get update
-          sudo apt-get install --yes --no-install-recommends \
-            postgresql pgbouncer default-jdk-headless maven libssl-dev pkg-config zlib1g-dev shellcheck
       - name: Install Rust
         run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - uses: actions/cache@v4
