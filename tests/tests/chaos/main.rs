@@ -55,7 +55,8 @@ async fn at_least_once_delivery_shows_duplicates_that_the_inbox_absorbs() -> Res
 
 #[tokio::test]
 async fn a_consumer_without_the_inbox_shows_double_effects() -> Result<()> {
-    let report = Report::of("--scenario no-inbox --seed 1 --duration 2s --brokers 1").await?;
+    let report =
+        Report::of("--scenario no-inbox --rate 40 --seed 1 --duration 2s --brokers 1").await?;
     assert!(report.count("double effects")? > 0);
     Ok(())
 }

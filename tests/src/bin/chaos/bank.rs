@@ -1,7 +1,7 @@
 //! The bank's tables, topics and messages.
 //!
 //! A transfer is debited in one transaction and credited in a later one. Each of the two locks an
-//! account, adds an entry, and stages three events under that account's key.
+//! account, adds an entry, and stages its events under that account's key.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -12,8 +12,9 @@ use tokio_postgres::types::Type;
 pub(crate) const REQUESTS: &str = "requests";
 pub(crate) const DEBITED: &str = "debited";
 pub(crate) const CREDITED: &str = "credited";
-/// Two events for each entry, to test the order within a transaction.
+/// All of an entry's events but the first, to test the order within a transaction.
 pub(crate) const NOTICES: &str = "notices";
+pub(crate) const EVENTS_PER_ENTRY: u8 = 16;
 pub(crate) const PARTITIONS: i32 = 4;
 
 pub(crate) const ACCOUNTS: i32 = 200;
@@ -72,7 +73,7 @@ pub(crate) enum Leg {
 pub(crate) struct Movement {
     /// New in each attempt, so that the event of one that rolled back matches no entry.
     pub(crate) entry: i64,
-    /// Which of the entry's three events this is.
+    /// Which of the entry's events this is.
     pub(crate) part: u8,
     pub(crate) transfer: Transfer,
 }
@@ -112,8 +113,8 @@ pub(crate) async fn book(
     ];
     transaction.execute_typed(BOOK, &values).await?;
 
-    let event = |(part, topic)| Outgoing {
-        topic,
+    let event = |part| Outgoing {
+        topic: if part == 0 { topic } else { NOTICES },
         key: account.to_string(),
         payload: json(&Movement {
             entry,
@@ -121,7 +122,7 @@ pub(crate) async fn book(
             transfer,
         }),
     };
-    Ok((0..).zip([topic, NOTICES, NOTICES]).map(event).collect())
+    Ok((0..EVENTS_PER_ENTRY).map(event).collect())
 }
 
 pub(crate) fn json(message: &impl Serialize) -> String {

@@ -41,8 +41,8 @@ struct Options {
     duration: Duration,
     #[arg(long, value_enum, default_value_t)]
     scenario: Scenario,
-    /// Transfers a second. Each makes six events
-    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    /// Transfers a second. Each makes 32 events
+    #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     rate: u32,
     /// Kafka brokers. With fewer than three, none is killed or frozen
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=5))]

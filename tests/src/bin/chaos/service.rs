@@ -45,13 +45,10 @@ async fn handle(
     event_id: impl Fn(&str) -> Uuid,
 ) -> Result<()> {
     let events = bank::book(transaction, leg, transfer).await?.into_iter();
-    let events = events
-        .zip(["movement", "email", "push"])
-        .map(|(event, name)| {
-            Event::new(event.topic, event.payload)
-                .key(event.key)
-                .id(event_id(name))
-        });
+    let events = events.enumerate().map(|(part, event)| {
+        let staged = Event::new(event.topic, event.payload).key(event.key);
+        staged.id(event_id(&part.to_string()))
+    });
     Outbox::new().stage_all(transaction, events).await?;
     if fastrand::u8(..200) == 0 {
         tokio::time::sleep(Duration::from_millis(fastrand::u64(50..500))).await;

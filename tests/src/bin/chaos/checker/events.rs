@@ -1,4 +1,4 @@
-//! Postgres against Kafka: each entry's three events are there once, in order, and no others.
+//! Postgres against Kafka: each entry's events are there once, in order, and no others.
 
 use std::collections::HashMap;
 
@@ -63,7 +63,8 @@ pub(super) fn check(testimony: &Testimony, evidence: &Evidence, findings: &mut F
     }
 
     for entry in &evidence.entries {
-        for part in (0..3).filter(|&part| !id_of_event.contains_key(&(entry.id, part))) {
+        let parts = 0..bank::EVENTS_PER_ENTRY;
+        for part in parts.filter(|&part| !id_of_event.contains_key(&(entry.id, part))) {
             findings.add(Kind::Lost, format!("event {part} of {entry:?}"));
         }
     }

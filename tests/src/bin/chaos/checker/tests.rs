@@ -7,6 +7,8 @@ use super::*;
 use crate::bank::{self, Movement, Transfer};
 use crate::scenario::Scenario;
 
+const N: usize = bank::EVENTS_PER_ENTRY as usize;
+
 /// Transfers 1 and 2 go from account 5 to account 6, and a poison message holds transfer 3.
 fn flawless() -> (Testimony, Evidence) {
     let entry = |id, transfer, is_credit| Entry {
@@ -22,7 +24,7 @@ fn flawless() -> (Testimony, Evidence) {
         entry(12, 1, true),
         entry(13, 2, true),
     ];
-    let events = |&entry: &Entry| (0..3).map(move |part| event(entry, part));
+    let events = |&entry: &Entry| (0..bank::EVENTS_PER_ENTRY).map(move |part| event(entry, part));
     let testimony = Testimony {
         transfers: [
             (1, Told::Queued),
@@ -101,7 +103,7 @@ fn losses_are_found() {
     assert_finds(&[Kind::Lost], |_, e| _ = e.unpublished.pop());
     assert_finds(&[Kind::Lost], |_, e| {
         e.entries.pop();
-        e.records.truncate(9);
+        e.records.truncate(3 * N);
     });
     assert_finds(&[Kind::Forgotten], |t, _| {
         _ = t.transfers.insert(9, Told::Committed)
@@ -121,16 +123,17 @@ fn copies_are_found() {
             ..e.entries[0]
         };
         e.entries.push(again);
-        e.records.extend((0..3).map(|part| event(again, part)));
+        e.records
+            .extend((0..bank::EVENTS_PER_ENTRY).map(|part| event(again, part)));
     });
 }
 
 #[test]
 fn disorder_is_found() {
     // Between transactions, within one, and across partitions.
-    assert_finds(&[Kind::Reordered], |_, e| e.records.swap(6, 9));
+    assert_finds(&[Kind::Reordered], |_, e| e.records.swap(2 * N, 3 * N));
     assert_finds(&[Kind::Reordered], |_, e| e.records.swap(1, 2));
-    assert_finds(&[Kind::Reordered], |_, e| e.records[3].1.partition = 1);
+    assert_finds(&[Kind::Reordered], |_, e| e.records[N].1.partition = 1);
     // In each of the two consumers.
     assert_finds(&[Kind::Reordered], |_, e| e.entries.swap(0, 1));
     assert_finds(&[Kind::Reordered], |_, e| e.entries.swap(2, 3));
@@ -140,7 +143,7 @@ fn disorder_is_found() {
     });
     assert_finds(&[Kind::Reordered], |_, e| {
         e.records.push(e.records[1].clone());
-        e.records[12].1.key = Some("poison-4".into());
+        e.records[4 * N].1.key = Some("poison-4".into());
     });
 }
 
@@ -166,6 +169,6 @@ fn wrong_keys_and_ids_are_found() {
     });
     assert_finds(&[Kind::Duplicated, Kind::Mangled], |_, e| {
         e.records.push(e.records[0].clone());
-        e.records[12].1.headers[0].1 = Some("new".into());
+        e.records[4 * N].1.headers[0].1 = Some("new".into());
     });
 }
