@@ -12,7 +12,7 @@ const BATCH_ROWS: i64 = 2000;
 const HORIZON: &str = "
     select (date_part('epoch', least(now(), min(caught_up_at))) * 1000)::bigint,
            (array_agg(topic order by caught_up_at) filter (where caught_up_at < now() - interval '1 hour'))[1]
-    from {schema}.inbox_offsets where consumer = $1";
+    from {schema}.inbox_offsets where consumer = $1 and not forgotten";
 
 /// `$2` is where the last batch ended, which skips index entries that vacuum has yet to remove.
 /// `offset 0` keeps the test for set-aside messages a probe for each row, whatever the statistics.
@@ -35,7 +35,7 @@ const DELETE_OLD_ATTEMPTS: &str = "
     delete from {schema}.inbox_attempts where consumer = $1 and began_at < now() - interval '7 days'";
 
 const FORGET_TOPIC: &str = "
-    update {schema}.inbox_offsets set caught_up_at = 'infinity'
+    update {schema}.inbox_offsets set forgotten = true
     where consumer = $1 and topic = $2 returning partition";
 
 /// What [`Inbox::prune`] did.
@@ -60,7 +60,7 @@ impl<P: Pool> Inbox<P> {
     }
 
     /// Declares that this consumer no longer reads `topic`, so that pruning stops waiting for it.
-    /// Returns whether it ever read it.
+    /// Returns whether it ever read it. A consumer that does read it takes this back.
     ///
     /// # Errors
     /// If Postgres fails.

@@ -69,12 +69,15 @@ create table {schema}.inbox_offsets (
     topic text not null,
     partition integer not null,
     next_offset bigint not null,
-    -- Of the last record read. Finds the place again if the group's offsets expire.
-    message_time bigint,
+    -- Kafka's own id for the topic. If the group's offsets are gone, it tells whether this is
+    -- still the topic that `next_offset` is about.
+    topic_id uuid,
     -- Assignments since the last progress or orderly hand-over. A crash loop drives it up.
     starts integer not null default 1,
     -- The group has committed all that the partition held at this time. Ids expire by this clock.
     caught_up_at timestamptz not null default now(),
+    -- An operator said that the topic is no longer read, so its clock does not count.
+    forgotten boolean not null default false,
     primary key (consumer, topic, partition)
 );
 
@@ -141,6 +144,7 @@ declare
     entered boolean := {schema}.inbox_enter(server, timeout_ms);
     expiry timestamptz := now() + retention_ms * interval '1 ms';
     verdicts integer[];
+    held boolean[];
 begin
     if window_ms is not null then
         for i in 1 .. cardinality(ids) loop
@@ -173,11 +177,15 @@ begin
     -- After the claims, with a new snapshot: a claim may have waited for the very transaction
     -- that set an earlier message of the lane aside.
     if exists (select from {schema}.inbox_set_aside where consumer = consumer_name and holds) then
+        -- One snapshot for all: were a hold to end between two looks, a later message of the lane
+        -- would pass an earlier one.
+        held := array(
+            select exists (
+                select from {schema}.inbox_set_aside as aside
+                where consumer = consumer_name and aside.lane = given.lane and holds offset 0)
+            from unnest(lanes) with ordinality as given (lane, place) order by place);
         for i in 1 .. cardinality(ids) loop
-            if verdicts[i] = 1 and exists (
-                select from {schema}.inbox_set_aside
-                where consumer = consumer_name and lane = lanes[i] and holds
-            ) then
+            if verdicts[i] = 1 and held[i] then
                 verdicts[i] := 2;
             end if;
         end loop;

@@ -26,8 +26,6 @@ pub(super) struct Partition {
     pub(super) topic: Arc<str>,
     pub(super) number: i32,
     pub(super) offsets: Offsets,
-    /// The timestamp of the last record read.
-    pub(super) last_time: Option<i64>,
     /// The offset that Postgres is known to hold.
     pub(super) noted: i64,
     /// The offset that the consumer group is known to hold.
@@ -43,7 +41,6 @@ impl Partition {
             topic,
             number,
             offsets: Offsets::starting_at(start),
-            last_time: None,
             noted: start,
             committed: None,
             watched_until,
@@ -142,7 +139,6 @@ impl Board {
         };
         let partition = self.partitions.get_mut(&slot)?;
         partition.offsets.received(entry.record.offset, arrival);
-        partition.last_time = entry.record.time;
         partition.load.add(entry.load());
         self.load.add(entry.load());
         match self.lanes.entry(lane) {

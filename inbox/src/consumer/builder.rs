@@ -6,8 +6,8 @@ use std::{
 };
 
 use super::{
-    Consumer, Definition, IdSource, handler::Handler, kafka::KafkaSettings, offsets::Load,
-    retry::RetryPolicy,
+    Consumer, Definition, IdSource, crashes::Traces, handler::Handler, kafka::KafkaSettings,
+    offsets::Load, retry::RetryPolicy,
 };
 use crate::{Error, ErrorKind, Inbox, Pool};
 
@@ -126,7 +126,8 @@ impl<P: Pool> ConsumerBuilder<P> {
         self
     }
 
-    /// Skips what a partition holds when this consumer first sees it, instead of reading it all.
+    /// Skips what the topics hold when this consumer starts for the very first time. Partitions
+    /// and topics that are added later are read from their beginning.
     pub fn start_at_end(mut self) -> Self {
         self.settings.start_at_end = true;
         self
@@ -166,6 +167,7 @@ impl<P: Pool> ConsumerBuilder<P> {
             store: self.inbox.store(),
             settings: self.settings,
             handler,
+            traces: Traces::default(),
         })))
     }
 }

@@ -3,10 +3,18 @@
 //! After two deaths without progress, a partition's handlers are *watched*: each leaves a mark in
 //! Postgres while it runs. A message whose mark outlived a process runs alone from then on, which
 //! clears its innocent neighbours. One whose marks pile up is set aside without being run.
+//!
+//! An outage or a shutdown can leave the same traces as a death. The process that lives through it
+//! remembers which are its own, and takes them back as soon as it can.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 use oncebox_driver::Param;
 
-use super::engine::Engine;
+use super::{engine::Engine, notes::PartitionId};
 use crate::{Error, message::Record};
 
 /// Deaths during a message's handler, all but the first with no other handler running.
@@ -21,36 +29,121 @@ const MARK: &str = "
     values ($1, $2, $3, $4, $5)
     on conflict (consumer, topic, partition, kafka_offset) do update set unfinished = $5, began_at = now()
     returning set_config('synchronous_commit', 'off', true)";
+/// A higher count is the mark of another instance, which has taken the message over.
 const CLEAR: &str = "
-    delete from {schema}.inbox_attempts where (consumer, topic, partition, kafka_offset) = ($1, $2, $3, $4)
+    delete from {schema}.inbox_attempts
+    where (consumer, topic, partition, kafka_offset) = ($1, $2, $3, $4) and unfinished <= $5
     returning set_config('synchronous_commit', 'off', true)";
+const UNDO_STARTS: &str = "
+    update {schema}.inbox_offsets set starts = greatest(starts - $4, 0)
+    where (consumer, topic, partition) = ($1, $2, $3)";
+
+type Position = (PartitionId, i64);
+
+/// What this process has written to Postgres that would be read as its death. It outlives sessions.
+#[derive(Default)]
+pub(super) struct Traces(Mutex<Written>);
+
+#[derive(Default)]
+struct Written {
+    /// Each with the count that it holds.
+    marks: HashMap<Position, i32>,
+    /// Assignments that have had no orderly hand-over.
+    starts: HashMap<PartitionId, i32>,
+}
 
 impl Engine {
     /// How many processes ended while handling `record`.
     pub(super) async fn deaths(&self, record: &Record) -> Result<i32, Error> {
-        let rows = self.store().statement(READ, &self.position(record)).await?;
+        let position = position(record);
+        self.clear(&position).await?;
+        let rows = self.store().statement(READ, &self.at(&position)).await?;
         Ok(rows.first().map(|row| row.get(0)).transpose()?.unwrap_or(0))
     }
 
     /// Counts one more death in advance.
     pub(super) async fn mark(&self, record: &Record, deaths: i32) -> Result<(), Error> {
-        let params = [&self.position(record)[..], &[Param::Int(Some(deaths + 1))]].concat();
+        // First, since a statement that fails may still have been run.
+        self.own_mark(record, deaths + 1);
+        let position = position(record);
+        let params = [&self.at(&position)[..], &[Param::Int(Some(deaths + 1))]].concat();
         self.store().statement(MARK, &params).await.map(drop)
     }
 
-    /// A mark that stays behind only has its message run alone, should it be read again.
+    /// Makes the mark on `record` this process's to clear.
+    pub(super) fn own_mark(&self, record: &Record, count: i32) {
+        self.written().marks.insert(position(record), count);
+    }
+
+    /// If this fails, the mark is cleared before it is read again, or when the session ends.
     pub(super) async fn clear_mark(&self, record: &Record) {
-        if let Err(error) = self.store().statement(CLEAR, &self.position(record)).await {
+        if let Err(error) = self.clear(&position(record)).await {
             self.report_outage(&error);
         }
     }
 
-    fn position<'a>(&'a self, record: &'a Record) -> [Param<'a>; 4] {
+    /// For when no handler runs.
+    pub(super) async fn clear_marks(&self) -> Result<(), Error> {
+        let positions: Vec<_> = self.written().marks.keys().cloned().collect();
+        for position in &positions {
+            self.clear(position).await?;
+        }
+        Ok(())
+    }
+
+    /// For when no handler runs and no partition is assigned.
+    pub(super) async fn clear_traces(&self) -> Result<(), Error> {
+        self.clear_marks().await?;
+        let starts = self.written().starts.clone();
+        for (id, count) in starts {
+            let params = [
+                self.records().consumer(),
+                Param::Text(Some(&id.0)),
+                Param::Int(Some(id.1)),
+                Param::Int(Some(count)),
+            ];
+            self.store().statement(UNDO_STARTS, &params).await?;
+            self.forget_starts(&id);
+        }
+        Ok(())
+    }
+
+    pub(super) fn remember_starts<'a>(&self, partitions: impl Iterator<Item = &'a PartitionId>) {
+        let mut written = self.written();
+        for id in partitions {
+            *written.starts.entry(id.clone()).or_default() += 1;
+        }
+    }
+
+    pub(super) fn forget_starts(&self, partition: &PartitionId) {
+        self.written().starts.remove(partition);
+    }
+
+    async fn clear(&self, position: &Position) -> Result<(), Error> {
+        let count = self.written().marks.get(position).copied();
+        if count.is_some() {
+            let params = [&self.at(position)[..], &[Param::Int(count)]].concat();
+            self.store().statement(CLEAR, &params).await?;
+            self.written().marks.remove(position);
+        }
+        Ok(())
+    }
+
+    fn written(&self) -> MutexGuard<'_, Written> {
+        let Traces(written) = &self.definition.traces;
+        written.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn at<'a>(&'a self, ((topic, partition), offset): &'a Position) -> [Param<'a>; 4] {
         [
             self.records().consumer(),
-            Param::Text(Some(&record.topic)),
-            Param::Int(Some(record.partition)),
-            Param::BigInt(Some(record.offset)),
+            Param::Text(Some(topic)),
+            Param::Int(Some(*partition)),
+            Param::BigInt(Some(*offset)),
         ]
     }
+}
+
+fn position(record: &Record) -> Position {
+    ((record.topic.to_string(), record.partition), record.offset)
 }

@@ -45,7 +45,7 @@ pub(super) struct Engine {
 pub(super) struct Progress {
     pub(super) tries: Tries,
     pub(super) row: Option<AsideRow>,
-    /// Read once, so that a mark which an outage left behind does not count as a death.
+    /// Read once, so that a suspect goes on running alone after its mark is cleared.
     pub(super) deaths: Option<i32>,
 }
 
@@ -102,9 +102,11 @@ impl Engine {
         };
         let step = if deaths >= DEATHS_TO_SET_ASIDE {
             let error = format!("the process died {deaths} times while handling this message");
-            Ok(self
+            let step = self
                 .give_up(record, progress.row.as_ref(), deaths.unsigned_abs(), &error)
-                .await?)
+                .await?;
+            self.own_mark(record, deaths);
+            Ok(step)
         } else {
             let permits = if deaths > 0 {
                 self.settings().concurrency as u32

@@ -29,7 +29,7 @@ pub use handler::SendHandler;
 pub use id_source::{IdSource, InvalidIdSource};
 use tokio_util::sync::CancellationToken;
 
-use self::{builder::Settings, engine::Engine, handler::Handler};
+use self::{builder::Settings, crashes::Traces, engine::Engine, handler::Handler};
 use crate::{Error, ErrorKind, Inbox, Message, Outcome, Pool, inbox::Store};
 
 /// Runs a handler once for each message of some Kafka topics: keys in parallel, each key in order.
@@ -57,6 +57,7 @@ struct Definition {
     store: Store,
     settings: Settings,
     handler: Handler,
+    traces: Traces,
 }
 
 impl Consumer {

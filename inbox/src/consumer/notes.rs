@@ -2,7 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
-use oncebox_driver::Param;
+use oncebox_driver::{Param, Row};
+use uuid::Uuid;
 
 use super::{board::Partition, engine::Engine};
 use crate::{
@@ -11,16 +12,30 @@ use crate::{
 };
 
 const READ: &str = "
-    select topic, partition, next_offset, message_time from {schema}.inbox_offsets where consumer = $1";
+    select topic, partition, next_offset, topic_id from {schema}.inbox_offsets where consumer = $1";
+
+/// Only a consumer's very first notes. They count as no start.
+const BEGIN: &str = "
+    insert into {schema}.inbox_offsets (consumer, topic, partition, next_offset, topic_id, starts)
+    select $1, topic, partition, next_offset, topic_id, 0
+    from unnest($2, $3, $4, $5) as new (topic, partition, next_offset, topic_id)
+    where {schema}.inbox_enter($6, null)
+      and not exists (select from {schema}.inbox_offsets where consumer = $1)
+    order by topic, partition
+    on conflict do nothing";
+
+const STILL_READ: &str = "
+    update {schema}.inbox_offsets set forgotten = false
+    where consumer = $1 and topic = any($2) and forgotten";
 
 /// Returns the offset up to which handlers are watched for crashes, if they are: after two starts
 /// that neither made progress nor ended in order, or where a mark is left.
 const OPEN: &str = "
-    insert into {schema}.inbox_offsets as note (consumer, topic, partition, next_offset)
-    select $1, * from unnest($2, $3, $4) where {schema}.inbox_enter($5, null)
+    insert into {schema}.inbox_offsets as note (consumer, topic, partition, next_offset, topic_id)
+    select $1, * from unnest($2, $3, $4, $5) where {schema}.inbox_enter($6, null)
     on conflict (consumer, topic, partition) do update
-    set next_offset = excluded.next_offset, starts = note.starts + 1,
-        caught_up_at = least(note.caught_up_at, now())
+    set next_offset = excluded.next_offset, topic_id = excluded.topic_id,
+        starts = note.starts + 1, forgotten = false
     returning topic, partition, greatest(
         case when starts > 2 then next_offset + 1000 end,
         (select max(kafka_offset) + 1 from {schema}.inbox_attempts as mark
@@ -30,22 +45,22 @@ const OPEN: &str = "
 const ADVANCE: &str = "
     update {schema}.inbox_offsets as note
     set next_offset = greatest(note.next_offset, new.next_offset),
-        message_time = coalesce(new.message_time, note.message_time),
-        starts = case when $8 then 0 when new.next_offset > note.next_offset then 1 else note.starts end,
+        starts = case when $7 then 0 when new.next_offset > note.next_offset then 1 else note.starts end,
         caught_up_at = greatest(note.caught_up_at, now() - new.caught_up_ms_ago * interval '1 ms')
-    from unnest($2, $3, $4, $5, $6, $7)
-        as new (topic, partition, next_offset, noted, message_time, caught_up_ms_ago)
+    from unnest($2, $3, $4, $5, $6)
+        as new (topic, partition, next_offset, noted, caught_up_ms_ago)
     where (note.consumer, note.topic, note.partition) = ($1, new.topic, new.partition)
-      and note.next_offset >= new.noted and {schema}.inbox_enter($9, 10000)
+      and note.next_offset >= new.noted and {schema}.inbox_enter($8, 10000)
     returning 1";
 
 pub(super) type PartitionId = (String, i32);
 
-/// What Postgres holds for a partition.
+/// A place in a partition, as Postgres holds it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Note {
     pub(super) next_offset: i64,
-    pub(super) message_time: Option<i64>,
+    /// Nil if the brokers give topics no id.
+    pub(super) topic_id: Uuid,
 }
 
 /// A partition's progress since its last note.
@@ -55,7 +70,6 @@ pub(super) struct Advance {
     pub(super) partition: i32,
     pub(super) next_offset: i64,
     noted: i64,
-    message_time: Option<i64>,
     pub(super) caught_up_at: Option<Instant>,
 }
 
@@ -66,7 +80,6 @@ impl Advance {
             partition: partition.number,
             next_offset: partition.offsets.committable(),
             noted: partition.noted,
-            message_time: partition.last_time,
             caught_up_at: None,
         }
     }
@@ -84,36 +97,62 @@ impl Engine {
                 (row.get(0)?, row.get(1)?),
                 Note {
                     next_offset: row.get(2)?,
-                    message_time: row.get(3)?,
+                    topic_id: row.get::<Option<Uuid>>(3)?.unwrap_or_default(),
                 },
             );
         }
         Ok(notes)
     }
 
-    /// Notes where newly assigned partitions start.
-    pub(super) async fn open_partitions(
+    /// Notes where a consumer that has no notes yet is to start.
+    pub(super) async fn note_first(
         &self,
-        starts: &HashMap<PartitionId, i64>,
-    ) -> Result<Vec<Partition>, Error> {
-        let topics: Vec<_> = starts.keys().map(|(topic, _)| topic.as_str()).collect();
-        let numbers: Vec<_> = starts.keys().map(|(_, number)| Some(*number)).collect();
-        let offsets: Vec<_> = starts.values().copied().map(Some).collect();
+        starts: &HashMap<PartitionId, Note>,
+    ) -> Result<(), Error> {
+        self.write_notes(BEGIN, starts).await.map(drop)
+    }
+
+    /// Takes back an operator's word that one of this consumer's topics is no longer read.
+    pub(super) async fn note_topics_read(&self) -> Result<(), Error> {
+        let topics: Vec<_> = self.settings().topics.iter().map(String::as_str).collect();
+        let params = [self.records().consumer(), Param::Texts(&topics)];
+        self.store().statement(STILL_READ, &params).await.map(drop)
+    }
+
+    async fn write_notes(
+        &self,
+        sql: &str,
+        notes: &HashMap<PartitionId, Note>,
+    ) -> Result<Vec<Row>, Error> {
+        let topics: Vec<_> = notes.keys().map(|(topic, _)| topic.as_str()).collect();
+        let numbers: Vec<_> = notes.keys().map(|(_, number)| Some(*number)).collect();
+        let offsets: Vec<_> = notes.values().map(|note| Some(note.next_offset)).collect();
+        let topic_ids: Vec<_> = notes.values().map(|note| note.topic_id).collect();
         let params = [
             self.records().consumer(),
             Param::Texts(&topics),
             Param::Ints(&numbers),
             Param::BigInts(&offsets),
+            Param::Uuids(&topic_ids),
             self.server(),
         ];
+        self.store().statement(sql, &params).await
+    }
+
+    /// Notes where newly assigned partitions start.
+    pub(super) async fn open_partitions(
+        &self,
+        starts: &HashMap<PartitionId, Note>,
+    ) -> Result<Vec<Partition>, Error> {
+        self.remember_starts(starts.keys());
         let mut partitions = Vec::new();
-        for row in self.store().statement(OPEN, &params).await? {
+        for row in self.write_notes(OPEN, starts).await? {
             let id: PartitionId = (row.get(0)?, row.get(1)?);
             let watched_until = row.get::<Option<i64>>(2)?.unwrap_or(0);
             partitions.push(Partition::new(
                 id.0.as_str().into(),
                 id.1,
-                starts[&id],
+                starts[&id].next_offset,
                 watched_until,
             ));
         }
@@ -139,7 +178,6 @@ impl Engine {
             column(|advance| Some(advance.next_offset)),
             column(|advance| Some(advance.noted)),
         );
-        let times = column(|advance| advance.message_time);
         self.store()
             .pool
             .transaction(Some(Isolation::ReadCommitted), Some(PATIENCE), async |tx| {
@@ -151,7 +189,6 @@ impl Engine {
                     Param::Ints(&numbers),
                     Param::BigInts(&next),
                     Param::BigInts(&noted),
-                    Param::BigInts(&times),
                     Param::BigInts(&ages),
                     Param::Bool(leaving),
                     self.server(),
@@ -165,6 +202,12 @@ impl Engine {
                 }
                 Ok(())
             })
-            .await
+            .await?;
+        if leaving {
+            for advance in advances {
+                self.forget_starts(&(advance.topic.to_string(), advance.partition));
+            }
+        }
+        Ok(())
     }
 }

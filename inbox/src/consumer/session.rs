@@ -77,6 +77,9 @@ async fn check_database(store: &Store) -> Result<i64, Error> {
 
 /// Returns why the session ended, unless it was told to.
 async fn run_one(engine: Engine, stop: &CancellationToken) -> Option<Error> {
+    if let Err(error) = stop.run_until_cancelled(engine.clear_traces()).await? {
+        return Some(error);
+    }
     let shared = Arc::new(Shared::new(engine, stop));
     let _close_on_drop = shared.closing.clone().drop_guard();
     let left_group = match kafka::spawn(&shared) {
@@ -111,14 +114,18 @@ async fn run_one(engine: Engine, stop: &CancellationToken) -> Option<Error> {
     {
         warn!(consumer = %shared.engine.records().name, "dropping handlers that outlasted the grace period");
     }
-    drop(tasks);
+    let deadline = deadline.min(Instant::now() + TIME_TO_LEAVE);
+    // Before the partitions move on. What fails here is left to the next session.
+    let _ = timeout_at(deadline, async {
+        tasks.shutdown().await;
+        shared.engine.clear_marks().await
+    })
+    .await;
     shared.closing.cancel();
-    if timeout_at(deadline.min(Instant::now() + TIME_TO_LEAVE), left_group)
-        .await
-        .is_err()
-    {
+    if timeout_at(deadline, left_group).await.is_err() {
         warn!(consumer = %shared.engine.records().name, "could not leave the group in time; some messages will be read again");
     }
+    let _ = timeout_at(deadline, shared.engine.clear_traces()).await;
     let unexplained = || Error::new(ErrorKind::Unavailable, "a Kafka thread ended unexpectedly");
     (!stop.is_cancelled()).then(|| shared.take_failure().unwrap_or_else(unexplained))
 }
@@ -138,7 +145,11 @@ async fn keep_pruning(engine: &Engine) {
     let mut held_back_by = None;
     loop {
         sleep(interval).await;
-        match engine.store().prune().await {
+        let prune = async {
+            engine.note_topics_read().await?;
+            engine.store().prune().await
+        };
+        match prune.await {
             Ok(pruned) if pruned.held_back_by != held_back_by => {
                 held_back_by = pruned.held_back_by;
                 if let Some(topic) = held_back_by

@@ -175,6 +175,24 @@ async fn start_at_end_skips_only_what_came_before_the_first_start() -> Result<()
 }
 
 #[tokio::test]
+async fn start_at_end_reads_all_of_a_topic_that_is_added_later() -> Result<()> {
+    let world = World::new(1).await?;
+    world.produce([record("k", "old")]).await?;
+    let builder = || world.consumer().start_at_end();
+    let running = Running::start(builder().build(script::handle)?);
+    world.wait_for_commit(1).await?;
+    running.stop().await?;
+
+    let added = world.kafka.topic(1).await?;
+    world.kafka.produce(&added, [record("k", "live")]).await?;
+    let running = Running::start(builder().topic(added).build(script::handle)?);
+    world.db.wait_for(1, "effects").await?;
+    running.stop().await?;
+    assert_eq!(world.db.values("k").await?, ["live"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_batch_gets_only_new_messages_in_one_transaction() -> Result<()> {
     let world = World::new(1).await?;
     world

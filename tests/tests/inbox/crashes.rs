@@ -1,10 +1,15 @@
 //! A message that kills the process each time.
 
-use anyhow::Result;
-use oncebox_harness::{Process, eventually};
-use oncebox_inbox::Selection;
+use std::time::Duration;
 
-use crate::world::{World, numbered, record};
+use anyhow::Result;
+use oncebox_harness::{Process, Proxy, eventually};
+use oncebox_inbox::{Inbox, Selection};
+
+use crate::{
+    script,
+    world::{Running, World, numbered, record},
+};
 
 /// A static member takes its partitions back at once, without waiting for a session to time out.
 const STATIC_MEMBER: &[&str] = &["-X", "group.instance.id", "only"];
@@ -85,4 +90,43 @@ async fn a_message_that_kills_the_process_is_set_aside_and_its_neighbours_are_no
 #[tokio::test]
 async fn a_message_that_kills_the_process_is_found_inside_a_batch() -> Result<()> {
     the_killer_is_found(&[STATIC_MEMBER, &["--batch", "100"]].concat()).await
+}
+
+#[tokio::test]
+async fn an_outage_or_a_shutdown_is_not_counted_as_a_death() -> Result<()> {
+    let world = World::new(1).await?;
+    let (db, topic) = (&world.db, &world.topic);
+    // As after earlier crashes, so handlers are watched.
+    db.execute(&format!(
+        "insert into oncebox.inbox_offsets (consumer, topic, partition, next_offset, starts)
+         values ('{}', '{topic}', 0, 0, 5)",
+        db.name
+    ))
+    .await?;
+    world.produce([record("k", 0).header("do", "wait")]).await?;
+    let proxy = Proxy::to(db.database.port())?;
+    let consumer = world
+        .consumer_on(Inbox::new(db.database.via(proxy.port()).pool(3), &db.name))
+        .handler_timeout(Duration::from_secs(600))
+        .grace_period(Duration::from_secs(10))
+        .build(script::handle)?;
+
+    let running = Running::start(consumer.clone());
+    db.wait_for_tries(1).await?;
+    proxy.refuse();
+    proxy.cut();
+    running.stop().await?;
+    assert_eq!(db.count("oncebox.inbox_attempts").await?, 1);
+
+    proxy.restore();
+    let running = Running::start(consumer);
+    db.wait_for_tries(2).await?;
+    let marked = "select unfinished::bigint from oncebox.inbox_attempts";
+    let starts = "select starts::bigint from oncebox.inbox_offsets";
+    assert_eq!((db.number(marked).await?, db.number(starts).await?), (1, 6));
+
+    // The handler outlasts the grace period, and is dropped.
+    running.stop().await?;
+    assert_eq!(db.count("oncebox.inbox_attempts").await?, 0);
+    Ok(())
 }

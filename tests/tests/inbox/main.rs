@@ -6,6 +6,7 @@ mod consuming;
 mod crashes;
 mod examples;
 mod failures;
+mod holds;
 mod kafka_outages;
 mod observing;
 mod odd_records;

@@ -165,6 +165,28 @@ async fn a_topic_that_is_no_longer_read_can_be_forgotten() -> Result<()> {
 }
 
 #[tokio::test]
+async fn i8_forgetting_a_topic_that_is_still_read_does_not_last() -> Result<()> {
+    let world = World::new(1).await?;
+    world.produce(numbered(1, 0..3)).await?;
+    let inbox = world.db.inbox().retention(Duration::from_secs(2));
+    let consumer = Running::start(world.consumer_on(inbox).build(script::handle)?);
+    world.wait_for_commit(3).await?;
+    assert!(world.db.inbox().forget_topic(&world.topic).await?);
+    world
+        .db
+        .wait_for(1, "oncebox.inbox_offsets where not forgotten")
+        .await?;
+    consumer.stop().await?;
+
+    world.db.execute(A_MONTH_PASSES).await?;
+    assert_eq!(
+        world.db.inbox().prune().await?.held_back_by,
+        Some(world.topic)
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_partition_whose_remaining_records_are_deleted_counts_as_caught_up() -> Result<()> {
     let world = World::new(1).await?;
     world.produce(numbered(1, 0..3)).await?;

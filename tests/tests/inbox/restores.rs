@@ -134,21 +134,7 @@ async fn an_operator_can_move_the_group_forward_or_back() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn a_group_without_offsets_resumes_from_postgres_unless_the_topic_is_new() -> Result<()> {
-    let world = World::new(1).await?;
-    let an_hour_ago = std::time::UNIX_EPOCH.elapsed()?.as_millis() as i64 - 3_600_000;
-    world
-        .produce(numbered(2, 0..4).map(|record| record.timestamp(an_hour_ago)))
-        .await?;
-    consume(&world, 4..5).await?;
-    // As after a long stop: the group has expired, and the oldest ids are pruned.
-    world
-        .db
-        .execute(&format!(
-            "delete from oncebox.inbox where message_time = {an_hour_ago}"
-        ))
-        .await?;
+async fn expire_group(world: &World<'_>) -> Result<()> {
     eventually("the group is deleted", || async {
         Ok(world
             .kafka
@@ -157,14 +143,46 @@ async fn a_group_without_offsets_resumes_from_postgres_unless_the_topic_is_new()
             .await?[0]
             .is_ok())
     })
-    .await?;
+    .await
+}
+
+#[tokio::test]
+async fn a_group_without_offsets_is_refused_if_nothing_identifies_the_topic() -> Result<()> {
+    let world = World::new(1).await?;
+    consume(&world, 0..2).await?;
+    world
+        .db
+        .execute("update oncebox.inbox_offsets set topic_id = null")
+        .await?;
+    expire_group(&world).await?;
+    let refusal = world.start()?.refusal().await?.to_string();
+    assert!(
+        refusal.contains("--to-offset 4") && refusal.contains("--to-earliest"),
+        "{refusal}"
+    );
+    world.reset_group(4).await?;
+    consume(&world, 2..3).await?;
+    world.db.assert_numbered(2, 3).await
+}
+
+#[tokio::test]
+async fn a_group_without_offsets_resumes_from_postgres_unless_the_topic_is_new() -> Result<()> {
+    let world = World::new(1).await?;
+    let now = std::time::UNIX_EPOCH.elapsed()?.as_millis() as i64;
+    // Timestamps say nothing about order: the first records are the latest.
+    let dated = |values, time| numbered(2, values).map(move |record| record.timestamp(time));
+    world.produce(dated(0..4, now + 1_800_000)).await?;
+    consume(&world, 4..5).await?;
+    // As after a long stop: the group has expired, and the oldest ids are pruned.
+    world.db.execute("delete from oncebox.inbox").await?;
+    expire_group(&world).await?;
     consume(&world, 5..6).await?;
     world.db.assert_numbered(2, 6).await?;
 
     world.kafka.delete_topic(&world.topic).await?;
     world.kafka.create_topic(&world.topic, 1, &[]).await?;
     world.wait_for_commit(0).await?;
-    world.produce(numbered(2, 6..20)).await?;
+    world.produce(dated(6..20, now - 3_600_000)).await?;
     let consumer = world.start()?;
     world.wait_for_commit(28).await?;
     consumer.stop().await?;

@@ -6,6 +6,7 @@ mod read;
 mod record;
 mod settings;
 mod start;
+mod topic_id;
 
 use std::{sync::Arc, thread};
 
@@ -56,6 +57,9 @@ fn run(member: Member) -> Result<(), Error> {
         )
     };
     let client: Client = config.create_with_context(member).map_err(refused)?;
+    if settings.start_at_end {
+        start::note_ends_if_first(&client)?;
+    }
     client
         .subscribe(
             &settings

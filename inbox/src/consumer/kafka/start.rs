@@ -2,10 +2,15 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use rdkafka::{Offset, TopicPartitionList, consumer::Consumer, error::KafkaResult};
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::Consumer,
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode},
+};
 use tracing::warn;
+use uuid::Uuid;
 
-use super::{Client, commit, unavailable};
+use super::{Client, commit, topic_id, unavailable};
 use crate::{
     Error, ErrorKind,
     consumer::notes::{Note, PartitionId},
@@ -24,21 +29,20 @@ enum Start {
     },
     /// The database has never seen a partition that this consumer has committed for.
     Unknown,
-    /// The group's offset has expired, or the topic was made anew. The time tells which.
-    Resume {
-        noted: i64,
-        time: Option<i64>,
-    },
+    /// The group's offset has expired, and the note stands in for it.
+    Resume(i64),
+    /// The group has no offset, and nothing tells whether the note is about this very topic.
+    Unsure(i64),
 }
 
 /// `ours` is whether this consumer made the commit, rather than an operator or an earlier service.
-fn decide(committed: Option<i64>, ours: bool, note: Option<Note>) -> Start {
+fn decide(committed: Option<i64>, ours: bool, note: Option<Note>, topic_id: Uuid) -> Start {
     match (committed, note) {
-        (None, None) => Start::First,
-        (None, Some(note)) => Start::Resume {
-            noted: note.next_offset,
-            time: note.message_time,
-        },
+        (None, Some(note)) if note.topic_id.is_nil() || topic_id.is_nil() => {
+            Start::Unsure(note.next_offset)
+        }
+        (None, Some(note)) if note.topic_id == topic_id => Start::Resume(note.next_offset),
+        (None, _) => Start::First,
         (Some(_), None) if ours => Start::Unknown,
         (
             Some(committed),
@@ -53,7 +57,7 @@ fn decide(committed: Option<i64>, ours: bool, note: Option<Note>) -> Start {
 pub(super) fn find(
     client: &Client,
     partitions: &[PartitionId],
-) -> Result<HashMap<PartitionId, i64>, Error> {
+) -> Result<HashMap<PartitionId, Note>, Error> {
     let engine = &client.context().shared.engine;
     let consumer = &engine.records().name;
     // The group first: its last owner writes the note first, so read this way the note is never behind.
@@ -62,38 +66,41 @@ pub(super) fn find(
     let notes = client
         .context()
         .wait_for(async |shared| shared.engine.read_notes().await)?;
+    let topic_ids = topic_ids(client, partitions)?;
     let plans: Vec<_> = commits
         .into_iter()
-        .map(|(id, offset, ours)| (decide(offset, ours, notes.get(&id).copied()), id))
+        .map(|(id, offset, ours)| {
+            (
+                decide(offset, ours, notes.get(&id).copied(), topic_ids[&*id.0]),
+                id,
+            )
+        })
         .collect();
-
-    let look_up = |wanted: &dyn Fn(Start) -> Option<Offset>| {
-        offsets_at(
-            client,
-            plans
-                .iter()
-                .filter_map(|(plan, id)| Some((id, wanted(*plan)?))),
-        )
-    };
-    let beginnings = look_up(&|plan| (!matches!(plan, Start::At(_))).then_some(Offset::Beginning))?;
-    let found = look_up(&|plan| match plan {
-        Start::First if engine.settings().start_at_end => Some(Offset::End),
-        Start::Resume { time, .. } => Some(
-            time.filter(|time| *time >= 0)
-                .map_or(Offset::End, Offset::Offset),
-        ),
-        _ => None,
-    })?;
+    let unplaced = plans
+        .iter()
+        .filter(|(plan, _)| !matches!(plan, Start::At(_)));
+    let beginnings = offsets_at(client, unplaced.map(|(_, id)| (id, Offset::Beginning)))?;
 
     let mut starts = HashMap::new();
     for (plan, id) in plans {
         let (topic, partition) = &id;
         let beginning = beginnings.get(&id).copied().unwrap_or(0);
-        let found = found.get(&id).copied().unwrap_or(beginning);
-        let start = match plan {
+        let next_offset = match plan {
             Start::At(offset) => offset,
-            Start::First => found,
-            Start::Resume { noted, .. } => noted.min(found).max(beginning),
+            Start::First => beginning,
+            Start::Resume(noted) => noted.max(beginning),
+            Start::Unsure(noted) if noted <= beginning => beginning,
+            Start::Unsure(noted) => {
+                return Err(refusal(
+                    &id,
+                    &format!(
+                        "the group has no offset, and without a topic id nothing tells whether the offset \
+                         {noted} in the database is about this topic or an earlier one of its name. \
+                         If it is the same topic, use `--topic {topic}:{partition} --to-offset {noted}` \
+                         in the command that follows. If it was made anew"
+                    ),
+                ));
+            }
             Start::Redo { noted, committed } if noted >= beginning => {
                 warn!(%consumer, %topic, partition, noted, committed, "the database went back in time; redoing the missing work");
                 noted
@@ -115,9 +122,81 @@ pub(super) fn find(
                 ));
             }
         };
-        starts.insert(id, start);
+        let topic_id = topic_ids[topic.as_str()];
+        starts.insert(
+            id,
+            Note {
+                next_offset,
+                topic_id,
+            },
+        );
     }
     Ok(starts)
+}
+
+/// At a consumer's very first start, notes the end of every partition, whichever instance will get
+/// it. A partition without a note is then one that was added later, and all of it is new.
+pub(super) fn note_ends_if_first(client: &Client) -> Result<(), Error> {
+    let member = client.context();
+    if !member
+        .wait_for(async |shared| shared.engine.read_notes().await)?
+        .is_empty()
+    {
+        return Ok(());
+    }
+    // Serves the request for an OAuth token. Nothing is subscribed to yet.
+    let _ = client.poll(Duration::from_millis(100));
+    let partitions = uncommitted_partitions(client)
+        .map_err(|error| unavailable("list the topics' partitions", &error))?;
+    let topic_ids = topic_ids(client, &partitions)?;
+    let ends = offsets_at(client, partitions.iter().map(|id| (id, Offset::End)))?;
+    let mut notes = HashMap::new();
+    for (id, next_offset) in ends {
+        let topic_id = topic_ids[&*id.0];
+        notes.insert(
+            id,
+            Note {
+                next_offset,
+                topic_id,
+            },
+        );
+    }
+    member.wait_for(async move |shared| shared.engine.note_first(&notes).await)
+}
+
+fn uncommitted_partitions(client: &Client) -> KafkaResult<Vec<PartitionId>> {
+    let mut partitions = Vec::new();
+    for name in &client.context().shared.engine.settings().topics {
+        for topic in client.fetch_metadata(Some(name), LOOKUP_TIMEOUT)?.topics() {
+            match topic.error().map(RDKafkaErrorCode::from) {
+                None | Some(RDKafkaErrorCode::UnknownTopicOrPartition) => {}
+                Some(code) => return Err(KafkaError::MetadataFetch(code)),
+            }
+            partitions.extend(topic.partitions().iter().map(|p| (name.clone(), p.id())));
+        }
+    }
+    if partitions.is_empty() {
+        return Ok(partitions);
+    }
+    let commits = committed(client, &partitions)?.into_iter();
+    Ok(commits
+        .filter_map(|(id, offset, _)| offset.is_none().then_some(id))
+        .collect())
+}
+
+fn topic_ids<'a>(
+    client: &Client,
+    partitions: &'a [PartitionId],
+) -> Result<HashMap<&'a str, Uuid>, Error> {
+    let mut ids = HashMap::new();
+    for (topic, _) in partitions {
+        if !ids.contains_key(topic.as_str()) {
+            let id = topic_id::look_up(client, topic, LOOKUP_TIMEOUT)
+                .map_err(|error| unavailable("look up a topic's id", &error))?;
+            ids.insert(topic.as_str(), id);
+        }
+    }
+    Ok(ids)
 }
 
 fn refusal((topic, partition): &PartitionId, problem: &str) -> Error {
@@ -156,7 +235,7 @@ fn committed(
     Ok(commits)
 }
 
-/// The offsets at the beginning, the end or a timestamp. Leaves out a partition with no record so late.
+/// The offsets at the beginning or the end.
 pub(super) fn offsets_at<'a>(
     client: &Client,
     wanted: impl Iterator<Item = (&'a PartitionId, Offset)>,
