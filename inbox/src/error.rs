@@ -33,14 +33,21 @@ pub enum ErrorKind {
     Invalid,
     /// An operator must act, for instance on a missing schema or grant. The message says how.
     Setup,
+    /// Only from `Consumer::deliver`: the message is claimed and stored, but not handled. Its key
+    /// is held, or its at-most-once effect was rejected or is in doubt.
+    SetAside,
 }
 
 /// Why a message was not handled, or a consumer stopped.
-#[derive(Debug)]
+///
+/// Its text includes its causes. It has no `source`, since printing those would quote rows and
+/// payloads: use [`downcast_ref`](Self::downcast_ref) to reach one.
 pub struct Error {
     kind: ErrorKind,
     message: String,
     source: Option<BoxError>,
+    /// It looks like an outage, but one message alone can cause it too.
+    suspect: bool,
 }
 
 impl Error {
@@ -71,6 +78,7 @@ impl Error {
             kind,
             message: message.into(),
             source: None,
+            suspect: false,
         }
     }
 
@@ -92,7 +100,17 @@ impl Error {
     /// Whatever the handler said, it said it about a connection that is gone.
     pub(crate) fn on_lost_connection(mut self) -> Self {
         self.message = format!("the connection to Postgres was lost: {}", self.message);
-        self.with_kind(ErrorKind::Unavailable)
+        self.with_kind(ErrorKind::Unavailable).suspect_if(true)
+    }
+
+    fn suspect_if(mut self, suspect: bool) -> Self {
+        self.suspect = suspect;
+        self
+    }
+
+    #[cfg(feature = "kafka")]
+    pub(crate) fn is_suspect(&self) -> bool {
+        self.suspect
     }
 
     pub(crate) fn from_handler(failure: Failure) -> Self {
@@ -106,10 +124,11 @@ impl Error {
             None if missing_setup => ErrorKind::Setup,
             None => failure.kind,
         };
-        Self::wrapping(kind, failure.source)
+        let suspect = causes().any(is_out_of_locks);
+        Self::wrapping(kind, failure.source).suspect_if(suspect)
     }
 
-    pub(crate) fn from_payload(error: serde_json::Error, expected: &str) -> Self {
+    pub(crate) fn from_payload(error: &serde_json::Error, expected: &str) -> Self {
         // serde quotes the values that it refuses, and this text is logged.
         let detail = match error.to_string() {
             text if !error.is_data() || text.starts_with("missing field") => text,
@@ -120,12 +139,15 @@ impl Error {
             ),
         };
         let message = format!("the payload is not JSON for {expected}: {detail}");
-        Self::new(ErrorKind::Rejected, message).caused_by(error.into())
+        Self::new(ErrorKind::Rejected, message)
     }
 
     pub(crate) fn from_commit(error: DatabaseError) -> Self {
         let message = match error.sqlstate() {
-            None => return Self::wrapping(ErrorKind::Unavailable, error),
+            // The connection is gone.
+            None | Some("57P01") => {
+                return Self::wrapping(ErrorKind::Unavailable, error).suspect_if(true);
+            }
             Some("25P02") => {
                 "the handler returned Ok after a statement had failed, so Postgres rolled \
                  its transaction back: return the error, or run that statement in a savepoint"
@@ -135,7 +157,9 @@ impl Error {
             }
             // A deferred constraint or trigger is the handler's doing.
             Some(code) => {
-                return Self::wrapping(passing_trouble(code).unwrap_or(ErrorKind::Handler), error);
+                let kind = passing_trouble(code).unwrap_or(ErrorKind::Handler);
+                let suspect = chain(&error).any(is_out_of_locks);
+                return Self::wrapping(kind, error).suspect_if(suspect);
             }
         };
         Self::new(ErrorKind::Handler, message).caused_by(error.into())
@@ -173,24 +197,45 @@ impl fmt::Display for Error {
     }
 }
 
-impl StdError for Error {
-    fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.source.as_deref().map(|source| source as _)
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Error")
+            .field("kind", &self.kind)
+            .field("message", &self.message)
+            .finish_non_exhaustive()
     }
 }
+
+impl StdError for Error {}
 
 /// The kind of an error that says nothing about the message at hand.
 fn passing_trouble(sqlstate: &str) -> Option<ErrorKind> {
     match (sqlstate.get(..2)?, sqlstate) {
         (_, "40001" | "40P01") => Some(ErrorKind::Conflict),
-        // A value that the driver could not encode for its column's type.
-        (_, "08P01") => None,
+        // A value that the driver could not encode for its column's type, or a statement that
+        // went over a limit of its own, such as `temp_file_limit`.
+        (_, "08P01" | "53400") => None,
         // Connection, resources, system; read-only, idle too long, shutting down or starting.
         ("08" | "53" | "58", _) | (_, "25006" | "25P03" | "57P01" | "57P02" | "57P03") => {
             Some(ErrorKind::Unavailable)
         }
         _ => None,
     }
+}
+
+/// All transactions share the lock table, so the one that finds it full may or may not have filled
+/// it. Only the hint tells this from a server that is out of memory, in any language.
+fn is_out_of_locks(error: &(dyn StdError + 'static)) -> bool {
+    let hint = error.downcast_ref().and_then(DbError::hint);
+    #[cfg(feature = "sqlx")]
+    let hint = hint.or_else(|| {
+        let error = error.downcast_ref::<sqlx::Error>()?.as_database_error()?;
+        error
+            .try_downcast_ref::<sqlx::postgres::PgDatabaseError>()?
+            .hint()
+    });
+    sqlstate(error) == Some("53200")
+        && hint.is_some_and(|hint| hint.contains("locks_per_transaction"))
 }
 
 fn needs_operator(error: &DatabaseError) -> bool {
@@ -205,7 +250,10 @@ fn needs_operator(error: &DatabaseError) -> bool {
 pub(crate) fn chain<'a>(
     error: &'a (dyn StdError + 'static),
 ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
+    std::iter::successors(Some(error), |&error| match error.downcast_ref::<Error>() {
+        Some(own) => own.source.as_deref().map(|source| source as _),
+        None => error.source(),
+    })
 }
 
 fn sqlstate<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a str> {
@@ -221,7 +269,7 @@ fn sqlstate<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a str> {
 }
 
 /// An error and its causes on one line that is safe to log, print and store.
-fn describe(error: &(dyn StdError + 'static)) -> String {
+pub(crate) fn describe(error: &(dyn StdError + 'static)) -> String {
     let mut text = String::new();
     for cause in chain(error) {
         // The server's DETAIL is left out: it quotes rows, and so payloads.

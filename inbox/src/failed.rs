@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::SystemTime};
 
 use oncebox_driver::{Param, Row};
+use uuid::Uuid;
 
 use crate::{
     Error, Inbox, Message, Pool,
@@ -25,12 +26,12 @@ macro_rules! selected {
 
 const LIST: &str = concat!(
     "select topic, partition, kafka_offset, message_time, key, payload, headers,
-            seq, id, state = 'in_doubt', attempts, coalesce(error, ''),
+            seq, coalesce(handler_id, id), state = 'in_doubt', attempts, coalesce(error, ''),
             (date_part('epoch', set_aside_at) * 1000)::bigint, holds,
             (select count(*) from {schema}.inbox_set_aside as later
              where later.consumer = $1 and later.lane = aside.lane and later.holds
                and later.seq > aside.seq and aside.holds),
-            null::text
+            null::text, consumer, windowed, idempotency_key
      from {schema}.inbox_set_aside as aside where",
     selected!(failed),
     "order by seq limit $5"
@@ -38,8 +39,9 @@ const LIST: &str = concat!(
 
 const LIST_DISCARDED: &str = concat!(
     "select topic, partition, kafka_offset, message_time, key, payload, headers,
-            seq, id, in_doubt, attempts, coalesce(error, ''),
-            (date_part('epoch', discarded_at) * 1000)::bigint, false, 0::bigint, reason
+            seq, coalesce(handler_id, id), in_doubt, attempts, coalesce(error, ''),
+            (date_part('epoch', discarded_at) * 1000)::bigint, false, 0::bigint,
+            reason, consumer, windowed, idempotency_key
      from {schema}.inbox_discarded where",
     selected!(),
     "order by discarded_at desc, seq desc limit $5"
@@ -52,16 +54,23 @@ const RETRY: &str = concat!(
     "returning 1) select count(*), {schema}.inbox_enter(null, null) from changed"
 );
 
+/// Retention starts again. An operator's inbox may not know the consumer's, but the claim shows it.
 const DISCARD: &str = concat!(
     "with removed as (delete from {schema}.inbox_set_aside where",
     selected!(failed),
     "returning *
      ), copied as (
          insert into {schema}.inbox_discarded (seq, consumer, id, in_doubt, attempts, error, reason,
-             topic, partition, kafka_offset, message_time, key, payload, headers)
+             topic, partition, kafka_offset, message_time, key, payload, headers,
+             handler_id, windowed, idempotency_key)
          select seq, consumer, id, state = 'in_doubt', attempts, error, $5,
-             topic, partition, kafka_offset, message_time, key, payload, headers
+             topic, partition, kafka_offset, message_time, key, payload, headers,
+             handler_id, windowed, idempotency_key
          from removed
+     ), extended as (
+         update {schema}.inbox as claim
+         set expires_at = now() + greatest(expires_at - set_aside_at, $6 * interval '1 ms')
+         from removed where claim.consumer = $1 and claim.id = removed.id
      )
      select count(*), {schema}.inbox_enter(null, null) from removed"
 );
@@ -69,11 +78,13 @@ const DISCARD: &str = concat!(
 /// A message that is set aside until an operator retries or discards it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Failed {
-    /// Names it in a [`Selection`].
-    pub number: i64,
-    /// The whole message. An id of over 64 bytes appears in its stored form.
+pub struct SetAside {
+    /// Names it in a [`Selection`] and to `oncebox failed`. It is not the message's own id.
+    pub id: i64,
+    /// The whole message, as the handler saw it.
     pub message: Message,
+    /// The [key](Message::idempotency_key) that the handler had. `None` if the message has no id.
+    pub idempotency_key: Option<Uuid>,
     /// Whether an at-most-once effect was begun, and may or may not have happened.
     pub in_doubt: bool,
     /// How often it was tried.
@@ -90,12 +101,15 @@ pub struct Failed {
     pub discarded: Option<String>,
 }
 
-impl Failed {
+impl SetAside {
     fn from_row(row: &Row) -> Result<Self, Error> {
         let mut message = Message::of(Arc::new(Record::from_row(row)?));
         message.id = row.get::<Vec<u8>>(8)?.into();
+        message.consumer = Some(row.get::<String>(16)?.into());
+        message.windowed = row.get(17)?;
         Ok(Self {
-            number: row.get(7)?,
+            idempotency_key: row.get(18)?,
+            id: row.get(7)?,
             message,
             in_doubt: row.get(9)?,
             attempts: row.get::<i32>(10)?.unsigned_abs(),
@@ -113,7 +127,7 @@ impl Failed {
 #[must_use]
 pub struct Selection {
     /// Empty for any.
-    numbers: Vec<Option<i64>>,
+    ids: Vec<Option<i64>>,
     topic: Option<String>,
     key: Option<Vec<u8>>,
 }
@@ -122,20 +136,17 @@ impl Selection {
     /// Every failed message of the consumer.
     pub fn all() -> Self {
         Self {
-            numbers: Vec::new(),
+            ids: Vec::new(),
             topic: None,
             key: None,
         }
     }
 
-    /// The messages with these [numbers](Failed::number).
-    pub fn numbers(numbers: impl IntoIterator<Item = i64>) -> Self {
-        // The null matches nothing, so that no numbers never means all messages.
-        let numbers = numbers.into_iter().map(Some).chain([None]).collect();
-        Self {
-            numbers,
-            ..Self::all()
-        }
+    /// The messages with these [ids](SetAside::id).
+    pub fn ids(ids: impl IntoIterator<Item = i64>) -> Self {
+        // The null matches nothing, so that no ids never means all messages.
+        let ids = ids.into_iter().map(Some).chain([None]).collect();
+        Self { ids, ..Self::all() }
     }
 
     /// Only those from `topic`.
@@ -156,11 +167,11 @@ impl<P: Pool> Inbox<P> {
     ///
     /// # Errors
     /// If Postgres fails.
-    pub async fn failed(&self, selection: &Selection, limit: u32) -> Result<Vec<Failed>, Error> {
+    pub async fn failed(&self, selection: &Selection, limit: u32) -> Result<Vec<SetAside>, Error> {
         let rows = self
             .on_selected(LIST, selection, &[Param::BigInt(Some(limit.into()))])
             .await?;
-        rows.iter().map(Failed::from_row).collect()
+        rows.iter().map(SetAside::from_row).collect()
     }
 
     /// Has the running consumer try the selected messages again, and then those that wait behind
@@ -178,14 +189,19 @@ impl<P: Pool> Inbox<P> {
     }
 
     /// Gives up on the selected messages, which releases those that wait behind them. A copy of
-    /// each is kept, and its id still counts as handled. Returns how many were selected.
+    /// each is kept, and its message id counts as handled for another retention period.
+    /// Returns how many were selected.
     ///
     /// # Errors
     /// If Postgres fails.
     pub async fn discard(&self, selection: &Selection, reason: &str) -> Result<u64, Error> {
         let reason = reason.replace('\0', "");
         let mut rows = self
-            .on_selected(DISCARD, selection, &[Param::Text(Some(&reason))])
+            .on_selected(
+                DISCARD,
+                selection,
+                &[Param::Text(Some(&reason)), self.records.retention_ms()],
+            )
             .await?;
         Ok(rows.remove(0).get::<i64>(0)?.unsigned_abs())
     }
@@ -194,7 +210,11 @@ impl<P: Pool> Inbox<P> {
     ///
     /// # Errors
     /// If Postgres fails.
-    pub async fn discarded(&self, selection: &Selection, limit: u32) -> Result<Vec<Failed>, Error> {
+    pub async fn discarded(
+        &self,
+        selection: &Selection,
+        limit: u32,
+    ) -> Result<Vec<SetAside>, Error> {
         let rows = self
             .on_selected(
                 LIST_DISCARDED,
@@ -202,7 +222,7 @@ impl<P: Pool> Inbox<P> {
                 &[Param::BigInt(Some(limit.into()))],
             )
             .await?;
-        rows.iter().map(Failed::from_row).collect()
+        rows.iter().map(SetAside::from_row).collect()
     }
 
     async fn on_selected(
@@ -213,7 +233,7 @@ impl<P: Pool> Inbox<P> {
     ) -> Result<Vec<Row>, Error> {
         let selected = [
             self.records.consumer(),
-            Param::BigInts(&selection.numbers),
+            Param::BigInts(&selection.ids),
             Param::Text(selection.topic.as_deref()),
             Param::Bytes(selection.key.as_deref()),
         ];

@@ -4,7 +4,7 @@ use std::{any::Any, fmt};
 
 use crate::{
     Error, ErrorKind,
-    error::{BoxError, chain},
+    error::{BoxError, chain, describe},
 };
 
 /// A handler's error, with what to do about it. `?` turns any error into [`Failure::retry`].
@@ -61,7 +61,7 @@ impl fmt::Debug for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Failure")
             .field(&self.kind)
-            .field(&self.source)
+            .field(&describe(&*self.source))
             .finish()
     }
 }

@@ -38,7 +38,7 @@ mod transaction;
 #[cfg(feature = "kafka")]
 pub use consumer::{Consumer, ConsumerBuilder, IdSource, InvalidIdSource, SendHandler};
 pub use error::{Error, ErrorKind};
-pub use failed::{Failed, Selection};
+pub use failed::{Selection, SetAside};
 pub use failure::Failure;
 pub use id::MessageId;
 pub use inbox::Inbox;

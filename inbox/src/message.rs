@@ -100,7 +100,7 @@ impl Message {
     /// If it does not parse. `?` then rejects the message, since no retry would help.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
         serde_json::from_slice(self.payload().unwrap_or(b"null"))
-            .map_err(|error| Error::from_payload(error, std::any::type_name::<T>()))
+            .map_err(|error| Error::from_payload(&error, std::any::type_name::<T>()))
     }
 
     /// The value of the last header called `name`, unless that is null.
@@ -221,9 +221,8 @@ mod tests {
             .json::<u32>()
             .unwrap_err();
         assert_eq!(error.kind(), crate::ErrorKind::Rejected);
-        assert!(
-            error.to_string().contains("u32") && !error.to_string().contains("4111"),
-            "{error}"
-        );
+        assert!(error.downcast_ref::<serde_json::Error>().is_none());
+        let text = format!("{error} {error:?}");
+        assert!(text.contains("u32") && !text.contains("4111"), "{text}");
     }
 }

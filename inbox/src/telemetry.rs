@@ -17,7 +17,9 @@ pub(crate) fn messages(consumer: &Arc<str>, outcome: &'static str, count: usize)
 pub(crate) fn failure(consumer: &Arc<str>, kind: ErrorKind) {
     let kind = match kind {
         ErrorKind::Handler => "handler",
-        ErrorKind::Rejected | ErrorKind::IdReused | ErrorKind::Invalid => "rejected",
+        ErrorKind::Rejected | ErrorKind::IdReused | ErrorKind::Invalid | ErrorKind::SetAside => {
+            "rejected"
+        }
         ErrorKind::Conflict => "conflict",
         ErrorKind::Unavailable => "unavailable",
         ErrorKind::Setup => "setup",

@@ -14,6 +14,7 @@ const PROOF_OF_LIFE: &str = "savepoint oncebox";
 
 /// The isolation level of a handler's transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Isolation {
     /// `READ COMMITTED`
     ReadCommitted,

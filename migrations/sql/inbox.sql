@@ -19,6 +19,11 @@ create table {schema}.inbox_set_aside (
     seq bigint generated always as identity primary key,
     consumer text collate "C" not null,
     id bytea not null,
+    -- What the handler saw, so that keys and ids derived from the message come out the same.
+    -- `handler_id` is null if it equals `id`, and the key is null if the message has no id.
+    handler_id bytea,
+    windowed boolean not null default false,
+    idempotency_key uuid,
     -- The topic and key, shortened as an id is. A message without a key has a lane of its own.
     lane bytea not null,
     -- Whether later messages of the lane wait for this one.
@@ -27,6 +32,8 @@ create table {schema}.inbox_set_aside (
     state text not null check (state in ('waiting', 'failed', 'in_doubt')),
     -- Until then, a consumer is at work on this message outside any transaction.
     busy_until timestamptz not null default '-infinity',
+    -- Random. Tells one at-most-once attempt from the next.
+    attempt_token bigint,
     attempts integer not null,
     error text,
     set_aside_at timestamptz not null default now(),
@@ -47,6 +54,9 @@ create table {schema}.inbox_discarded (
     seq bigint primary key,
     consumer text collate "C" not null,
     id bytea not null,
+    handler_id bytea,
+    windowed boolean not null,
+    idempotency_key uuid,
     in_doubt boolean not null,
     attempts integer not null,
     error text,

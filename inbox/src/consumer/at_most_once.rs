@@ -27,37 +27,56 @@ impl Engine {
             state: "in_doubt",
             holds: true,
             attempts_made: 1,
+            token: Some(fastrand::i64(..)),
             busy_for,
             error: UNREPORTED,
         };
-        let known_row = row.as_ref();
-        let (recorded, mut tally) = self
+        let (known_row, mut recorded) = (row.as_ref(), None);
+        let recording = &mut recorded;
+        let committed = self
             .transaction(async move |tx| {
                 let (mut new, tally) = self.admit(tx, message, known_row).await?;
-                let Some(message) = new.pop() else {
-                    return Ok((None, tally));
-                };
-                let row = match known_row {
-                    Some(row) => row.clone(),
-                    None => self.insert_waiting(tx, &message).await?,
-                };
-                let attempt = self.change(tx, &row, begun).await?;
-                let row = AsideRow {
-                    id: message.id.stored().into_owned(),
-                    ..row
-                };
-                Ok((Some((message, row, attempt)), tally))
+                if let Some(message) = new.pop() {
+                    let row = match known_row {
+                        Some(row) => {
+                            let id = message.id.stored().into_owned();
+                            self.reidentify(tx, row, &id, &message).await?;
+                            AsideRow { id, seq: row.seq }
+                        }
+                        None => self.insert_waiting(tx, &message).await?,
+                    };
+                    self.change(tx, &row, begun).await?;
+                    *recording = Some((message, row));
+                }
+                Ok(tally)
             })
-            .await?;
-        let Some((message, recorded_row, attempt)) = recorded else {
-            return Ok(tally);
+            .await;
+        let Some((message, recorded_row)) = recorded else {
+            return committed;
+        };
+        let mut tally = match committed {
+            Ok(tally) => tally,
+            // The commit may have happened, but the effect certainly has not.
+            Err(error) => {
+                let text = error.to_string();
+                let undone = Change {
+                    state: "waiting",
+                    attempts_made: -1,
+                    busy_for: None,
+                    error: &text,
+                    ..begun
+                };
+                self.persist(|| self.conclude(&recorded_row, undone)).await;
+                return Err(error);
+            }
         };
 
         let Err(failure) = self
             .supervise(std::slice::from_ref(&message), || effect(&message))
             .await
         else {
-            self.persist(|| self.remove(None, &recorded_row)).await;
+            let seqs = [Some(recorded_row.seq)];
+            self.persist(|| self.remove(None, &seqs)).await;
             tally.processed = 1;
             return Ok(tally);
         };
@@ -73,6 +92,7 @@ impl Engine {
         let change = match error.kind() {
             ErrorKind::Unavailable => Change {
                 state: "waiting",
+                attempts_made: -1,
                 busy_for,
                 ..ended
             },
@@ -86,8 +106,7 @@ impl Engine {
                 ..ended
             },
         };
-        self.persist(|| self.conclude(&recorded_row, attempt, change))
-            .await;
+        self.persist(|| self.conclude(&recorded_row, change)).await;
         match error.kind() {
             ErrorKind::Unavailable => {
                 *row = Some(recorded_row);
@@ -104,23 +123,24 @@ impl Engine {
     pub(super) async fn release_abandoned(
         &self,
         row: &AsideRow,
-        attempt: i32,
+        token: Option<i64>,
     ) -> Result<(), Error> {
         let change = Change {
             state: "in_doubt",
             holds: false,
             attempts_made: 0,
+            token,
             busy_for: None,
             error: UNREPORTED,
         };
-        self.conclude(row, attempt, change).await
+        self.conclude(row, change).await
     }
 
     /// Only this process knows the outcome, so it waits out an outage to record it.
-    async fn persist<F: Future<Output = Result<(), Error>>>(&self, write: impl Fn() -> F) {
+    async fn persist<T, F: Future<Output = Result<T, Error>>>(&self, write: impl Fn() -> F) {
         for failures in 1.. {
             match write().await {
-                Ok(()) => return,
+                Ok(_) => return,
                 Err(error) => self.report_outage(&error),
             }
             tokio::time::sleep(outage_wait(failures)).await;

@@ -31,11 +31,12 @@ pub(super) struct Tally {
 }
 
 impl Engine {
-    /// Tries `records` once. `row` is given for a single record that is already set aside.
+    /// Tries `records` once. If they are set aside, `row` is the first one's and `behind` has the others'.
     pub(super) async fn attempt(
         &self,
         records: &[Arc<Record>],
         row: &mut Option<AsideRow>,
+        behind: &[AsideRow],
     ) -> Result<Tally, Error> {
         let messages = records
             .iter()
@@ -48,11 +49,26 @@ impl Engine {
             }
         };
         let row = row.as_ref();
+        let rows = || row.into_iter().chain(behind);
+        if !behind.is_empty()
+            && rows()
+                .zip(&messages)
+                .any(|(row, message)| row.id != *message.id.stored())
+        {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                "a message whose id has changed must be claimed alone",
+            ));
+        }
+        let seqs: Vec<_> = rows().map(|row| Some(row.seq)).collect();
         self.transaction(async move |tx| {
             let (new, mut tally) = self.admit(tx, messages, row).await?;
             if !new.is_empty() {
-                if let Some(row) = row {
-                    self.remove(Some(tx), row).await?;
+                if !seqs.is_empty() && self.remove(Some(tx), &seqs).await? < seqs.len() {
+                    return Err(Error::new(
+                        ErrorKind::Conflict,
+                        "another instance has run part of this batch",
+                    ));
                 }
                 self.supervise(&new, || handler(tx, &new))
                     .await
@@ -76,13 +92,19 @@ impl Engine {
         let change = Change {
             state: "failed",
             holds,
-            attempts_made,
+            attempts_made: attempts_made.min(1 << 20).cast_signed(),
+            token: None,
             busy_for: None,
             error,
         };
         self.transaction(async move |tx| {
             let row = match row {
-                Some(row) if self.lock_if_runnable(tx, row).await? => row.clone(),
+                Some(row) if self.lock_if_runnable(tx, row).await? => {
+                    if let Ok(message) = self.identify(record) {
+                        self.reidentify(tx, row, &row.id, &message).await?;
+                    }
+                    row.clone()
+                }
                 Some(_) => return Ok(Tally::default()),
                 None => {
                     let message = [self.identify(record).unwrap_or_else(|_| Message {
@@ -159,7 +181,7 @@ impl Engine {
         let id = message[0].id.stored().into_owned();
         if id != row.id {
             if self.accept(tx, &message).await? == [DUPLICATE] {
-                self.remove(Some(tx), row).await?;
+                self.remove(Some(tx), &[Some(row.seq)]).await?;
                 return Ok((
                     Vec::new(),
                     Tally {
@@ -168,7 +190,7 @@ impl Engine {
                     },
                 ));
             }
-            self.reidentify(tx, row, &id).await?;
+            self.reidentify(tx, row, &id, &message[0]).await?;
         }
         Ok((message, Tally::default()))
     }
@@ -222,18 +244,7 @@ impl Engine {
     fn span(&self, messages: &[Message]) -> Span {
         let consumer = &*self.records().name;
         let [message] = messages else {
-            let span =
-                tracing::info_span!("oncebox.handle_batch", consumer, messages = messages.len());
-            // A batch belongs to many traces, so it is linked to a span in each.
-            #[cfg(feature = "opentelemetry")]
-            for message in messages
-                .iter()
-                .filter(|m| !span.is_disabled() && m.header("traceparent").is_some())
-            {
-                let in_trace = self.span(std::slice::from_ref(message));
-                span.follows_from(in_trace.id());
-            }
-            return span;
+            return self.batch_span(messages);
         };
         let span = tracing::info_span!(
             "oncebox.handle",
@@ -245,6 +256,22 @@ impl Engine {
         );
         #[cfg(feature = "opentelemetry")]
         oncebox_driver::trace_context::adopt(&span, &message.record.headers);
+        span
+    }
+
+    fn batch_span(&self, messages: &[Message]) -> Span {
+        let consumer = &*self.records().name;
+        let span = tracing::info_span!("oncebox.handle_batch", consumer, messages = messages.len());
+        // A batch belongs to many traces, so it is linked to a span in each.
+        if cfg!(feature = "opentelemetry") && !span.is_disabled() {
+            for message in messages
+                .iter()
+                .filter(|m| m.header("traceparent").is_some())
+            {
+                let in_trace = self.span(std::slice::from_ref(message));
+                span.follows_from(in_trace.id());
+            }
+        }
         span
     }
 }

@@ -37,6 +37,8 @@ pub(super) struct Engine {
     /// Cancelled when Postgres may have lost some of that progress.
     pub(super) history_changed: CancellationToken,
     handlers: Semaphore,
+    /// One at a time, so that witnesses cannot take the connections that their attempts need.
+    pub(super) witness: Semaphore,
     outage_logged: Mutex<Option<Instant>>,
 }
 
@@ -45,6 +47,8 @@ pub(super) struct Engine {
 pub(super) struct Progress {
     pub(super) tries: Tries,
     pub(super) row: Option<AsideRow>,
+    /// In a batch of set-aside messages, the rows of all but the first.
+    pub(super) behind: Vec<AsideRow>,
     /// Read once, so that a suspect goes on running alone after its mark is cleared.
     pub(super) deaths: Option<i32>,
 }
@@ -63,6 +67,7 @@ impl Engine {
     pub(super) fn new(definition: Arc<Definition>, server: Option<i64>) -> Self {
         Self {
             handlers: Semaphore::new(definition.settings.concurrency),
+            witness: Semaphore::new(1),
             definition,
             server,
             history_changed: CancellationToken::new(),
@@ -70,8 +75,8 @@ impl Engine {
         }
     }
 
-    /// Makes one attempt, and sets a lone message aside if that was its last. A `watched` step has
-    /// one record.
+    /// Makes one attempt, and sets a lone message aside if that was its last. A `watched` step
+    /// marks its first record.
     pub(super) async fn step(
         &self,
         records: &[Arc<Record>],
@@ -100,6 +105,9 @@ impl Engine {
             Some(deaths) => deaths,
             None => *progress.deaths.insert(self.deaths(record).await?),
         };
+        if deaths > 0 && records.len() > 1 {
+            return Ok(Step::Split);
+        }
         let step = if deaths >= DEATHS_TO_SET_ASIDE {
             let error = format!("the process died {deaths} times while handling this message");
             let step = self
@@ -126,7 +134,7 @@ impl Engine {
         records: &[Arc<Record>],
         progress: &mut Progress,
     ) -> Result<Step, Error> {
-        let error = match self.attempt(records, &mut progress.row).await {
+        let error = match self.judged_attempt(records, progress).await {
             Ok(tally) => return Ok(self.count(&tally)),
             Err(error) => error,
         };

@@ -21,6 +21,7 @@ mod retry;
 mod session;
 mod set_aside;
 mod shared;
+mod witness;
 
 use std::{fmt, sync::Arc};
 
@@ -90,14 +91,15 @@ impl Consumer {
     /// Kafka. For your tests.
     ///
     /// # Errors
-    /// Whatever made the attempt fail; the message is not retried or set aside.
+    /// Whatever made the attempt fail; the message is not retried or set aside for it.
+    /// [`ErrorKind::SetAside`] if its key is held, or an at-most-once effect was rejected or is in doubt.
     pub async fn deliver(&self, message: Message) -> Result<Outcome<()>, Error> {
         let engine = Engine::new(self.0.clone(), None);
-        let tally = engine.attempt(&[message.record], &mut None).await?;
+        let tally = engine.attempt(&[message.record], &mut None, &[]).await?;
         if tally.processed + tally.duplicates == 0 {
             let problem =
                 "the message is set aside: `Inbox::failed` lists it, or the one that holds its key";
-            return Err(Error::new(ErrorKind::Handler, problem));
+            return Err(Error::new(ErrorKind::SetAside, problem));
         }
         Ok(if tally.processed > 0 {
             Outcome::Processed(())

@@ -8,6 +8,10 @@ use crate::ErrorKind;
 const LONGEST_OUTAGE_WAIT: Duration = Duration::from_secs(5);
 /// Beyond this many in a row, conflicts look like the message's own doing and spend attempts.
 const FREE_CONFLICTS: u32 = 100;
+/// After this many suspect failures in a row, a message's attempts get a witness.
+const SUSPECT_BEFORE_WITNESS: u32 = 2;
+/// From this many in a row that spared the witness, they are the message's own.
+const WITNESSED_TO_BLAME: u32 = 3;
 
 #[derive(Clone, Copy)]
 pub(super) struct RetryPolicy {
@@ -32,6 +36,8 @@ pub(super) struct Tries {
     pub(super) spent: u32,
     conflicts: u32,
     outages: u32,
+    /// Failures in a row that look like an outage, but may be the message's own doing.
+    suspect: u32,
 }
 
 #[derive(Debug, PartialEq)]
@@ -69,6 +75,25 @@ impl RetryPolicy {
 }
 
 impl Tries {
+    pub(super) fn is_suspect(&self) -> bool {
+        self.suspect > 0
+    }
+
+    pub(super) fn needs_witness(&self) -> bool {
+        self.suspect >= SUSPECT_BEFORE_WITNESS
+    }
+
+    /// Takes note of a failure, and returns whether a seeming outage is the message's own doing.
+    pub(super) fn is_to_blame(&mut self, suspect: bool, witness_committed: bool) -> bool {
+        let unexplained = suspect && (witness_committed || !self.needs_witness());
+        self.suspect = if unexplained {
+            self.suspect.saturating_add(1)
+        } else {
+            0
+        };
+        self.suspect >= SUSPECT_BEFORE_WITNESS + WITNESSED_TO_BLAME
+    }
+
     pub(super) fn outage(&mut self) -> Duration {
         self.outages = self.outages.saturating_add(1);
         outage_wait(self.outages)

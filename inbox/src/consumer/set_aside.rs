@@ -3,15 +3,18 @@
 use std::{sync::Arc, time::Duration};
 
 use oncebox_driver::Param;
+use uuid::Uuid;
 
-use super::{engine::Engine, id_source::position_of};
+use super::{engine::Engine, id_source::position_of, offsets::Load};
 use crate::{Error, Message, id::shortened, inbox::millis, message::Record, transaction::Tx};
 
 const INSERT: &str = "
     insert into {schema}.inbox_set_aside
         (consumer, id, lane, holds, state, attempts,
-         topic, partition, kafka_offset, message_time, key, payload, headers)
-    values ($1, $2, $3, true, 'waiting', 0, $4, $5, $6, $7, $8, $9, $10)
+         topic, partition, kafka_offset, message_time, key, payload, headers,
+         handler_id, windowed, idempotency_key)
+    values ($1, $2, $3, true, 'waiting', 0, $4, $5, $6, $7, $8, $9, $10,
+            nullif($11, $2), $12, ($13)[1])
     returning seq";
 
 /// Skipping a locked row is safe only because the rows behind it fail the test for being oldest.
@@ -23,30 +26,36 @@ const LOCK_IF_RUNNABLE: &str = "
       and {schema}.inbox_enter($3, $4)
     for update skip locked";
 
-/// `$7`, if given, is the number of attempts that the row must have: it tells one attempt in doubt
-/// from the next. Text that the database's encoding lacks must not make setting aside fail.
+/// Unless the row is this transaction's own (`$8`), it must still be in doubt under the token `$7`.
+/// Text that the database's encoding lacks must not make setting aside fail.
 const UPDATE: &str = "
     update {schema}.inbox_set_aside
-    set state = $2, holds = $3, attempts = attempts + $4,
-        busy_until = coalesce(now() + $5 * interval '1 ms', '-infinity'),
+    set state = $2, holds = $3, attempts = attempts + $4, attempt_token = $7,
+        busy_until = coalesce(clock_timestamp() + $5 * interval '1 ms', '-infinity'),
         error = case getdatabaseencoding() when 'UTF8' then convert_from($6, 'UTF8') else encode($6, 'escape') end
-    where seq = $1 and ($7 is null or (state = 'in_doubt' and attempts = $7))
-    returning attempts, {schema}.inbox_enter(null, null)";
+    where seq = $1 and ($8 or (state = 'in_doubt' and attempt_token is not distinct from $7))
+    returning {schema}.inbox_enter(null, null)";
 
 /// Retention runs from when a message is handled, however long it was set aside.
 const REMOVE: &str = "
-    with removed as (delete from {schema}.inbox_set_aside where seq = $2 returning id)
-    update {schema}.inbox set expires_at = greatest(expires_at, now() + $3 * interval '1 ms')
-    where consumer = $1 and id = (select id from removed)
-    returning {schema}.inbox_enter(null, null)";
+    with removed as (
+        delete from {schema}.inbox_set_aside
+        where seq = any($2) and (seq = ($2)[1] or state = 'waiting') returning id
+    ), extended as (
+        update {schema}.inbox set expires_at = greatest(expires_at, now() + $3 * interval '1 ms')
+        where consumer = $1 and id = any(array(select id from removed))
+    )
+    select count(*), {schema}.inbox_enter(null, null) from removed";
 
-const REIDENTIFY: &str = "update {schema}.inbox_set_aside set id = $2 where seq = $1";
+const REIDENTIFY: &str = "
+    update {schema}.inbox_set_aside
+    set id = $2, handler_id = nullif($3, $2), windowed = $4, idempotency_key = $5 where seq = $1";
 
 /// Jumps from lane to lane in the index, so the cost does not grow with the messages that wait.
 const RUNNABLE_LANES: &str = "
     with recursive oldest as (
         (select lane, state, busy_until, topic, partition from {schema}.inbox_set_aside
-         where consumer = $1 and holds order by lane, seq limit 1)
+         where consumer = $1 and holds and lane > $5 order by lane, seq limit 1)
         union all
         select following.* from oldest, lateral (
             select lane, state, busy_until, topic, partition from {schema}.inbox_set_aside
@@ -57,13 +66,21 @@ const RUNNABLE_LANES: &str = "
     where state <> 'failed' and busy_until < now() and (topic, partition) in (select * from unnest($2, $3))
     limit $4";
 
-/// With `lane =`, the planner may walk the primary key past every older row of other lanes.
+/// The oldest message unless it needs an operator, and those that simply wait right behind it.
+/// With `lane =` inside, the planner may walk the primary key past every older row of other lanes.
 const OLDEST_IN_LANE: &str = "
-    select topic, partition, kafka_offset, message_time, key, payload, headers, seq, id, state, attempts
-    from {schema}.inbox_set_aside
-    where seq = (select seq from {schema}.inbox_set_aside
-                 where consumer = $1 and lane >= $2 and holds order by lane, seq limit 1)
-      and lane = $2 and state <> 'failed' and busy_until < now()";
+    select topic, partition, kafka_offset, message_time, key, payload, headers, seq, id, state, attempt_token
+    from (
+        select *, row_number() over so_far as place,
+               bool_and(state = 'waiting' and busy_until < now()) over so_far as waiting,
+               sum(coalesce(length(key), 0) + coalesce(length(payload), 0) + length(headers)) over so_far as bytes
+        from (select * from {schema}.inbox_set_aside
+              where consumer = $1 and lane >= $2 and holds order by lane, seq limit $3) as oldest
+        where lane = $2
+        window so_far as (order by seq)
+    ) as run
+    where case place when 1 then state <> 'failed' and busy_until < now() else waiting and bytes <= $4 end
+    order by seq";
 
 const COUNT: &str = "
     select count(*) filter (where state = 'waiting'), count(*) filter (where state = 'failed'),
@@ -78,12 +95,13 @@ pub(super) struct AsideRow {
     pub(super) id: Vec<u8>,
 }
 
-/// The oldest message of a lane, which needs no operator.
+/// One of a lane's oldest messages, which needs no operator.
 pub(super) struct Oldest {
     pub(super) record: Arc<Record>,
     pub(super) row: AsideRow,
-    /// The number of an at-most-once attempt whose consumer never reported back.
-    pub(super) abandoned_attempt: Option<i32>,
+    /// Whether the consumer of an at-most-once attempt never reported back.
+    pub(super) abandoned: bool,
+    pub(super) token: Option<i64>,
 }
 
 /// A row's next state.
@@ -91,21 +109,24 @@ pub(super) struct Oldest {
 pub(super) struct Change<'a> {
     pub(super) state: &'static str,
     pub(super) holds: bool,
-    pub(super) attempts_made: u32,
+    pub(super) attempts_made: i32,
+    /// Names an at-most-once attempt.
+    pub(super) token: Option<i64>,
     pub(super) busy_for: Option<Duration>,
     pub(super) error: &'a str,
 }
 
 impl Change<'_> {
-    fn params(&self, seq: i64, attempt: Option<i32>) -> [Param<'_>; 7] {
+    fn params(&self, seq: i64, own_row: bool) -> [Param<'_>; 8] {
         [
             Param::BigInt(Some(seq)),
             Param::Text(Some(self.state)),
             Param::Bool(self.holds),
-            Param::Int(Some(self.attempts_made.min(1 << 20) as i32)),
+            Param::Int(Some(self.attempts_made)),
             Param::BigInt(self.busy_for.map(millis)),
             Param::Bytes(Some(self.error.as_bytes())),
-            Param::Int(attempt),
+            Param::BigInt(self.token),
+            Param::Bool(own_row),
         ]
     }
 }
@@ -132,6 +153,8 @@ impl Engine {
     ) -> Result<AsideRow, Error> {
         let record = &*message.record;
         let (id, lane) = (message.id.stored().into_owned(), lane_of(record));
+        // No handler has seen a message without an id.
+        let key: Option<Uuid> = message.consumer.as_ref().map(|_| message.idempotency_key());
         let params = [
             self.records().consumer(),
             Param::Bytes(Some(&id)),
@@ -143,6 +166,9 @@ impl Engine {
             Param::Bytes(record.key.as_deref()),
             Param::Bytes(record.payload.as_deref()),
             Param::Bytes(Some(&record.headers)),
+            Param::Bytes(Some(message.id.as_bytes())),
+            Param::Bool(message.windowed),
+            Param::Uuids(key.as_slice()),
         ];
         let seq = self.query(tx, INSERT, &params).await?.remove(0).get(0)?;
         Ok(AsideRow { seq, id })
@@ -163,68 +189,66 @@ impl Engine {
         Ok(!self.query(tx, LOCK_IF_RUNNABLE, &params).await?.is_empty())
     }
 
+    /// Records the id under which `row` is claimed, and how the handler sees its message now.
     pub(super) async fn reidentify(
         &self,
         tx: &mut Tx<'_>,
         row: &AsideRow,
-        id: &[u8],
+        claimed_as: &[u8],
+        message: &Message,
     ) -> Result<(), Error> {
-        self.query(
-            tx,
-            REIDENTIFY,
-            &[Param::BigInt(Some(row.seq)), Param::Bytes(Some(id))],
-        )
-        .await
-        .map(drop)
+        let params = [
+            Param::BigInt(Some(row.seq)),
+            Param::Bytes(Some(claimed_as)),
+            Param::Bytes(Some(message.id.as_bytes())),
+            Param::Bool(message.windowed),
+            Param::Uuid(message.idempotency_key()),
+        ];
+        self.query(tx, REIDENTIFY, &params).await.map(drop)
     }
 
-    /// Changes a row that this transaction made or locked. Returns its number of attempts.
+    /// Changes a row that this transaction made or locked.
     pub(super) async fn change(
         &self,
         tx: &mut Tx<'_>,
         row: &AsideRow,
         change: Change<'_>,
-    ) -> Result<i32, Error> {
-        Ok(self
-            .query(tx, UPDATE, &change.params(row.seq, None))
-            .await?
-            .remove(0)
-            .get(0)?)
-    }
-
-    /// Records how an at-most-once attempt ended, unless the row has moved on since.
-    pub(super) async fn conclude(
-        &self,
-        row: &AsideRow,
-        attempt: i32,
-        change: Change<'_>,
     ) -> Result<(), Error> {
-        self.store()
-            .statement(UPDATE, &change.params(row.seq, Some(attempt)))
+        self.query(tx, UPDATE, &change.params(row.seq, true))
             .await
             .map(drop)
     }
 
-    /// Deletes a handled message's row, in `tx` or else on its own.
+    /// Records how an at-most-once attempt ended, unless the row has moved on since.
+    pub(super) async fn conclude(&self, row: &AsideRow, change: Change<'_>) -> Result<(), Error> {
+        self.store()
+            .statement(UPDATE, &change.params(row.seq, false))
+            .await
+            .map(drop)
+    }
+
+    /// Deletes handled messages' rows, in `tx` or else on its own. Returns how many there were.
     pub(super) async fn remove(
         &self,
         tx: Option<&mut Tx<'_>>,
-        row: &AsideRow,
-    ) -> Result<(), Error> {
+        seqs: &[Option<i64>],
+    ) -> Result<usize, Error> {
         let params = [
             self.records().consumer(),
-            Param::BigInt(Some(row.seq)),
+            Param::BigInts(seqs),
             self.records().retention_ms(),
         ];
-        match tx {
-            Some(tx) => self.query(tx, REMOVE, &params).await.map(drop),
-            None => self.store().statement(REMOVE, &params).await.map(drop),
-        }
+        let rows = match tx {
+            Some(tx) => self.query(tx, REMOVE, &params).await?,
+            None => self.store().statement(REMOVE, &params).await?,
+        };
+        Ok(rows[0].get::<i64>(0)? as usize)
     }
 
     pub(super) async fn runnable_lanes(
         &self,
         partitions: &[(Arc<str>, i32)],
+        after: &[u8],
         limit: usize,
     ) -> Result<Vec<Vec<u8>>, Error> {
         let (topics, numbers): (Vec<&str>, Vec<_>) =
@@ -235,24 +259,38 @@ impl Engine {
             Param::Texts(&topics),
             Param::Ints(&numbers),
             limit,
+            Param::Bytes(Some(after)),
         ];
         let rows = self.store().statement(RUNNABLE_LANES, &params).await?;
         rows.iter().map(|row| Ok(row.get(0)?)).collect()
     }
 
-    pub(super) async fn oldest_in_lane(&self, lane: &[u8]) -> Result<Option<Oldest>, Error> {
-        let params = [self.records().consumer(), Param::Bytes(Some(lane))];
-        let Some(row) = self.store().statement(OLDEST_IN_LANE, &params).await?.pop() else {
-            return Ok(None);
-        };
-        Ok(Some(Oldest {
-            record: Arc::new(Record::from_row(&row)?),
-            row: AsideRow {
-                seq: row.get(7)?,
-                id: row.get(8)?,
-            },
-            abandoned_attempt: (row.get::<String>(9)? == "in_doubt").then_some(row.get(10)?),
-        }))
+    /// At least one message if any can run, whatever its size.
+    pub(super) async fn oldest_in_lane(
+        &self,
+        lane: &[u8],
+        limit: Load,
+    ) -> Result<Vec<Oldest>, Error> {
+        let bound = |limit: usize| Param::BigInt(Some(limit.try_into().unwrap_or(i64::MAX)));
+        let params = [
+            self.records().consumer(),
+            Param::Bytes(Some(lane)),
+            bound(limit.messages),
+            bound(limit.bytes),
+        ];
+        let mut oldest = Vec::new();
+        for row in self.store().statement(OLDEST_IN_LANE, &params).await? {
+            oldest.push(Oldest {
+                record: Arc::new(Record::from_row(&row)?),
+                row: AsideRow {
+                    seq: row.get(7)?,
+                    id: row.get(8)?,
+                },
+                abandoned: row.get::<String>(9)? == "in_doubt",
+                token: row.get(10)?,
+            });
+        }
+        Ok(oldest)
     }
 
     pub(super) async fn report_set_aside(&self) -> Result<(), Error> {

@@ -55,7 +55,7 @@ async fn failed_lists_shows_retries_and_discards_a_consumers_messages() -> Resul
     let (a, b) = (listed[0]["id"].to_string(), listed[1]["id"].to_string());
     let shown = failed(&["show", &b]).await?;
     assert!(
-        shown.contains("payload    \\u{1b}[2J")
+        shown.contains("payload         \\u{1b}[2J")
             && shown.contains("do: reject")
             && !shown.contains('\x1b'),
         "{shown}"

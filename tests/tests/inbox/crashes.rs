@@ -93,6 +93,29 @@ async fn a_message_that_kills_the_process_is_found_inside_a_batch() -> Result<()
 }
 
 #[tokio::test]
+async fn a_message_that_kills_the_process_is_found_inside_a_batch_of_released_ones() -> Result<()> {
+    let world = World::new(1).await?;
+    let scripted = |action| [record("k0", action).header("do", action)];
+    let records = scripted("reject").into_iter().chain(numbered(1, 0..10));
+    world
+        .produce(records.chain(scripted("crash")).chain(numbered(1, 10..20)))
+        .await?;
+    let arguments = [STATIC_MEMBER, &["--batch", "100"]].concat();
+    let service = world.service(&arguments)?.quiet();
+    world.wait_for_commit(22).await?;
+    world.db.inbox().discard(&Selection::all(), "bad").await?;
+    assert_eq!(service.wait().await?.code(), Some(70));
+
+    let failed = "oncebox.inbox_set_aside where state = 'failed'";
+    let (_service, deaths) = supervise(&world, &arguments, failed).await?;
+    assert_eq!(
+        (deaths, world.db.failed().await?[0].message.offset()),
+        (3, 11)
+    );
+    world.db.assert_numbered(1, 10).await
+}
+
+#[tokio::test]
 async fn an_outage_or_a_shutdown_is_not_counted_as_a_death() -> Result<()> {
     let world = World::new(1).await?;
     let (db, topic) = (&world.db, &world.topic);

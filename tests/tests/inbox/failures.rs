@@ -57,7 +57,7 @@ async fn a_failed_message_holds_only_its_key_until_it_is_retried_or_discarded() 
     world.produce([record("a", 4)]).await?;
     world.wait_for_commit(10).await?;
     let inbox = world.db.inbox();
-    assert_eq!(inbox.retry(&Selection::numbers([a.number])).await?, 1);
+    assert_eq!(inbox.retry(&Selection::ids([a.id])).await?, 1);
     world
         .db
         .wait_for(
@@ -74,7 +74,7 @@ async fn a_failed_message_holds_only_its_key_until_it_is_retried_or_discarded() 
             .await?,
         1
     );
-    assert_eq!(inbox.discard(&Selection::numbers([]), "none").await?, 0);
+    assert_eq!(inbox.discard(&Selection::ids([]), "none").await?, 0);
     assert_eq!(inbox.retry(&Selection::all()).await?, 2);
     world.produce([record("a", 5), record("b", 1)]).await?;
     world.wait_for_commit(12).await?;

@@ -1,8 +1,12 @@
 //! The messages that wait behind one that is set aside, and how they are released.
 
 use anyhow::Result;
+use oncebox_inbox::{Failure, Selection};
 
-use crate::world::Db;
+use crate::{
+    script,
+    world::{Db, Running, World, numbered, record},
+};
 
 #[tokio::test]
 async fn a_hold_that_ends_during_a_claim_never_splits_a_key() -> Result<()> {
@@ -39,4 +43,65 @@ async fn a_hold_that_ends_during_a_claim_never_splits_a_key() -> Result<()> {
         result = claiming => result,
         error = toggling => error,
     }
+}
+
+#[tokio::test]
+async fn keys_that_stay_unavailable_do_not_starve_other_retries() -> Result<()> {
+    let world = World::new(1).await?;
+    // More than run at once, and all sorted before the last.
+    world
+        .produce(numbered(260, 0..1).chain([record("z", 0)]))
+        .await?;
+    let consumer = Running::start(world.consumer().build(async |tx, message| {
+        if tx.query_typed("select from mended", &[]).await?.is_empty() {
+            return Err(Failure::reject("not yet"));
+        }
+        match message.key() {
+            Some(b"z") => script::handle(tx, message).await,
+            _ => Err(Failure::unavailable("still down")),
+        }
+    })?);
+    world.wait_for_commit(261).await?;
+    world.db.mend().await?;
+    assert_eq!(world.db.inbox().retry(&Selection::all()).await?, 261);
+    world.db.wait_for(1, "effects").await?;
+    consumer.stop().await?;
+    assert_eq!(
+        world
+            .db
+            .count("oncebox.inbox_set_aside where state = 'waiting'")
+            .await?,
+        260
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_batch_handler_gets_released_messages_in_batches_up_to_one_that_fails() -> Result<()> {
+    let world = World::new(1).await?;
+    let bad = |value| [record("k0", value).header("do", "reject")];
+    let records = bad("first")
+        .into_iter()
+        .chain(numbered(1, 0..200))
+        .chain(bad("second"));
+    world.produce(records.chain(numbered(1, 200..300))).await?;
+    let consumer = Running::start(world.consumer().build_batch(50, script::handle_all)?);
+    world.wait_for_commit(302).await?;
+
+    let inbox = world.db.inbox();
+    inbox.discard(&Selection::all(), "bad").await?;
+    world
+        .db
+        .wait_for(1, "oncebox.inbox_set_aside where state = 'failed'")
+        .await?;
+    world.db.assert_numbered(1, 200).await?;
+    inbox.discard(&Selection::all(), "bad").await?;
+    world.db.wait_for(300, "effects").await?;
+    consumer.stop().await?;
+    world.db.assert_numbered(1, 300).await?;
+    let largest =
+        "select max(n) from (select count(*) as n from effects group by xmin::text) as batches";
+    assert_eq!(world.db.number(largest).await?, 50);
+    assert_eq!(world.db.count("oncebox.inbox_set_aside").await?, 0);
+    Ok(())
 }

@@ -7,6 +7,7 @@ mod crashes;
 mod examples;
 mod failures;
 mod holds;
+mod in_doubt;
 mod kafka_outages;
 mod observing;
 mod odd_records;

@@ -1,4 +1,5 @@
-//! Postgres that is down, cut off or read-only. None of it may count against a message.
+//! Postgres that is down, cut off or read-only. None of it may count against a message, unless
+//! the message is the cause.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use oncebox_inbox::{Failure, Inbox};
 
 use crate::{
     script,
-    world::{Db, Running, World, numbered},
+    world::{Db, Running, World, numbered, record},
 };
 
 #[tokio::test]
@@ -105,4 +106,64 @@ async fn a_read_only_database_and_a_missing_grant_to_stage_are_waited_out() -> R
     consumer.stop().await?;
     assert_eq!(world.db.tries().await?, 4);
     world.db.assert_numbered(1, 2).await
+}
+
+#[tokio::test]
+async fn a_message_that_always_ends_its_connection_or_passes_a_limit_is_set_aside() -> Result<()> {
+    let world = World::new(1).await?;
+    let raise = |code, hint| {
+        format!("do $$ begin raise 'too much' using errcode = '{code}', hint = '{hint}'; end $$")
+    };
+    let statements = [
+        "select pg_terminate_backend(pg_backend_pid())".to_owned(),
+        raise("53400", ""),
+        raise(
+            "53200",
+            "You might need to increase max_locks_per_transaction.",
+        ),
+        raise("53100", "The disk is full, which is an outage."),
+    ];
+    world
+        .produce(
+            statements
+                .iter()
+                .enumerate()
+                .map(|(n, sql)| record(&n.to_string(), sql)),
+        )
+        .await?;
+    let consumer = Running::start(world.consumer().attempts(1).build(async |tx, message| {
+        let sql = str::from_utf8(message.payload().unwrap_or_default())?;
+        if message.offset() == 3 {
+            tx.batch_execute("select nextval('tries')").await?;
+        }
+        Ok(tx.batch_execute(sql).await?)
+    })?);
+    world.wait_for_commit(3).await?;
+    world.db.wait_for_tries(7).await?;
+    consumer.stop().await?;
+    assert_eq!(world.db.failed().await?.len(), 3);
+    Ok(())
+}
+
+#[tokio::test]
+async fn outages_that_strike_one_message_again_and_again_spend_no_attempt() -> Result<()> {
+    let world = World::new(1).await?;
+    let proxy = Proxy::to(world.db.database.port())?;
+    let inbox = Inbox::new(world.db.database.via(proxy.port()).pool(4), &world.db.name);
+    world
+        .produce([record("slow", 0).header("do", "wait")])
+        .await?;
+    let consumer = Running::start(world.consumer_on(inbox).attempts(1).build(script::handle)?);
+    for round in 1..=6 {
+        // Other work commits between the outages.
+        world.produce([record("quick", round)]).await?;
+        world.db.wait_for(round, "effects").await?;
+        world.db.wait_for_tries(round).await?;
+        proxy.cut();
+    }
+    world.db.mend().await?;
+    world.wait_for_commit(7).await?;
+    consumer.stop().await?;
+    assert_eq!(world.db.values("slow").await?, ["0"]);
+    Ok(())
 }

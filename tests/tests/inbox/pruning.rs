@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use oncebox_harness::{eventually, run};
-use oncebox_inbox::{Outcome, Selection};
+use oncebox_inbox::{Consumer, Message, Outcome, Selection};
 
 use crate::{
     script,
@@ -15,6 +15,7 @@ use crate::{
 /// Moves everything that the inbox has recorded a month into the past.
 const A_MONTH_PASSES: &str = "
     update oncebox.inbox set expires_at = expires_at - interval '30 days';
+    update oncebox.inbox_set_aside set set_aside_at = set_aside_at - interval '30 days';
     update oncebox.inbox_offsets set caught_up_at = caught_up_at - interval '30 days'";
 
 #[tokio::test]
@@ -89,6 +90,28 @@ async fn a_consumer_prunes_by_itself_but_keeps_the_ids_of_set_aside_messages() -
         2
     );
     consumer.stop().await
+}
+
+#[tokio::test]
+async fn retention_starts_again_when_a_message_is_discarded() -> Result<()> {
+    let db = Db::new().await?;
+    let inbox = db.inbox().retention(Duration::from_secs(20 * 24 * 3600));
+    let builder = Consumer::builder(inbox, "unused").topic("t");
+    let consumer = builder.build_at_most_once(async |_| Err("in doubt".into()))?;
+    let message = Message::new("t", "").with_header("id", "a");
+    consumer.deliver(message.clone()).await.unwrap_err();
+    db.execute(A_MONTH_PASSES).await?;
+
+    // The operator's inbox has the default retention, which is shorter.
+    assert_eq!(db.inbox().discard(&Selection::all(), "sent").await?, 1);
+    assert_eq!(db.inbox().prune().await?.ids, 0);
+    assert_eq!(
+        db.count("oncebox.inbox where expires_at > now() + interval '19 days'")
+            .await?,
+        1
+    );
+    assert_eq!(consumer.deliver(message).await?, Outcome::Duplicate);
+    Ok(())
 }
 
 #[tokio::test]

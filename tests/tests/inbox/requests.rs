@@ -104,3 +104,23 @@ async fn a_handler_can_be_tested_with_postgres_alone() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn an_error_quotes_no_row_however_it_is_printed() -> Result<()> {
+    let db = Db::new().await?;
+    db.execute("create table cards (number text primary key)")
+        .await?;
+    let insert = "insert into cards values ('4111'), ('4111')";
+    let inbox = db.inbox();
+    let error = inbox
+        .process("a", async |tx| Ok(tx.batch_execute(insert).await?))
+        .await
+        .unwrap_err();
+    assert!(error.downcast_ref::<tokio_postgres::Error>().is_some());
+    let text = format!("{error:?}") + &format!("{:#}", anyhow::Error::from(error));
+    assert!(
+        text.contains("cards_pkey") && !text.contains("4111"),
+        "{text}"
+    );
+    Ok(())
+}

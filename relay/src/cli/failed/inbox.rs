@@ -1,7 +1,7 @@
 //! Messages that a consumer has set aside.
 
 use anyhow::{Result, anyhow, bail};
-use oncebox_inbox::{Failed, Inbox, Schema};
+use oncebox_inbox::{Inbox, Schema, SetAside};
 use serde_json::{Value, json};
 
 use super::{Action, Selection};
@@ -35,7 +35,7 @@ pub(super) async fn run(
             discarded,
             limit,
         } => command.list(topic.as_deref(), discarded, limit).await,
-        Action::Show { id } => command.show(parse_number(&id)?).await,
+        Action::Show { id } => command.show(parse_id(&id)?).await,
         Action::Retry(selection) => command.release(selection, None).await,
         Action::Discard { selection, reason } => command.release(selection, Some(&reason)).await,
     }
@@ -76,7 +76,7 @@ impl Command<'_> {
         let last = if discarded { "REASON" } else { "ERROR" };
         let rows = messages.into_iter().map(|failed| {
             [
-                failed.number.to_string(),
+                failed.id.to_string(),
                 state(&failed).to_owned(),
                 failed.message.topic().to_owned(),
                 cell(failed.message.key()),
@@ -91,8 +91,8 @@ impl Command<'_> {
         ))
     }
 
-    async fn show(&self, number: i64) -> Result<()> {
-        let selection = oncebox_inbox::Selection::numbers([number]);
+    async fn show(&self, id: i64) -> Result<()> {
+        let selection = oncebox_inbox::Selection::ids([id]);
         let failed = match self.inbox.failed(&selection, 1).await?.pop() {
             Some(failed) => failed,
             None => self
@@ -100,7 +100,7 @@ impl Command<'_> {
                 .discarded(&selection, 1)
                 .await?
                 .pop()
-                .ok_or_else(|| self.unknown(number))?,
+                .ok_or_else(|| self.unknown(id))?,
         };
         let message = &failed.message;
         if self.json {
@@ -113,8 +113,8 @@ impl Command<'_> {
             return print_json(&whole);
         }
         let text = |bytes: Option<&[u8]>| bytes.map_or("(none)".into(), printable);
-        let line = |name: &str, value: &str| print(format_args!("{name:<10} {}", printable(value)));
-        line("id", &number.to_string())?;
+        let line = |name: &str, value: &str| print(format_args!("{name:<15} {}", printable(value)));
+        line("id", &id.to_string())?;
         line(
             "state",
             &format!("{} since {}", state(&failed), timestamp(failed.since)),
@@ -128,6 +128,9 @@ impl Command<'_> {
             None => line("waiting", &count(failed.waiting, "later message"))?,
         }
         line("message id", &message.id().to_string())?;
+        if let Some(key) = failed.idempotency_key {
+            line("idempotency key", &key.to_string())?;
+        }
         line(
             "from",
             &format!(
@@ -146,24 +149,24 @@ impl Command<'_> {
 
     /// Retries, or with a `reason` discards.
     async fn release(&self, given: Selection, reason: Option<&str>) -> Result<()> {
-        let numbers = given
+        let ids = given
             .ids
             .iter()
-            .map(|id| parse_number(id))
+            .map(|id| parse_id(id))
             .collect::<Result<Vec<_>>>()?;
-        for &number in &numbers {
+        for &id in &ids {
             if self
                 .inbox
-                .failed(&oncebox_inbox::Selection::numbers([number]), 1)
+                .failed(&oncebox_inbox::Selection::ids([id]), 1)
                 .await?
                 .is_empty()
             {
-                return Err(self.unknown(number));
+                return Err(self.unknown(id));
             }
         }
         let selection = match &given.topic {
             Some(topic) => oncebox_inbox::Selection::all().topic(topic),
-            None => oncebox_inbox::Selection::numbers(numbers),
+            None => oncebox_inbox::Selection::ids(ids),
         };
         let released = match reason {
             Some(reason) => self.inbox.discard(&selection, reason).await?,
@@ -188,9 +191,9 @@ impl Command<'_> {
         }
     }
 
-    fn unknown(&self, number: i64) -> anyhow::Error {
+    fn unknown(&self, id: i64) -> anyhow::Error {
         anyhow!(
-            "no failed message has the id {number}: see `{}`",
+            "no failed message has the id {id}: see `{}`",
             self.list_command()
         )
     }
@@ -203,7 +206,7 @@ impl Command<'_> {
     }
 }
 
-fn state(failed: &Failed) -> &'static str {
+fn state(failed: &SetAside) -> &'static str {
     match (&failed.discarded, failed.in_doubt) {
         (Some(_), _) => "discarded",
         (None, true) => "in_doubt",
@@ -211,12 +214,13 @@ fn state(failed: &Failed) -> &'static str {
     }
 }
 
-fn summary(failed: &Failed) -> Value {
+fn summary(failed: &SetAside) -> Value {
     let message = &failed.message;
     json!({
-        "id": failed.number,
+        "id": failed.id,
         "state": state(failed),
         "message_id": json_bytes(Some(message.id().as_bytes())),
+        "idempotency_key": failed.idempotency_key.map(|key| key.to_string()),
         "topic": message.topic(),
         "partition": message.partition(),
         "offset": message.offset(),
@@ -230,7 +234,7 @@ fn summary(failed: &Failed) -> Value {
     })
 }
 
-fn parse_number(text: &str) -> Result<i64> {
+fn parse_id(text: &str) -> Result<i64> {
     let problem = || {
         format!(
             "{text:?} is not a set-aside message's id: use the number that `failed list` prints"

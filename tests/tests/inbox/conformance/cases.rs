@@ -203,10 +203,12 @@ pub(super) async fn i4_a_dropped_future_or_a_panic_leaves_all_or_nothing<D: Driv
     assert!(task.await.unwrap_err().is_panic());
     assert_eq!(handle(&driver, 0).await?, PROCESSED);
 
-    let mut redone = 0;
-    for polls in 1.. {
+    // How many polls a call takes depends on how soon replies arrive, so one sweep may be short.
+    let (mut redone, mut polls) = (0, 0);
+    for id in 1..200 {
+        polls += 1;
         let finished = {
-            let (mut future, mut left) = (pin!(handle(&driver, polls)), polls);
+            let (mut future, mut left) = (pin!(handle(&driver, id)), polls);
             poll_fn(|context| {
                 left -= 1;
                 match future.poll_unpin(context) {
@@ -217,10 +219,12 @@ pub(super) async fn i4_a_dropped_future_or_a_panic_leaves_all_or_nothing<D: Driv
             .await
         };
         // The driver's one connection serves this, so it must be clean.
-        redone += i64::from(handle(&driver, polls).await? == PROCESSED);
-        assert_handled(db, polls + 1).await?;
-        if finished {
-            break;
+        redone += i64::from(handle(&driver, id).await? == PROCESSED);
+        assert_handled(db, id + 1).await?;
+        match finished {
+            true if redone >= 3 => break,
+            true => polls = 0,
+            false => {}
         }
     }
     assert!(redone >= 3, "only {redone} drops came before the commit");

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, process::Command};
 
 use anyhow::Result;
 use oncebox_harness::{Database, Postgres, eventually, unique_name};
-use oncebox_inbox::{Failed, Inbox, Schema, Selection};
+use oncebox_inbox::{Inbox, Schema, Selection, SetAside};
 
 const TABLES: &str = "
     create table effects (n bigint generated always as identity, key bytea, value bytea);
@@ -97,7 +97,7 @@ impl Db {
         self.execute("insert into mended default values").await
     }
 
-    pub(crate) async fn failed(&self) -> Result<Vec<Failed>> {
+    pub(crate) async fn failed(&self) -> Result<Vec<SetAside>> {
         Ok(Inbox::new(self.pool.clone(), &self.name)
             .failed(&Selection::all(), 100)
             .await?)
