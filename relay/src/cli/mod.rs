@@ -69,6 +69,7 @@ enum Command {
     #[command(after_help = "Example:\n  oncebox pause && ./maintain-kafka.sh && oncebox resume")]
     Pause,
     /// Start publishing again after `pause`
+    #[command(after_help = "Example:\n  oncebox resume --schema billing")]
     Resume,
     /// Publish kept events again, with their ids
     Replay(replay::Args),

@@ -76,6 +76,7 @@ impl Target {
     }
 
     /// Replaces the password from the string, the environment or the password file.
+    #[cfg(any(feature = "cli", test))]
     pub(crate) fn with_password(mut self, password: String) -> Self {
         self.login.password(password);
         self

@@ -2,7 +2,8 @@
 
 mod bounds;
 mod diagnosis;
-mod holds;
+mod held_keys;
+mod held_topics;
 mod kafka_outages;
 mod marker;
 mod postgres_outages;

@@ -1,11 +1,14 @@
-//! Installing the schema, and staging into it. These need Postgres alone.
+//! The command line, installing the schema, and staging into it. These need Postgres alone.
 
+mod command_line;
 mod migrating;
 mod staging_from_rust;
 mod staging_from_sql;
 
+use std::process::Command;
+
 use anyhow::Result;
-use oncebox_harness::{Database, Postgres};
+use oncebox_harness::{Database, Postgres, run};
 use oncebox_migrations::Schema;
 use tokio_postgres::Client;
 
@@ -28,4 +31,22 @@ async fn until_blocked(client: &Client, count: i64) -> Result<()> {
         Ok(client.query_one(blocked, &[]).await?.get::<_, i64>(0) == count)
     })
     .await
+}
+
+fn oncebox(database: &Database, arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_oncebox-under-test"));
+    command
+        .env_clear()
+        .env("DATABASE_URL", database.url())
+        .args(arguments.split(' '));
+    command
+}
+
+async fn failure(database: &Database, arguments: &str) -> Result<String> {
+    Ok(format!(
+        "{:#}",
+        run(oncebox(database, arguments))
+            .await
+            .expect_err("the command must fail")
+    ))
 }

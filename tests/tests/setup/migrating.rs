@@ -1,31 +1,11 @@
 //! `oncebox migrate`, `oncebox sql` and the version check.
 
-use std::process::Command;
-
 use anyhow::Result;
 use oncebox_harness::{Database, Process, run, scratch_folder, unique_name};
 use oncebox_migrations::{Schema, migrate};
 use refinery::Migration;
 
-use crate::{empty, migrated, until_blocked};
-
-fn oncebox(database: &Database, arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_oncebox-under-test"));
-    command
-        .env_clear()
-        .env("DATABASE_URL", database.url())
-        .args(arguments.split(' '));
-    command
-}
-
-async fn failure(database: &Database, arguments: &str) -> Result<String> {
-    Ok(format!(
-        "{:#}",
-        run(oncebox(database, arguments))
-            .await
-            .expect_err("the command must fail")
-    ))
-}
+use crate::{empty, failure, migrated, oncebox, until_blocked};
 
 #[tokio::test]
 async fn s1_sixteen_migrators_race_and_the_one_at_work_is_killed() -> Result<()> {
