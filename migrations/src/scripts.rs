@@ -6,13 +6,8 @@ use refinery::Migration;
 use crate::Error;
 
 /// A released file is never edited: its checksum is in users' databases.
-const FILES: [(&str, &str); SCHEMA_VERSION as usize] = [(
-    "V1__install",
-    concat!(
-        include_str!("../sql/V1__install.sql"),
-        include_str!("../sql/inbox.sql")
-    ),
-)];
+const FILES: [(&str, &str); SCHEMA_VERSION as usize] =
+    [("V1__install", include_str!("../sql/V1__install.sql"))];
 
 /// Our own history, apart from that of an application that uses refinery too.
 pub(crate) const HISTORY_TABLE: &str = "{schema}.schema_history";

@@ -5,7 +5,6 @@ use std::{error::Error, fmt};
 use crate::Schema;
 
 /// A database call that failed. The driver's own error is its [`source`](Error::source).
-#[derive(Debug)]
 pub struct DatabaseError {
     message: String,
     sqlstate: Option<String>,
@@ -89,6 +88,16 @@ impl From<sqlx::Error> for DatabaseError {
 impl fmt::Display for DatabaseError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
+    }
+}
+
+/// Leaves out the driver's error, whose DETAIL can quote a row.
+impl fmt::Debug for DatabaseError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DatabaseError")
+            .field("message", &self.message)
+            .field("sqlstate", &self.sqlstate)
+            .finish_non_exhaustive()
     }
 }
 
