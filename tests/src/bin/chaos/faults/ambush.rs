@@ -21,16 +21,24 @@ pub(super) enum Step {
     Fetch,
     KafkaCommit,
     Settle,
+    /// Not the settle of a recovery, which may have nothing to delete.
+    SettleOfPublished,
     HandlerCommit,
 }
 
 impl Step {
-    fn is_in(self, chunk: &[u8]) -> bool {
+    /// `fetched` remembers whether the sender has fetched a batch since its last recovery.
+    fn is_in(self, chunk: &[u8], fetched: &mut bool) -> bool {
         match self {
             Self::Claim => contains(chunk, "relay_claim"),
             Self::Fetch => contains(chunk, "relay_fetch"),
             Self::KafkaCommit => is_kafka_commit(chunk),
             Self::Settle => contains(chunk, "relay_settle"),
+            Self::SettleOfPublished => {
+                *fetched |= contains(chunk, "relay_fetch");
+                *fetched &= !contains(chunk, "relay_take");
+                *fetched && contains(chunk, "relay_settle")
+            }
             Self::HandlerCommit => contains(chunk, "commit\0"),
         }
     }
@@ -73,8 +81,10 @@ pub(super) async fn lay(system: &System, step: Step, harm: Harm, random: &mut Rn
     let mut triggers = Vec::new();
     for (proxy, sender) in posts(system, step)? {
         let (victim, sender) = (victim.clone(), sender.clone());
+        let mut fetched = false;
         triggers.push(proxy.on_request(mishap, move |chunk| {
-            let strikes = step.is_in(chunk) && victim.set(Some(sender.clone())).is_ok();
+            let strikes =
+                step.is_in(chunk, &mut fetched) && victim.set(Some(sender.clone())).is_ok();
             if strikes && matches!(harm, Harm::Kill | Harm::Freeze) {
                 // Killing takes too long for the proxies' thread, so that comes afterwards.
                 sender.signal(Signal::SIGSTOP);
@@ -120,7 +130,7 @@ fn posts(system: &System, step: Step) -> Result<Vec<(&Proxy, &Arc<Node>)>> {
             return Ok(proxies.map(|proxy| (proxy, system.leader())).collect());
         }
         Step::HandlerCommit => &system.services,
-        Step::Claim | Step::Fetch | Step::Settle => &system.relays,
+        Step::Claim | Step::Fetch | Step::Settle | Step::SettleOfPublished => &system.relays,
     };
     Ok(nodes.iter().map(|node| (&node.proxy, node)).collect())
 }

@@ -89,7 +89,7 @@ fn lanes(system: &System) -> Vec<Lane> {
 /// The fault without which a scenario might not show what it must. It comes before all others.
 fn opening(scenario: Scenario) -> Option<Fault> {
     match scenario {
-        Scenario::AtLeastOnce => Some(Fault::Ambush(Step::Settle, Harm::LoseRequest)),
+        Scenario::AtLeastOnce => Some(Fault::Ambush(Step::SettleOfPublished, Harm::LoseRequest)),
         Scenario::AsyncFailover => Some(Fault::Postgres(PostgresFault::Failover)),
         Scenario::ExactlyOnce | Scenario::NoInbox => None,
     }
