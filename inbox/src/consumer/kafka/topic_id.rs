@@ -17,6 +17,11 @@ use super::Client;
 pub(super) fn look_up(client: &Client, topic: &str, timeout: Duration) -> KafkaResult<Uuid> {
     let name = CString::new(topic)?;
     let timeout_ms = timeout.as_millis().try_into().unwrap_or(i32::MAX);
+    // Any broker knows. Left to itself, librdkafka waits for a controller, and a mock cluster has none.
+    let metadata = client.fetch_metadata(Some(topic), timeout)?;
+    let brokers = metadata.brokers().iter().map(|broker| broker.id());
+    let broker = brokers.max_by_key(|id| *id == metadata.orig_broker_id());
+    let broker = broker.ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::AllBrokersDown))?;
     let client = client.client().native_ptr();
     // SAFETY: The client outlives this function. librdkafka copies its arguments,
     // and a request that is still under way holds its own reference to the queue. Each object
@@ -27,6 +32,7 @@ pub(super) fn look_up(client: &Client, topic: &str, timeout: Duration) -> KafkaR
         let queue = rd::rd_kafka_queue_new(client);
         let options = rd::rd_kafka_AdminOptions_new(client, RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
         rd::rd_kafka_AdminOptions_set_request_timeout(options, timeout_ms, ptr::null_mut(), 0);
+        rd::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
         rd::rd_kafka_DescribeTopics(client, topics, options, queue);
         rd::rd_kafka_AdminOptions_destroy(options);
         rd::rd_kafka_TopicCollection_destroy(topics);
