@@ -8,9 +8,13 @@ PATH=$PATH:/usr/bin:/bin
 read -r _
 
 # A Postgres backend leaves the process group, so the postmaster has to end it. An immediate
-# shutdown does that, also for a frozen backend, and frees the shared memory.
+# shutdown does that, and frees the shared memory. A frozen backend must be thawed to notice.
 for lock in "$2"/*/data/postmaster.pid; do
-    read -r pid <"$lock" && kill -s QUIT "$pid" && kill -s CONT "$pid"
+    read -r pid <"$lock" || continue
+    grep -l "^PPid:[[:space:]]*$pid\$" /proc/[0-9]*/status | cut -d / -f 3 | while read -r backend; do
+        kill -s CONT "$backend"
+    done
+    kill -s QUIT "$pid" && kill -s CONT "$pid"
 done
 for _ in $(seq 100); do
     ls "$2"/*/data/postmaster.pid || break
