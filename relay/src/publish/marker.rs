@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rdkafka::Message;
+use rdkafka::{Message, producer::Producer as _};
 use uuid::Uuid;
 
 use super::{Admin, Lookup, Producer, Reader, producer::Record};
@@ -92,6 +92,20 @@ impl MarkerTopic {
         }
     }
 
+    /// Aborts an earlier transaction of ours that the coordinator ended without telling this partition.
+    ///
+    /// Some brokers skip a partition that has no leader (KAFKA-20734), and it then hangs until the
+    /// same producer ends another transaction there. An abort hides the marker, which can only
+    /// cause a resend. A commit could reveal the marker of a batch that was aborted.
+    fn abort_hanging(&self, producer: &Producer) {
+        if producer.inner().begin_transaction().is_ok() {
+            producer.send(self.opening());
+            // The next recovery shows whether it worked.
+            let _ = producer.flush();
+            let _ = producer.inner().abort_transaction(producer.config.timeout);
+        }
+    }
+
     pub(crate) fn forbidden(&self) -> Fault {
         Fault::kafka(format_args!(
             "the relay may not use its marker topic: allow its Kafka user Read, Write and DescribeConfigs on the \
@@ -112,7 +126,7 @@ pub(super) fn encode(tokens: &[Uuid]) -> String {
 
 /// The tokens in the last committed marker. Call it once the topic is there and `producer` has taken over.
 ///
-/// An empty list means that there is certainly no marker. Any doubt is an error.
+/// An empty list means that there is certainly no marker. Any doubt is an error, and spends `producer`.
 pub(crate) fn read_marker(producer: &Producer, topic: &MarkerTopic) -> Result<Vec<Uuid>, Fault> {
     let reader = Reader::open(producer, &topic.0)?;
     let Range { start, end } = reader.offsets(0)?;
@@ -121,7 +135,7 @@ pub(crate) fn read_marker(producer: &Producer, topic: &MarkerTopic) -> Result<Ve
         let until = from;
         from = (from - window).max(start);
         let mut last = None;
-        reader.read(0, from..until, |record| {
+        let read = reader.read(0, from..until, |record| {
             if record.key() == Some(MARKER_KEY) {
                 let text = String::from_utf8_lossy(record.payload().unwrap_or_default());
                 last = Some(
@@ -130,7 +144,11 @@ pub(crate) fn read_marker(producer: &Producer, topic: &MarkerTopic) -> Result<Ve
                         .collect(),
                 );
             }
-        })?;
+        });
+        if read.is_err() && reader.is_blocked(0, end) {
+            topic.abort_hanging(producer);
+        }
+        read?;
         if let Some(tokens) = last {
             return Ok(tokens);
         }

@@ -70,6 +70,13 @@ impl<'a> Reader<'a> {
             .map_err(|error| self.fault(error))
     }
 
+    /// Whether a transaction that began before `end` is still open.
+    pub(super) fn is_blocked(&self, partition: i32, end: i64) -> bool {
+        self.committed
+            .fetch_watermarks(self.topic, partition, self.producer.config.timeout)
+            .is_ok_and(|(_, last_stable)| last_stable < end)
+    }
+
     /// Fails unless we may read the partition. Only a fetch tells, even if there is nothing to read.
     pub(crate) fn check_right(&self, partition: i32) -> Result<(), Fault> {
         self.assign(&self.uncommitted, partition, Offset::End)?;
@@ -112,7 +119,8 @@ impl<'a> Reader<'a> {
                 (position, moved) = (reached, Instant::now());
             } else if moved.elapsed() > self.producer.config.timeout {
                 return Err(self.fault(
-                    "it stops short of its end, perhaps behind another producer's open transaction",
+                    "it stops short of its end, perhaps behind another producer's open transaction: if this \
+                     lasts, look for it with kafka-transactions.sh find-hanging",
                 ));
             }
         }

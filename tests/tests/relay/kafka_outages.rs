@@ -1,6 +1,6 @@
 //! Kafka is down, loses replies, or cannot do transactions. Each test breaks a broker of its own.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use anyhow::Result;
 use oncebox_harness::{Kafka, Mishap, Postgres, is_kafka_commit};
@@ -9,15 +9,20 @@ use crate::rig::{BRISK, Rig};
 
 #[tokio::test]
 async fn r4_a_long_outage_loses_nothing_and_holds_no_key() -> Result<()> {
-    let kafka = Kafka::start().await?;
+    let kafka = Kafka::builder().proxied().start().await?;
     let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
     let topic = kafka.topic(3).await?;
     let flags = "--lease 1s --timeout 2s --batch-events 100";
-    let first = rig.relay(flags)?;
     rig.stage(&topic, 0..2000).await?;
-    kafka.wait_for_records(&topic, 1).await?;
-    kafka.kill(0).await?;
+    let first = rig.struck_relay("SIGSTOP:acknowledged:3", flags).await?;
+    // Cut off rather than killed: a lone broker that restarts with a transaction open may break
+    // that transaction itself (KAFKA-20734). The chaos run kills brokers that have replicas.
+    kafka.proxy(0)?.refuse();
+
     rig.stage(&topic, 2000..2500).await?;
+    rig.until("expires_at < now() from oncebox.relay_lease")
+        .await?;
+    first.thaw()?;
     first.wait_for_log("cannot reach a broker").await?;
     first.kill().await?;
 
@@ -25,27 +30,34 @@ async fn r4_a_long_outage_loses_nothing_and_holds_no_key() -> Result<()> {
     second.wait_for_log("cannot reach a broker").await?;
     // Longer than every timeout, and long enough for several attempts.
     tokio::time::sleep(Duration::from_secs(7)).await;
-    assert_eq!(
-        second.log().matches("cannot reach a broker").count(),
-        1,
-        "{}",
-        second.log()
-    );
+    let log = second.log();
+    let errors: Vec<_> = log
+        .lines()
+        .filter_map(|line| Some(line.split_once("error=")?.1))
+        .collect();
+    let distinct: HashSet<_> = errors.iter().collect();
+    assert_eq!(errors.len(), distinct.len(), "{log}");
     assert!(
         rig.value::<String>("select problem from oncebox.relay_lease")
             .await?
             .contains("cannot reach a broker")
     );
 
-    kafka.restart(0).await?;
+    kafka.proxy(0)?.restore();
     rig.expect_once(&topic, 2500).await?;
+    second.wait_for_log("working again").await?;
+
+    kafka.kill(0).await?;
+    rig.stage(&topic, 2500..3000).await?;
+    rig.until("problem is not null from oncebox.relay_lease")
+        .await?;
+    kafka.restart(0).await?;
+    rig.expect_once(&topic, 3000).await?;
     assert_eq!(
         rig.count("outbox_held_event").await? + rig.count("outbox_held_topic").await?,
         0
     );
-    rig.until("problem is null from oncebox.relay_lease")
-        .await?;
-    second.wait_for_log("working again").await
+    rig.until("problem is null from oncebox.relay_lease").await
 }
 
 #[tokio::test]

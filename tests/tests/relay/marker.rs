@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use oncebox_harness::{NewRecord, unique_name};
+use oncebox_harness::{Kafka, NewRecord, PATIENCE, Postgres, eventually, unique_name};
+use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::rig::{BRISK, Rig, check_once, first_arrivals};
@@ -51,18 +52,18 @@ async fn a_marker_behind_a_strangers_open_transaction_is_waited_for() -> Result<
     rig.kafka
         .create_topic(&marker_topic, 1, &[("cleanup.policy", "compact")])
         .await?;
-    let patience = oncebox_harness::PATIENCE;
+
     let mut config = rig.kafka.client_config();
     let stranger: BaseProducer = config
         .set("transactional.id", unique_name("stranger"))
         .set("transaction.timeout.ms", "600000")
         .create()?;
-    stranger.init_transactions(patience)?;
+    stranger.init_transactions(PATIENCE)?;
     stranger.begin_transaction()?;
     stranger
         .send(BaseRecord::to(&marker_topic).key("k").payload("v"))
         .map_err(|(error, _)| error)?;
-    stranger.flush(patience)?;
+    stranger.flush(PATIENCE)?;
 
     let flags = format!("{BRISK} --name {name}");
     rig.stage(&topic, 0..10).await?;
@@ -73,6 +74,38 @@ async fn a_marker_behind_a_strangers_open_transaction_is_waited_for() -> Result<
         .await?;
     assert_eq!(rig.count("outbox").await?, 10);
     stranger.abort_transaction(Duration::from_secs(60))?;
+    rig.expect_once(&topic, 10).await
+}
+
+#[tokio::test]
+async fn a_transaction_that_the_broker_left_hanging_is_aborted_and_its_batch_resent() -> Result<()>
+{
+    let kafka = Kafka::builder().brokers(3).start().await?;
+    let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+    let topic = kafka.topic(1).await?;
+    let lone_replica = TopicReplication::Variable(&[&[2]]);
+    let marker_topic =
+        NewTopic::new("oncebox-lone", 1, lone_replica).set("cleanup.policy", "compact");
+    kafka
+        .admin()?
+        .create_topics([&marker_topic], &AdminOptions::new())
+        .await?;
+    let led_by = async |broker| Ok(kafka.leaders("oncebox-lone").await? == [broker]);
+    eventually("the marker topic is there", || led_by(2)).await?;
+    rig.stage(&topic, 0..10).await?;
+    rig.struck_relay("SIGKILL:marked:1", "--name lone --lease 1s --timeout 5m")
+        .await?;
+
+    // Ended while it has no leader, the transaction is never closed on the marker's partition.
+    kafka.kill(2).await?;
+    eventually("the marker topic has no leader", || led_by(-1)).await?;
+    let mut config = kafka.client_config();
+    let fencer: BaseProducer = config.set("transactional.id", "oncebox-lone").create()?;
+    tokio::task::spawn_blocking(move || fencer.init_transactions(PATIENCE)).await??;
+    kafka.restart(2).await?;
+
+    let relay = rig.relay(&format!("{BRISK} --name lone"))?;
+    relay.wait_for_log("stops short of its end").await?;
     rig.expect_once(&topic, 10).await
 }
 
