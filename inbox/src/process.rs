@@ -221,7 +221,11 @@ impl<'a, H> Run<'a, H> {
     where
         H: AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
     {
-        if !self.records.claim(tx.connection(), self.id).await? {
+        if !self
+            .records
+            .claim(tx.claiming_connection(), self.id)
+            .await?
+        {
             return Ok(Outcome::Duplicate);
         }
         let handler = self

@@ -89,6 +89,14 @@ impl<'c> Tx<'c> {
         }
     }
 
+    /// For a claim, whose one plan suits any data and is therefore worth caching.
+    pub(crate) fn claiming_connection(&mut self) -> Connection<'_> {
+        match self {
+            Self::Deadpool(tx) => Connection::of_deadpool(tx),
+            tx => tx.connection(),
+        }
+    }
+
     pub(crate) fn tokio(&self) -> &tokio_postgres::Transaction<'c> {
         let Self::Tokio(tx) = self else {
             unreachable!("begun on a tokio-postgres client")

@@ -13,7 +13,11 @@ use super::{
     set_aside::{AsideRow, Change, lane_of},
 };
 use crate::{
-    Error, ErrorKind, Failure, Message, inbox::millis, message::Record, telemetry, transaction::Tx,
+    Error, ErrorKind, Failure, Message,
+    inbox::millis,
+    message::Record,
+    telemetry,
+    transaction::{Tx, within},
 };
 
 const ACCEPT: &str = "select {schema}.inbox_accept($1, $2, $3, $4, $5, $6, $7, $8)";
@@ -214,7 +218,11 @@ impl Engine {
             self.server(),
             self.timeout_ms(),
         ];
-        Ok(self.query(tx, ACCEPT, &params).await?.remove(0).get(0)?)
+        let accept = self
+            .records()
+            .query(tx.claiming_connection(), ACCEPT, &params);
+        let mut rows = within(Some(self.settings().patience()), accept).await?;
+        Ok(rows.remove(0).get(0)?)
     }
 
     /// Runs the user's code in its span, under the timeout, and turns a panic into a failure.

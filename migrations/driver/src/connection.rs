@@ -1,25 +1,42 @@
 //! Runs one statement on either driver, so that SQL is written once.
 //!
 //! tokio-postgres gets unnamed, typed statements: one round trip, and safe behind PgBouncer in
-//! transaction mode. sqlx follows the statement cache setting of the caller's connection.
+//! transaction mode. Statements are prepared only where the caller's own connection caches them.
 
-use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
+use deadpool_postgres::StatementCache;
+use tokio_postgres::{
+    Client, Statement,
+    types::{FromSqlOwned, ToSql, Type},
+};
 use uuid::Uuid;
 
 use crate::DatabaseError;
 
 /// A borrowed connection of any supported driver.
 pub enum Connection<'a> {
-    Tokio(&'a tokio_postgres::Client),
+    Tokio(&'a Client),
+    Prepared(&'a Client, &'a StatementCache),
     #[cfg(feature = "sqlx")]
     Sqlx(&'a mut sqlx::PgConnection),
 }
 
-impl Connection<'_> {
+impl<'a> Connection<'a> {
+    /// Prepares statements if the application has cached one here, which shows that no pooler minds.
+    pub fn of_deadpool(tx: &'a deadpool_postgres::Transaction<'_>) -> Self {
+        match tx.statement_cache.size() {
+            0 => Self::Tokio(tx.client()),
+            _ => Self::Prepared(tx.client(), &tx.statement_cache),
+        }
+    }
+
     /// Runs `sql` and returns how many rows it changed.
     pub async fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64, DatabaseError> {
         match self {
             Self::Tokio(client) => Ok(client.execute_typed(sql, &typed(params)).await?),
+            Self::Prepared(client, cache) => {
+                let (statement, values) = prepared(client, cache, sql, params).await?;
+                Ok(client.execute(&statement, &values).await?)
+            }
             #[cfg(feature = "sqlx")]
             Self::Sqlx(connection) => {
                 let done = bound(sql, params).execute(&mut **connection).await?;
@@ -39,6 +56,11 @@ impl Connection<'_> {
                 let rows = client.query_typed(sql, &typed(params)).await?;
                 Ok(rows.into_iter().map(Row::Tokio).collect())
             }
+            Self::Prepared(client, cache) => {
+                let (statement, values) = prepared(client, cache, sql, params).await?;
+                let rows = client.query(&statement, &values).await?;
+                Ok(rows.into_iter().map(Row::Tokio).collect())
+            }
             #[cfg(feature = "sqlx")]
             Self::Sqlx(connection) => {
                 let rows = bound(sql, params).fetch_all(&mut **connection).await?;
@@ -46,6 +68,16 @@ impl Connection<'_> {
             }
         }
     }
+}
+
+async fn prepared<'a>(
+    client: &Client,
+    cache: &StatementCache,
+    sql: &str,
+    params: &'a [Param<'_>],
+) -> Result<(Statement, Vec<&'a (dyn ToSql + Sync)>), tokio_postgres::Error> {
+    let (values, types): (Vec<_>, Vec<_>) = typed(params).into_iter().unzip();
+    Ok((cache.prepare_typed(client, sql, &types).await?, values))
 }
 
 macro_rules! params {

@@ -25,31 +25,27 @@ mod sealed {
     pub trait Sealed {}
 }
 
-macro_rules! over_tokio_postgres {
-    ($($transaction:ty),*) => {$(
+macro_rules! transactions {
+    ($($transaction:ty: |$tx:ident| $connection:expr,)*) => {$(
         impl sealed::Sealed for $transaction {}
 
         impl Transaction for $transaction {
             fn connection(&mut self) -> Connection<'_> {
-                Connection::Tokio(self.client())
+                let $tx = self;
+                $connection
             }
         }
     )*};
 }
 
-over_tokio_postgres!(
-    &tokio_postgres::Transaction<'_>,
-    &mut tokio_postgres::Transaction<'_>,
-    &deadpool_postgres::Transaction<'_>,
-    &mut deadpool_postgres::Transaction<'_>
-);
+transactions! {
+    &tokio_postgres::Transaction<'_>: |tx| Connection::Tokio(tx.client()),
+    &mut tokio_postgres::Transaction<'_>: |tx| Connection::Tokio(tx.client()),
+    &deadpool_postgres::Transaction<'_>: |tx| Connection::of_deadpool(tx),
+    &mut deadpool_postgres::Transaction<'_>: |tx| Connection::of_deadpool(tx),
+}
 
 #[cfg(feature = "sqlx")]
-impl sealed::Sealed for &mut sqlx::Transaction<'_, sqlx::Postgres> {}
-
-#[cfg(feature = "sqlx")]
-impl Transaction for &mut sqlx::Transaction<'_, sqlx::Postgres> {
-    fn connection(&mut self) -> Connection<'_> {
-        Connection::Sqlx(self)
-    }
+transactions! {
+    &mut sqlx::Transaction<'_, sqlx::Postgres>: |tx| Connection::Sqlx(tx),
 }

@@ -158,3 +158,32 @@ async fn a_missing_schema_names_the_command_to_run() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn statements_are_prepared_only_where_the_application_prepares_its_own() -> Result<()> {
+    let (database, _) = migrated().await?;
+    let mut client = database.pool(1).get().await?;
+    let (tx, outbox) = (client.transaction().await?, Outbox::new());
+    let prepared = async || {
+        let count = "select count(*) from pg_prepared_statements where statement like 'insert%'";
+        anyhow::Ok(tx.query_typed_one(count, &[]).await?.get::<_, i64>(0))
+    };
+    outbox.stage(&tx, Event::new("t", "0")).await?;
+    assert_eq!(prepared().await?, 0);
+
+    tx.prepare_cached("select 1").await?;
+    // More often than it takes Postgres to settle on a generic plan.
+    for _ in 0..7 {
+        outbox.stage(&tx, Event::new("t", "1")).await?;
+        let pair = [
+            Event::new("t", "2").key("k").lock_key(),
+            Event::new("t", "3"),
+        ];
+        outbox.stage_all(&tx, pair).await?;
+    }
+    assert_eq!(prepared().await?, 2);
+    let payloads = "select string_agg(payload, '' order by seq) from oncebox.outbox";
+    let payloads: Vec<u8> = tx.query_one(payloads, &[]).await?.get(0);
+    assert_eq!(payloads, format!("0{}", "123".repeat(7)).as_bytes());
+    Ok(())
+}
