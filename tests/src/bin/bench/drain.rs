@@ -48,8 +48,23 @@ pub(crate) async fn behind_snapshot(
     workload: Workload,
     held: Duration,
 ) -> Result<Sample> {
-    let bench = lab.bench().await?;
-    let holder = bench.database.connect().await?;
+    let kept = lab.kept.lock().await.take();
+    let bench = match kept {
+        Some(bench) => bench,
+        None => hold_snapshot(lab, held).await?,
+    };
+    let stream = lab.stream(workload).await?;
+    let publisher = ONCEBOX.prepare(lab, &bench).await?;
+    let sample = measure(lab, &bench, &stream, ONCEBOX, publisher).await?;
+    lab.keep(bench, &[stream]).await?;
+    Ok(sample)
+}
+
+async fn hold_snapshot(lab: &Lab, held: Duration) -> Result<Bench> {
+    let mut bench = lab.bench().await?;
+    let holder = bench
+        .snapshot_holder
+        .insert(bench.database.connect().await?);
     holder
         .batch_execute("begin isolation level repeatable read; select from orders")
         .await?;
@@ -66,13 +81,7 @@ pub(crate) async fn behind_snapshot(
     }
     publisher.explain(lab.reader(&churn)?.read_afterwards().await)?;
     publisher.finish().await?;
-
-    let stream = lab.stream(workload).await?;
-    let publisher = ONCEBOX.prepare(lab, &bench).await?;
-    let sample = measure(lab, &bench, &stream, ONCEBOX, publisher).await?;
-    holder.batch_execute("commit").await?;
-    lab.clear(bench, &[churn, stream]).await?;
-    Ok(sample)
+    Ok(bench)
 }
 
 async fn measure(

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use deadpool_postgres::Transaction;
-use oncebox_harness::{eventually, run, scratch_folder, unique_name};
+use oncebox_harness::{eventually, run, scratch_folder};
 use oncebox_inbox::{Consumer, Failure, Inbox, Message};
 use oncebox_outbox::{Event, Outbox};
 
@@ -29,8 +29,6 @@ pub(crate) struct Handling {
     pub(crate) batch: usize,
     /// How long the handler waits, as it would for another service.
     pub(crate) wait: Duration,
-    /// Ids that the inbox holds from the start.
-    pub(crate) remembered: u64,
 }
 
 /// The handler, and its own record of what it was given.
@@ -122,13 +120,6 @@ async fn consume(
     input: &Stream,
     output: Option<&Stream>,
 ) -> Result<Duration> {
-    let name = unique_name("bench");
-    let remember = format!(
-        "insert into oncebox.inbox (consumer, id, expires_at) \
-         select '{name}', {ID}, now() + interval '1 day' from generate_series(1, {})",
-        handling.remembered
-    );
-    bench.client.batch_execute(&remember).await?;
     bench.checkpoint().await?;
 
     let ledger = Ledger::new(&handling.workload);
@@ -142,7 +133,10 @@ async fn consume(
         }),
     });
     // One connection more, for the consumer's offsets.
-    let inbox = Inbox::new(bench.database.pool(handling.concurrency + 1), &name);
+    let inbox = Inbox::new(
+        bench.database.pool(handling.concurrency + 1),
+        bench.database.name(),
+    );
     let builder = Consumer::builder(inbox, lab.kafka.direct_brokers()).topic(&input.topics[0]);
     let handler = service.clone();
     let consumer = match handling.batch {
@@ -170,14 +164,45 @@ async fn ensure_orders(bench: &Bench, expected: u64) -> Result<()> {
 }
 
 pub(crate) async fn alone(lab: &Lab, handling: Handling) -> Result<Sample> {
-    let (bench, input) = (lab.bench().await?, lab.stream(handling.workload).await?);
-    produce(lab, &input, "all").await?;
-    let span = consume(lab, &bench, handling, &input, None).await?;
+    let bench = lab.bench().await?;
+    let (sample, input) = measure(lab, &bench, handling).await?;
     lab.clear(bench, &[input]).await?;
-    Ok(Sample::from([(
-        Metric::Rate,
-        handling.workload.events as f64 / span.as_secs_f64(),
-    )]))
+    Ok(sample)
+}
+
+/// With this many ids in the inbox from the start.
+pub(crate) async fn full(lab: &Lab, handling: Handling, ids: u64) -> Result<Sample> {
+    let kept = lab.kept.lock().await.take();
+    let bench = match kept {
+        Some(bench) => bench,
+        None => fill(lab.bench().await?, ids).await?,
+    };
+    bench.client.batch_execute("truncate orders").await?;
+    let (sample, input) = measure(lab, &bench, handling).await?;
+    lab.keep(bench, &[input]).await?;
+    Ok(sample)
+}
+
+async fn fill(bench: Bench, ids: u64) -> Result<Bench> {
+    let insert = format!(
+        "insert into oncebox.inbox (consumer, id, expires_at) \
+         select current_database(), {ID}, now() + interval '1 day' from generate_series(1, {ids})"
+    );
+    bench.client.batch_execute(&insert).await?;
+    // Or the vacuum that this load sets off would run during the first run.
+    bench
+        .client
+        .batch_execute("vacuum analyze oncebox.inbox")
+        .await?;
+    Ok(bench)
+}
+
+async fn measure(lab: &Lab, bench: &Bench, handling: Handling) -> Result<(Sample, Stream)> {
+    let input = lab.stream(handling.workload).await?;
+    produce(lab, &input, "all").await?;
+    let span = consume(lab, bench, handling, &input, None).await?;
+    let rate = handling.workload.events as f64 / span.as_secs_f64();
+    Ok((Sample::from([(Metric::Rate, rate)]), input))
 }
 
 /// Kafka, inbox, outbox, relay and Kafka again.

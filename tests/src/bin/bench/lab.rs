@@ -28,12 +28,15 @@ pub(crate) struct Lab {
     pub(crate) kafka: Kafka,
     /// One at a time, since exactly-once is a setting of the whole worker.
     worker: Mutex<Option<(Delivery, Arc<Debezium>)>>,
+    /// A database that takes minutes to prepare, kept from one run of a scenario to the next.
+    pub(crate) kept: Mutex<Option<Bench>>,
 }
 
 /// What one run has to itself.
 pub(crate) struct Bench {
     pub(crate) database: Database,
     pub(crate) client: Client,
+    pub(crate) snapshot_holder: Option<Client>,
 }
 
 /// A workload, and the fresh topics that it goes to.
@@ -57,12 +60,12 @@ impl Lab {
             .default_property("broker.session.timeout.ms")
             .default_property("broker.heartbeat.interval.ms");
         let (postgres, kafka) = tokio::try_join!(postgres.start(), kafka.start())?;
-        let worker = Mutex::default();
         Ok(Self {
             scale,
             postgres,
             kafka,
-            worker,
+            worker: Mutex::default(),
+            kept: Mutex::default(),
         })
     }
 
@@ -88,7 +91,11 @@ impl Lab {
         let mut client = database.connect().await?;
         migrate(&mut client, &Schema::default()).await?;
         client.batch_execute(TABLES).await?;
-        Ok(Bench { database, client })
+        Ok(Bench {
+            database,
+            client,
+            snapshot_holder: None,
+        })
     }
 
     pub(crate) async fn stream(&self, workload: Workload) -> Result<Stream> {
@@ -105,6 +112,16 @@ impl Lab {
     pub(crate) async fn clear(&self, bench: Bench, streams: &[Stream]) -> Result<()> {
         let drop = format!("drop database {} with (force)", bench.database.name());
         self.postgres.connect().await?.batch_execute(&drop).await?;
+        self.delete_topics(streams).await
+    }
+
+    /// Like [`Self::clear`], but leaves the database for the next run.
+    pub(crate) async fn keep(&self, bench: Bench, streams: &[Stream]) -> Result<()> {
+        *self.kept.lock().await = Some(bench);
+        self.delete_topics(streams).await
+    }
+
+    async fn delete_topics(&self, streams: &[Stream]) -> Result<()> {
         let topics = streams.iter().flat_map(|stream| &stream.topics);
         try_join_all(topics.map(|topic| self.kafka.delete_topic(topic))).await?;
         Ok(())

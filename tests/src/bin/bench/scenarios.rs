@@ -80,18 +80,7 @@ impl Scenario {
 /// In an order that restarts Kafka Connect only once.
 pub(crate) fn all(scale: Scale) -> Vec<Scenario> {
     let groups = [drains, latencies, costs, inboxes, strains];
-    let mut scenarios: Vec<_> = groups.into_iter().flat_map(|group| group(scale)).collect();
-    // Each connector costs seconds, and the first scenario shows that the defaults run.
-    for scenario in scenarios
-        .iter_mut()
-        .skip(1)
-        .filter(|_| scale == Scale::Smoke)
-    {
-        if let Plan::Compare(contenders) = &mut scenario.plan {
-            contenders.retain(|(name, _)| *name != DEFAULTS);
-        }
-    }
-    scenarios
+    groups.into_iter().flat_map(|group| group(scale)).collect()
 }
 
 fn million(scale: Scale) -> Workload {
@@ -107,18 +96,18 @@ fn drains(scale: Scale) -> Vec<Scenario> {
                 TUNED,
                 Trial::Drain(Debezium(Once, Tuning::Throughput), workload),
             ),
-            (
-                DEFAULTS,
-                Trial::Drain(Debezium(Once, Tuning::Defaults), workload),
-            ),
         ]
     };
     let variant = |name, title, workload| {
         Scenario::new(name, title, contenders(workload)).ratio(Rate, US, TUNED, AtLeast(2.0))
     };
-    let with_bare = contenders(base)
-        .into_iter()
-        .chain([(BARE, Trial::BareProducer(base, "all"))]);
+    let with_bare = contenders(base).into_iter().chain([
+        (
+            DEFAULTS,
+            Trial::Drain(Debezium(Once, Tuning::Defaults), base),
+        ),
+        (BARE, Trial::BareProducer(base, "all")),
+    ]);
     vec![
         Scenario::new("drain", "Drain 256 B events on 10,000 keys", with_bare)
             .ratio(Rate, US, TUNED, AtLeast(3.0))
@@ -163,13 +152,16 @@ fn latencies(scale: Scale) -> Vec<Scenario> {
         for &rate in rates {
             // A slow rate needs longer to have enough events for a 99th percentile.
             let trial = |product| {
-                Trial::Latency(product, rate, scale.time(if rate < 100 { 60 } else { 20 }))
+                Trial::Latency(product, rate, scale.time(if rate < 100 { 30 } else { 15 }))
             };
-            let contenders = [
+            let mut contenders = vec![
                 (US, trial(Oncebox(delivery))),
                 (TUNED, trial(Debezium(delivery, Tuning::Latency))),
-                (DEFAULTS, trial(Debezium(delivery, Tuning::Defaults))),
             ];
+            // Its default poll interval decides its latency, so one rate shows it.
+            if rate == 500 {
+                contenders.push((DEFAULTS, trial(Debezium(delivery, Tuning::Defaults))));
+            }
             let title = format!("Stage to consumer at {rate} a second, {mode}");
             let scenario = Scenario::new(&format!("latency-{mode}-{rate}"), &title, contenders);
             scenarios.push(scenario.ratio(P50, US, TUNED, AtMost(1.0)).ratio(
@@ -195,12 +187,14 @@ fn costs(scale: Scale) -> Vec<Scenario> {
         (weakest, Trial::BareProducer(kilobytes, "1")),
     ];
     let (prepared, unnamed) = ("own insert, prepared", "own insert, unnamed");
+    let us_unnamed = "oncebox, unnamed";
     let stagings = [
         (US, Staging::Oncebox),
         (prepared, Staging::Prepared),
+        (us_unnamed, Staging::OnceboxUnnamed),
         (unnamed, Staging::Unnamed),
     ];
-    let writes = stagings.map(|(name, staging)| (name, Trial::Write(staging, scale.time(15))));
+    let writes = stagings.map(|(name, staging)| (name, Trial::Write(staging, scale.time(10))));
     vec![
         Scenario::new(
             "exactly-once-cost",
@@ -215,7 +209,7 @@ fn costs(scale: Scale) -> Vec<Scenario> {
             .limit(FirstEvent, 100.0),
         Scenario::new("stage", "A business write and its event", writes)
             .ratio(Rate, US, prepared, AtLeast(0.95))
-            .ratio(Rate, US, unnamed, None)
+            .ratio(Rate, us_unnamed, unnamed, None)
             .ratio(WalPerEvent, US, prepared, None),
     ]
 }
@@ -227,7 +221,6 @@ fn plain_handling(scale: Scale) -> Handling {
         concurrency: WRITERS as usize,
         batch: 1,
         wait: Duration::ZERO,
-        remembered: 0,
     }
 }
 
@@ -295,10 +288,7 @@ fn strains(scale: Scale) -> Vec<Scenario> {
         events: base.events * 10,
         ..base
     };
-    let full_inbox = Handling {
-        remembered: scale.count(10_000_000),
-        ..plain
-    };
+
     let distant = |milliseconds| Trial::DistantDrain(base, Duration::from_millis(milliseconds));
     let soak = Scenario::planned(
         "soak",
@@ -318,7 +308,7 @@ fn strains(scale: Scale) -> Vec<Scenario> {
             "large-inbox",
             "An inbox full of ids",
             Trial::Inbox(plain),
-            Trial::Inbox(full_inbox),
+            Trial::FullInbox(plain, scale.count(10_000_000)),
         ),
         strain(
             "held-snapshot",

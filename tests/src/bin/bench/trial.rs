@@ -33,6 +33,8 @@ pub(crate) enum Trial {
     Idle(Duration),
     Write(Staging, Duration),
     Inbox(Handling),
+    /// With this many ids in it from the start.
+    FullInbox(Handling, u64),
     Pgbench(Handling),
     Pipeline(Handling),
 }
@@ -50,6 +52,7 @@ impl Trial {
             Self::Idle(quiet) => latency::idle(lab, quiet).await,
             Self::Write(staging, time) => writer::flat_out(lab, staging, time).await,
             Self::Inbox(handling) => inbox::alone(lab, handling).await,
+            Self::FullInbox(handling, ids) => inbox::full(lab, handling, ids).await,
             Self::Pgbench(handling) => inbox::pgbench(lab, handling).await,
             Self::Pipeline(handling) => inbox::pipeline(lab, handling).await,
         }
@@ -151,6 +154,9 @@ impl Scenario {
             }
             // So that no contender always follows the same other one.
             order.reverse();
+        }
+        if let Some(bench) = lab.kept.lock().await.take() {
+            lab.clear(bench, &[]).await?;
         }
         let runs = contenders.iter().zip(samples);
         Ok(runs

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use deadpool_postgres::{ClientWrapper, Object};
 use futures_util::future::try_join_all;
 use oncebox_outbox::{Event, Outbox};
 use tokio::time::Instant;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Statement};
+
 use uuid::Uuid;
 
 use crate::lab::{Bench, Lab};
@@ -23,31 +24,28 @@ pub(crate) const WRITERS: u64 = 16;
 /// How a transaction records its event.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Staging {
+    /// On a connection that caches statements.
     Oncebox,
+    /// On one that does not, as behind an old pooler.
+    OnceboxUnnamed,
     /// An insert into Debezium's table, prepared once.
     Prepared,
-    /// The same as an unnamed statement, which like `stage` works behind any pooler.
+    /// The same as an unnamed statement.
     Unnamed,
 }
 
 pub(crate) struct Writer {
-    client: Client,
+    client: ClientWrapper,
     outbox: Outbox,
     staging: Staging,
-    order: Statement,
-    event: Statement,
 }
 
 impl Writer {
     pub(crate) async fn connect(bench: &Bench, staging: Staging) -> Result<Self> {
-        let client = bench.database.connect().await?;
-        let (order, event) = (client.prepare(ORDER).await?, client.prepare(EVENT).await?);
         Ok(Self {
-            client,
+            client: Object::take(bench.database.pool(1).get().await?),
             outbox: Outbox::new(),
             staging,
-            order,
-            event,
         })
     }
 
@@ -59,20 +57,33 @@ impl Writer {
         number: u64,
     ) -> Result<()> {
         let tx = self.client.transaction().await?;
-        tx.execute(&self.order, &[&(number as i64)]).await?;
+        tx.execute(&tx.prepare_cached(ORDER).await?, &[&(number as i64)])
+            .await?;
         let (key, payload) = (workload.key(number), workload.payload(number));
-        if self.staging == Staging::Oncebox {
-            self.outbox
-                .stage(&tx, Event::new(topic, payload).key(key))
-                .await?;
-        } else {
-            let values: [&(dyn ToSql + Sync); 4] = [&Uuid::now_v7(), &topic, &key, &payload];
-            if self.staging == Staging::Prepared {
-                tx.execute(&self.event, &values).await?;
-            } else {
-                let types = [Type::UUID, Type::TEXT, Type::TEXT, Type::BYTEA];
-                let typed: Vec<_> = values.into_iter().zip(types).collect();
-                tx.execute_typed(EVENT, &typed).await?;
+        match self.staging {
+            Staging::Oncebox => {
+                self.outbox
+                    .stage(&tx, Event::new(topic, payload).key(key))
+                    .await?;
+            }
+            Staging::OnceboxUnnamed => {
+                self.outbox
+                    .stage(&*tx, Event::new(topic, payload).key(key))
+                    .await?;
+            }
+            Staging::Prepared => {
+                let statement = tx.prepare_cached(EVENT).await?;
+                tx.execute(&statement, &[&Uuid::now_v7(), &topic, &key, &payload])
+                    .await?;
+            }
+            Staging::Unnamed => {
+                let values: [(&(dyn ToSql + Sync), _); 4] = [
+                    (&Uuid::now_v7(), Type::UUID),
+                    (&topic, Type::TEXT),
+                    (&key, Type::TEXT),
+                    (&payload, Type::BYTEA),
+                ];
+                tx.execute_typed(EVENT, &values).await?;
             }
         }
         Ok(tx.commit().await?)
@@ -109,10 +120,9 @@ pub(crate) async fn flat_out(lab: &Lab, staging: Staging, duration: Duration) ->
         ),
     ]);
 
-    let schema = if staging == Staging::Oncebox {
-        "oncebox"
-    } else {
-        "public"
+    let schema = match staging {
+        Staging::Oncebox | Staging::OnceboxUnnamed => "oncebox",
+        Staging::Prepared | Staging::Unnamed => "public",
     };
     let rows = bench
         .number(&format!("select count(*) from {schema}.outbox"))
