@@ -227,7 +227,7 @@ pub(crate) async fn pipeline(lab: &Lab, handling: Handling) -> Result<Sample> {
     )]))
 }
 
-/// The consumer's claim and the handler's write, prepared, with no Kafka and no Rust.
+/// The consumer's statements and the handler's write, prepared, with no Kafka and no Rust.
 pub(crate) async fn pgbench(lab: &Lab, handling: Handling) -> Result<Sample> {
     let Handling {
         concurrency, batch, ..
@@ -253,7 +253,7 @@ pub(crate) async fn pgbench(lab: &Lab, handling: Handling) -> Result<Sample> {
              begin;\n\
              select oncebox.inbox_accept('pgbench', {ids}, {lanes}, {times}, null, 604800000, null, 30000);\n\
              insert into orders {orders};\n\
-             commit;\n"
+             \\startpipeline\nsavepoint oncebox;\ncommit;\n\\endpipeline\n"
         ),
     )?;
 

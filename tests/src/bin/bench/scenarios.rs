@@ -215,7 +215,7 @@ fn costs(scale: Scale) -> Vec<Scenario> {
 }
 
 fn plain_handling(scale: Scale) -> Handling {
-    let workload = Workload::new(scale.count(100_000));
+    let workload = Workload::new(scale.count(50_000));
     Handling {
         workload,
         concurrency: WRITERS as usize,
@@ -227,7 +227,7 @@ fn plain_handling(scale: Scale) -> Handling {
 fn inboxes(scale: Scale) -> Vec<Scenario> {
     let plain = plain_handling(scale);
     let batched = Handling {
-        workload: million(scale),
+        workload: Workload::new(scale.count(500_000)),
         batch: 100,
         ..plain
     };
@@ -252,7 +252,7 @@ fn inboxes(scale: Scale) -> Vec<Scenario> {
         })
     };
     let sequential = "one at a time";
-    let slow_handlers = [(US, slow(32, 50_000)), (sequential, slow(1, 2000))];
+    let slow_handlers = [(US, slow(32, 30_000)), (sequential, slow(1, 1000))];
     let pipelines = [
         (US, Trial::Pipeline(plain)),
         (batches, Trial::Pipeline(batched)),

@@ -85,6 +85,10 @@ async fn consume(leg: Leg) -> Result<()> {
         .handler_timeout(HANDLER_TIMEOUT)
         .grace_period(Duration::from_secs(5))
         .build(async move |transaction, message| {
+            if matches!(leg, Leg::Debit) {
+                // This leg's connections then run oncebox's statements prepared, and the other's unnamed.
+                transaction.prepare_cached("select").await?;
+            }
             let transfer = parse(leg, message.payload()).map_err(oncebox_inbox::Failure::reject)?;
             Ok(handle(transaction, leg, transfer, |name| message.derive_id(name)).await?)
         })?;
