@@ -46,6 +46,11 @@ const FOR_THROUGHPUT: &[(&str, &str)] = &[
     ("producer.override.batch.size", "1000000"),
     ("producer.override.linger.ms", "50"),
 ];
+/// The producer allots a whole `batch.size` to each partition, and stalls when its buffer runs out.
+const FOR_MANY_TOPICS: &[(&str, &str)] = &[
+    ("producer.override.batch.size", "131072"),
+    ("producer.override.buffer.memory", "134217728"),
+];
 const FOR_LATENCY: &[(&str, &str)] = &[
     ("poll.interval.ms", "1"),
     ("producer.override.linger.ms", "0"),
@@ -62,6 +67,7 @@ pub(crate) enum Delivery {
 pub(crate) enum Tuning {
     Defaults,
     Throughput,
+    ManyTopics,
     Latency,
 }
 
@@ -123,6 +129,7 @@ impl Product {
         let router = match tuning {
             Tuning::Defaults => router,
             Tuning::Throughput => router.with(LEAN).with(FOR_THROUGHPUT),
+            Tuning::ManyTopics => router.with(LEAN).with(FOR_THROUGHPUT).with(FOR_MANY_TOPICS),
             Tuning::Latency => router.with(LEAN).with(FOR_LATENCY),
         };
         let (worker, _) = lab.worker(delivery).await?;

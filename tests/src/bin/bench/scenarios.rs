@@ -89,13 +89,14 @@ fn million(scale: Scale) -> Workload {
 
 fn drains(scale: Scale) -> Vec<Scenario> {
     let base = million(scale);
-    let contenders = |workload| {
+    let contenders = |workload: Workload| {
+        let tuning = match workload.topics {
+            1 => Tuning::Throughput,
+            _ => Tuning::ManyTopics,
+        };
         [
             (US, Trial::Drain(Oncebox(Once), workload)),
-            (
-                TUNED,
-                Trial::Drain(Debezium(Once, Tuning::Throughput), workload),
-            ),
+            (TUNED, Trial::Drain(Debezium(Once, tuning), workload)),
         ]
     };
     let variant = |name, title, workload| {
