@@ -1,5 +1,6 @@
 //! The `oncebox` command: one module for each subcommand.
 
+mod allocator;
 mod audit;
 mod check;
 mod connection;
@@ -87,6 +88,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    allocator::release_large_buffers();
     let cli = Cli::parse();
     cli.logging.install();
     let outcome = tokio::runtime::Builder::new_current_thread()
