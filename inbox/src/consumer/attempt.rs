@@ -13,11 +13,7 @@ use super::{
     set_aside::{AsideRow, Change, lane_of},
 };
 use crate::{
-    Error, ErrorKind, Failure, Message,
-    inbox::millis,
-    message::Record,
-    telemetry,
-    transaction::{Tx, within},
+    Error, ErrorKind, Failure, Message, inbox::millis, message::Record, telemetry, transaction::Tx,
 };
 
 const ACCEPT: &str = "select {schema}.inbox_accept($1, $2, $3, $4, $5, $6, $7, $8)";
@@ -218,10 +214,8 @@ impl Engine {
             self.server(),
             self.timeout_ms(),
         ];
-        let accept = self
-            .records()
-            .query(tx.claiming_connection(), ACCEPT, &params);
-        let mut rows = within(Some(self.settings().patience()), accept).await?;
+        let connection = tx.claiming_connection();
+        let mut rows = self.query_on(connection, ACCEPT, &params).await?;
         Ok(rows.remove(0).get(0)?)
     }
 

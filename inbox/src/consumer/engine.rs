@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use oncebox_driver::{Param, Row};
+use oncebox_driver::{Connection, Param, Row};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
@@ -254,9 +254,18 @@ impl Engine {
         sql: &str,
         params: &[Param<'_>],
     ) -> Result<Vec<Row>, Error> {
+        self.query_on(tx.connection(), sql, params).await
+    }
+
+    pub(super) async fn query_on(
+        &self,
+        connection: Connection<'_>,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, Error> {
         within(
             Some(self.settings().patience()),
-            self.records().query(tx.connection(), sql, params),
+            self.records().query(connection, sql, params),
         )
         .await
     }
