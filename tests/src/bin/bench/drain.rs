@@ -48,11 +48,7 @@ pub(crate) async fn behind_snapshot(
     workload: Workload,
     held: Duration,
 ) -> Result<Sample> {
-    let kept = lab.kept.lock().await.take();
-    let bench = match kept {
-        Some(bench) => bench,
-        None => hold_snapshot(lab, held).await?,
-    };
+    let bench = lab.kept_or(hold_snapshot(lab, held)).await?;
     let stream = lab.stream(workload).await?;
     let publisher = ONCEBOX.prepare(lab, &bench).await?;
     let sample = measure(lab, &bench, &stream, ONCEBOX, publisher).await?;
@@ -81,6 +77,7 @@ async fn hold_snapshot(lab: &Lab, held: Duration) -> Result<Bench> {
     }
     publisher.explain(lab.reader(&churn)?.read_afterwards().await)?;
     publisher.finish().await?;
+    lab.delete_topics(&[churn]).await?;
     Ok(bench)
 }
 

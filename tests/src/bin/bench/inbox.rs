@@ -172,18 +172,15 @@ pub(crate) async fn alone(lab: &Lab, handling: Handling) -> Result<Sample> {
 
 /// With this many ids in the inbox from the start.
 pub(crate) async fn full(lab: &Lab, handling: Handling, ids: u64) -> Result<Sample> {
-    let kept = lab.kept.lock().await.take();
-    let bench = match kept {
-        Some(bench) => bench,
-        None => fill(lab.bench().await?, ids).await?,
-    };
+    let bench = lab.kept_or(fill(lab, ids)).await?;
     bench.client.batch_execute("truncate orders").await?;
     let (sample, input) = measure(lab, &bench, handling).await?;
     lab.keep(bench, &[input]).await?;
     Ok(sample)
 }
 
-async fn fill(bench: Bench, ids: u64) -> Result<Bench> {
+async fn fill(lab: &Lab, ids: u64) -> Result<Bench> {
+    let bench = lab.bench().await?;
     let insert = format!(
         "insert into oncebox.inbox (consumer, id, expires_at) \
          select current_database(), {ID}, now() + interval '1 day' from generate_series(1, {ids})"

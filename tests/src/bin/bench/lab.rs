@@ -121,7 +121,19 @@ impl Lab {
         self.delete_topics(streams).await
     }
 
-    async fn delete_topics(&self, streams: &[Stream]) -> Result<()> {
+    /// The database that the last run kept, or else the one that `prepare` makes.
+    pub(crate) async fn kept_or(
+        &self,
+        prepare: impl Future<Output = Result<Bench>>,
+    ) -> Result<Bench> {
+        let kept = self.kept.lock().await.take();
+        match kept {
+            Some(bench) => Ok(bench),
+            None => prepare.await,
+        }
+    }
+
+    pub(crate) async fn delete_topics(&self, streams: &[Stream]) -> Result<()> {
         let topics = streams.iter().flat_map(|stream| &stream.topics);
         try_join_all(topics.map(|topic| self.kafka.delete_topic(topic))).await?;
         Ok(())

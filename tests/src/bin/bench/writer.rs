@@ -8,7 +8,6 @@ use futures_util::future::try_join_all;
 use oncebox_outbox::{Event, Outbox};
 use tokio::time::Instant;
 use tokio_postgres::types::{ToSql, Type};
-
 use uuid::Uuid;
 
 use crate::lab::{Bench, Lab};
