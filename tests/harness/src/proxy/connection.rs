@@ -5,15 +5,14 @@ use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::tcp::WriteHalf;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use super::line::Line;
 use super::{Mishap, Shared, trigger};
-
-const CHUNK_BYTES: usize = 64 * 1024;
 
 /// How long a lost reply is waited for, in case the request has none.
 const REPLY_LIMIT: Duration = Duration::from_secs(10);
@@ -44,31 +43,25 @@ pub(super) async fn serve(mut client: TcpStream, shared: &Shared) -> io::Result<
         silent: AtomicBool::new(false),
         reply_dropped: Notify::new(),
     };
-    let requests = connection.forward_requests(from_client, to_server);
-    let replies = connection.forward_replies(from_server, to_client);
+    let requests = connection.forward_requests(Line::new(from_client, shared), to_server);
+    let replies = connection.forward_replies(Line::new(from_server, shared), to_client);
     tokio::try_join!(requests, replies).map(drop)
 }
 
 impl Connection<'_> {
-    async fn forward_requests(
-        &self,
-        mut from: ReadHalf<'_>,
-        mut to: WriteHalf<'_>,
-    ) -> io::Result<()> {
-        let mut buffer = vec![0; CHUNK_BYTES];
-        while let Ok(length @ 1..) = from.read(&mut buffer).await {
-            if !self.passes().await {
+    async fn forward_requests(&self, mut from: Line<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+        while let Some(chunk) = from.next().await {
+            if !self.passes() {
                 continue;
             }
-            let chunk = &buffer[..length];
-            let mishap = trigger::fire(&mut self.shared.triggers.lock().unwrap(), chunk);
+            let mishap = trigger::fire(&mut self.shared.triggers.lock().unwrap(), &chunk);
             match mishap {
                 Some(Mishap::LoseRequest) => return Err(io::ErrorKind::ConnectionAborted.into()),
                 Some(Mishap::LoseReply | Mishap::SwallowReply) => self.silent.store(true, SeqCst),
                 Some(Mishap::Delay(delay)) => sleep(delay).await,
                 None => {}
             }
-            to.write_all(chunk).await?;
+            to.write_all(&chunk).await?;
             if mishap == Some(Mishap::LoseReply) {
                 let _ = timeout(REPLY_LIMIT, self.reply_dropped.notified()).await;
                 sleep(REPLY_GRACE).await;
@@ -78,16 +71,11 @@ impl Connection<'_> {
         self.pass_on_close(to).await
     }
 
-    async fn forward_replies(
-        &self,
-        mut from: ReadHalf<'_>,
-        mut to: WriteHalf<'_>,
-    ) -> io::Result<()> {
-        let mut buffer = vec![0; CHUNK_BYTES];
-        while let Ok(length @ 1..) = from.read(&mut buffer).await {
-            if !self.passes().await {
+    async fn forward_replies(&self, mut from: Line<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+        while let Some(chunk) = from.next().await {
+            if !self.passes() {
                 self.reply_dropped.notify_one();
-            } else if to.write_all(&buffer[..length]).await.is_err() {
+            } else if to.write_all(&chunk).await.is_err() {
                 // The client has gone, but a delayed request of its may still be on the way.
                 return Ok(());
             }
@@ -96,18 +84,16 @@ impl Connection<'_> {
     }
 
     async fn pass_on_close(&self, mut to: WriteHalf<'_>) -> io::Result<()> {
-        if self.passes().await {
+        if self.passes() {
             let _ = to.shutdown().await;
         }
         Ok(())
     }
 
-    /// Waits out the delay, and tells whether what was just read may be forwarded.
-    async fn passes(&self) -> bool {
+    /// Whether what has just arrived may be forwarded.
+    fn passes(&self) -> bool {
         let rules = self.shared.rules();
-        if !rules.delay.is_zero() {
-            sleep(rules.delay).await;
-        }
+
         !(self.silent.fetch_or(rules.swallow, SeqCst) || rules.swallow)
     }
 }

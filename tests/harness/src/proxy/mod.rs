@@ -1,6 +1,7 @@
 //! A TCP proxy that misbehaves on request.
 
 mod connection;
+mod line;
 mod trigger;
 
 use std::net::Ipv4Addr;
