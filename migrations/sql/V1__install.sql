@@ -285,11 +285,12 @@ declare
     paused boolean;
     held_topics text[];
     any_held_events boolean;
-    in_flight bigint[] := '{}';
+    in_flight bigint[];
+    in_flight_end bigint := 0;
     new_bounds bigint[];
 begin
     examined := 0; events := 0; cut_short := false; next_seq := hint_next; snapshot := hint_snapshot;
-    select l.paused_at is not null, array(select topic from {schema}.outbox_held_topic),
+    select l.paused_at is not null, (select array_agg(topic) from {schema}.outbox_held_topic),
         (select min(seq) from {schema}.outbox_held_event) is not null
     into paused, held_topics, any_held_events
     from {schema}.relay_lease l where l.stamp = old_stamp;
@@ -303,6 +304,7 @@ begin
     if cardinality(unsettled) > 0 then
         in_flight := array(
             select unnest(bounds) from {schema}.relay_batch where token = any (unsettled) order by 1);
+        in_flight_end := in_flight[cardinality(in_flight)];
     end if;
 
     with finished as (
@@ -313,9 +315,11 @@ begin
         ) unfinished (xid)
         where pg_visible_in_snapshot(xid, pg_current_snapshot())
     ), candidate as (
-        -- `size` is null for a row that is passed over.
+        -- `size` is null for a row that is passed over. Looking into an array copies it for each row,
+        -- so the usual row must get by without.
         select o.seq, case
-            when width_bucket(o.seq, in_flight) % 2 = 1 or o.topic = any (held_topics) then null
+            when o.seq < in_flight_end and width_bucket(o.seq, in_flight) % 2 = 1 then null
+            when o.topic = any (held_topics) then null
             when any_held_events and (select case
                 when o.key is null then (select true from {schema}.outbox_held_event h where h.seq = o.seq)
                 else (
