@@ -88,7 +88,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    allocator::release_large_buffers();
+    allocator::tune();
     let cli = Cli::parse();
     cli.logging.install();
     let outcome = tokio::runtime::Builder::new_current_thread()

@@ -46,17 +46,18 @@ impl Leader {
     ) -> Result<(), Fault> {
         let (to_fetch, mut claims) = mpsc::unbounded_channel();
         let (reporter, reports) = mpsc::unbounded_channel();
+        let (to_reuse, mut spent) = mpsc::unbounded_channel();
         let carry_batches = async {
             while let Some(claim) = claims.recv().await {
-                let batch = fetch.fetch(claim).await?;
+                let batch = fetch.fetch(claim, spent.try_recv().ok()).await?;
                 step("fetched");
-                let reporter = reporter.clone();
+                let (reporter, to_reuse) = (reporter.clone(), to_reuse.clone());
                 term.worker.submit(move |publisher: &mut Publisher| {
-                    let _ = reporter.send(
-                        publisher
-                            .publish(&batch)
-                            .map_or_else(Report::Failed, |()| Report::Published),
-                    );
+                    let result = publisher.publish(&batch);
+                    // Before the report, which sets off the next fetch.
+                    let _ = to_reuse.send(batch);
+                    let _ =
+                        reporter.send(result.map_or_else(Report::Failed, |()| Report::Published));
                     if publisher.is_spent() {
                         let _ = reporter.send(Report::Failed(Fault::ProducerSpent));
                     }

@@ -60,12 +60,20 @@ impl Event<'_> {
 
 impl Store {
     /// Reads a batch through its record, so that a database which has lost the record gives nothing.
-    pub(crate) async fn fetch(&self, claim: Claim) -> Result<Batch, Error> {
+    ///
+    /// It takes over the memory of a `spent` batch, since fresh pages are slow to touch.
+    pub(crate) async fn fetch(&self, claim: Claim, spent: Option<Batch>) -> Result<Batch, Error> {
+        let (mut rows, mut bytes) = spent
+            .map(|batch| (batch.rows, batch.bytes))
+            .unwrap_or_default();
+        rows.clear();
+        rows.reserve(claim.events);
+        bytes.clear();
         let mut batch = Batch {
             marker: claim.marker,
             topics: Vec::new(),
-            rows: Vec::with_capacity(claim.events),
-            bytes: Vec::new(),
+            rows,
+            bytes,
             waited: (Duration::ZERO, Instant::now()),
         };
         let sql = self.config.schema.render(FETCH);
@@ -89,6 +97,9 @@ impl Store {
         if batch.len() != claim.events {
             return Err(self.error("a claimed batch is gone: another relay took over, or this address also leads to a replica"));
         }
+        // Once a backlog is over, its memory goes back.
+        batch.rows.shrink_to(2 * batch.len());
+        batch.bytes.shrink_to(2 * batch.size());
         Ok(batch)
     }
 }
