@@ -6,8 +6,21 @@ use refinery::Migration;
 use crate::Error;
 
 /// A released file is never edited: its checksum is in users' databases.
-const FILES: [(&str, &str); SCHEMA_VERSION as usize] =
-    [("V1__install", include_str!("../sql/V1__install.sql"))];
+const FILES: [(&str, &str); SCHEMA_VERSION as usize] = [
+    ("V1__install", include_str!("../sql/V1__install.sql")),
+    (
+        "V2__cluster_changes",
+        concat!(
+            include_str!("../sql/V2/0_head.sql"),
+            include_str!("../sql/V2/1_relay.sql"),
+            include_str!("../sql/V2/2_sequences.sql"),
+            include_str!("../sql/V2/3_backends.sql"),
+            include_str!("../sql/V2/4_windows.sql"),
+            include_str!("../sql/V2/5_gaps.sql"),
+            include_str!("../sql/V2/9_tail.sql"),
+        ),
+    ),
+];
 
 /// Our own history, apart from that of an application that uses refinery too.
 pub(crate) const HISTORY_TABLE: &str = "{schema}.schema_history";

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 use crate::{Connection, DatabaseError};
 
 /// The schema version that this release installs and needs.
-pub const SCHEMA_VERSION: i32 = 1;
+pub const SCHEMA_VERSION: i32 = 2;
 
 const DEFAULT_NAME: &str = "oncebox";
 /// Postgres silently cuts longer identifiers, which would make two names one.

@@ -51,7 +51,7 @@ async fn s1_sixteen_migrators_race_and_the_one_at_work_is_killed() -> Result<()>
     let row = client.query_one(names, &[]).await?;
     assert_eq!(
         (row.get::<_, Vec<&str>>(0), row.get::<_, Vec<&str>>(1)),
-        (vec!["shop"], vec!["install"])
+        (vec!["shop"], vec!["install", "cluster_changes"])
     );
     client
         .batch_execute("select oncebox.stage('t', 'k', 'v')")
@@ -86,12 +86,12 @@ async fn plain_sql_gives_the_same_database_as_migrate() -> Result<()> {
     run(oncebox(&by_hand, "status --schema My-Box")).await?;
 
     client
-        .batch_execute(&run(oncebox(&by_hand, "sql --from 1")).await?)
+        .batch_execute(&run(oncebox(&by_hand, "sql --from 2")).await?)
         .await?;
     assert!(
-        failure(&by_hand, "sql --from 2")
+        failure(&by_hand, "sql --from 3")
             .await?
-            .contains("knows versions up to 1")
+            .contains("knows versions up to 2")
     );
     Ok(())
 }
@@ -105,7 +105,7 @@ async fn a_missing_old_or_too_new_schema_is_named_and_a_compatible_newer_one_is_
             .await?
             .contains("run `oncebox migrate`")
     );
-    assert_eq!(migrate(&mut client, &Schema::default()).await?, [1]);
+    assert_eq!(migrate(&mut client, &Schema::default()).await?, [1, 2]);
     let pretend = |version, oldest| {
         format!(
             "create or replace view oncebox.schema_version as select {version} as version, {oldest} as oldest_compatible"
@@ -119,9 +119,9 @@ async fn a_missing_old_or_too_new_schema_is_named_and_a_compatible_newer_one_is_
             .contains("run `oncebox migrate`")
     );
 
-    client.batch_execute(&pretend(2, 1)).await?;
+    client.batch_execute(&pretend(3, 1)).await?;
     client
-        .batch_execute("insert into oncebox.schema_history values (2, 'later', 'whenever', '7')")
+        .batch_execute("insert into oncebox.schema_history values (3, 'later', 'whenever', '7')")
         .await?;
     assert!(
         run(oncebox(&database, "migrate"))
@@ -130,7 +130,7 @@ async fn a_missing_old_or_too_new_schema_is_named_and_a_compatible_newer_one_is_
     );
     run(oncebox(&database, "status")).await?;
 
-    client.batch_execute(&pretend(2, 2)).await?;
+    client.batch_execute(&pretend(3, 3)).await?;
     for command in ["migrate", "status"] {
         assert!(
             failure(&database, command)
@@ -176,6 +176,6 @@ async fn the_owner_of_a_ready_made_schema_needs_no_right_on_the_database() -> Re
     let task = tokio::spawn(async move {
         anyhow::Ok(migrate(&mut *pool.get().await?, &Schema::default()).await?)
     });
-    assert_eq!(task.await??, [1]);
+    assert_eq!(task.await??, [1, 2]);
     Ok(())
 }
