@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use oncebox_driver::Schema;
+use oncebox_driver::{Schema, Tag};
 
 use crate::{Error, OAuthToken, Relay, kafka, postgres::Target, publish::Producer};
 
@@ -27,6 +27,8 @@ pub enum Delivery {
 #[derive(Debug)]
 pub(crate) struct Config {
     pub(crate) database: Target,
+    /// Marks this relay's transactions on the server.
+    pub(crate) tag: Tag,
     pub(crate) schema: Schema,
     pub(crate) kafka: kafka::Settings,
     pub(crate) name: Option<String>,
@@ -168,6 +170,7 @@ impl Config {
     fn new(database: Target, kafka: kafka::Settings) -> Self {
         Self {
             database,
+            tag: Tag::unique(),
             schema: Schema::default(),
             kafka,
             name: None,

@@ -7,6 +7,18 @@ use std::fmt;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    timeout: Option<Timeout>,
+}
+
+/// How a statement ran out of time.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Timeout {
+    /// The server ended it, and it changed nothing.
+    Statement,
+    /// The server ended its wait for a lock, and it changed nothing.
+    Lock,
+    /// The relay stopped waiting. The statement may still commit.
+    NoAnswer,
 }
 
 /// Where to look for the cause of an [`Error`].
@@ -26,7 +38,27 @@ pub enum ErrorKind {
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { kind, message }
+        Self {
+            kind,
+            message,
+            timeout: None,
+        }
+    }
+
+    pub(crate) fn after(mut self, timeout: Timeout) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Whether a statement outlasted `statement_timeout` or the relay's own deadline, so that a
+    /// smaller one might succeed. A wait for a lock does not count.
+    pub(crate) fn is_too_slow(&self) -> bool {
+        matches!(self.timeout, Some(Timeout::Statement | Timeout::NoAnswer))
+    }
+
+    /// Whether the server ended a statement for its time, which says nothing against the connection.
+    pub(crate) fn is_server_timeout(&self) -> bool {
+        matches!(self.timeout, Some(Timeout::Statement | Timeout::Lock))
     }
 
     pub(crate) fn settings(message: impl Into<String>) -> Self {

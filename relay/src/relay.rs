@@ -61,6 +61,7 @@ impl Relay {
         let mut supervisor = Supervisor {
             leader: Leader::new(self.config.clone(), self.health.clone()),
             stores: None,
+            earlier_ended: true,
             led: None,
             fencings: Vec::new(),
         };
@@ -84,6 +85,8 @@ struct Supervisor {
     leader: Leader,
     /// Taken out while in use, so that connections with an abandoned statement are dropped.
     stores: Option<Stores>,
+    /// Whether the server is known to have finished all that was sent on earlier connections.
+    earlier_ended: bool,
     /// Whether the last look at the lease found it ours. Once there has been one, every fault is waited out.
     led: Option<bool>,
     fencings: Vec<Instant>,
@@ -109,6 +112,20 @@ impl Supervisor {
     /// Leads if the lease can be had. `Ok` if it cannot, or if the relay is stopping.
     async fn attempt(&mut self, stopping: &mut watch::Receiver<bool>) -> Result<(), Fault> {
         let mut stores = self.take_stores().await?;
+        let result = self.lead_or_stand_by(&mut stores, stopping).await;
+        let error = match &result {
+            Err(Fault::Failed(error)) => Some(error),
+            _ => None,
+        };
+        self.put_back(stores, error);
+        result
+    }
+
+    async fn lead_or_stand_by(
+        &mut self,
+        stores: &mut Stores,
+        stopping: &mut watch::Receiver<bool>,
+    ) -> Result<(), Fault> {
         let lease = stores.control.take_lease(&self.leader.identity).await?;
         self.leader.health.set_leader(lease.taken);
         if self.led.replace(lease.taken) != Some(lease.taken) {
@@ -121,17 +138,13 @@ impl Supervisor {
                 }
             );
         }
-        let result = if lease.taken {
-            self.leader.lead(&mut stores, lease, stopping).await
+        if lease.taken {
+            self.leader.lead(stores, lease, stopping).await
         } else {
             (stores.fetch, self.fencings) = (None, Vec::new());
             self.leader.stand_by(lease.problem);
             Ok(())
-        };
-        if !matches!(&result, Err(Fault::Failed(error)) if error.kind() != ErrorKind::Kafka) {
-            self.stores = Some(stores);
         }
-        result
     }
 
     /// Returns how long to wait before recovering.
@@ -162,17 +175,44 @@ impl Supervisor {
         Ok(Duration::ZERO)
     }
 
+    /// A backend outlives its connection while it waits. Sending nothing until it has ended keeps
+    /// their number from growing.
     async fn take_stores(&mut self) -> Result<Stores, Error> {
-        if let Some(stores) = self.stores.take() {
-            return Ok(stores);
+        let stores = match self.stores.take() {
+            Some(stores) => stores,
+            None => self.connect().await?,
+        };
+        if !self.earlier_ended
+            && let Some(backend) = stores.control.earlier_backend().await?
+        {
+            let problem = format!("an earlier statement has not ended: {backend}");
+            let error = stores.control.error(problem);
+            self.stores = Some(stores);
+            return Err(error);
         }
+        self.earlier_ended = true;
+        Ok(stores)
+    }
+
+    async fn connect(&mut self) -> Result<Stores, Error> {
         let control = Store::connect(&self.leader.config).await?;
         control.check_schema().await?;
+        self.earlier_ended = false;
         Ok(Stores {
             control,
             fetch: None,
             bookmark: None,
         })
+    }
+
+    /// Closes the connections instead, if new ones could fare better after `error`.
+    fn put_back(&mut self, stores: Stores, error: Option<&Error>) {
+        let is_suspect =
+            |error: &Error| error.kind() != ErrorKind::Kafka && !error.is_server_timeout();
+        let broken = stores.control.is_broken() || stores.fetch.iter().any(Store::is_broken);
+        if !broken && !error.is_some_and(is_suspect) {
+            self.stores = Some(stores);
+        }
     }
 
     /// Returns how long to wait.
@@ -195,15 +235,13 @@ impl Supervisor {
 
     async fn tell_others(&mut self, error: &Error, give_up: bool) -> Result<(), Error> {
         let stores = self.take_stores().await?;
-        stores
-            .control
-            .note_problem(&self.leader.identity, Some(&error.to_string()))
-            .await?;
-        if give_up {
-            stores.control.release_lease(&self.leader.identity).await?;
+        let (control, me) = (&stores.control, &self.leader.identity);
+        let mut result = control.note_problem(me, Some(&error.to_string())).await;
+        if give_up && result.is_ok() {
+            result = control.release_lease(me).await;
         }
-        self.stores = Some(stores);
-        Ok(())
+        self.put_back(stores, result.as_ref().err());
+        result
     }
 
     async fn hand_over(&mut self) {

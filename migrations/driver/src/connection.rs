@@ -10,12 +10,14 @@ use tokio_postgres::{
 };
 use uuid::Uuid;
 
-use crate::DatabaseError;
+use crate::{DatabaseError, Standalone};
 
 /// A borrowed connection of any supported driver.
 pub enum Connection<'a> {
     Tokio(&'a Client),
     Prepared(&'a Client, &'a StatementCache),
+    /// The only one that is not inside a transaction.
+    Standalone(Standalone<'a>),
     #[cfg(feature = "sqlx")]
     Sqlx(&'a mut sqlx::PgConnection),
 }
@@ -33,6 +35,7 @@ impl<'a> Connection<'a> {
     pub async fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64, DatabaseError> {
         match self {
             Self::Tokio(client) => Ok(client.execute_typed(sql, &typed(params)).await?),
+            Self::Standalone(client) => Ok(client.execute(sql, &typed(params)).await?),
             Self::Prepared(client, cache) => {
                 let (statement, values) = prepared(client, cache, sql, params).await?;
                 Ok(client.execute(&statement, &values).await?)
@@ -54,6 +57,10 @@ impl<'a> Connection<'a> {
         match self {
             Self::Tokio(client) => {
                 let rows = client.query_typed(sql, &typed(params)).await?;
+                Ok(rows.into_iter().map(Row::Tokio).collect())
+            }
+            Self::Standalone(client) => {
+                let rows = client.query(sql, &typed(params)).await?;
                 Ok(rows.into_iter().map(Row::Tokio).collect())
             }
             Self::Prepared(client, cache) => {

@@ -4,6 +4,7 @@
 //! Depend on `oncebox-outbox` or `oncebox-inbox` instead. They re-export the items meant for
 //! applications. Hidden items are internal and can change in any release.
 
+mod backends;
 #[allow(
     missing_docs,
     reason = "internal, and each variant is named for its type"
@@ -12,16 +13,24 @@ mod connection;
 mod error;
 #[doc(hidden)]
 pub mod headers;
+mod limits;
 mod schema;
+mod standalone;
 #[cfg(feature = "opentelemetry")]
 #[doc(hidden)]
 pub mod trace_context;
 mod transaction;
 
 #[doc(hidden)]
+pub use backends::{BusyBackend, Tag};
+#[doc(hidden)]
 pub use connection::{Connection, Param, Row};
 pub use error::DatabaseError;
 #[doc(hidden)]
+pub use limits::Limits;
+#[doc(hidden)]
 pub use schema::SCHEMA_VERSION;
 pub use schema::{InvalidSchema, Schema};
+#[doc(hidden)]
+pub use standalone::{Cork, Standalone};
 pub use transaction::Transaction;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use oncebox_driver::{Connection, DatabaseError, Schema};
+use oncebox_driver::{DatabaseError, Schema};
 use oncebox_inbox::Inbox;
 use tokio_postgres::{
     Row,
@@ -168,7 +168,7 @@ pub(super) struct Database {
 
 impl Database {
     pub(super) async fn check_schema(&self) -> Result<()> {
-        in_time(self.schema.check_version(Connection::Tokio(&self.session))).await
+        in_time(self.schema.check_version(self.session.connection())).await
     }
 
     /// Runs one autocommit statement, with `{schema}` filled in.

@@ -66,10 +66,7 @@ impl Job {
 pub(super) async fn migrate(database: &DatabaseArgs) -> Result<()> {
     let schema = &database.schema;
     let mut session = database.target()?.connect().await?;
-    match in_time(oncebox_migrations::migrate(&mut session, schema))
-        .await?
-        .last()
-    {
+    match in_time(session.migrate(schema)).await?.last() {
         Some(version) => print(format_args!(
             "Migrated schema \"{schema}\" to version {version}."
         )),

@@ -4,7 +4,6 @@ use std::{
     convert::Infallible,
     error::Error as StdError,
     net::IpAddr,
-    ops::{Deref, DerefMut},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -12,6 +11,7 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
+use oncebox_driver::Cork;
 use postgres_openssl::{TlsConnector, TlsStream};
 use tokio::{net::lookup_host, task::JoinHandle, time::timeout};
 use tokio_postgres::{
@@ -22,18 +22,17 @@ use tokio_postgres::{
 
 use super::{
     failure::Failure,
+    session::Session,
     target::{Server, Target},
     tls::{Mode, Tls},
 };
 use crate::{Error, ErrorKind};
 
 /// A client, and the task that drives its socket.
-pub(super) type Connected = (Client, JoinHandle<()>);
-
-/// One connection. Dropping it closes the socket, even if the server has stopped answering.
-pub(crate) struct Session {
-    client: Client,
-    task: JoinHandle<()>,
+pub(super) struct Connected {
+    pub(super) client: Client,
+    pub(super) task: JoinHandle<()>,
+    pub(super) cork: Cork,
 }
 
 impl Target {
@@ -41,7 +40,7 @@ impl Target {
     /// trying again cannot help.
     pub(crate) async fn connect(&self) -> Result<Session, Error> {
         let failures = match self.try_servers().await {
-            Ok((client, task)) => return Ok(Session { client, task }),
+            Ok(connected) => return Ok(Session::new(connected)),
             Err(failures) => failures,
         };
         let kind = if failures.iter().all(|(_, failure)| failure.is_lasting()) {
@@ -149,13 +148,15 @@ async fn addresses(server: &Server) -> Vec<Option<IpAddr>> {
 
 async fn open(config: &Config, handshake: Handshake) -> Result<Connected, Failure> {
     let (client, connection) = config.connect(handshake).await.map_err(Failure::Driver)?;
+    let cork = Cork::default();
+    let connection = cork.clone().drive(connection);
     let task = tokio::spawn(async move {
         // The client's next call fails too, and its caller reports that.
         if let Err(error) = connection.await {
             tracing::debug!("Postgres connection ended: {}", Failure::Driver(error));
         }
     });
-    Ok((client, task))
+    Ok(Connected { client, task, cork })
 }
 
 /// Sets up OpenSSL only once the server has agreed to TLS, and notes that it did.
@@ -187,25 +188,5 @@ impl TlsConnect<Socket> for Handshake {
             let session = self.tls.session(&self.host)?;
             TlsConnector::new(session, &self.host).connect(socket).await
         })
-    }
-}
-
-impl Deref for Session {
-    type Target = Client;
-
-    fn deref(&self) -> &Client {
-        &self.client
-    }
-}
-
-impl DerefMut for Session {
-    fn deref_mut(&mut self) -> &mut Client {
-        &mut self.client
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }

@@ -9,11 +9,12 @@ mod files;
 mod parameters;
 #[cfg(feature = "cli")]
 mod pool;
+mod session;
 mod syntax;
 mod target;
 #[cfg(test)]
 mod tests;
 mod tls;
 
-pub(crate) use connect::Session;
+pub(crate) use session::Session;
 pub(crate) use target::Target;

@@ -2,9 +2,10 @@
 
 use deadpool_postgres::{Connect, Manager, ManagerConfig, Pool};
 use futures_util::future::BoxFuture;
-use tokio_postgres::Config;
+use tokio::task::JoinHandle;
+use tokio_postgres::{Client, Config};
 
-use super::{connect::Connected, failure::Failure, target::Target};
+use super::{failure::Failure, target::Target};
 use crate::Error;
 
 impl Target {
@@ -20,10 +21,15 @@ impl Target {
 struct Connector(Target);
 
 impl Connect for Connector {
-    fn connect(&self, _: &Config) -> BoxFuture<'_, Result<Connected, tokio_postgres::Error>> {
+    fn connect(
+        &self,
+        _: &Config,
+    ) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), tokio_postgres::Error>> {
         Box::pin(async {
             let connected = self.0.try_servers().await;
-            connected.map_err(|mut failures| driver_error(failures.pop().map(|last| last.1)))
+            connected
+                .map(|connected| (connected.client, connected.task))
+                .map_err(|mut failures| driver_error(failures.pop().map(|last| last.1)))
         })
     }
 }

@@ -3,11 +3,9 @@
 use std::{
     collections::HashMap,
     ops::Range,
-    pin::pin,
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
-use futures_util::TryStreamExt;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
@@ -77,20 +75,14 @@ impl Store {
             waited: (Duration::ZERO, Instant::now()),
         };
         let sql = self.config.schema.render(FETCH);
-        self.run(async |client| {
-            let read = async {
-                let mut topics = HashMap::new();
-                let mut rows = pin!(
-                    client
-                        .query_typed_raw(&sql, [(claim.token, Type::UUID)])
-                        .await?
-                );
-                while let Some(row) = rows.try_next().await? {
-                    batch.push(&row, &mut topics)?;
-                }
-                Ok(())
-            };
-            read.await.map_err(|error| self.advise(error))
+        self.run(async |session| {
+            let mut topics = HashMap::new();
+            let push = |row: &Row| batch.push(row, &mut topics);
+            session
+                .standalone()
+                .for_each(&sql, &[(&claim.token, Type::UUID)], push)
+                .await
+                .map_err(|error| self.advise(error))
         })
         .await?;
         // Every row lies in the recorded runs, so the right number of rows means the right rows.

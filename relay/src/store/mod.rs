@@ -5,11 +5,17 @@ mod lease;
 mod ledger;
 mod upkeep;
 
-use std::sync::Arc;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use oncebox_driver::{Connection, DatabaseError};
+use oncebox_driver::{BusyBackend, DatabaseError, Limits};
 use tokio_postgres::{
-    Client, Row,
+    Row,
     types::{ToSql, Type},
 };
 
@@ -18,38 +24,69 @@ pub(crate) use lease::{Identity, Lease};
 pub(crate) use ledger::{Bookmark, Claim, ClaimRequest, Ledger};
 pub(crate) use upkeep::upkeep;
 
-use crate::{Error, ErrorKind, builder::Config, postgres::Session};
+use crate::{Error, ErrorKind, builder::Config, error::Timeout, postgres::Session};
 
 type Params<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
-/// One connection. Drop it after any error: it may still be busy with an abandoned statement.
+/// A statement that has just lost its connection usually ends within these looks.
+const LOOKS_FOR_EARLIER: u32 = 4;
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+
+/// One connection. Each statement is a transaction at read committed, which the server ends before
+/// the relay's timeout unless it is committing.
 pub(crate) struct Store {
     session: Session,
     config: Arc<Config>,
+    broken: AtomicBool,
 }
 
 impl Store {
     pub(crate) async fn connect(config: &Arc<Config>) -> Result<Self, Error> {
+        let limits = Limits::within(config.timeout)
+            // Before the statement's own limit, so that a lock is not taken for slowness.
+            .lock_wait(config.timeout * 3 / 4)
+            .idle(config.lease)
+            .tag(config.tag);
+        Self::connect_with(config, limits).await
+    }
+
+    async fn connect_with(config: &Arc<Config>, limits: Limits) -> Result<Self, Error> {
         Ok(Self {
-            session: config.database.connect().await?,
+            session: config.database.connect().await?.with_limits(limits),
             config: config.clone(),
+            broken: AtomicBool::new(false),
         })
     }
 
+    /// Whether it fell silent or failed in a way that a new connection might mend.
+    pub(crate) fn is_broken(&self) -> bool {
+        self.broken.load(Relaxed)
+    }
+
     pub(crate) async fn check_schema(&self) -> Result<(), Error> {
-        self.run(async |client| {
-            self.config
-                .schema
-                .check_version(Connection::Tokio(client))
-                .await
-        })
-        .await
+        self.run(async |session| self.config.schema.check_version(session.connection()).await)
+            .await
+    }
+
+    /// A backend that is still busy with a statement from one of this relay's earlier connections.
+    pub(crate) async fn earlier_backend(&self) -> Result<Option<BusyBackend>, Error> {
+        let mut looks = 0;
+        loop {
+            let busy = self.run(async |session| session.busy_backends(self.config.timeout).await);
+            let ours = |backend: &BusyBackend| backend.tag == self.config.tag;
+            let found = busy.await?.into_iter().find(ours);
+            looks += 1;
+            if found.is_none() || looks == LOOKS_FOR_EARLIER {
+                return Ok(found);
+            }
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        }
     }
 
     async fn query(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>, Error> {
         let sql = self.config.schema.render(sql);
-        self.run(async |client| {
-            client
+        self.run(async |session| {
+            session
                 .query_typed(&sql, params)
                 .await
                 .map_err(|error| self.advise(error))
@@ -64,7 +101,7 @@ impl Store {
             .ok_or_else(|| self.error("a statement returned no row"))
     }
 
-    fn error(&self, what: impl std::fmt::Display) -> Error {
+    pub(crate) fn error(&self, what: impl std::fmt::Display) -> Error {
         Error::new(
             ErrorKind::Postgres,
             format!("Postgres at {}: {what}", self.config.database),
@@ -77,16 +114,31 @@ impl Store {
 
     async fn run<T>(
         &self,
-        work: impl AsyncFnOnce(&Client) -> Result<T, DatabaseError>,
+        work: impl AsyncFnOnce(&Session) -> Result<T, DatabaseError>,
     ) -> Result<T, Error> {
         let timeout = self.config.timeout;
-        match tokio::time::timeout(timeout, work(&self.session)).await {
-            Ok(Ok(value)) => Ok(value),
-            Ok(Err(error)) if error.is_wrong_schema() => {
-                Err(Error::new(ErrorKind::Schema, error.to_string()))
-            }
-            Ok(Err(error)) => Err(self.error(error)),
-            Err(_) => Err(self.error(format_args!("it did not answer within {timeout:?}"))),
+        let error = match tokio::time::timeout(timeout, work(&self.session)).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => self.explain(&error),
+            Err(_) => self
+                .error(format_args!("it did not answer within {timeout:?}"))
+                .after(Timeout::NoAnswer),
+        };
+        self.broken.fetch_or(!error.is_server_timeout(), Relaxed);
+        Err(error)
+    }
+
+    fn explain(&self, error: &DatabaseError) -> Error {
+        match error.sqlstate() {
+            _ if error.is_wrong_schema() => Error::new(ErrorKind::Schema, error.to_string()),
+            Some("57014") => self.error(error).after(Timeout::Statement),
+            Some("55P03") => self
+                .error(format_args!(
+                    "{error}: another transaction holds a lock on oncebox's tables, perhaps while its \
+                     commit waits for a synchronous standby. pg_stat_activity shows which"
+                ))
+                .after(Timeout::Lock),
+            _ => self.error(error),
         }
     }
 }

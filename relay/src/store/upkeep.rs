@@ -2,12 +2,16 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use oncebox_driver::Limits;
 use tokio_postgres::types::Type;
 
-use super::{Store, column};
+use super::{Params, Store, column};
 use crate::{Error, Health, builder::Config};
 
 const INTERVAL: Duration = Duration::from_secs(10);
+/// A chore can wait for the next round, and its backend is gone by then whatever befalls the connection.
+const LOCK_WAIT: Duration = Duration::from_millis(500);
+const PRUNE_ROWS: i32 = 5000;
 
 const MEASURE: &str = "select
     coalesce((select date_part('epoch', now() - staged_at) from {schema}.outbox order by seq limit 1), 0),
@@ -22,14 +26,15 @@ const GAUGES: [&str; 4] = [
 ];
 
 /// Looks at the oldest rows only, so that it stays short and needs no index on the time.
+/// What a failover brings back is pruned again, so the commit waits for no standby.
 const PRUNE: &str = "with gone as (
         delete from {schema}.outbox_published where number = any (array(
             select number from (
-                select number, published_at from {schema}.outbox_published where number > $2 order by number limit 5000
+                select number, published_at from {schema}.outbox_published where number > $2 order by number limit $3
             ) oldest
             where published_at < now() - $1 * interval '1 s'))
         returning number)
-    select max(number) from gone";
+    select max(number), set_config('synchronous_commit', 'off', true) from gone";
 
 pub(crate) async fn upkeep(config: &Arc<Config>, health: &Health) -> Infallible {
     let mut failing = false;
@@ -50,7 +55,8 @@ pub(crate) async fn upkeep(config: &Arc<Config>, health: &Health) -> Infallible 
 }
 
 async fn round(config: &Arc<Config>, health: &Health) -> Result<(), Error> {
-    let store = Store::connect(config).await?;
+    let limits = Limits::within(config.timeout).lock_wait(LOCK_WAIT);
+    let store = Store::connect_with(config, limits).await?;
     for row in store.query(MEASURE, &[]).await? {
         for (index, name) in GAUGES.into_iter().enumerate() {
             metrics::gauge!(name).set(column::<f64>(&row, index)?);
@@ -59,15 +65,24 @@ async fn round(config: &Arc<Config>, health: &Health) -> Result<(), Error> {
     let Some(period) = config.keep_published.filter(|_| health.is_leader()) else {
         return Ok(());
     };
-    let mut pruned_to = Some(0i64);
+    prune(&store, period).await
+}
+
+async fn prune(store: &Store, period: Duration) -> Result<(), Error> {
+    let (mut pruned_to, mut rows) = (Some(0i64), PRUNE_ROWS);
     while let Some(after) = pruned_to {
-        let row = store
-            .query_one(
-                PRUNE,
-                &[(&period.as_secs_f64(), Type::FLOAT8), (&after, Type::INT8)],
-            )
-            .await?;
-        pruned_to = column(&row, 0)?;
+        let params: Params = &[
+            (&period.as_secs_f64(), Type::FLOAT8),
+            (&after, Type::INT8),
+            (&rows, Type::INT4),
+        ];
+        match store.query_one(PRUNE, params).await {
+            Ok(row) => pruned_to = column(&row, 0)?,
+            Err(error) if error.is_too_slow() && !store.is_broken() && rows > 1 => {
+                rows = (rows / 4).max(1);
+            }
+            Err(error) => return Err(error),
+        }
     }
     Ok(())
 }

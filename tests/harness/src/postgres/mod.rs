@@ -1,5 +1,6 @@
 //! Postgres servers.
 
+mod backends;
 mod builder;
 mod database;
 mod local;

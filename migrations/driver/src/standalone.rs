@@ -1,0 +1,127 @@
+//! One statement in a transaction of its own, in one round trip.
+//!
+//! An autocommit statement cannot choose its isolation level or its timeout. So BEGIN, the statement
+//! and COMMIT are queued together, and the server needs nothing more from the client to finish.
+
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::{Arc, Mutex, PoisonError},
+    task::Poll,
+};
+
+use futures_util::{
+    TryStreamExt,
+    future::{self, MaybeDone, maybe_done},
+};
+use tokio_postgres::{
+    Client, Error, Row, SimpleQueryStream,
+    types::{ToSql, Type},
+};
+
+/// Keeps a connection from writing while requests are queued, so that they go out in one write.
+/// Otherwise a process that freezes between two of them keeps its locks.
+#[derive(Clone, Default)]
+pub struct Cork(Arc<Mutex<()>>);
+
+impl Cork {
+    /// Runs the future that drives the connection's socket.
+    pub async fn drive<F: Future>(self, connection: F) -> F::Output {
+        let mut connection = pin!(connection);
+        poll_fn(|context| self.hold(|| connection.as_mut().poll(context))).await
+    }
+
+    fn hold<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        work()
+    }
+}
+
+/// A client outside any transaction, on which each statement gets one of its own.
+#[derive(Clone, Copy)]
+pub struct Standalone<'a> {
+    /// It is outside a transaction again after each statement, also if the future is dropped.
+    pub client: &'a Client,
+    /// From [`Limits::begin`](crate::Limits::begin).
+    pub begin: &'a str,
+    /// The driver writes a request above 8 KiB by itself, cork or not. The limit on idling covers that.
+    pub cork: Option<&'a Cork>,
+}
+
+impl Standalone<'_> {
+    /// Runs `sql`, and returns its rows once it has committed.
+    pub async fn query(
+        self,
+        sql: &str,
+        params: &[(&(dyn ToSql + Sync), Type)],
+    ) -> Result<Vec<Row>, Error> {
+        self.enclose(self.client.query_typed(sql, params)).await
+    }
+
+    /// Runs `sql`, and returns how many rows it changed.
+    pub async fn execute(
+        self,
+        sql: &str,
+        params: &[(&(dyn ToSql + Sync), Type)],
+    ) -> Result<u64, Error> {
+        self.enclose(self.client.execute_typed(sql, params)).await
+    }
+
+    /// Runs `sql`, and hands over each row as it arrives.
+    pub async fn for_each(
+        self,
+        sql: &str,
+        params: &[(&(dyn ToSql + Sync), Type)],
+        mut take: impl FnMut(&Row) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let params = params.to_vec();
+        self.enclose(async {
+            let mut rows = pin!(self.client.query_typed_raw(sql, params).await?);
+            while let Some(row) = rows.try_next().await? {
+                take(&row)?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// `statement` must queue its one request when it is first polled, as typed calls do.
+    async fn enclose<T>(
+        self,
+        statement: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let send = async |sql| finish(self.client.simple_query_raw(sql).await?).await;
+        let mut begin = pin!(maybe_done(send(self.begin)));
+        let mut statement = pin!(maybe_done(statement));
+        let mut commit = pin!(maybe_done(send("commit")));
+        poll_fn(|context| {
+            let mut queue = || {
+                let _ = begin.as_mut().poll(context);
+                let _ = statement.as_mut().poll(context);
+                let _ = commit.as_mut().poll(context);
+            };
+            match self.cork {
+                Some(cork) => cork.hold(queue),
+                None => queue(),
+            }
+            Poll::Ready(())
+        })
+        .await;
+        // After an error, COMMIT rolls back. Waiting for that leaves the connection idle.
+        let (begun, value, committed) = (
+            output(begin).await,
+            output(statement).await,
+            output(commit).await,
+        );
+        begun.and(value).and_then(|value| committed.map(|()| value))
+    }
+}
+
+async fn finish(answer: SimpleQueryStream) -> Result<(), Error> {
+    answer.try_for_each(|_| future::ok(())).await
+}
+
+async fn output<F: Future>(mut future: Pin<&mut MaybeDone<F>>) -> F::Output {
+    future.as_mut().await;
+    future.take_output().expect("the future has just finished")
+}
