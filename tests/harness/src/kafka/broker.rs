@@ -41,7 +41,7 @@ impl Broker {
             folder: scratch_folder("kafka")?,
         };
         if let Ok(port) = broker.port(PROXIED) {
-            broker.proxy = Some(Proxy::to(port)?);
+            broker.proxy = Some(Proxy::to_broker(port)?);
         }
         Ok(broker)
     }

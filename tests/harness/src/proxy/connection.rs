@@ -11,6 +11,7 @@ use tokio::net::tcp::WriteHalf;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use super::kafka::{Answers, Frames};
 use super::line::Line;
 use super::{Mishap, Shared, trigger};
 
@@ -25,6 +26,7 @@ struct Connection<'a> {
     /// Set once bytes were dropped: what follows a gap would be garbage to the receiver.
     silent: AtomicBool,
     reply_dropped: Notify,
+    answers: Answers,
 }
 
 /// Forwards both ways. Returning closes both sockets.
@@ -42,6 +44,7 @@ pub(super) async fn serve(mut client: TcpStream, shared: &Shared) -> io::Result<
         shared,
         silent: AtomicBool::new(false),
         reply_dropped: Notify::new(),
+        answers: Answers::default(),
     };
     let requests = connection.forward_requests(Line::new(from_client, shared), to_server);
     let replies = connection.forward_replies(Line::new(from_server, shared), to_client);
@@ -50,7 +53,8 @@ pub(super) async fn serve(mut client: TcpStream, shared: &Shared) -> io::Result<
 
 impl Connection<'_> {
     async fn forward_requests(&self, mut from: Line<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
-        while let Some(chunk) = from.next().await {
+        let mut frames = Frames::default();
+        while let Some(mut chunk) = from.next().await {
             if !self.passes() {
                 continue;
             }
@@ -60,6 +64,12 @@ impl Connection<'_> {
                 Some(Mishap::LoseReply | Mishap::SwallowReply) => self.silent.store(true, SeqCst),
                 Some(Mishap::Delay(delay)) => sleep(delay).await,
                 None => {}
+            }
+            if let Some(refusals) = &self.shared.refusals {
+                let mut refusals = refusals.lock().unwrap();
+                chunk = frames.forward(chunk, !refusals.is_empty(), |request| {
+                    self.answers.intercept(request, &mut refusals)
+                });
             }
             to.write_all(&chunk).await?;
             if mishap == Some(Mishap::LoseReply) {
@@ -72,7 +82,12 @@ impl Connection<'_> {
     }
 
     async fn forward_replies(&self, mut from: Line<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
-        while let Some(chunk) = from.next().await {
+        let mut frames = Frames::default();
+        while let Some(mut chunk) = from.next().await {
+            if self.shared.refusals.is_some() {
+                let due = self.answers.are_due();
+                chunk = frames.forward(chunk, due, |reply| self.answers.exchange(reply));
+            }
             if !self.passes() {
                 self.reply_dropped.notify_one();
             } else if to.write_all(&chunk).await.is_err() {

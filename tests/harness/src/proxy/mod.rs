@@ -1,6 +1,7 @@
 //! A TCP proxy that misbehaves on request.
 
 mod connection;
+mod kafka;
 mod line;
 mod trigger;
 
@@ -32,6 +33,8 @@ pub struct Proxy {
 struct Shared {
     rules: Mutex<Rules>,
     triggers: Mutex<Vec<trigger::Armed>>,
+    /// `None` unless the server is a Kafka broker.
+    refusals: Option<Mutex<Vec<kafka::Refusal>>>,
     cuts: watch::Sender<()>,
     accepted: AtomicU64,
 }
@@ -53,6 +56,15 @@ impl Shared {
 impl Proxy {
     /// Starts a proxy to the server on this loopback port.
     pub fn to(target: u16) -> Result<Self> {
+        Self::start(target, false)
+    }
+
+    /// The same for a plain listener of a Kafka broker, whose requests it can then answer.
+    pub(crate) fn to_broker(target: u16) -> Result<Self> {
+        Self::start(target, true)
+    }
+
+    fn start(target: u16, to_broker: bool) -> Result<Self> {
         let port = free_port()?;
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
         listener.set_nonblocking(true)?;
@@ -64,6 +76,7 @@ impl Proxy {
                 ..Rules::default()
             }),
             triggers: Mutex::default(),
+            refusals: to_broker.then(Mutex::default),
             cuts: watch::Sender::new(()),
             accepted: AtomicU64::new(0),
         });
@@ -141,6 +154,36 @@ impl Proxy {
     /// Short for [`on_request`](Self::on_request) with [`Mishap::LoseReply`].
     pub fn lose_reply_to(&self, matches: impl FnMut(&[u8]) -> bool + Send + 'static) -> Trigger {
         self.on_request(Mishap::LoseReply, matches)
+    }
+
+    /// Answers the next Produce request, for `topic` if that is given, with this Kafka error code.
+    /// The broker never gets it.
+    ///
+    /// # Panics
+    /// Unless this is a [broker's proxy](crate::Kafka::proxy).
+    pub fn refuse_produce(&self, code: i16, topic: Option<&str>) -> Trigger {
+        self.add_refusal(code, topic, None)
+    }
+
+    /// Like a broker with a rule of its own, refuses every uncompressed record batch that holds
+    /// `content`, until it is disarmed. It does not say which record it minds.
+    ///
+    /// # Panics
+    /// Unless this is a [broker's proxy](crate::Kafka::proxy).
+    pub fn refuse_content(&self, code: i16, content: &str) -> Trigger {
+        self.add_refusal(code, None, Some(content.into()))
+    }
+
+    fn add_refusal(&self, code: i16, topic: Option<&str>, content: Option<Vec<u8>>) -> Trigger {
+        let refusals = self.shared.refusals.as_ref().expect("a broker's proxy");
+        let trigger = Trigger::new();
+        refusals.lock().unwrap().push(kafka::Refusal {
+            code,
+            topic: topic.map(str::to_owned),
+            content,
+            trigger: trigger.clone(),
+        });
+        trigger
     }
 }
 

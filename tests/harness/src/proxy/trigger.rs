@@ -33,6 +33,18 @@ struct State {
 }
 
 impl Trigger {
+    pub(super) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    pub(super) fn fire(&self) {
+        self.0.fired.store(true, Ordering::SeqCst);
+    }
+
+    pub(super) fn is_disarmed(&self) -> bool {
+        self.0.disarmed.load(Ordering::SeqCst)
+    }
+
     /// Whether a request has matched.
     pub fn has_fired(&self) -> bool {
         self.0.fired.load(Ordering::SeqCst)
@@ -68,7 +80,7 @@ pub(super) fn arm(
     mishap: Mishap,
     matches: impl FnMut(&[u8]) -> bool + Send + 'static,
 ) -> (Armed, Trigger) {
-    let trigger = Trigger(Arc::default());
+    let trigger = Trigger::new();
     let armed = Armed {
         mishap,
         matches: Box::new(matches),
@@ -79,10 +91,10 @@ pub(super) fn arm(
 
 /// Takes the first trigger that matches `chunk` off the list.
 pub(super) fn fire(triggers: &mut Vec<Armed>, chunk: &[u8]) -> Option<Mishap> {
-    triggers.retain(|armed| !armed.trigger.0.disarmed.load(Ordering::SeqCst));
+    triggers.retain(|armed| !armed.trigger.is_disarmed());
     let index = (triggers.iter_mut()).position(|armed| (armed.matches)(chunk))?;
     let armed = triggers.remove(index);
-    armed.trigger.0.fired.store(true, Ordering::SeqCst);
+    armed.trigger.fire();
     Some(armed.mishap)
 }
 
