@@ -28,9 +28,8 @@ const LIST: &str = concat!(
     "select topic, partition, kafka_offset, message_time, key, payload, headers,
             seq, coalesce(handler_id, id), state = 'in_doubt', attempts, coalesce(error, ''),
             (date_part('epoch', set_aside_at) * 1000)::bigint, holds,
-            (select count(*) from {schema}.inbox_set_aside as later
-             where later.consumer = $1 and later.lane = aside.lane and later.holds
-               and later.seq > aside.seq and aside.holds),
+            (select count(*) filter (where later.seq > aside.seq) from {schema}.inbox_set_aside as later
+             where later.consumer = $1 and later.lane = aside.lane and later.holds and aside.holds),
             null::text, consumer, windowed, idempotency_key
      from {schema}.inbox_set_aside as aside where",
     selected!(failed),
@@ -67,12 +66,12 @@ const DISCARD: &str = concat!(
              topic, partition, kafka_offset, message_time, key, payload, headers,
              handler_id, windowed, idempotency_key
          from removed
-     ), extended as (
-         update {schema}.inbox as claim
-         set expires_at = now() + greatest(expires_at - set_aside_at, $6 * interval '1 ms')
-         from removed where claim.consumer = $1 and claim.id = removed.id
+     ), renewed as (
+         select messages, {schema}.inbox_renew($1, id, since, $6)
+         from (select id, count(*), max(set_aside_at) from removed group by id order by id)
+             as each_once (id, messages, since)
      )
-     select count(*), {schema}.inbox_enter(null, null) from removed"
+     select coalesce(sum(messages), 0)::bigint, {schema}.inbox_enter(null, null) from renewed"
 );
 
 /// A message that is set aside until an operator retries or discards it.

@@ -17,11 +17,12 @@ use crate::{
 /// transaction sees that copy. More than one round takes a prune in between.
 const CLAIM_ROUNDS: u32 = 5;
 
+/// The row is this transaction's own claim. A conflict finds it without a plan that could go wrong.
 const STORE_RESPONSE: &str = "
-    update {schema}.inbox set request_hash = $3, response = $4 where consumer = $1 and id = $2";
+    insert into {schema}.inbox (consumer, id, expires_at) values ($1, $2, now())
+    on conflict (consumer, id) do update set request_hash = $3, response = $4";
 const STORED_RESPONSE: &str = "
-    select request_hash is not distinct from $3, response
-    from {schema}.inbox where consumer = $1 and id = $2";
+    select request_hash is not distinct from $3, response from {schema}.inbox_response($1, $2)";
 
 /// What became of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,22 +14,7 @@ const HORIZON: &str = "
            (array_agg(topic order by caught_up_at) filter (where caught_up_at < now() - interval '1 hour'))[1]
     from {schema}.inbox_offsets where consumer = $1 and not forgotten";
 
-/// `$2` is where the last batch ended, which skips index entries that vacuum has yet to remove.
-/// `offset 0` keeps the test for set-aside messages a probe for each row, whatever the statistics.
-const DELETE_BATCH: &str = "
-    with deleted as (
-        delete from {schema}.inbox where ctid = any(array(
-            select ctid from {schema}.inbox as record
-            where consumer = $1
-              and expires_at >= to_timestamp($2 / 1000.0) and expires_at < to_timestamp($3 / 1000.0)
-              and not exists (
-                  select from {schema}.inbox_set_aside as aside
-                  where aside.id = record.id and aside.consumer = $1 offset 0)
-            order by expires_at limit $4
-            for update skip locked))
-        returning expires_at
-    )
-    select count(*), floor(date_part('epoch', max(expires_at)) * 1000)::bigint - 1 from deleted";
+const DELETE_BATCH: &str = "select ids, next_ms from {schema}.inbox_prune($1, $2, $3, $4)";
 
 const DELETE_OLD_ATTEMPTS: &str = "
     delete from {schema}.inbox_attempts where consumer = $1 and began_at < now() - interval '7 days'";

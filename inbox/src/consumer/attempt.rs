@@ -8,6 +8,7 @@ use tracing::{Instrument, Span};
 
 use super::{
     engine::Engine,
+    floor::report_below_floor,
     handler::{Handler, Handling},
     id_source::position_of,
     set_aside::{AsideRow, Change, lane_of},
@@ -16,18 +17,34 @@ use crate::{
     Error, ErrorKind, Failure, Message, inbox::millis, message::Record, telemetry, transaction::Tx,
 };
 
-const ACCEPT: &str = "select {schema}.inbox_accept($1, $2, $3, $4, $5, $6, $7, $8)";
+/// The second column has the places, from 1, of the duplicates that lie below a window's floor.
+const ACCEPT: &str = "
+    select verdicts, nullif(current_setting('oncebox.below_floor', true), '')::integer[]
+    from {schema}.inbox_accept($1, $2, $3, $4, $5, $6, $7, $8) as verdicts";
 const DUPLICATE: i32 = 0;
 const NEW: i32 = 1;
+const BELOW_FLOOR: i32 = -1;
 
 /// What a committed transaction did with its messages.
 #[derive(Default)]
 pub(super) struct Tally {
     pub(super) processed: usize,
     pub(super) duplicates: usize,
+    /// Those of the duplicates that were only too old for a window to tell.
+    pub(super) below_floor: usize,
     pub(super) held: usize,
     pub(super) failed: usize,
     pub(super) in_doubt: usize,
+}
+
+impl Tally {
+    /// Counts a verdict if it drops its message, and says whether it does.
+    fn drops(&mut self, verdict: i32) -> bool {
+        let dropped = matches!(verdict, DUPLICATE | BELOW_FLOOR);
+        self.duplicates += usize::from(dropped);
+        self.below_floor += usize::from(verdict == BELOW_FLOOR);
+        dropped
+    }
 }
 
 impl Engine {
@@ -111,11 +128,9 @@ impl Engine {
                         id: position_of(record),
                         ..Message::of(record.clone())
                     })];
-                    if self.accept(tx, &message).await? == [DUPLICATE] {
-                        return Ok(Tally {
-                            duplicates: 1,
-                            ..Tally::default()
-                        });
+                    let mut tally = Tally::default();
+                    if tally.drops(self.accept(tx, &message).await?[0]) {
+                        return Ok(tally);
                     }
                     self.insert_waiting(tx, &message[0]).await?
                 }
@@ -157,7 +172,7 @@ impl Engine {
         let (mut new, mut tally) = (Vec::with_capacity(messages.len()), Tally::default());
         for (message, verdict) in messages.into_iter().zip(verdicts) {
             match verdict {
-                DUPLICATE => tally.duplicates += 1,
+                _ if tally.drops(verdict) => {}
                 NEW => new.push(message),
                 _ => {
                     self.insert_waiting(tx, &message).await?;
@@ -180,15 +195,10 @@ impl Engine {
         }
         let id = message[0].id.stored().into_owned();
         if id != row.id {
-            if self.accept(tx, &message).await? == [DUPLICATE] {
+            let mut tally = Tally::default();
+            if tally.drops(self.accept(tx, &message).await?[0]) {
                 self.remove(Some(tx), &[Some(row.seq)]).await?;
-                return Ok((
-                    Vec::new(),
-                    Tally {
-                        duplicates: 1,
-                        ..Tally::default()
-                    },
-                ));
+                return Ok((Vec::new(), tally));
             }
             self.reidentify(tx, row, &id, &message[0]).await?;
         }
@@ -215,8 +225,14 @@ impl Engine {
             self.timeout_ms(),
         ];
         let connection = tx.claiming_connection();
-        let mut rows = self.query_on(connection, ACCEPT, &params).await?;
-        Ok(rows.remove(0).get(0)?)
+        let row = self.query_on(connection, ACCEPT, &params).await?.remove(0);
+        let mut verdicts: Vec<i32> = row.get(0)?;
+        for place in row.get::<Option<Vec<i32>>>(1)?.unwrap_or_default() {
+            let index = place as usize - 1;
+            verdicts[index] = BELOW_FLOOR;
+            report_below_floor(&self.records().name, &messages[index]);
+        }
+        Ok(verdicts)
     }
 
     /// Runs the user's code in its span, under the timeout, and turns a panic into a failure.

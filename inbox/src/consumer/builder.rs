@@ -76,8 +76,8 @@ impl<P: Pool> ConsumerBuilder<P> {
         self
     }
 
-    /// Accepts an id again once a copy's timestamp is at least `window` after the last accepted
-    /// copy's. Copies must share a key, or have none, so that they are seen in order.
+    /// Takes a copy for a duplicate only if its timestamp is less than `window` before or after
+    /// that of an accepted copy. Copies that are a window apart all pass, in any order.
     pub fn window(mut self, window: Duration) -> Self {
         self.settings.window = Some(window);
         self

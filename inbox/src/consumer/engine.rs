@@ -189,7 +189,8 @@ impl Engine {
     fn count(&self, tally: &Tally) -> Step {
         let counts = [
             ("processed", tally.processed),
-            ("duplicate", tally.duplicates),
+            ("duplicate", tally.duplicates - tally.below_floor),
+            ("below_floor", tally.below_floor),
             ("held", tally.held),
             ("failed", tally.failed),
             ("in_doubt", tally.in_doubt),

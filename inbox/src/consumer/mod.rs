@@ -11,6 +11,7 @@ mod board;
 mod builder;
 mod crashes;
 mod engine;
+mod floor;
 mod handler;
 mod id_source;
 mod kafka;

@@ -17,70 +17,23 @@ const INSERT: &str = "
             nullif($11, $2), $12, ($13)[1])
     returning seq";
 
-/// Skipping a locked row is safe only because the rows behind it fail the test for being oldest.
 const LOCK_IF_RUNNABLE: &str = "
-    select from {schema}.inbox_set_aside as aside
-    where consumer = $1 and seq = $2 and state = 'waiting'
-      and seq = (select seq from {schema}.inbox_set_aside
-                 where consumer = $1 and lane >= aside.lane and holds order by lane, seq limit 1)
-      and {schema}.inbox_enter($3, $4)
-    for update skip locked";
+    select where case when {schema}.inbox_enter($3, $4) then {schema}.inbox_lock_runnable($1, $2) end";
 
-/// Unless the row is this transaction's own (`$8`), it must still be in doubt under the token `$7`.
-/// Text that the database's encoding lacks must not make setting aside fail.
 const UPDATE: &str = "
-    update {schema}.inbox_set_aside
-    set state = $2, holds = $3, attempts = attempts + $4, attempt_token = $7,
-        busy_until = coalesce(clock_timestamp() + $5 * interval '1 ms', '-infinity'),
-        error = case getdatabaseencoding() when 'UTF8' then convert_from($6, 'UTF8') else encode($6, 'escape') end
-    where seq = $1 and ($8 or (state = 'in_doubt' and attempt_token is not distinct from $7))
-    returning {schema}.inbox_enter(null, null)";
+    select {schema}.inbox_enter(null, null)
+    from {schema}.inbox_change_set_aside($1, $2, $3, $4, $5, $6, $7, $8)";
 
-/// Retention runs from when a message is handled, however long it was set aside.
-const REMOVE: &str = "
-    with removed as (
-        delete from {schema}.inbox_set_aside
-        where seq = any($2) and (seq = ($2)[1] or state = 'waiting') returning id
-    ), extended as (
-        update {schema}.inbox set expires_at = greatest(expires_at, now() + $3 * interval '1 ms')
-        where consumer = $1 and id = any(array(select id from removed))
-    )
-    select count(*), {schema}.inbox_enter(null, null) from removed";
+const REMOVE: &str =
+    "select {schema}.inbox_remove_set_aside($1, $2, $3), {schema}.inbox_enter(null, null)";
 
-const REIDENTIFY: &str = "
-    update {schema}.inbox_set_aside
-    set id = $2, handler_id = nullif($3, $2), windowed = $4, idempotency_key = $5 where seq = $1";
+const REIDENTIFY: &str = "select from {schema}.inbox_reidentify($1, $2, $3, $4, $5)";
 
-/// Jumps from lane to lane in the index, so the cost does not grow with the messages that wait.
-const RUNNABLE_LANES: &str = "
-    with recursive oldest as (
-        (select lane, state, busy_until, topic, partition from {schema}.inbox_set_aside
-         where consumer = $1 and holds and lane > $5 order by lane, seq limit 1)
-        union all
-        select following.* from oldest, lateral (
-            select lane, state, busy_until, topic, partition from {schema}.inbox_set_aside
-            where consumer = $1 and holds and lane > oldest.lane order by lane, seq limit 1
-        ) as following
-    )
-    select lane from oldest
-    where state <> 'failed' and busy_until < now() and (topic, partition) in (select * from unnest($2, $3))
-    limit $4";
+const RUNNABLE_LANES: &str = "select {schema}.inbox_runnable_lanes($1, $2, $3, $4, $5)";
 
-/// The oldest message unless it needs an operator, and those that simply wait right behind it.
-/// With `lane =` inside, the planner may walk the primary key past every older row of other lanes.
 const OLDEST_IN_LANE: &str = "
     select topic, partition, kafka_offset, message_time, key, payload, headers, seq, id, state, attempt_token
-    from (
-        select *, row_number() over so_far as place,
-               bool_and(state = 'waiting' and busy_until < now()) over so_far as waiting,
-               sum(coalesce(length(key), 0) + coalesce(length(payload), 0) + length(headers)) over so_far as bytes
-        from (select * from {schema}.inbox_set_aside
-              where consumer = $1 and lane >= $2 and holds order by lane, seq limit $3) as oldest
-        where lane = $2
-        window so_far as (order by seq)
-    ) as run
-    where case place when 1 then state <> 'failed' and busy_until < now() else waiting and bytes <= $4 end
-    order by seq";
+    from {schema}.inbox_oldest_in_lane($1, $2, $3, $4) order by seq";
 
 const COUNT: &str = "
     select count(*) filter (where state = 'waiting'), count(*) filter (where state = 'failed'),

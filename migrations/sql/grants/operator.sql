@@ -9,3 +9,4 @@ grant update on {schema}.inbox_offsets to {role};
 grant insert on {schema}.inbox_discarded to {role};
 grant delete on {schema}.inbox_attempts to {role};
 grant execute on function {schema}.inbox_server, {schema}.inbox_enter to {role};
+grant execute on function {schema}.inbox_renew, {schema}.inbox_prune to {role};

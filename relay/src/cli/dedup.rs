@@ -37,7 +37,7 @@ pub(super) struct Args {
     /// What makes two records the same: header:NAME, key, json:/pointer or content
     #[arg(long, value_name = "SPEC")]
     id: IdSource,
-    /// Let an id through again once its timestamp is this long after the last copy that passed
+    /// Let an id through again if its timestamp is at least this far from every copy that passed
     #[arg(long, value_name = "DURATION")]
     window: Option<Duration>,
     /// How long ids are remembered

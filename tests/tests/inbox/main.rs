@@ -20,5 +20,6 @@ mod restores;
 #[path = "../../src/bin/inbox-service/script.rs"]
 mod script;
 mod set_up;
+mod window_rule;
 mod windows;
 mod world;

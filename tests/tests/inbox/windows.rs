@@ -3,8 +3,9 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
-use oncebox_harness::NewRecord;
-use oncebox_inbox::{ConsumerBuilder, IdSource};
+use oncebox_harness::{NewRecord, Process, eventually, free_port};
+use oncebox_inbox::{ConsumerBuilder, IdSource, Selection};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
     script,
@@ -84,11 +85,13 @@ async fn any_stream_gives_what_the_rule_says_singly_or_in_batches() -> Result<()
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut records, mut expected) =
             (Vec::new(), std::collections::BTreeMap::<_, Vec<_>>::new());
-        let (mut now, mut accepted) = ([first_time()?; 20], [None; 20]);
+        let (mut now, mut accepted) = ([first_time()?; 20], vec![Vec::<i64>::new(); 20]);
         for number in 0..600 {
             let alert = random.usize(..20);
             // On the window's edge, just inside it, out of order, or anywhere.
-            let edge = accepted[alert].map_or(now[alert], |last| last + WINDOW);
+            let edge = accepted[alert]
+                .last()
+                .map_or(now[alert], |last| last + WINDOW);
             now[alert] = [
                 edge,
                 edge - 1,
@@ -96,8 +99,11 @@ async fn any_stream_gives_what_the_rule_says_singly_or_in_batches() -> Result<()
                 now[alert] + random.i64(0..WINDOW),
             ][random.usize(..4)];
             let (key, time) = (format!("k{alert}"), now[alert]);
-            if accepted[alert].is_none_or(|last| time - last >= WINDOW) {
-                accepted[alert] = Some(time);
+            if accepted[alert]
+                .iter()
+                .all(|other| (time - other).abs() >= WINDOW)
+            {
+                accepted[alert].push(time);
                 expected
                     .entry(key.clone())
                     .or_default()
@@ -119,6 +125,96 @@ async fn any_stream_gives_what_the_rule_says_singly_or_in_batches() -> Result<()
         world.wait_for_commit(1200).await?;
         consumer.stop().await?;
         assert_eq!(world.db.effects().await?, expected, "seed {seed}");
+    }
+    Ok(())
+}
+
+/// Eight copies that are 40 minutes apart, and a ninth that lies 10 minutes before one of them.
+const NEWEST_FIRST: [i64; 9] = [280, 240, 200, 160, 120, 80, 40, 0, 110];
+
+#[tokio::test]
+async fn copies_a_window_apart_all_pass_newest_first() -> Result<()> {
+    let world = World::new(1).await?;
+    world.produce(alerts(&NEWEST_FIRST)?).await?;
+    let consumer = Running::start(windowed(&world).build(script::handle)?);
+    world.wait_for_commit(9).await?;
+    let passed: Vec<_> = NEWEST_FIRST[..8].iter().map(i64::to_string).collect();
+    assert_eq!(world.db.values("").await?, passed);
+    consumer.stop().await
+}
+
+#[tokio::test]
+async fn a_copy_that_is_set_aside_keeps_its_window_through_pruning_retry_and_discard() -> Result<()>
+{
+    let world = World::new(1).await?;
+    let minutes = [200, 100, 0, 190, 90, 10, 210, 110, -10, 150];
+    let mut alerts = alerts(&minutes)?.into_iter().map(|alert| alert.key("k"));
+    let rejected = alerts.by_ref().take(2).map(|a| a.header("do", "reject"));
+    let rejected: Vec<_> = rejected.collect();
+    world
+        .produce(rejected.into_iter().chain(alerts.by_ref().take(4)))
+        .await?;
+    let consumer = Running::start(windowed(&world).build(script::handle)?);
+    world.wait_for_commit(6).await?;
+    assert_eq!(world.db.count("oncebox.inbox_set_aside").await?, 3);
+
+    let (db, inbox) = (&world.db, world.db.inbox());
+    db.execute("update oncebox.inbox set expires_at = now() - interval '1 day'")
+        .await?;
+    assert_eq!(inbox.prune().await?.ids, 0);
+    assert_eq!(inbox.discard(&Selection::all(), "stale").await?, 1);
+    eventually("the second fails", || async {
+        Ok(db.failed().await?.len() == 1)
+    })
+    .await?;
+    db.mend().await?;
+    assert_eq!(inbox.retry(&Selection::all()).await?, 1);
+    db.wait_for(2, "effects").await?;
+    assert_eq!(inbox.prune().await?.ids, 0);
+
+    world.produce(alerts).await?;
+    world.wait_for_commit(10).await?;
+    assert_eq!(db.values("k").await?, ["100", "0", "150"]);
+    consumer.stop().await
+}
+
+#[tokio::test]
+async fn dedup_passes_late_copies_and_counts_those_below_the_floor_apart() -> Result<()> {
+    let world = World::new(1).await?;
+    let copy = world.kafka.topic(1).await?;
+    // As release 1 leaves an id.
+    let (name, last) = (&world.db.name, first_time()? - 60 * MINUTE);
+    let old_row = format!(
+        "insert into oncebox.inbox (consumer, id, message_time, expires_at)
+         values ('{name}', 'disk', {last}, now() + interval '1 day')"
+    );
+    world.db.execute(&old_row).await?;
+    world
+        .produce(alerts(&[&NEWEST_FIRST[..], &[-200, -300]].concat())?)
+        .await?;
+
+    let address = format!("127.0.0.1:{}", free_port()?);
+    let arguments = format!(
+        "dedup --from {} --to {copy} --id header:alert --window 30m --consumer {name} --brokers {} --listen {address}",
+        world.topic,
+        world.kafka.brokers()
+    );
+    let arguments: Vec<_> = arguments.split(' ').collect();
+    let dedup = Process::spawn("dedup", world.db.cli(&arguments))?;
+    world.wait_for_commit(11).await?;
+    let records = world.kafka.wait_for_records(&copy, 8).await?;
+    let ids: std::collections::HashSet<_> = records.iter().map(|record| record.id()).collect();
+    assert_eq!((records.len(), ids.len()), (8, 8));
+    dedup
+        .wait_for_log("older than the window remembers")
+        .await?;
+
+    let mut stream = tokio::net::TcpStream::connect(&address).await?;
+    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
+    let mut metrics = String::new();
+    stream.read_to_string(&mut metrics).await?;
+    for counted in ["\"processed\"} 8", "\"duplicate\"} 1", "\"below_floor\"} 2"] {
+        assert!(metrics.contains(counted), "{metrics}");
     }
     Ok(())
 }
