@@ -325,3 +325,21 @@ select {schema}.grant_like(
         {schema}.inbox_remove_set_aside',
     '{schema}.inbox', 'insert');
 select {schema}.grant_like('execute on function {schema}.inbox_renew, {schema}.inbox_prune', '{schema}.inbox', 'update');
+
+
+-- Audits ----------------------------------------------------------------------------------------
+
+-- One row for each `oncebox replay`, with its filter. A replayed record looks like its original, but
+-- lies elsewhere in the topic, so an audit must not conclude anything from its place.
+create table {schema}.outbox_replay (
+    number bigint generated always as identity primary key,
+    replayed_at timestamptz not null default now(),
+    -- The last `outbox_published.number` that it covered.
+    last_number bigint not null,
+    topic text,
+    key bytea,
+    since timestamptz,
+    until timestamptz
+);
+select {schema}.grant_like('select on {schema}.outbox_replay', '{schema}.outbox_published', 'select');
+select {schema}.grant_like('insert on {schema}.outbox_replay', '{schema}.outbox_discarded', 'insert');

@@ -2,7 +2,7 @@ grant select on all tables in schema {schema} to {role};
 grant insert, delete on {schema}.outbox to {role};
 grant update on {schema}.relay_lease to {role};
 grant delete on {schema}.outbox_held_event, {schema}.outbox_held_topic to {role};
-grant insert on {schema}.outbox_discarded to {role};
+grant insert on {schema}.outbox_discarded, {schema}.outbox_replay to {role};
 grant execute on function {schema}.relay_commit_durably, {schema}.outbox_end_holds to {role};
 grant update, delete on {schema}.inbox, {schema}.inbox_set_aside to {role};
 grant update on {schema}.inbox_offsets to {role};

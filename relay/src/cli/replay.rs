@@ -78,6 +78,7 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
         return print(format_args!("Would replay {}.", count(total, "event")));
     }
 
+    super::audit::note_replay(&database, &filter, last).await?;
     let copy = format!(
         "with chunk as (select * {MATCHES} and number > $5 and number <= $6 order by number limit {CHUNK}),
         staged as (

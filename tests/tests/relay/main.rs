@@ -1,5 +1,6 @@
 //! The relay and its command line, as real processes against real Postgres and Kafka.
 
+mod audit;
 mod backends;
 mod bounds;
 mod diagnosis;

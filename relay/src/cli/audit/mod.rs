@@ -1,33 +1,35 @@
 //! `oncebox audit`: compares a topic with itself, and with the kept events.
 
+mod compare;
+mod judge;
+mod kept;
+mod partitioner;
+mod report;
 mod scan;
+mod topic;
 
-use std::{collections::HashMap, sync::Arc, time::SystemTime};
+use std::sync::Arc;
 
 use anyhow::Result;
-use oncebox_driver::headers;
-use serde::Serialize;
-use tokio_postgres::types::Type;
-use uuid::Uuid;
 
-use self::scan::{Place, Scan, digest};
+pub(super) use self::kept::note_replay;
+use self::{
+    compare::Comparison,
+    report::{Doubt, Report},
+};
 use super::{
-    connection::{Database, DatabaseArgs, KafkaArgs},
-    output::{Findings, count, print, print_json, printable},
+    connection::{DatabaseArgs, KafkaArgs},
+    output::{Findings, count, print, print_json},
 };
 
 const EXAMPLES: &str = "\
-Reads the whole topic as a read_committed consumer, holding about 60 bytes for each record.
+Reads the whole topic as a read_committed consumer, holding about 150 bytes for each record.
 Missing and reordered events are found only among those kept with `relay --keep-published`.
-A replay shows as duplicates.
+A replay shows as duplicates. An event that is not there is judged by its own partition. It is
+\"unknown\" if it may be lost or may have aged out, which does not change the exit code.
 
 Example:
   oncebox audit --topic order-paid";
-
-const LAST_KEPT: &str = "select coalesce(max(number), 0) from {schema}.outbox_published";
-const KEPT: &str = "select number, id, headers, sha256(key), coalesce(record_time, staged_at)
-    from {schema}.outbox_published where topic = $1 and number > $2 and number <= $3 order by number limit 10000";
-const SAMPLE_SIZE: usize = 10;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -42,141 +44,79 @@ pub(super) struct Args {
     kafka: KafkaArgs,
 }
 
-#[derive(Default, Serialize)]
-struct Finding {
-    count: u64,
-    /// The ids of the first few.
-    sample: Vec<String>,
-}
-
-impl Finding {
-    fn add(&mut self, id: &[u8]) {
-        self.count += 1;
-        if self.sample.len() < SAMPLE_SIZE {
-            self.sample.push(printable(id));
-        }
-    }
-}
-
-#[derive(Default, Serialize)]
-struct Report {
-    records: u64,
-    without_id: u64,
-    kept_events: u64,
-    /// Kept events that are not in the topic, but that retention or compaction may have removed.
-    aged_out: u64,
-    duplicated: Finding,
-    missing: Finding,
-    reordered: Finding,
-}
-
 pub(super) async fn run(args: Args, database_args: &DatabaseArgs) -> Result<()> {
     let config = Arc::new(database_args.relay(&args.kafka)?.into_config()?);
     let database = database_args.connect().await?;
     // Read before the topic's end, so that all these events lie before that end.
-    let last_kept: i64 = database.query_one(LAST_KEPT, &[]).await?.try_get(0)?;
-    let topic = args.topic.clone();
-    let (scan, mut report) =
-        tokio::task::spawn_blocking(move || scan::scan(&config, &topic)).await??;
-    compare(&database, &args.topic, last_kept, &scan, &mut report).await?;
+    let last_kept = kept::last_number(&database).await?;
+    let name = args.topic.clone();
+    let (topic, mut report) =
+        tokio::task::spawn_blocking(move || scan::scan(&config, &name)).await??;
+    let mut comparison = Comparison::new(topic);
+    let compare = |event| comparison.add(event, &mut report);
+    kept::for_each(&database, &args.topic, last_kept, compare).await?;
+    judge::judge(&comparison, &mut report);
 
-    let findings = [
-        ("duplicated", &report.duplicated),
-        ("missing", &report.missing),
-        ("reordered", &report.reordered),
-    ];
     if args.json {
         print_json(&report)?;
     } else {
-        print(format_args!(
-            "Read {}, {} without an id.",
-            count(report.records, "record"),
-            report.without_id
-        ))?;
-        print(match report.kept_events {
-            0 => "No events are kept for this topic, so only duplicates can show.".to_owned(),
-            kept => format!(
-                "Compared {}, of which {} may have aged out.",
-                count(kept, "kept event"),
-                report.aged_out
-            ),
-        })?;
-        for (name, finding) in findings
-            .iter()
-            .take(if report.kept_events == 0 { 1 } else { 3 })
-        {
-            print(format_args!(
-                "{name:<11} {}  {}",
-                finding.count,
-                finding.sample.join(" ")
-            ))?;
-        }
+        print_text(&report)?;
     }
-    match findings
-        .iter()
-        .map(|(_, finding)| finding.count)
-        .sum::<u64>()
-    {
+    match report.duplicated.count + report.missing.count + report.reordered.count {
         0 => Ok(()),
         total => Err(Findings(format!("the audit found {}", count(total, "problem"))).into()),
     }
 }
 
-async fn compare(
-    database: &Database,
-    topic: &str,
-    last_kept: i64,
-    scan: &Scan,
-    report: &mut Report,
-) -> Result<()> {
-    let mut latest: HashMap<(Vec<u8>, i32), i64> = HashMap::new();
-    let mut after = 0i64;
-    loop {
-        let rows = database
-            .query(
-                KEPT,
-                &[
-                    (&topic, Type::TEXT),
-                    (&after, Type::INT8),
-                    (&last_kept, Type::INT8),
-                ],
-            )
-            .await?;
-        if rows.is_empty() {
-            return Ok(());
+fn print_text(report: &Report) -> Result<()> {
+    print(format_args!(
+        "Read {}, {} without an id.",
+        count(report.records, "record"),
+        report.without_id
+    ))?;
+    print(match report.kept_events {
+        0 => "No events are kept for this topic, so only duplicates can show.".to_owned(),
+        kept => format!(
+            "Compared {}, of which {} may have aged out.",
+            count(kept, "kept event"),
+            report.aged_out
+        ),
+    })?;
+    for (name, finding, shown) in [
+        ("duplicated", &report.duplicated, true),
+        ("missing", &report.missing, report.kept_events > 0),
+        ("reordered", &report.reordered, report.kept_events > 0),
+        ("unknown", &report.unknown, report.unknown.count > 0),
+    ] {
+        if shown {
+            let sample = finding.sample.join(" ");
+            print(format_args!("{name:<11} {}  {sample}", finding.count))?;
         }
-        for row in rows {
-            after = row.try_get(0)?;
-            report.kept_events += 1;
-            let own_id = row.try_get::<_, Uuid>(1)?.to_string();
-            let stored =
-                headers::decode(row.try_get::<_, Option<&[u8]>>(2)?.unwrap_or_default()).flatten();
-            let id = match stored
-                .filter(|(name, _)| *name == headers::ID.as_bytes())
-                .last()
-            {
-                Some((_, Some(copied))) => copied,
-                Some((_, None)) => continue,
-                None => own_id.as_bytes(),
-            };
-            match (
-                scan.first_places.get(&digest(id)),
-                row.try_get::<_, Option<Vec<u8>>>(3)?,
-            ) {
-                (None, _) if scan.may_have_removed(row.try_get::<_, SystemTime>(4)?) => {
-                    report.aged_out += 1
-                }
-                (None, _) => report.missing.add(id),
-                (Some(&Place { partition, offset }), Some(key)) => {
-                    if latest
-                        .insert((key, partition), offset)
-                        .is_some_and(|before| before > offset)
-                    {
-                        report.reordered.add(id);
-                    }
-                }
-                (Some(_), None) => {}
-            }
+    }
+    for (doubt, events) in &report.unknown_because {
+        let (events, reason) = (count(*events, "event"), explain(*doubt));
+        print(format_args!(
+            "{events} may be lost or may have aged out: {reason}."
+        ))?;
+    }
+    Ok(())
+}
+
+fn explain(doubt: Doubt) -> &'static str {
+    match doubt {
+        Doubt::NoKey => "with no key, an event's partition cannot be known",
+        Doubt::PartitionsAdded => {
+            "the partition cannot be known, and retention or compaction explains it only if \
+             partitions were added since"
+        }
+        Doubt::Backdated => {
+            "the application chose the timestamp, and no kept event shows the order of the records"
+        }
+        Doubt::ForeignTombstone => {
+            "another producer writes to this topic, and may have deleted the key"
+        }
+        Doubt::UnreadableSettings => {
+            "compaction would explain it, so allow this Kafka user DescribeConfigs on the topic"
         }
     }
 }

@@ -1,11 +1,6 @@
 //! Reads a whole topic, and notes where each id first appears. This blocks.
 
-use std::{
-    collections::{HashMap, hash_map::Entry},
-    ptr, slice,
-    sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{collections::HashMap, ptr, slice, sync::Arc, time::SystemTime};
 
 use anyhow::{Result, anyhow, bail};
 use rdkafka::{
@@ -13,39 +8,18 @@ use rdkafka::{
     types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,
 };
 
-use super::Report;
+use super::{
+    kept::millis,
+    report::Report,
+    topic::{Compaction, Partition, Place, Record, Topic, digest},
+};
 use crate::{
     builder::Config,
     cli::output::progress,
     publish::{Admin, Lookup, Producer, Reader},
 };
 
-pub(super) struct Place {
-    pub(super) partition: i32,
-    pub(super) offset: i64,
-}
-
-#[derive(Default)]
-pub(super) struct Scan {
-    pub(super) first_places: HashMap<[u8; 16], Place>,
-    compacted: bool,
-    /// Retention has removed records up to about this time.
-    cut_at: Option<SystemTime>,
-}
-
-impl Scan {
-    pub(super) fn may_have_removed(&self, record_time: SystemTime) -> bool {
-        self.compacted || self.cut_at.is_some_and(|cut| record_time <= cut)
-    }
-}
-
-/// Short enough to hold for every record, and too long to collide.
-pub(super) fn digest(id: &[u8]) -> [u8; 16] {
-    let hash = openssl::sha::sha256(id);
-    std::array::from_fn(|index| hash[index])
-}
-
-pub(super) fn scan(config: &Arc<Config>, topic: &str) -> Result<(Scan, Report)> {
+pub(super) fn scan(config: &Arc<Config>, topic: &str) -> Result<(Topic, Report)> {
     let producer = Producer::plain(config, None)?;
     let partitions = match producer.look_up(topic)? {
         Lookup::Found { partitions } => partitions,
@@ -54,14 +28,14 @@ pub(super) fn scan(config: &Arc<Config>, topic: &str) -> Result<(Scan, Report)> 
         }
         Lookup::Missing | Lookup::Invalid => bail!("there is no topic {topic:?}"),
     };
-    let policy = Admin::connect(config)?
-        .setting(topic, "cleanup.policy")
-        .map_err(|error| anyhow!("cannot read the topic's settings: {error}"))?;
-    let mut scan = Scan {
-        compacted: policy.is_some_and(|policy| policy.contains("compact")),
-        ..Scan::default()
+    let admin = Admin::connect(config)?;
+    let setting = |name| {
+        let value = admin.setting(topic, name);
+        value.map_err(|error| anyhow!("cannot read the topic's settings: {error}"))
     };
-    let mut report = Report::default();
+    let compacted = setting("cleanup.policy")?.map(|policy| policy.contains("compact"));
+    let tombstones_last = setting("delete.retention.ms")?.and_then(|ms| ms.parse().ok());
+    let (mut report, mut places, mut scanned) = (Report::default(), HashMap::new(), Vec::new());
 
     let reader = Reader::open(&producer, topic)?;
     let ranges = (0..partitions)
@@ -74,28 +48,61 @@ pub(super) fn scan(config: &Arc<Config>, topic: &str) -> Result<(Scan, Report)> 
             .map(|range| (range.end - range.start) as u64)
             .sum(),
     );
-    for (partition, offsets) in (0..).zip(ranges) {
-        let (start, mut position, mut first_time) = (offsets.start, offsets.start, None);
-        reader.read(partition, offsets, |record| {
-            let offset = record.offset();
+    for number in 0..partitions {
+        // Retention may have moved on while the other partitions were read.
+        let offsets = reader.offsets(number)?;
+        let (mut position, end) = (offsets.start, offsets.end);
+        let mut partition = Partition {
+            start: offsets.start,
+            ..Partition::default()
+        };
+        let mut visit = |message: &BorrowedMessage<'_>| {
+            let (offset, time) = (message.offset(), message.timestamp().to_millis());
             bar.inc((offset + 1 - std::mem::replace(&mut position, offset + 1)) as u64);
-            first_time.get_or_insert(record.timestamp().to_millis().unwrap_or(0));
-            report.records += 1;
-            match id_of(record).map(|id| (id, scan.first_places.entry(digest(id)))) {
-                None => report.without_id += 1,
-                Some((id, Entry::Occupied(_))) => report.duplicated.add(id),
-                Some((_, Entry::Vacant(first))) => drop(first.insert(Place { partition, offset })),
+            partition.first.get_or_insert(Record { offset, time });
+            if let Some(key) = message.key().filter(|_| compacted != Some(false)) {
+                let record = Record { offset, time };
+                partition.last_of_key.insert(digest(key), record);
             }
-        })?;
-        if start > 0 {
-            let cut = first_time.and_then(|millis| {
-                UNIX_EPOCH.checked_add(Duration::from_millis(millis.max(0) as u64 + 1))
+            report.records += 1;
+            let Some(id) = id_of(message) else {
+                report.without_id += 1;
+                return;
+            };
+            let place = places.entry(digest(id)).or_insert(Place {
+                partition: number,
+                offset,
+                copies: 0,
             });
-            scan.cut_at = scan.cut_at.max(cut.or(Some(SystemTime::now())));
+            place.copies = place.copies.saturating_add(1);
+            if place.copies > 1 {
+                report.duplicated.add(id);
+            }
+        };
+        reader.read(number, offsets, &mut visit)?;
+        if compacted == Some(true) {
+            // A record that came during the read may have replaced one before it was reached.
+            let added = end..reader.offsets(number)?.end;
+            if !added.is_empty() {
+                reader.read(number, added, &mut visit)?;
+            }
         }
+        scanned.push(partition);
     }
     bar.finish_and_clear();
-    Ok((scan, report))
+    let topic = Topic {
+        partitions: scanned,
+        places,
+        has_other_producers: report.without_id > 0,
+        compaction: match (compacted, tombstones_last) {
+            (Some(false), _) => Compaction::Off,
+            (Some(true), Some(ms)) => Compaction::On {
+                tombstones_before: millis(SystemTime::now()).saturating_sub(ms),
+            },
+            _ => Compaction::Unknown,
+        },
+    };
+    Ok((topic, report))
 }
 
 /// The last `id` header. rdkafka's own accessors panic if any header's name is not UTF-8.
