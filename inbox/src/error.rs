@@ -5,7 +5,10 @@ use std::{error::Error as StdError, fmt};
 use oncebox_driver::DatabaseError;
 use tokio_postgres::error::DbError;
 
-use crate::Failure;
+use crate::{
+    Failure,
+    sqlstate::{Answer, is_unreachable},
+};
 
 pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 
@@ -48,6 +51,8 @@ pub struct Error {
     source: Option<BoxError>,
     /// It looks like an outage, but one message alone can cause it too.
     suspect: bool,
+    /// It came from the handler, and not from one of the inbox's own statements.
+    from_handler: bool,
 }
 
 impl Error {
@@ -79,6 +84,7 @@ impl Error {
             message: message.into(),
             source: None,
             suspect: false,
+            from_handler: false,
         }
     }
 
@@ -100,7 +106,8 @@ impl Error {
     /// Whatever the handler said, it said it about a connection that is gone.
     pub(crate) fn on_lost_connection(mut self) -> Self {
         self.message = format!("the connection to Postgres was lost: {}", self.message);
-        self.with_kind(ErrorKind::Unavailable).suspect_if(true)
+        let suspect = self.from_handler;
+        self.with_kind(ErrorKind::Unavailable).suspect_if(suspect)
     }
 
     fn suspect_if(mut self, suspect: bool) -> Self {
@@ -118,14 +125,20 @@ impl Error {
         let missing_setup = causes()
             .filter_map(|cause| cause.downcast_ref())
             .any(needs_operator);
-        let kind = match causes().find_map(sqlstate).and_then(passing_trouble) {
+        let answer = answer(&*failure.source);
+        let kind = match answer.and_then(Answer::passing_trouble) {
             Some(kind) => kind,
+            // The handler may use other connections than its transaction's.
+            None if causes().any(is_unreachable) => ErrorKind::Unavailable,
             // Staging an event failed for want of a grant or a migration, as it would for any message.
             None if missing_setup => ErrorKind::Setup,
             None => failure.kind,
         };
-        let suspect = causes().any(is_out_of_locks);
-        Self::wrapping(kind, failure.source).suspect_if(suspect)
+        let suspect = answer.is_some_and(Answer::is_out_of_locks);
+        Self {
+            from_handler: true,
+            ..Self::wrapping(kind, failure.source).suspect_if(suspect)
+        }
     }
 
     pub(crate) fn from_payload(error: &serde_json::Error, expected: &str) -> Self {
@@ -143,22 +156,21 @@ impl Error {
     }
 
     pub(crate) fn from_commit(error: DatabaseError) -> Self {
-        let message = match error.sqlstate() {
-            // The connection is gone.
-            None | Some("57P01") => {
-                return Self::wrapping(ErrorKind::Unavailable, error).suspect_if(true);
-            }
-            Some("25P02") => {
+        let Some(answer) = answer(&error).filter(|answer| !answer.ends_connection()) else {
+            return Self::wrapping(ErrorKind::Unavailable, error).suspect_if(true);
+        };
+        let message = match answer.code {
+            "25P02" => {
                 "the handler returned Ok after a statement had failed, so Postgres rolled \
                  its transaction back: return the error, or run that statement in a savepoint"
             }
-            Some("25P01") => {
+            "25P01" => {
                 "the handler ended its transaction itself: leave COMMIT and ROLLBACK to the inbox"
             }
             // A deferred constraint or trigger is the handler's doing.
-            Some(code) => {
-                let kind = passing_trouble(code).unwrap_or(ErrorKind::Handler);
-                let suspect = chain(&error).any(is_out_of_locks);
+            _ => {
+                let kind = answer.passing_trouble().unwrap_or(ErrorKind::Handler);
+                let suspect = answer.is_out_of_locks();
                 return Self::wrapping(kind, error).suspect_if(suspect);
             }
         };
@@ -166,13 +178,13 @@ impl Error {
     }
 
     pub(crate) fn is_read_only(&self) -> bool {
-        chain(self).find_map(sqlstate) == Some("25006")
+        answer(self).is_some_and(|answer| answer.code == "25006")
     }
 
     /// Whether the server is another than the one on which a consumer's progress was made.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub(crate) fn is_server_change(&self) -> bool {
-        chain(self).find_map(sqlstate) == Some(SERVER_CHANGED)
+        answer(self).is_some_and(|answer| answer.code == SERVER_CHANGED)
     }
 }
 
@@ -183,8 +195,8 @@ impl From<DatabaseError> for Error {
             _ if needs_operator(&error) => ErrorKind::Setup,
             // The caller's own transaction had failed already.
             Some("25P02") => ErrorKind::Handler,
-            code => code
-                .and_then(passing_trouble)
+            _ => answer(&error)
+                .and_then(Answer::passing_trouble)
                 .unwrap_or(ErrorKind::Unavailable),
         };
         Self::wrapping(kind, error)
@@ -208,36 +220,6 @@ impl fmt::Debug for Error {
 
 impl StdError for Error {}
 
-/// The kind of an error that says nothing about the message at hand.
-fn passing_trouble(sqlstate: &str) -> Option<ErrorKind> {
-    match (sqlstate.get(..2)?, sqlstate) {
-        (_, "40001" | "40P01") => Some(ErrorKind::Conflict),
-        // A value that the driver could not encode for its column's type, or a statement that
-        // went over a limit of its own, such as `temp_file_limit`.
-        (_, "08P01" | "53400") => None,
-        // Connection, resources, system; read-only, idle too long, shutting down or starting.
-        ("08" | "53" | "58", _) | (_, "25006" | "25P03" | "57P01" | "57P02" | "57P03") => {
-            Some(ErrorKind::Unavailable)
-        }
-        _ => None,
-    }
-}
-
-/// All transactions share the lock table, so the one that finds it full may or may not have filled
-/// it. Only the hint tells this from a server that is out of memory, in any language.
-fn is_out_of_locks(error: &(dyn StdError + 'static)) -> bool {
-    let hint = error.downcast_ref().and_then(DbError::hint);
-    #[cfg(feature = "sqlx")]
-    let hint = hint.or_else(|| {
-        let error = error.downcast_ref::<sqlx::Error>()?.as_database_error()?;
-        error
-            .try_downcast_ref::<sqlx::postgres::PgDatabaseError>()?
-            .hint()
-    });
-    sqlstate(error) == Some("53200")
-        && hint.is_some_and(|hint| hint.contains("locks_per_transaction"))
-}
-
 fn needs_operator(error: &DatabaseError) -> bool {
     // No privilege, a refused login, no such database.
     error.is_wrong_schema()
@@ -256,16 +238,8 @@ pub(crate) fn chain<'a>(
     })
 }
 
-fn sqlstate<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a str> {
-    #[cfg(feature = "sqlx")]
-    if let Some(sqlx::Error::Database(error)) = error.downcast_ref() {
-        return error
-            .try_downcast_ref()
-            .map(sqlx::postgres::PgDatabaseError::code);
-    }
-    error
-        .downcast_ref::<DbError>()
-        .map(|error| error.code().code())
+fn answer<'a>(error: &'a (dyn StdError + 'static)) -> Option<Answer<'a>> {
+    chain(error).find_map(Answer::of)
 }
 
 /// An error and its causes on one line that is safe to log, print and store.

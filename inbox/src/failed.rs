@@ -1,6 +1,9 @@
 //! What an operator can do about messages that a consumer has set aside.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use oncebox_driver::{Param, Row};
 use uuid::Uuid;
@@ -9,6 +12,9 @@ use crate::{
     Error, Inbox, Message, Pool,
     message::{Record, time_from_millis},
 };
+
+/// Generous, since one statement may retry or discard millions of messages.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// The rows that parameters 1 to 4 select; with `failed`, only those that need an operator.
 macro_rules! selected {
@@ -237,7 +243,7 @@ impl<P: Pool> Inbox<P> {
             Param::Bytes(selection.key.as_deref()),
         ];
         self.store()
-            .statement(sql, &[&selected[..], more].concat())
+            .statement_within(PATIENCE, sql, &[&selected[..], more].concat())
             .await
     }
 }

@@ -9,7 +9,8 @@ use crate::{
 
 /// A handler's error, with what to do about it. `?` turns any error into [`Failure::retry`].
 ///
-/// Deadlocks, serialization failures and Postgres outages are recognised whichever you choose.
+/// Deadlocks, serialization failures and Postgres outages are recognised whichever you choose,
+/// also those that a pooler reports, and also on another connection than the handler's own.
 pub struct Failure {
     pub(crate) kind: ErrorKind,
     pub(crate) source: BoxError,

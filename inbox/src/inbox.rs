@@ -1,6 +1,10 @@
 //! An inbox's identity and settings, and the claim on which everything else rests.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use oncebox_driver::{Connection, Param, Row, Schema, Transaction};
 
@@ -31,6 +35,8 @@ const CLAIM: &str = "
 #[derive(Clone)]
 pub struct Inbox<P = deadpool_postgres::Pool> {
     pub(crate) pool: P,
+    /// Shared among clones, so that they ask about abandoned backends on one connection.
+    erased: Arc<OnceLock<AnyPool>>,
     pub(crate) records: Records,
 }
 
@@ -40,13 +46,14 @@ impl<P: Pool> Inbox<P> {
     pub fn new(pool: P, name: &str) -> Self {
         Self {
             pool,
+            erased: Arc::default(),
             records: Records::new(name),
         }
     }
 
     pub(crate) fn store(&self) -> Store {
         Store {
-            pool: self.pool.erased(),
+            pool: self.erased.get_or_init(|| AnyPool::new(&self.pool)).clone(),
             records: self.records.clone(),
         }
     }
@@ -58,6 +65,7 @@ impl Inbox<()> {
     pub fn without_pool(name: &str) -> Self {
         Self {
             pool: (),
+            erased: Arc::default(),
             records: Records::new(name),
         }
     }
@@ -78,7 +86,8 @@ impl<P> Inbox<P> {
         self
     }
 
-    /// The isolation level of handlers' transactions. Default: the database's.
+    /// The isolation level of handlers' transactions. Default: the database's. The inbox's other
+    /// transactions always run at read committed.
     #[must_use]
     pub fn isolation(mut self, isolation: Isolation) -> Self {
         self.records.isolation = Some(isolation);
@@ -199,18 +208,27 @@ impl Store {
         sql: &str,
         params: &[Param<'_>],
     ) -> Result<Vec<Row>, Error> {
+        self.statement_within(PATIENCE, sql, params).await
+    }
+
+    pub(crate) async fn statement_within(
+        &self,
+        patience: Duration,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, Error> {
         self.records.validate()?;
         let schema = &self.records.schema;
         let run = async {
             self.pool
-                .statement(&schema.render(sql), params)
+                .statement(patience, &schema.render(sql), params)
                 .await
                 .map_err(|trouble| match trouble {
                     Trouble::Pool(error) => error,
                     Trouble::Statement(error) => error.in_schema(schema).into(),
                 })
         };
-        within(Some(PATIENCE), run).await
+        within(Some(patience), run).await
     }
 }
 

@@ -32,6 +32,7 @@ mod message;
 mod pool;
 mod process;
 mod prune;
+mod sqlstate;
 mod telemetry;
 mod transaction;
 

@@ -47,7 +47,8 @@ macro_rules! process_with {
     ($pool:ty, $transaction:ty, $lend:ident) => {
         impl Inbox<$pool> {
             /// Runs `handler` unless `id` was handled before. The id and the handler's writes
-            /// commit together. If the future is dropped, both happen or neither.
+            /// commit together. If the future is dropped, both happen or neither, and the
+            /// connection keeps its place in the pool until Postgres has finished with it.
             ///
             /// # Errors
             /// The handler's error, which [`Error::downcast`] gives back, or Postgres's. Calling
@@ -134,7 +135,7 @@ impl Store {
             let work = async |tx: &mut Tx<'_>| run.in_transaction(tx).await;
             let result = self
                 .pool
-                .transaction(self.records.isolation, None, work)
+                .handler_transaction(self.records.isolation, None, work)
                 .await;
             if run.is_over(&result) {
                 return result;

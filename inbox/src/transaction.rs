@@ -1,10 +1,10 @@
 //! Beginning and ending a transaction on any driver.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use futures_util::{TryStreamExt, future};
-use oncebox_driver::{Connection, DatabaseError};
-use tokio_postgres::IsolationLevel;
+use oncebox_driver::{Connection, DatabaseError, Limits};
+use tokio_postgres::{IsolationLevel, SimpleQueryStream};
 
 use crate::{Error, ErrorKind};
 
@@ -34,6 +34,44 @@ impl Isolation {
     }
 }
 
+/// How a transaction has left its connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Condition {
+    Idle,
+    /// Its backend may still be at work.
+    Busy,
+    /// It may be busy too, and a new connection could fare better.
+    Unfit,
+}
+
+/// The answer to a transaction's limits, which share a round trip with its first statement.
+pub(crate) struct Pending(Option<SimpleQueryStream>);
+
+impl Pending {
+    /// If the limits failed, so does `work`, but only their error names the cause.
+    pub(crate) async fn alongside<T>(
+        self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let Some(answer) = self.0 else {
+            return work.await;
+        };
+        let mut answer = pin!(future::maybe_done(answer.try_for_each(|_| future::ok(()))));
+        let mut work = pin!(work);
+        let result = future::poll_fn(|context| {
+            let result = work.as_mut().poll(context);
+            // After `work`, whose own answer comes later on the wire.
+            let _ = answer.as_mut().poll(context);
+            result
+        })
+        .await;
+        match answer.take_output() {
+            Some(Err(error)) => Err(DatabaseError::from(error).into()),
+            _ => result,
+        }
+    }
+}
+
 pub(crate) enum Tx<'c> {
     Tokio(tokio_postgres::Transaction<'c>),
     Deadpool(deadpool_postgres::Transaction<'c>),
@@ -56,28 +94,32 @@ impl<'c> Tx<'c> {
     pub(crate) async fn on_deadpool(
         client: &'c mut deadpool_postgres::Object,
         isolation: Option<Isolation>,
-    ) -> Result<Self, DatabaseError> {
+        limits: Limits,
+    ) -> Result<(Self, Pending), DatabaseError> {
         let mut builder = client.build_transaction();
         if let Some(isolation) = isolation {
             builder = builder.isolation_level(isolation.level());
         }
-        Ok(Self::Deadpool(builder.start().await?))
+        let tx = builder.start().await?;
+        let answer = tx.client().simple_query_raw(&limits.apply()).await?;
+        Ok((Self::Deadpool(tx), Pending(Some(answer))))
     }
 
     #[cfg(feature = "sqlx")]
     pub(crate) async fn on_sqlx(
         connection: &'c mut sqlx::PgConnection,
         isolation: Option<Isolation>,
-    ) -> Result<Self, DatabaseError> {
+        limits: Limits,
+    ) -> Result<(Self, Pending), DatabaseError> {
         let begin = match isolation {
             None => "begin",
             Some(Isolation::ReadCommitted) => "begin isolation level read committed",
             Some(Isolation::RepeatableRead) => "begin isolation level repeatable read",
             Some(Isolation::Serializable) => "begin isolation level serializable",
         };
-        Ok(Self::Sqlx(
-            sqlx::Connection::begin_with(connection, begin).await?,
-        ))
+        let begin = sqlx::AssertSqlSafe(format!("{begin}; {}", limits.apply()));
+        let tx = sqlx::Connection::begin_with(connection, begin).await?;
+        Ok((Self::Sqlx(tx), Pending(None)))
     }
 
     pub(crate) fn connection(&mut self) -> Connection<'_> {
@@ -119,30 +161,30 @@ impl<'c> Tx<'c> {
         tx
     }
 
-    /// Commits after `Ok` and rolls back after `Err`. Also says whether the connection is fit for reuse.
+    /// Commits after `Ok` and rolls back after `Err`.
     pub(crate) async fn end<T>(
         self,
         result: Result<T, Error>,
         patience: Option<Duration>,
-    ) -> (Result<T, Error>, bool) {
+    ) -> (Result<T, Error>, Condition) {
         match result {
             Ok(value) => {
                 let commit = async { self.commit().await.map_err(Error::from_commit) };
                 let committed = within(patience, commit).await;
-                let lost = committed
-                    .as_ref()
-                    .is_err_and(|error| error.kind() == ErrorKind::Unavailable);
-                (committed.map(|()| value), !lost)
+                let condition = match &committed {
+                    Err(error) if error.is_read_only() => Condition::Unfit,
+                    Err(error) if error.kind() == ErrorKind::Unavailable => Condition::Busy,
+                    _ => Condition::Idle,
+                };
+                (committed.map(|()| value), condition)
             }
             // The rollback doubles as a probe, which finds an outage however the handler wrapped it.
             Err(error) => match within(patience, async { Ok(self.rollback().await?) }).await {
                 // A server that has turned read-only still answers, but a new connection may
                 // reach its successor.
-                Ok(()) => {
-                    let read_only = error.is_read_only();
-                    (Err(error), !read_only)
-                }
-                Err(_) => (Err(error.on_lost_connection()), false),
+                Ok(()) if error.is_read_only() => (Err(error), Condition::Unfit),
+                Ok(()) => (Err(error), Condition::Idle),
+                Err(_) => (Err(error.on_lost_connection()), Condition::Busy),
             },
         }
     }
@@ -181,7 +223,7 @@ impl<'c> Tx<'c> {
 
 /// Awaits a proof that is already sent and the commit behind it, in one round trip.
 async fn pipelined(
-    proof: tokio_postgres::SimpleQueryStream,
+    proof: SimpleQueryStream,
     commit: impl Future<Output = Result<(), tokio_postgres::Error>>,
 ) -> Result<(), DatabaseError> {
     let (committed, alive) = future::join(commit, proof.try_for_each(|_| future::ok(()))).await;

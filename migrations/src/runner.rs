@@ -1,6 +1,8 @@
 //! Runs refinery inside one locked transaction. refinery takes no lock of its own.
 
-use oncebox_driver::{Connection, Param, Schema};
+use std::time::Duration;
+
+use oncebox_driver::{Connection, Limits, Param, Schema};
 use refinery::{Migration, Runner};
 use refinery_core::traits::r#async::{AsyncMigrate, AsyncQuery, AsyncTransaction};
 use time::OffsetDateTime;
@@ -24,9 +26,12 @@ pub async fn migrate(client: &mut Client, schema: &Schema) -> Result<Vec<u32>, E
         .build_transaction()
         .isolation_level(IsolationLevel::ReadCommitted);
     let tx = builder.start().await?;
-    // A migrator that freezes must not keep the others out for ever.
-    tx.batch_execute("set local idle_in_transaction_session_timeout = '60s'")
-        .await?;
+    // A migrator that freezes must not keep the others out for ever, and one that is killed while
+    // it waits for its turn must not leave its backend for ever.
+    let limits = Limits::default()
+        .idle(Duration::from_secs(60))
+        .lock_wait(Duration::from_secs(300));
+    tx.batch_execute(&limits.apply()).await?;
     let lock = "select pg_advisory_xact_lock(hashtextextended('oncebox migrate ' || $1, 0))";
     Connection::Tokio(tx.client())
         .execute(lock, &[Param::Text(Some(schema.name()))])

@@ -66,6 +66,7 @@ impl Engine {
                     error: &text,
                     ..begun
                 };
+                self.persist(|| self.await_attempt(begun.token)).await;
                 self.persist(|| self.conclude(&recorded_row, undone)).await;
                 return Err(error);
             }

@@ -78,7 +78,7 @@ impl Engine {
             ));
         }
         let seqs: Vec<_> = rows().map(|row| Some(row.seq)).collect();
-        self.transaction(async move |tx| {
+        self.handler_transaction(async move |tx| {
             let (new, mut tally) = self.admit(tx, messages, row).await?;
             if !new.is_empty() {
                 if !seqs.is_empty() && self.remove(Some(tx), &seqs).await? < seqs.len() {

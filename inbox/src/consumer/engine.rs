@@ -235,17 +235,23 @@ impl Engine {
         }
     }
 
+    /// For bookkeeping, in which no handler runs.
     pub(super) async fn transaction<T>(
         &self,
         work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        let patience = self.settings().patience();
+        self.store().pool.transaction(patience, work).await
+    }
+
+    pub(super) async fn handler_transaction<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (isolation, patience) = (self.records().isolation, self.settings().patience());
         self.store()
             .pool
-            .transaction(
-                self.records().isolation,
-                Some(self.settings().patience()),
-                work,
-            )
+            .handler_transaction(isolation, Some(patience), work)
             .await
     }
 

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{board::Partition, engine::Engine};
 use crate::{
-    Error, ErrorKind, Isolation,
+    Error, ErrorKind,
     inbox::{PATIENCE, millis},
 };
 
@@ -180,7 +180,7 @@ impl Engine {
         );
         self.store()
             .pool
-            .transaction(Some(Isolation::ReadCommitted), Some(PATIENCE), async |tx| {
+            .transaction(PATIENCE, async |tx| {
                 // Measured after `now()` was fixed, so the error is on the early side.
                 let ages = column(|advance| Some(millis(advance.caught_up_at?.elapsed())));
                 let params = [

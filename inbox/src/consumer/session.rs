@@ -64,7 +64,7 @@ pub(super) async fn run_until(
 
 /// Checks the schema's version, and returns what identifies this run of Postgres.
 async fn check_database(store: &Store) -> Result<i64, Error> {
-    let check = store.pool.transaction(None, None, async |tx| {
+    let check = store.pool.transaction(PATIENCE, async |tx| {
         store.records.schema.check_version(tx.connection()).await?;
         let rows = store
             .records

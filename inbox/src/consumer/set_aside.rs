@@ -20,9 +20,12 @@ const INSERT: &str = "
 const LOCK_IF_RUNNABLE: &str = "
     select where case when {schema}.inbox_enter($3, $4) then {schema}.inbox_lock_runnable($1, $2) end";
 
+/// The lock on the token is for `AWAIT_ATTEMPT`.
 const UPDATE: &str = "
-    select {schema}.inbox_enter(null, null)
+    select {schema}.inbox_enter(null, null), pg_try_advisory_xact_lock_shared($7)
     from {schema}.inbox_change_set_aside($1, $2, $3, $4, $5, $6, $7, $8)";
+
+const AWAIT_ATTEMPT: &str = "select from pg_advisory_xact_lock($1)";
 
 const REMOVE: &str =
     "select {schema}.inbox_remove_set_aside($1, $2, $3), {schema}.inbox_enter(null, null)";
@@ -176,6 +179,15 @@ impl Engine {
     pub(super) async fn conclude(&self, row: &AsideRow, change: Change<'_>) -> Result<(), Error> {
         self.store()
             .statement(UPDATE, &change.params(row.seq, false))
+            .await
+            .map(drop)
+    }
+
+    /// Waits for the end of the transaction that recorded an at-most-once attempt. Its row is
+    /// invisible while its commit waits for a standby.
+    pub(super) async fn await_attempt(&self, token: Option<i64>) -> Result<(), Error> {
+        self.store()
+            .statement(AWAIT_ATTEMPT, &[Param::BigInt(token)])
             .await
             .map(drop)
     }

@@ -6,10 +6,11 @@ use anyhow::Result;
 use deadpool_postgres::Transaction;
 use futures_util::FutureExt;
 use humantime::Duration;
-use oncebox_inbox::{Consumer, Failure, IdSource, Message};
+use oncebox_inbox::{Consumer, Failure, IdSource, Isolation, Message};
 use oncebox_outbox::{ErrorKind, Event, Outbox};
 use rdkafka::ClientContext;
 use tokio::sync::Notify;
+use tokio_postgres::IsolationLevel;
 
 use super::{connection::DatabaseArgs, listen, relay::PublishingArgs, signal};
 use crate::{Error, kafka::Role};
@@ -92,6 +93,7 @@ fn consumer(args: &Args, database: &DatabaseArgs, outbox: Outbox) -> Result<Cons
         .unwrap_or_else(|| format!("dedup:{}:{}", args.from, args.to));
     let inbox = database
         .inbox(&name, CONNECTIONS)?
+        .isolation(Isolation::ReadCommitted)
         .retention(*args.retention);
     let kafka = args.publishing.kafka.settings()?;
     let tokens = kafka.context();
@@ -125,7 +127,11 @@ fn consumer(args: &Args, database: &DatabaseArgs, outbox: Outbox) -> Result<Cons
 async fn try_staging(outbox: &Outbox, topic: &str, database: &DatabaseArgs) -> Result<()> {
     database.connect().await?;
     let mut client = database.target()?.pool(1)?.get().await?;
-    let tx = client.transaction().await?;
+    let tx = client
+        .build_transaction()
+        .isolation_level(IsolationLevel::ReadCommitted)
+        .start()
+        .await?;
     match outbox.stage(&tx, Event::new(topic, "")).await {
         Ok(_) => Ok(tx.rollback().await?),
         Err(error) if error.kind() == ErrorKind::InvalidEvent => {

@@ -74,7 +74,11 @@ impl Store {
         loop {
             let busy = self.run(async |session| session.busy_backends(self.config.timeout).await);
             let ours = |backend: &BusyBackend| backend.tag == self.config.tag;
-            let found = busy.await?.into_iter().find(ours);
+            let found = match busy.await {
+                // A role's timeout that is too short for this look ends its waits for locks too.
+                Err(error) if error.is_server_timeout() => None,
+                busy => busy?.into_iter().find(ours),
+            };
             looks += 1;
             if found.is_none() || looks == LOOKS_FOR_EARLIER {
                 return Ok(found);

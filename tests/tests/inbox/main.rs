@@ -1,5 +1,6 @@
 //! The inbox and its Kafka consumer, on real servers.
 
+mod backends;
 mod commands;
 mod conformance;
 mod consuming;
@@ -8,10 +9,12 @@ mod examples;
 mod failures;
 mod holds;
 mod in_doubt;
+mod isolation;
 mod kafka_outages;
 mod observing;
 mod odd_records;
 mod outside_effects;
+mod poolers;
 mod postgres_outages;
 mod pruning;
 mod rebalances;

@@ -6,6 +6,7 @@ mod bounds;
 mod diagnosis;
 mod held_keys;
 mod held_topics;
+mod isolation;
 mod kafka_outages;
 mod marker;
 mod postgres_outages;

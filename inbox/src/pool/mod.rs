@@ -1,0 +1,124 @@
+//! The supported pools behind one type, so that the inbox's logic is written and compiled once.
+
+mod driver;
+mod lease;
+mod probe;
+
+use std::{sync::Arc, time::Duration};
+
+use oncebox_driver::{DatabaseError, Limits, Param, Row};
+
+use self::{driver::DriverPool, lease::Lease, probe::Probe};
+use crate::{
+    Error, Isolation,
+    transaction::{Condition, Tx, within},
+};
+
+/// Between the requests of one statement, only a frozen process is silent for this long.
+const STATEMENT_IDLE: Duration = Duration::from_secs(10);
+
+/// A pool that an inbox can draw on: `deadpool_postgres::Pool`, or `sqlx::PgPool` with the
+/// feature `sqlx`.
+#[diagnostic::on_unimplemented(
+    note = "pass a `deadpool_postgres::Pool`, or a `sqlx::PgPool` with the feature `sqlx`"
+)]
+pub trait Pool: sealed::Sealed {}
+
+mod sealed {
+    pub trait Sealed: Clone {
+        fn erased(&self) -> super::DriverPool;
+    }
+}
+
+impl Pool for deadpool_postgres::Pool {}
+impl sealed::Sealed for deadpool_postgres::Pool {
+    fn erased(&self) -> DriverPool {
+        DriverPool::Deadpool(self.clone())
+    }
+}
+
+#[cfg(feature = "sqlx")]
+impl Pool for sqlx::PgPool {}
+#[cfg(feature = "sqlx")]
+impl sealed::Sealed for sqlx::PgPool {
+    fn erased(&self) -> DriverPool {
+        DriverPool::Sqlx(self.clone())
+    }
+}
+
+/// A pool of either driver. The server sees no more backends than its size, and now and then one
+/// that asks about the others.
+#[derive(Clone)]
+pub(crate) struct AnyPool(Arc<Probe>);
+
+impl AnyPool {
+    pub(crate) fn new(pool: &impl Pool) -> Self {
+        Self(Arc::new(Probe::new(pool.erased())))
+    }
+
+    #[cfg(feature = "kafka")]
+    pub(crate) fn max_size(&self) -> usize {
+        self.0.pool.max_size()
+    }
+
+    /// Runs the inbox's own `work` at read committed, and commits if it succeeds. `patience` bounds
+    /// each wait for Postgres before and after `work`, and each statement on the server.
+    #[cfg(feature = "kafka")]
+    pub(crate) async fn transaction<T>(
+        &self,
+        patience: Duration,
+        work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.handler_transaction(Some(Isolation::ReadCommitted), Some(patience), work)
+            .await
+    }
+
+    /// The same for a transaction in which the user's handler runs, at the user's level.
+    pub(crate) async fn handler_transaction<T>(
+        &self,
+        isolation: Option<Isolation>,
+        patience: Option<Duration>,
+        work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut lease = within(patience, self.lease()).await?;
+        let limits = patience
+            .map(Limits::within)
+            .unwrap_or_default()
+            .tag(lease.tag);
+        let begin = async { Ok(lease.connection().begin(isolation, limits).await?) };
+        let (mut tx, limits) = within(patience, begin).await?;
+        let result = limits.alongside(work(&mut tx)).await;
+        let (result, condition) = tx.end(result, patience).await;
+        lease.condition = condition;
+        result
+    }
+
+    /// Runs one statement at read committed, and commits it.
+    pub(crate) async fn statement(
+        &self,
+        patience: Duration,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, Trouble> {
+        let mut lease = self.lease().await.map_err(Trouble::Pool)?;
+        let limits = Limits::within(patience).idle(STATEMENT_IDLE).tag(lease.tag);
+        let rows = lease.connection().statement(limits, sql, params).await;
+        lease.condition = match rows.as_ref().map_err(DatabaseError::sqlstate) {
+            Ok(_) => Condition::Idle,
+            // A timeout on the server says nothing against the connection.
+            Err(Some("57014" | "55P03")) => Condition::Busy,
+            Err(_) => Condition::Unfit,
+        };
+        rows.map_err(Trouble::Statement)
+    }
+
+    async fn lease(&self) -> Result<Lease, Error> {
+        Ok(Lease::new(self.0.pool.get().await?, self.0.clone()))
+    }
+}
+
+/// Why [`AnyPool::statement`] failed.
+pub(crate) enum Trouble {
+    Pool(Error),
+    Statement(DatabaseError),
+}
