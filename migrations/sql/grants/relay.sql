@@ -6,3 +6,4 @@ grant execute on function
     {schema}.relay_commit_durably, {schema}.relay_take, {schema}.relay_restamp, {schema}.relay_claim,
     {schema}.relay_fetch, {schema}.relay_settle, {schema}.relay_hold, {schema}.relay_release_topics
     to {role};
+grant execute on function {schema}.relay_review_sequences, {schema}.relay_trusts_sequences to {role};

@@ -43,7 +43,7 @@ pub(crate) struct Lease {
 }
 
 impl Store {
-    /// Takes or confirms the lease, unless another relay holds it.
+    /// Takes or confirms the lease, unless another relay holds it. Fails while a sequence needs mending.
     pub(crate) async fn take_lease(&self, me: &Identity) -> Result<Lease, Error> {
         let (seconds, stamp) = (self.config.lease.as_secs_f64(), Uuid::new_v4());
         let params: Params = &[
@@ -53,14 +53,19 @@ impl Store {
             (&stamp, Type::UUID),
         ];
         let row = self.query_one(TAKE, params).await?;
-        Ok(Lease {
+        let lease = Lease {
             taken: column(&row, 0)?,
             old_stamp: column(&row, 1)?,
             default_name: column(&row, 2)?,
             paused: column(&row, 3)?,
             problem: column(&row, 4)?,
             stamp,
-        })
+        };
+        let refused = !lease.taken && lease.old_stamp.is_some();
+        match &lease.problem {
+            Some(problem) if refused => Err(self.error(problem)),
+            _ => Ok(lease),
+        }
     }
 
     /// Tells `oncebox status` why the leader is not publishing.
