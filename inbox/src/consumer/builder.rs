@@ -162,7 +162,9 @@ impl<P: Pool> ConsumerBuilder<P> {
         if let Some(problem) = self.settings.problem(records.retention) {
             return Err(Error::new(ErrorKind::Invalid, problem));
         }
-        self.settings.kafka.config(&records.name)?;
+        let kafka = &mut self.settings.kafka;
+        let addresses = super::brokers::settings(&kafka.config(&records.name)?)?;
+        kafka.given.extend(addresses);
         Ok(Consumer(Arc::new(Definition {
             store: self.inbox.store(),
             settings: self.settings,

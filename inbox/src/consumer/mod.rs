@@ -8,6 +8,7 @@
 mod at_most_once;
 mod attempt;
 mod board;
+mod brokers;
 mod builder;
 mod crashes;
 mod engine;

@@ -5,6 +5,8 @@
 //! applications. Hidden items are internal and can change in any release.
 
 mod backends;
+#[doc(hidden)]
+pub mod brokers;
 #[allow(
     missing_docs,
     reason = "internal, and each variant is named for its type"

@@ -13,6 +13,7 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
+use super::arguments::may_hold_a_secret;
 use crate::{
     Error, RelayBuilder, kafka,
     postgres::{Session, Target},
@@ -34,12 +35,19 @@ pub(super) struct DatabaseArgs {
     )]
     database_url: Option<String>,
     /// Read that string from a file instead
-    #[arg(long, env = "DATABASE_URL_FILE", global = true, value_name = "FILE")]
+    #[arg(
+        long,
+        env = "DATABASE_URL_FILE",
+        hide_env_values = true,
+        global = true,
+        value_name = "FILE"
+    )]
     database_url_file: Option<PathBuf>,
     /// Read the password from a file
     #[arg(
         long,
         env = "DATABASE_PASSWORD_FILE",
+        hide_env_values = true,
         global = true,
         value_name = "FILE"
     )]
@@ -58,7 +66,7 @@ pub(super) struct DatabaseArgs {
 impl DatabaseArgs {
     pub(super) fn target(&self) -> Result<Target, Error> {
         let url = match (&self.database_url_file, &self.database_url) {
-            (Some(file), _) => read_secret(file)?,
+            (Some(file), _) => read_secret("--database-url-file", file)?,
             (None, Some(url)) => url.clone(),
             (None, None)
                 if ["PGHOST", "PGHOSTADDR", "PGDATABASE", "PGSERVICE"]
@@ -75,7 +83,7 @@ impl DatabaseArgs {
         };
         let target = Target::parse(&url)?;
         Ok(match &self.database_password_file {
-            Some(file) => target.with_password(read_secret(file)?),
+            Some(file) => target.with_password(read_secret("--database-password-file", file)?),
             None => target,
         })
     }
@@ -110,16 +118,31 @@ impl DatabaseArgs {
 #[command(next_help_heading = "Kafka")]
 pub(super) struct KafkaArgs {
     /// Bootstrap servers, separated by commas
-    #[arg(long, env = "KAFKA_BROKERS", value_name = "HOST:PORT")]
+    #[arg(
+        long,
+        env = "KAFKA_BROKERS",
+        hide_env_values = true,
+        value_name = "HOST:PORT"
+    )]
     brokers: Option<String>,
     /// A client properties file, in librdkafka's or Java's spelling
-    #[arg(long, env = "KAFKA_CONFIG", value_name = "FILE")]
+    #[arg(
+        long,
+        env = "KAFKA_CONFIG",
+        hide_env_values = true,
+        value_name = "FILE"
+    )]
     kafka_config: Option<PathBuf>,
     /// One client property. Wins over the file
     #[arg(short = 'X', value_name = "KEY=VALUE")]
     properties: Vec<String>,
     /// Read sasl.password from a file
-    #[arg(long, env = "KAFKA_PASSWORD_FILE", value_name = "FILE")]
+    #[arg(
+        long,
+        env = "KAFKA_PASSWORD_FILE",
+        hide_env_values = true,
+        value_name = "FILE"
+    )]
     kafka_password_file: Option<PathBuf>,
 }
 
@@ -145,16 +168,27 @@ impl KafkaArgs {
             settings.set(key, value)?;
         }
         if let Some(file) = &self.kafka_password_file {
-            settings.set("sasl.password", &read_secret(file)?)?;
+            settings.set(
+                "sasl.password",
+                &read_secret("--kafka-password-file", file)?,
+            )?;
         }
         Ok(settings)
     }
 }
 
 /// A file's text, without the line ending and byte order mark that editors add.
-fn read_secret(file: &Path) -> Result<String, Error> {
-    let text = std::fs::read_to_string(file)
-        .map_err(|error| Error::settings(format!("cannot read {file:?}: {error}")))?;
+fn read_secret(flag: &str, file: &Path) -> Result<String, Error> {
+    let text = std::fs::read_to_string(file).map_err(|error| {
+        // The secret itself is often given in place of its file, and seldom names a real folder.
+        let name = file.to_string_lossy();
+        let is_path = file.parent().is_some_and(Path::is_dir) && !may_hold_a_secret(&name);
+        Error::settings(if is_path || file.exists() {
+            format!("cannot read {file:?}: {error}")
+        } else {
+            format!("cannot read the file that {flag} or its variable names: {error}")
+        })
+    })?;
     Ok(text
         .trim_start_matches('\u{feff}')
         .trim_end_matches(['\r', '\n'])

@@ -1,6 +1,7 @@
 //! The `oncebox` command: one module for each subcommand.
 
 mod allocator;
+mod arguments;
 mod audit;
 mod check;
 mod connection;
@@ -89,7 +90,7 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     allocator::tune();
-    let cli = Cli::parse();
+    let cli = arguments::parse::<Cli>();
     cli.logging.install();
     let outcome = tokio::runtime::Builder::new_current_thread()
         .enable_all()

@@ -1,7 +1,9 @@
 //! The user's Kafka settings, in librdkafka's or Java's spelling, and what every client shares.
 
 mod context;
+mod ignored;
 mod jaas;
+mod java;
 mod keys;
 mod properties;
 mod settings;

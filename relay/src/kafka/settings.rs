@@ -2,22 +2,27 @@
 
 use std::{collections::BTreeMap, error::Error as StdError, fmt, path::Path, sync::Arc};
 
+use oncebox_driver::brokers::Brokers;
 use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError, types::RDKafkaConfRes};
 
 use super::{
     Context, OAuthToken,
     jaas::{self, TOKEN_ADVICE},
-    keys, properties, stores,
+    java, keys, properties, stores,
     token::{self, TokenSource},
 };
 use crate::Error;
 
 const MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
+/// Java's default mechanism, which matters only if the protocol has a login.
+const KERBEROS: &str = "GSSAPI";
 
 /// Settings under their canonical names. `Debug` shows no secret.
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
     values: BTreeMap<String, String>,
+    /// A bad list is no error yet, since a flag may replace a file's placeholder.
+    brokers: Option<Result<Brokers, String>>,
     tokens: Option<TokenSource>,
 }
 
@@ -40,7 +45,15 @@ impl Settings {
 
     /// Takes every setting in a properties file.
     pub(crate) fn load_file(&mut self, path: &Path) -> Result<(), Error> {
-        let in_file = |problem| Error::settings(format!("{}: {problem}", path.display()));
+        // A file's content in place of its name would be shown, passwords and all.
+        let name = path.to_string_lossy();
+        let misplaced = !path.exists() && name.contains(['=', '@', ':', '\n']);
+        let name = if misplaced {
+            "the name given for a file of Kafka settings"
+        } else {
+            &name
+        };
+        let in_file = |problem| Error::settings(format!("{name}: {problem}"));
         for entry in properties::read(path).map_err(in_file)? {
             let set = self.set(&entry.key, &entry.value);
             set.map_err(|error| in_file(format!("line {}: {error}", entry.line)))?;
@@ -50,7 +63,13 @@ impl Settings {
 
     /// The user's value for a setting, under any of its names.
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
-        self.values.get(keys::canonical(key)).map(String::as_str)
+        let key = keys::canonical(key);
+        let given = self.values.get(key).map(String::as_str);
+        match (key, &self.brokers) {
+            ("bootstrap.servers", Some(Ok(brokers))) => Some(brokers.addresses()),
+            ("security.protocol", Some(Ok(brokers))) => brokers.protocol(given).unwrap_or(given),
+            _ => given,
+        }
     }
 
     /// Sets where OAUTHBEARER tokens come from. `source` runs on the thread that polls a client.
@@ -61,23 +80,42 @@ impl Settings {
         self.tokens = Some(Arc::new(source));
     }
 
+    /// Fails if the list of brokers cannot be read, or asks for more security than the settings give.
+    pub(crate) fn check_brokers(&self) -> Result<(), Error> {
+        let given = self.values.get("security.protocol").map(String::as_str);
+        match &self.brokers {
+            Some(Ok(brokers)) => brokers.protocol(given).map(drop).map_err(Error::settings),
+            Some(Err(problem)) => Err(Error::settings(problem)),
+            None => Ok(()),
+        }
+    }
+
     /// Finds the mistakes that show only once all settings are in. Call it before [`Self::config`].
     pub(crate) fn check(&self) -> Result<(), Error> {
+        self.check_brokers()?;
         stores::translate(&mut self.values.clone()).map_err(Error::settings)?;
+        let protocol = self.get("security.protocol").unwrap_or_default();
         // librdkafka would ignore the credentials and connect in plain text.
-        let is_security = |key: &&String| key.starts_with("ssl.") || key.starts_with("sasl.");
-        if let Some(key) = self.values.keys().find(is_security)
-            && self.get("security.protocol").is_none()
+        let is_unused = |(key, value): &(&String, &String)| {
+            (key.starts_with("ssl.") && !protocol.ends_with("SSL")
+                || key.starts_with("sasl.") && !protocol.starts_with("SASL"))
+                && !java::is_idle_default(key, value)
+        };
+        if let Some((key, _)) = self.values.iter().find(is_unused)
+            && !self.values.contains_key("security.protocol")
         {
             return Err(Error::settings(format!(
                 "Kafka setting `{key}` has no effect without `security.protocol`: set that to SSL, \
                  SASL_SSL or SASL_PLAINTEXT"
             )));
         }
-        let protocol = self.get("security.protocol").unwrap_or_default();
         let problem = match self.get("sasl.mechanism") {
             _ if !protocol.starts_with("SASL") => return Ok(()),
             None => format!("set `sasl.mechanism` to one of: {}", MECHANISMS.join(", ")),
+            Some(KERBEROS) => format!(
+                "{KERBEROS} (Kerberos) is not supported; set `sasl.mechanism` to one of: {}",
+                MECHANISMS.join(", ")
+            ),
             Some("OAUTHBEARER") if self.tokens.is_none() => TOKEN_ADVICE.to_owned(),
             Some("OAUTHBEARER") => return Ok(()),
             Some(_)
@@ -97,20 +135,27 @@ impl Settings {
 
     /// `defaults`, overridden by the user's settings for this role.
     pub(crate) fn config(&self, role: Role, defaults: &[(&str, &str)]) -> ClientConfig {
-        let mut values = self.values.clone();
+        let defaults = defaults.iter().copied();
+        let mut values: BTreeMap<_, _> = defaults
+            .map(|(key, value)| (keys::canonical(key).to_owned(), value.to_owned()))
+            .collect();
+        let is_for_role = |(key, _): &(String, String)| match role {
+            Role::Producer => !keys::is_consumer_only(key),
+            Role::Consumer => !keys::is_producer_only(key),
+        };
+        values.extend(self.values.clone().into_iter().filter(is_for_role));
+        for key in ["bootstrap.servers", "security.protocol"] {
+            values.extend(
+                self.get(key)
+                    .map(|value| (key.to_owned(), value.to_owned())),
+            );
+        }
         if let Err(problem) = stores::translate(&mut values) {
             // The file went bad after `check`. Its settings stay, so creating the client fails.
             tracing::warn!("{problem}");
         }
-        values.retain(|key, _| match role {
-            Role::Producer => !keys::is_consumer_only(key),
-            Role::Consumer => !keys::is_producer_only(key),
-        });
-        let mut config = ClientConfig::new();
-        for (key, value) in defaults {
-            config.set(keys::canonical(key), *value);
-        }
-        config.extend(values);
+        java::reconcile(&mut values);
+        let mut config = ClientConfig::from_iter(values);
         // The context needs the failures whatever is being logged.
         config.set_log_level(RDKafkaLogLevel::Debug);
         config
@@ -130,14 +175,25 @@ impl Settings {
         if key.contains('\0') || value.contains('\0') {
             return Err("it holds a NUL byte".to_owned());
         }
+        if keys::is_unset_by_default(key) && java::is_nothing(value) {
+            self.values.remove(key);
+            return Ok(());
+        }
         if let Some(fixed) = keys::as_fixed(key) {
-            if fixed.accepted.iter().any(|v| v.eq_ignore_ascii_case(value)) {
+            if fixed.accepts(value) {
                 return Ok(());
             }
             return Err(format!("remove it, because {}", fixed.reason));
         }
         let value = match key {
             _ if keys::is_for_others(key) => return Ok(()),
+            "bootstrap.servers" => {
+                self.brokers = Some(Brokers::parse(value));
+                return Ok(());
+            }
+            _ if !keys::is_secret(key) && keys::holds_a_secret(value) => {
+                return Err("its value holds another setting: give each its own line or -X".into());
+            }
             "sasl.jaas.config" => {
                 let mut settings = jaas::translate(value)?.into_iter();
                 return settings.try_for_each(|(key, value)| self.apply(key, &value));
@@ -150,19 +206,18 @@ impl Settings {
                 return Ok(());
             }
             _ if key.contains("sasl.oauthbearer.") => return Err(TOKEN_ADVICE.to_owned()),
+            "sasl.mechanism" if value.eq_ignore_ascii_case(KERBEROS) => KERBEROS.to_owned(),
             "sasl.mechanism" if !MECHANISMS.contains(&value.to_uppercase().as_str()) => {
                 return Err(format!("it must be one of: {}", MECHANISMS.join(", ")));
             }
             "sasl.mechanism" | "security.protocol" => value.to_uppercase(),
             "ssl.endpoint.identification.algorithm" if value.is_empty() => "none".to_owned(),
-            // Java's way to ask for the system's default.
-            "socket.send.buffer.bytes" | "socket.receive.buffer.bytes" if value == "-1" => {
-                "0".into()
-            }
             _ if key.ends_with(".pem") => stores::rewrap_pem(value),
-            _ => value.to_owned(),
+            _ => java::nearest(key, value).map_or_else(|| value.to_owned(), |n| n.to_string()),
         };
-        if !stores::is_store_setting(key) {
+        if let Some(checked) = java::check_level(key, &value) {
+            checked?;
+        } else if !stores::is_store_setting(key) {
             let accepted = ClientConfig::new().set(key, &value).create_native_config();
             accepted.map_err(|error| describe(&error))?;
         }
@@ -186,7 +241,10 @@ fn describe(error: &KafkaError) -> String {
         KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..) => {
             "there is no such setting; correct or remove it".to_owned()
         }
-        KafkaError::ClientConfig(_, _, key, _) if keys::is_secret(key) => {
+        // librdkafka quotes the value, and one with more than a word may be a misplaced secret.
+        KafkaError::ClientConfig(_, _, key, value)
+            if keys::is_secret(key) || value.contains(['=', ':', ';', '@', ' ']) =>
+        {
             "librdkafka does not accept its value".to_owned()
         }
         KafkaError::ClientConfig(_, problem, ..) | KafkaError::ClientCreation(problem) => {
@@ -208,6 +266,9 @@ impl fmt::Debug for Settings {
                 },
             )
         });
-        f.debug_map().entries(shown).finish()
+        let brokers = self.get("bootstrap.servers");
+        let mut map = f.debug_map();
+        map.entries(brokers.map(|brokers| ("bootstrap.servers", brokers)));
+        map.entries(shown).finish()
     }
 }

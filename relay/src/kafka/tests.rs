@@ -73,10 +73,9 @@ fn refuses_what_would_break_a_promise_under_any_alias() {
         ("transactional.id", "mine"),
         ("topic.partitioner", "random"),
         ("partitioner.class", "org.example.RoundRobin"),
-        ("isolation.level", "read_uncommitted"),
+        ("transaction.two.phase.commit.enable", "true"),
         ("topic.delivery.timeout.ms", "1"),
         ("message.send.max.retries", "0"),
-        ("allow.auto.create.topics", "true"),
         ("delivery.report.only.error", "false"),
         ("test.mock.num.brokers", "1"),
         ("topic.blacklist", "orders"),
@@ -100,6 +99,67 @@ fn the_users_value_beats_a_default_under_another_name() {
 }
 
 #[test]
+fn javas_values_keep_their_meaning() {
+    let levels = "compression.gzip.level=-1\ncompression.lz4.level=9\ncompression.zstd.level=19";
+    for (text, key, expected) in [
+        (levels, "compression.level", None),
+        (
+            &format!("{levels}\ncompression.type=ZSTD"),
+            "compression.level",
+            Some("12"),
+        ),
+        ("compression.lz4.level=4", "compression.level", Some("4")),
+        ("batch.size=0", "batch.size", Some("1")),
+        (
+            "connections.max.idle.ms=-1",
+            "connections.max.idle.ms",
+            Some("0"),
+        ),
+        (
+            "max.request.size=2147483647",
+            "message.max.bytes",
+            Some("1000000000"),
+        ),
+        (
+            "reconnect.backoff.ms=5000",
+            "reconnect.backoff.max.ms",
+            Some("5000"),
+        ),
+        ("client.id=", "client.id", Some("oncebox")),
+        ("delivery.timeout.ms=120000", "message.timeout.ms", None),
+        ("isolation.level=read_uncommitted", "isolation.level", None),
+        (
+            "allow.auto.create.topics=true",
+            "allow.auto.create.topics",
+            None,
+        ),
+        (
+            "bootstrap.servers=kafka+ssl://a:1",
+            "security.protocol",
+            Some("SSL"),
+        ),
+        (
+            "bootstrap.servers={{ HOST }}\nmetadata.broker.list=a:1",
+            "bootstrap.servers",
+            Some("a:1"),
+        ),
+    ] {
+        let defaults = [
+            ("client.id", "oncebox"),
+            ("compression.codec", "lz4"),
+            ("reconnect.backoff.max.ms", "1000"),
+        ];
+        let config = load(text).unwrap().config(Role::Producer, &defaults);
+        assert_eq!(config.get(key), expected, "{text}");
+        config.create_native_config().unwrap();
+    }
+    let config = load("fetch.max.wait.ms=7")
+        .unwrap()
+        .config(Role::Consumer, &[]);
+    assert_eq!(config.get("fetch.wait.max.ms"), Some("7"));
+}
+
+#[test]
 fn a_mistake_is_named_with_its_line_or_its_fix() {
     let sasl = "security.protocol=SASL_SSL\nsasl.mechanism";
     for (text, named) in [
@@ -108,6 +168,18 @@ fn a_mistake_is_named_with_its_line_or_its_fix() {
             "line 2: Kafka setting `security.protcol`",
         ),
         ("compression.type=brotli", "brotli"),
+        (
+            "compression.lz4.level=18",
+            "`compression.lz4.level`: it must be from 1 to 17",
+        ),
+        ("compression.zstd.levl=3", "no such setting"),
+        ("value.subject.name.stratgy=a", "no such setting"),
+        ("config.providers=file", "placeholders"),
+        ("client.id=a;sasl.password=b", "holds another setting"),
+        (
+            "bootstrap.servers=SSL://a:1\nsasl.password=b",
+            "without `security.protocol`",
+        ),
         ("sasl.password='quoted'", "line 1: remove the quotes"),
         ("ssl.ca.location=ca.pem", "without `security.protocol`"),
         ("security.protocol=SASL_SSL", "set `sasl.mechanism`"),

@@ -6,9 +6,11 @@
 mod connect;
 mod failure;
 mod files;
+mod misreading;
 mod parameters;
 #[cfg(feature = "cli")]
 mod pool;
+mod scheme;
 mod session;
 mod syntax;
 mod target;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, str::FromStr};
 
-use super::{files, syntax};
+use super::{files, misreading, syntax};
 use crate::Error;
 
 /// Each keyword that has an effect, and the variable that stands in for it.
@@ -74,6 +74,7 @@ const HARMLESS: &[&str] = &[
     "pool_max_conns",
     "pool_min_conns",
     "pool_mode",
+    "pool_size",
     "pool_timeout",
     "prepareThreshold",
     "reWriteBatchedInserts",
@@ -100,12 +101,14 @@ pub(super) struct Parameters {
 
 impl Parameters {
     pub(super) fn gather(text: &str, environment: Environment<'_>) -> Result<Self, Error> {
-        let mut values = by_keyword(syntax::parse(text)?)?;
+        let (pairs, scheme) = syntax::parse(text)?;
+        let mut values = by_keyword(pairs)?;
         let home = environment("HOME").map(PathBuf::from);
 
         let service = values.get("service").cloned();
         let service = service.or_else(|| environment("PGSERVICE"));
         if let Some(service) = service.filter(|name| !name.is_empty()) {
+            misreading::check("service", &service)?;
             let user_file = environment("PGSERVICEFILE").map(PathBuf::from);
             let user_file = user_file.or_else(|| Some(home.as_ref()?.join(".pg_service.conf")));
             let system = environment("PGSYSCONFDIR").map(PathBuf::from);
@@ -123,6 +126,21 @@ impl Parameters {
         values.retain(|_, value| !value.is_empty());
         if let Some((keyword, _)) = values.iter().find(|(_, value)| value.contains('\0')) {
             return Err(Error::settings(format!("`{keyword}` holds a NUL byte")));
+        }
+        for (keyword, value) in &values {
+            misreading::check(keyword, value)?;
+        }
+        if let Some(scheme) = scheme.filter(|scheme| scheme.wants_tls()) {
+            let system = values
+                .get("sslrootcert")
+                .is_some_and(|roots| roots == "system");
+            let least = if system { "verify-full" } else { "require" };
+            let mode = values.entry("sslmode").or_insert_with(|| least.to_owned());
+            if ["disable", "allow", "prefer"].contains(&mode.to_lowercase().as_str()) {
+                return Err(Error::settings(format!(
+                    "the scheme {scheme} asks for TLS, and `sslmode` does not: set it to require or verify-full"
+                )));
+            }
         }
         Ok(Self { values, home })
     }
@@ -183,14 +201,19 @@ fn keyword(key: &str) -> Option<&'static str> {
 fn by_keyword(pairs: syntax::Pairs) -> Result<BTreeMap<&'static str, String>, Error> {
     let mut values = BTreeMap::new();
     let mut follows_password = false;
-    for (key, value) in pairs {
+    let last_at_sign = pairs
+        .iter()
+        .rposition(|(key, value)| key.contains('@') || value.contains('@'));
+    for (index, (key, value)) in pairs.into_iter().enumerate() {
         if let Some(keyword) = keyword(&key) {
             follows_password = keyword.ends_with("password");
             values.insert(keyword, value);
         } else if !is_known(&key) {
-            // The key may be the tail of a badly escaped password.
+            // The key may be part of a badly escaped password, or a whole one in base64.
             let is_word = key.chars().all(|c| c.is_alphabetic() || "_-".contains(c));
-            return Err(Error::settings(if is_word && !follows_password {
+            let is_padding = value.is_empty() || value.starts_with('=');
+            let may_be_secret = follows_password || Some(index) <= last_at_sign || is_padding;
+            return Err(Error::settings(if is_word && !may_be_secret {
                 format!("`{key}` is not a Postgres connection parameter: correct or remove it")
             } else {
                 let advice = syntax::ESCAPE_ADVICE;

@@ -1,49 +1,53 @@
 //! The two forms of a connection string, URL and `key=value`, split into pairs.
 //!
-//! No message here quotes the input: a badly escaped password can end up in any part of it.
+//! No message here quotes more than a scheme: a badly escaped password can end up in any other part.
 
 use percent_encoding::percent_decode_str;
 
-use super::parameters::is_known;
+use super::{misreading, parameters::is_known, scheme::Scheme};
 use crate::Error;
 
 pub(super) type Pairs = Vec<(String, String)>;
+
+const FORMS: &str =
+    "Write postgres://USER:PASSWORD@HOST:PORT/DATABASE or `host=HOST user=USER dbname=DATABASE`";
+const SEMICOLONS: &str = "has semicolons between its parameters, as for ADO.NET (Npgsql), ODBC or \
+    PDO, and that form is not read";
 
 pub(super) const ESCAPE_ADVICE: &str = "if the password has special characters, percent-encode \
     them in a URL (`/` as %2F, `@` as %40, `%` as %25), quote it in a key=value string, or pass \
     it in PGPASSWORD";
 
-pub(super) fn parse(text: &str) -> Result<Pairs, Error> {
+/// The pairs, and the scheme if it is a URL.
+pub(super) fn parse(text: &str) -> Result<(Pairs, Option<Scheme<'_>>), Error> {
     // `docker run --env-file` keeps the quotes that a shell would have removed.
-    let text = text.trim();
+    let text = text.trim_start_matches('\u{feff}').trim();
     let unquoted = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
     let text = unquoted('"').or_else(|| unquoted('\'')).unwrap_or(text);
 
-    let is_scheme = |word: &str| {
-        word.chars()
-            .all(|c| c.is_alphanumeric() || "+:".contains(c))
-    };
-    match text.split_once("://") {
-        Some((scheme, rest)) if is_scheme(scheme) => url(&scheme.to_ascii_lowercase(), rest),
-        _ => keywords(text),
+    if let Some((scheme, rest)) = Scheme::split(text).map_err(|problem| wrong_form(&problem))? {
+        return Ok((url(&scheme, rest)?, Some(scheme)));
     }
+    if misreading::starts_with_variable(text) {
+        return Err(wrong_form(
+            "starts with a command or a variable's name, such as `psql` or `DATABASE_URL=`: remove that",
+        ));
+    }
+    match keywords(text) {
+        Err(_) if misreading::has_semicolons(text) => Err(wrong_form(SEMICOLONS)),
+        pairs => Ok((pairs?, None)),
+    }
+}
+
+fn wrong_form(problem: &str) -> Error {
+    Error::settings(format!("the Postgres connection string {problem}. {FORMS}"))
 }
 
 fn invalid(problem: &str) -> Error {
-    Error::settings(format!(
-        "the Postgres connection string {problem}. Write postgres://USER:PASSWORD@HOST:PORT/DATABASE \
-         or `host=HOST user=USER dbname=DATABASE`; {ESCAPE_ADVICE}"
-    ))
+    Error::settings(format!("{}; {ESCAPE_ADVICE}", wrong_form(problem)))
 }
 
-fn url(scheme: &str, rest: &str) -> Result<Pairs, Error> {
-    let jdbc = scheme.starts_with("jdbc:");
-    // SQLAlchemy names its driver after a plus sign.
-    let product = scheme.trim_start_matches("jdbc:").split('+').next();
-    if !matches!(product, Some("postgres" | "postgresql")) {
-        return Err(invalid("is a URL of another scheme"));
-    }
-
+fn url(scheme: &Scheme<'_>, rest: &str) -> Result<Pairs, Error> {
     let (credentials, rest) = split_credentials(rest);
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -72,10 +76,12 @@ fn url(scheme: &str, rest: &str) -> Result<Pairs, Error> {
         };
         match (key, value) {
             // First in the list, so that an explicit `sslmode` wins.
-            ("ssl", "true") if jdbc => pairs.insert(0, ("sslmode".into(), "verify-full".into())),
+            ("ssl", "true") if scheme.verifies_by_default() => {
+                pairs.insert(0, ("sslmode".into(), "verify-full".into()))
+            }
             ("ssl", "true") => pairs.insert(0, ("sslmode".into(), "require".into())),
             ("ssl", "false") => pairs.insert(0, ("sslmode".into(), "disable".into())),
-            _ if jdbc => pairs.push((decode(key)?, decode(&value.replace('+', " "))?)),
+            _ if scheme.is_jdbc() => pairs.push((decode(key)?, decode(&value.replace('+', " "))?)),
             _ => pairs.push((decode(key)?, decode(value)?)),
         }
     }
@@ -129,7 +135,15 @@ fn keywords(text: &str) -> Result<Pairs, Error> {
         let Some((key, after)) = pair.filter(|(key, _)| !key.contains(char::is_whitespace)) else {
             return Err(invalid("has a word without `=`"));
         };
+        let quoted = after.starts_with('\'');
         let (value, after) = keyword_value(after)?;
+        // A semicolon can be part of a password, but not the end of a host.
+        let ends_in_one = value.ends_with(';') && !key.to_lowercase().ends_with("password");
+        if !quoted && (ends_in_one || misreading::has_semicolons(&value))
+            || quoted && after.starts_with(';')
+        {
+            return Err(wrong_form(SEMICOLONS));
+        }
         pairs.push((key.to_owned(), value));
         rest = after.trim_ascii_start();
     }

@@ -38,6 +38,12 @@ fn reads_strings_as_users_paste_them() {
         ("postgres://u@h:6543/d?pgbouncer=true&supa=base-pooler.x&", "u@h:6543/d", ""),
         ("jdbc:postgresql://h/d?user=u&password=a+b%2B&currentSchema=x", "u@h:5432/d", "a b+"),
         (r"host=a,b port = 9 user=u password='it\'s \\ x' dbname=d", "u@a:9,b:9/d", r"it's \ x"),
+        ("postgis://u:pw@h/d", "u@h:5432/d", "pw"),
+        ("ecto://u:pw@h/d?pool_size=10", "u@h:5432/d", "pw"),
+        ("postgresql+psycopg_async://u:pw@h/d", "u@h:5432/d", "pw"),
+        ("r2dbc:pool:postgresql://u:pw@h/d", "u@h:5432/d", "pw"),
+        ("host=h password=a;b=c;", "h:5432", "a;b=c;"),
+        ("host=fe80::1%lo password='a;host=b' user=CN=u", "CN=u@[fe80::1%lo]:5432", "a;host=b"),
         ("hostaddr=127.0.0.2 password=a://b", "127.0.0.2:5432", "a://b"),
     ];
     for (text, shown, secret) in cases {
@@ -50,7 +56,16 @@ fn reads_strings_as_users_paste_them() {
 #[test]
 fn refuses_what_it_cannot_honour_and_names_it() {
     for (text, named) in [
-        ("mysql://h/d", "another scheme"),
+        ("mysql://h/d", "`mysql://`"),
+        ("prisma+postgres://h/?api_key=k", "`prisma+postgres://`"),
+        ("postgresql+ssh://me@h/u:p@h/d", "`postgresql+ssh://`"),
+        ("jdbc:sqlserver://h;password=p", "`jdbc:sqlserver://`"),
+        ("jdbc:oracle:thin:u/p@h", "`jdbc:oracle:`"),
+        ("sqlite:shop.db", "`sqlite:`"),
+        ("postgres:/h/d", "`postgres:`"),
+        ("postgres+ssl://h/d?sslmode=disable", "`postgres+ssl://`"),
+        ("ecto://h/d?ssl=true", "sslrootcert"),
+        ("host=h:5432", "`host`"),
         ("localhost", "without `=`"),
         ("host='h", "never closed"),
         ("postgres://[::1/d", "IPv6"),
@@ -73,6 +88,61 @@ fn refuses_what_it_cannot_honour_and_names_it() {
         assert_eq!(error.kind(), ErrorKind::Settings);
         assert!(error.to_string().contains(named), "{text}: {error}");
     }
+}
+
+#[test]
+fn a_string_for_another_client_is_named_and_never_shown() {
+    for (text, named) in [
+        ("Host=h;Port=5432;Username=app;Password=zq", "ADO.NET"),
+        ("Password=zq;Host=h", "ADO.NET"),
+        ("User ID=app;Password=zq;Server=h", "ADO.NET"),
+        (
+            "Driver={PostgreSQL Unicode};Server=h;Uid=app;Pwd=zq;",
+            "ODBC",
+        ),
+        ("host=h; user=app; password=zq", "semicolons"),
+        ("host='h';password='zq'", "semicolons"),
+        ("pgsql:host=h;dbname=d;password=zq", "semicolons"),
+        ("DATABASE_URL=postgres://u:zq@h/d", "DATABASE_URL="),
+        ("export PG='postgres://u:zq@h/d'", "variable's name"),
+        ("psql 'postgres://u:zq@h/d?sslmode=require'", "psql"),
+        ("host=h,user=u,password=zq", "`host`"),
+        ("host=u:zq@h", "`host`"),
+        ("host=/run&password=zq", "`host`"),
+        ("dbname=postgres://u:zq@h/d", "`dbname`"),
+        ("host=h user= password=zq", "`user`"),
+        ("jdbc:postgresql://h/d;user=u;password=zq", "`dbname`"),
+        ("postgres://h/d&pwd=zq", "`dbname`"),
+        ("postgres://h/d\nAPI_KEY=zq", "`dbname`"),
+        ("postgres://h/d?user=u;password=zq", "`user`"),
+        (
+            "postgres://h/d?sslrootcert=ca.pem?password=zq",
+            "`sslrootcert`",
+        ),
+        ("postgres://u:1/zq?zq=1@h/d", "percent-encode"),
+        ("postgres://u:a@zq/zq?user=zq@h/d", "`user`"),
+        ("u:zq://zq@h/d", "percent-encode"),
+        ("zqzq==", "unknown parameter"),
+    ] {
+        let error = parse_in(text, &[]).unwrap_err().to_string();
+        assert!(
+            error.contains(named) && !error.contains("zq"),
+            "{text}: {error}"
+        );
+    }
+    for variable in ["PGHOST", "PGDATABASE", "PGUSER", "PGSERVICE"] {
+        for text in ["postgres://u:zq@h/d", "Host=h;Password=zq"] {
+            let error = parse_in("", &[(variable, text)]).unwrap_err().to_string();
+            assert!(!error.contains("zq"), "{variable}: {error}");
+        }
+    }
+}
+
+#[test]
+fn a_scheme_that_asks_for_tls_gets_it() {
+    assert_eq!(parse("postgresql+ssl://h/d").tls.mode, Mode::Require);
+    let target = parse("postgres+tls://h/d?sslrootcert=system");
+    assert_eq!(target.tls.mode, Mode::VerifyFull);
 }
 
 #[test]
@@ -158,6 +228,10 @@ proptest! {
             format!("postgres://u:{secret}@h/d"),
             format!("postgres://h/d?password={secret}"),
             format!("host=h password={secret} user=u"),
+            format!("Host=h;Password={secret};Username=u"),
+            format!("jdbc:postgresql://h/d;password={secret}"),
+            format!("DATABASE_URL=postgres://u:{secret}@h/d"),
+            format!("u:{secret}@h/d"),
         ] {
             let shown = match parse_in(&text, &[]) {
                 Ok(target) => format!("{target:?}"),

@@ -1,0 +1,54 @@
+//! Parses the command line. An argument in the wrong place may be a secret, so errors leave it out.
+
+use clap::{
+    Parser,
+    error::{ContextKind, ErrorKind},
+};
+
+const ADVICE: &str = "It is not shown, since it may hold a password. Put quotes round a value that \
+                      has spaces or semicolons; a database goes after --database-url";
+
+/// Like [`Parser::parse`], which exits on an error.
+pub(super) fn parse<Cli: Parser>() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| match discreet(&error) {
+        Some(problem) => {
+            let message = format!("{problem}. {ADVICE}\n\nFor more information, try '--help'.\n");
+            clap::Error::raw(error.kind(), message).exit()
+        }
+        None => error.exit(),
+    })
+}
+
+/// What to say instead of an error that would quote such an argument.
+fn discreet(error: &clap::Error) -> Option<String> {
+    let quoted = |kind| error.get(kind).map(ToString::to_string);
+    let is_name = |text: &str| text.chars().all(|c| c.is_ascii_lowercase() || c == '-');
+    let stray = match error.kind() {
+        ErrorKind::UnknownArgument => quoted(ContextKind::InvalidArg)
+            .filter(|argument| !(argument.starts_with('-') && is_name(&argument.to_lowercase())))?,
+        ErrorKind::InvalidSubcommand => quoted(ContextKind::InvalidSubcommand).filter(|name| {
+            // A word without a near command may be the end of an unquoted password.
+            !is_name(name)
+                || error.get(ContextKind::SuggestedSubcommand).is_none() && place(name) != Some(1)
+        })?,
+        _ => {
+            quoted(ContextKind::InvalidValue).filter(|value| may_hold_a_secret(value))?;
+            let flag = quoted(ContextKind::InvalidArg).unwrap_or_default();
+            return Some(format!("invalid value for '{flag}'"));
+        }
+    };
+    Some(match place(&stray) {
+        Some(place) => format!("unexpected argument in place {place}"),
+        None => "unexpected argument".to_owned(),
+    })
+}
+
+fn place(argument: &str) -> Option<usize> {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    arguments.iter().rposition(|given| given == argument)
+}
+
+/// Whether `text` looks like a connection string, or like the content of a file of settings.
+pub(super) fn may_hold_a_secret(text: &str) -> bool {
+    text.contains(['=', '@', ';', '\n']) || text.contains("://")
+}
