@@ -3,6 +3,7 @@
 mod certificates;
 mod consumer;
 mod kafka_acls;
+mod kafka_checks;
 mod kafka_logins;
 mod postgres_hosts;
 mod postgres_tls;

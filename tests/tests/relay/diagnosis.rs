@@ -119,8 +119,12 @@ async fn check_passes_a_sound_set_up_without_disturbing_its_leader() -> Result<(
     rig.expect_once(&topic, 5).await?;
     let report = rig.json(&check).await?;
     let lines = report.as_array().unwrap();
+    // One broker cannot keep a second replica.
+    let is_expected = |line: &Value| {
+        line["verdict"] == "ok" || line["verdict"] == "warn" && line["check"] == "replicas"
+    };
     assert!(
-        lines.len() >= 11 && lines.iter().all(|line| line["verdict"] == "ok"),
+        lines.len() >= 11 && lines.iter().all(is_expected),
         "{report}"
     );
     rig.stage(&topic, 5..10).await?;

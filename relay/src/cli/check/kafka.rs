@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::{
     Report, Verdict,
+    replicas::Replicas,
     rights::{self, READ, Right, WRITE},
+    transactions,
 };
 use crate::{
     Delivery,
@@ -53,6 +55,10 @@ pub(super) fn check(config: &Arc<Config>, relay: Option<&Relay>, topics: &[Strin
         ),
     );
 
+    let Some(replicas) = report.require("replicas", Replicas::connect(config)) else {
+        return report;
+    };
+
     if config.delivery == Delivery::ExactlyOnce {
         match config
             .name
@@ -61,9 +67,18 @@ pub(super) fn check(config: &Arc<Config>, relay: Option<&Relay>, topics: &[Strin
         {
             Some(name) => {
                 let marker_topic = MarkerTopic::new(name);
-                check_transactions(config, &marker_topic, relay, &mut report);
+                let name = marker_topic.as_str();
+                // A relay creates this topic before it takes the transactional id.
+                let unused = matches!(producer.look_up(name), Ok(Lookup::Missing));
+                let verdict = transactions::check(config, name, unused);
+                record(&mut report, "transactions", verdict);
                 let verdict = check_marker_topic(&producer, config, &marker_topic);
                 record(&mut report, "marker topic", verdict);
+                if unused {
+                    replicas.check_planned(name, &mut report);
+                } else {
+                    replicas.check(name, &mut report);
+                }
             }
             None => report.add(
                 Verdict::Warn,
@@ -73,7 +88,12 @@ pub(super) fn check(config: &Arc<Config>, relay: Option<&Relay>, topics: &[Strin
         }
     }
     for topic in topics {
-        record(&mut report, "topic", check_topic(&producer, config, topic));
+        let verdict = check_topic(&producer, config, topic);
+        let usable = matches!(verdict, Ok((Verdict::Ok | Verdict::Warn, _)));
+        record(&mut report, "topic", verdict);
+        if usable {
+            replicas.check(topic, &mut report);
+        }
     }
     report
 }
@@ -81,34 +101,6 @@ pub(super) fn check(config: &Arc<Config>, relay: Option<&Relay>, topics: &[Strin
 fn record(report: &mut Report, check: &'static str, result: Result<(Verdict, String), Fault>) {
     if let Some((verdict, message)) = report.require(check, result) {
         report.add(verdict, check, message);
-    }
-}
-
-fn check_transactions(
-    config: &Arc<Config>,
-    marker_topic: &MarkerTopic,
-    relay: Option<&Relay>,
-    report: &mut Report,
-) {
-    // Using the real id would fence a leader, so do that only if there is known to be none.
-    let vacant = relay.is_some_and(|relay| relay.leader.is_none());
-    let id = format!(
-        "{}{}",
-        marker_topic.as_str(),
-        if vacant { "" } else { "-check" }
-    );
-    let leader_copes = relay.is_some_and(|relay| relay.leader.is_some() && relay.problem.is_none());
-    match Producer::plain(config, Some(&id)).and_then(|producer| producer.take_over(&id)) {
-        Ok(()) => report.add(Verdict::Ok, "transactions", format_args!("began as {id}")),
-        // An ACL for exactly the real id does not cover ours.
-        Err(fault) if leader_copes => {
-            report.add(
-                Verdict::Warn,
-                "transactions",
-                format_args!("the leader reports no trouble, but as {id}: {fault}"),
-            );
-        }
-        Err(fault) => report.add(Verdict::Fail, "transactions", fault),
     }
 }
 

@@ -1,9 +1,12 @@
 //! `oncebox check`: tries what a relay or a service will need, and changes nothing.
 
+mod client;
 mod grants;
 mod kafka;
 mod postgres;
+mod replicas;
 mod rights;
+mod transactions;
 
 use std::{fmt::Display, sync::Arc};
 
@@ -19,7 +22,8 @@ use super::{
 };
 
 const EXAMPLES: &str = "\
-Run it with the relay's own flags and environment. It never disturbs a running leader.
+Run it with the relay's own flags and environment. It never disturbs a running relay, of this
+database or of another.
 
 Examples:
   oncebox check --topic order-paid
@@ -91,6 +95,11 @@ pub(super) async fn run(args: Args, database_args: &DatabaseArgs) -> Result<()> 
     let mut topics = args.topics;
     let mut relay = None;
     let target = database_args.target()?;
+    let for_relay = args.access.contains(&Job::Relay);
+    if for_relay && let Ok(settings) = args.publishing.kafka.settings() {
+        // Like a connection string that cannot be read, this leaves nothing to try.
+        settings.check_brokers()?;
+    }
     if let Some(database) = report.require("connection", database_args.connect_unchecked().await) {
         report.add(
             Verdict::Ok,
@@ -102,6 +111,7 @@ pub(super) async fn run(args: Args, database_args: &DatabaseArgs) -> Result<()> 
             for &job in &args.access {
                 grants::check(&database, job, args.role.as_deref(), &mut report).await;
             }
+            postgres::check_sequences(&database, &mut report).await;
             // What this role may not read, the grants check has named.
             relay = status::Relay::read(&database).await.ok();
             topics.extend(
@@ -113,7 +123,7 @@ pub(super) async fn run(args: Args, database_args: &DatabaseArgs) -> Result<()> 
             );
         }
     }
-    if args.access.contains(&Job::Relay) {
+    if for_relay {
         topics.sort();
         topics.dedup();
         let config = args

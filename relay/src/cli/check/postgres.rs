@@ -1,9 +1,11 @@
-//! Checks of the server's settings and of the schema's version.
+//! Checks of the server's settings, the schema's version and its sequences.
 
 use oncebox_driver::{DatabaseError, SCHEMA_VERSION};
 
 use super::{Report, Verdict};
 use crate::cli::connection::Database;
+
+const SEQUENCE_FAULTS: &str = "select fault || '. ' || advice from {schema}.sequence_faults()";
 
 /// Each is an SQL condition that means trouble, with its weight and its fix.
 const TROUBLES: [(&str, Verdict, &str); 7] = [
@@ -83,4 +85,20 @@ pub(super) async fn check_schema(database: &Database, report: &mut Report) -> bo
         );
     }
     !missing
+}
+
+pub(super) async fn check_sequences(database: &Database, report: &mut Report) {
+    let faults = database.query(SEQUENCE_FAULTS, &[]).await.and_then(|rows| {
+        let faults = rows.iter().map(|row| Ok(row.try_get::<_, String>(0)?));
+        faults.collect::<Result<Vec<_>, _>>()
+    });
+    let Some(faults) = report.require("sequences", faults) else {
+        return;
+    };
+    if faults.is_empty() {
+        report.add(Verdict::Ok, "sequences", "none is behind its table");
+    }
+    for fault in faults {
+        report.add(Verdict::Fail, "sequences", fault);
+    }
 }
