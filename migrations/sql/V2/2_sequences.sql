@@ -38,7 +38,7 @@ end $$;
 -- Each of our sequences: the last number that it handed out and, if it is behind, the highest in use.
 create function {schema}.sequence_positions()
 returns table (numbers regclass, of_table regclass, handed_out bigint, behind bigint)
-language plpgsql set enable_seqscan = off set jit = off as $$
+language plpgsql set enable_seqscan = off set enable_sort = off set jit = off as $$
 declare
     position_sql constant text := 'select last_value - (not is_called)::integer from %s';
     column_name name;
@@ -185,7 +185,7 @@ end $$;
 -- False if a review is due. Cheap enough for every batch.
 create function {schema}.relay_trusts_sequences() returns boolean
 language plpgsql security definer
-set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off set jit = off
 as $$
 begin
     -- One statement, so that its snapshot is older than its look at the sequence.
@@ -248,6 +248,10 @@ begin
         end if;
         -- Unlike setval, this is undone if the transaction fails.
         execute format('alter sequence %s restart with %s', faulty.numbers, greatest(faulty.behind, faulty.handed_out) + 1);
+        if cardinality(late) > 100 then
+            -- With the statistics of an empty table, each update could read all of it.
+            execute format('analyze %s (seq)', faulty.of_table);
+        end if;
         foreach old_seq in array late loop
             execute format('update %s set seq = default where seq = $1 returning seq', faulty.of_table)
             into new_seq using old_seq;

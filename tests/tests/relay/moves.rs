@@ -386,3 +386,27 @@ async fn a_dump_raises_no_alarm_however_the_clock_behaves() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_sequence_that_was_reset_by_hand_stays_a_fault_until_it_is_mended() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig.kafka.topic(1).await?;
+    stage(&rig, &topic, [0, 1]).await?;
+    rig.sql(
+        "delete from oncebox.outbox where seq = 1; alter sequence oncebox.outbox_seq_seq restart",
+    )
+    .await?;
+    stage(&rig, &topic, [2]).await?;
+    let relay = rig.relay("")?;
+    relay.wait_for_log("outbox_seq_seq").await?;
+    rig.sql("select setval('oncebox.outbox_seq_seq', 100)")
+        .await?;
+    stage(&rig, &topic, [3]).await?;
+
+    // A mend that is rolled back leaves the fault as it was.
+    rig.sql("begin; select oncebox.mend_sequences(); rollback")
+        .await?;
+    mend(&rig, "outbox_seq_seq").await?;
+    assert_eq!(payloads(&rig.published(&topic, 3).await?), ["1", "2", "3"]);
+    Ok(())
+}
