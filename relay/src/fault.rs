@@ -1,6 +1,6 @@
 //! Why a term of leadership ended. The answer to each is the same: recover.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use uuid::Uuid;
 
@@ -14,20 +14,22 @@ pub(crate) enum Fault {
     ProducerSpent,
     /// Another producer took our transactional id.
     Fenced,
-    /// Kafka cannot take part of the batch that ends at `last_seq`.
-    Refused { last_seq: i64, blame: Blame },
+    /// Kafka cannot take part of the oldest batch that is not yet published.
+    Refused(Refusal),
     /// An outage or a fault in the set-up. Never counted against an event.
     Failed(Error),
 }
 
-/// What is known about the cause of a refusal.
+/// What was found out about a refused batch.
 #[derive(Debug)]
-pub(crate) enum Blame {
-    Known(Holds),
-    /// A broker rejects an event's innocent neighbours with it.
-    Unknown {
-        too_large: bool,
-    },
+pub(crate) struct Refusal {
+    /// The end of the batch.
+    pub(crate) last_seq: i64,
+    pub(crate) holds: Holds,
+    /// The topics that refused some of their events, and may well refuse more.
+    pub(crate) topics: BTreeSet<String>,
+    /// Whether a record batch was refused although its events pass alone.
+    pub(crate) pack_fewer: bool,
 }
 
 #[derive(Debug, Default)]
@@ -49,6 +51,33 @@ pub(crate) struct HeldTopic {
     pub(crate) error: String,
 }
 
+impl Refusal {
+    pub(crate) fn new(last_seq: i64) -> Self {
+        Self {
+            last_seq,
+            holds: Holds::default(),
+            topics: BTreeSet::new(),
+            pack_fewer: false,
+        }
+    }
+
+    pub(crate) fn hold_event(&mut self, seq: i64, id: Uuid, topic: &str, error: String) {
+        self.holds.events.push(HeldEvent { seq, id, error });
+        if !self.topics.contains(topic) {
+            self.topics.insert(topic.to_owned());
+        }
+    }
+}
+
+impl HeldTopic {
+    pub(crate) fn new(topic: &str, error: impl Into<String>) -> Self {
+        Self {
+            topic: topic.to_owned(),
+            error: error.into(),
+        }
+    }
+}
+
 impl Holds {
     pub(crate) fn is_empty(&self) -> bool {
         self.events.is_empty() && self.topics.is_empty()
@@ -66,7 +95,7 @@ impl Fault {
             Self::Outdated => "outdated",
             Self::ProducerSpent => "producer_spent",
             Self::Fenced => "fenced",
-            Self::Refused { .. } => "refused",
+            Self::Refused(_) => "refused",
             Self::Failed(error) if error.kind() == ErrorKind::Kafka => "kafka",
             Self::Failed(_) => "postgres",
         }

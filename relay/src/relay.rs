@@ -152,9 +152,7 @@ impl Supervisor {
         metrics::counter!("oncebox_relay_recoveries_total", "cause" => fault.cause()).increment(1);
         tracing::debug!(cause = fault.cause(), "recovering");
         match fault {
-            Fault::ProducerSpent => {}
-            Fault::Outdated => self.leader.caution.forget_verdicts(),
-            Fault::Refused { last_seq, blame } => self.leader.caution.note_refusal(last_seq, blame),
+            Fault::ProducerSpent | Fault::Outdated | Fault::Refused(_) => {}
             Fault::Fenced => {
                 self.fencings.retain(|at| at.elapsed() < RIVAL_WINDOW);
                 self.fencings.push(Instant::now());
@@ -201,7 +199,7 @@ impl Supervisor {
         Ok(Stores {
             control,
             fetch: None,
-            bookmark: None,
+            last_stamp: None,
         })
     }
 

@@ -1,33 +1,45 @@
 //! One term of leadership: recover, then claim, publish and settle until something goes wrong.
 
-mod caution;
 mod held_topics;
+mod lanes;
 mod pace;
 mod pump;
+mod record_batches;
 mod recover;
+mod step_size;
 
 use std::sync::Arc;
 
 use tokio::sync::watch;
+use uuid::Uuid;
 
-use self::{caution::Caution, held_topics::HeldTopics};
+use self::{
+    held_topics::HeldTopics, lanes::Lanes, record_batches::RecordBatches, step_size::StepSize,
+};
 use crate::{
     Health,
     builder::Config,
-    fault::Fault,
+    fault::{Fault, Holds, Refusal},
     outage::Outage,
     publish::{MarkerTopic, Threads},
-    store::{Bookmark, Identity, Lease, Ledger, Store},
+    store::{Identity, Lease, Ledger, Store},
 };
 
-/// What a relay carries from one term to the next. Safety rests on none of it.
+/// What a relay carries from one term to the next. All of it may be forgotten at any time.
 pub(crate) struct Leader {
     pub(crate) config: Arc<Config>,
     pub(crate) identity: Identity,
     pub(crate) health: Health,
     pub(crate) outage: Outage,
     pub(crate) threads: Threads,
-    pub(crate) caution: Caution,
+    lanes: Lanes,
+    record_batches: RecordBatches,
+    postgres_steps: Arc<StepSize>,
+    kafka_steps: StepSize,
+    /// Found in the last term. They are recorded once no batch on its way can contain their events.
+    unrecorded: Holds,
+    /// Batches that no marker can name, since the term ended in a refusal before theirs was sent.
+    unmarked: Vec<Uuid>,
     held_topics: HeldTopics,
     /// The marker topic whose cleanup policy has been checked.
     checked_topic: Option<MarkerTopic>,
@@ -40,8 +52,9 @@ pub(crate) struct Stores {
     pub(crate) control: Store,
     /// For fetching, which overlaps them. A standby has none.
     pub(crate) fetch: Option<Store>,
-    /// Goes with the connections, since new ones could lead to a restored copy.
-    pub(crate) bookmark: Option<Bookmark>,
+    /// The stamp that the last term left. If it is still there, so are that term's hints and held
+    /// topics. It goes with the connections, since new ones could lead to a restored copy.
+    pub(crate) last_stamp: Option<Uuid>,
 }
 
 impl Leader {
@@ -52,7 +65,12 @@ impl Leader {
             health,
             outage: Outage::default(),
             threads: Threads::default(),
-            caution: Caution::default(),
+            lanes: Lanes::default(),
+            record_batches: RecordBatches::default(),
+            postgres_steps: Arc::default(),
+            kafka_steps: StepSize::default(),
+            unrecorded: Holds::default(),
+            unmarked: Vec::new(),
             held_topics: HeldTopics::default(),
             checked_topic: None,
             paused: false,
@@ -61,7 +79,7 @@ impl Leader {
 
     /// A standby is doing its job, unless the leader has found that nobody can.
     pub(crate) fn stand_by(&mut self, leaders_problem: Option<String>) {
-        self.caution.forget_verdicts();
+        self.lanes.clear();
         match leaders_problem {
             Some(problem) => self.health.note_problem(problem),
             None => {
@@ -89,7 +107,16 @@ impl Leader {
             (true, false) => tracing::info!("resumed"),
             _ => {}
         }
-        let mut ledger = Ledger::new(&stores.control, &lease, stores.bookmark.take());
+        let undisturbed = stores
+            .last_stamp
+            .take()
+            .is_some_and(|last| Some(last) == lease.old_stamp);
+        if !undisturbed {
+            // An operator or another leader may also have mended what was refused.
+            self.lanes.drop_hints();
+            self.unrecorded = Holds::default();
+        }
+        let mut ledger = Ledger::new(&stores.control, &lease);
         let fetch = match &mut stores.fetch {
             Some(fetch) => fetch,
             none => none.insert(
@@ -99,13 +126,27 @@ impl Leader {
             ),
         };
         let term = tokio::select! {
-            term = self.recover(&stores.control, &mut ledger, &lease) => term?,
+            term = self.recover(&stores.control, &mut ledger, &lease, undisturbed) => term?,
             _ = stopping.wait_for(|stop| *stop) => return Ok(()),
         };
-        let result = self
+        let mut result = self
             .pump(term, &stores.control, fetch, &mut ledger, stopping)
             .await;
-        stores.bookmark = Some(ledger.into_bookmark());
+        stores.last_stamp = Some(ledger.stamp());
+        let lane = self.lanes.end_term();
+        if let Err(Fault::Refused(refusal)) = &mut result {
+            self.unmarked = ledger.unsettled().to_vec();
+            self.note_refusal(lane, refusal);
+        }
         result
+    }
+
+    fn note_refusal(&mut self, lane: u64, refusal: &mut Refusal) {
+        let topics = std::mem::take(&mut refusal.topics);
+        self.lanes.note_refusal(lane, refusal.last_seq, topics);
+        self.unrecorded = std::mem::take(&mut refusal.holds);
+        if refusal.pack_fewer {
+            self.record_batches.shrink();
+        }
     }
 }

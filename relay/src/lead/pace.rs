@@ -34,6 +34,10 @@ impl Pace {
         }
     }
 
+    pub(super) fn most_examined(&self) -> u32 {
+        self.most_examined
+    }
+
     pub(super) fn max_examined(&self) -> u32 {
         self.max_examined
     }
@@ -46,9 +50,10 @@ impl Pace {
         (publishing <= usize::from(self.backlog)).then_some(self.next_poll)
     }
 
-    pub(super) fn note(&mut self, claim: &Claim) {
+    /// `behind` says that some lane still has rows to look at.
+    pub(super) fn note(&mut self, claim: &Claim, behind: bool) {
         let now = Instant::now();
-        self.backlog = claim.cut_short || claim.examined == self.max_examined;
+        self.backlog = claim.more;
         self.max_examined = match claim.cut_short {
             true => claim.examined + claim.examined / 8 + FEWEST_EXAMINED,
             false => self.max_examined * 4,
@@ -58,7 +63,7 @@ impl Pace {
             self.last_event = now;
         }
         self.next_poll = match claim.examined {
-            0 => {
+            0 if !behind => {
                 now + ((now - self.last_event) / SILENCE_PER_WAIT)
                     .clamp(Duration::from_micros(1), LONGEST_WAIT)
             }

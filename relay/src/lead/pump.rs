@@ -5,12 +5,15 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Leader, pace::Pace, recover::Term};
+use super::{Leader, pace::Pace, recover::Term, step_size::halve};
 use crate::{
     fault::{Fault, step},
     publish::Publisher,
     store::{Claim, ClaimRequest, Ledger, Store},
 };
+
+/// Each costs a lookup, which delays the batch behind it.
+const MOST_RELEASES: u32 = 500;
 
 /// Word from the Kafka thread. Its channel needs no bound: at most two batches and one lookup are out.
 enum Report {
@@ -47,9 +50,11 @@ impl Leader {
         let (to_fetch, mut claims) = mpsc::unbounded_channel();
         let (reporter, reports) = mpsc::unbounded_channel();
         let (to_reuse, mut spent) = mpsc::unbounded_channel();
+        let steps = self.postgres_steps.clone();
         let carry_batches = async {
             while let Some(claim) = claims.recv().await {
-                let batch = fetch.fetch(claim, spent.try_recv().ok()).await?;
+                let batch = async { Ok(fetch.fetch(claim, spent.try_recv().ok()).await?) };
+                let batch = steps.time(batch).await?;
                 step("fetched");
                 let (reporter, to_reuse) = (reporter.clone(), to_reuse.clone());
                 term.worker.submit(move |publisher: &mut Publisher| {
@@ -71,10 +76,8 @@ impl Leader {
             term: &term,
             control,
             ledger,
-
             to_fetch,
             reporter: reporter.clone(),
-
             published: 0,
             looking_up: false,
             waiting_since: Instant::now(),
@@ -105,7 +108,7 @@ impl Pump<'_, '_> {
                 self.poll().await?;
             }
             self.settle().await?;
-            if stop && self.ledger.unsettled().len() == 0 {
+            if stop && self.ledger.unsettled().is_empty() {
                 return Ok(());
             }
             self.keep_up().await?;
@@ -134,28 +137,30 @@ impl Pump<'_, '_> {
     }
 
     async fn poll(&mut self) -> Result<(), Fault> {
-        let caution = &self.leader.caution;
+        self.expect_word();
+        let leader = &mut *self.leader;
+        let halvings = (leader.postgres_steps.halvings()).max(leader.kafka_steps.halvings());
         let request = ClaimRequest {
             marker_name: self.term.marker_name.as_deref(),
-
-            last_seq: caution.last_seq().unwrap_or(i64::MAX),
-            max_examined: self.pace.max_examined(),
-            max_events: caution.max_events(self.leader.config.batch_events),
-            max_bytes: caution.max_bytes(self.leader.config.batch_bytes),
+            scope: leader.lanes.next_turn(),
+            max_examined: (self.pace.max_examined()).min(halve(
+                self.pace.most_examined(),
+                leader.postgres_steps.halvings(),
+            )),
+            max_events: halve(leader.config.batch_events, halvings),
+            max_bytes: leader.config.batch_bytes >> halvings,
         };
-        self.expect_word();
-        let claim = self.ledger.claim(request).await?;
-        self.pace.note(&claim);
+        let (claim, hint) = leader
+            .postgres_steps
+            .time(self.ledger.claim(request))
+            .await?;
+        leader.lanes.note_poll(hint, claim.first_seq, claim.more);
+        self.pace.note(&claim, leader.lanes.have_work());
         if claim.events > 0 {
             step("claimed");
-
             let _ = self.to_fetch.send(claim);
         } else if claim.examined == 0 && self.publishing() == 0 {
             self.note_progress().await?;
-            if self.leader.caution.last_seq().is_some() {
-                self.settle().await?;
-                self.leader.caution.lift()?;
-            }
         }
         Ok(())
     }
@@ -164,12 +169,11 @@ impl Pump<'_, '_> {
         if self.published == 0 {
             return Ok(());
         }
-        let tokens: Vec<_> = self
-            .ledger
-            .unsettled()
-            .take(std::mem::take(&mut self.published))
-            .collect();
-        self.ledger.settle(&tokens, &[]).await?;
+        let tokens = self.ledger.unsettled()[..std::mem::take(&mut self.published)].to_vec();
+        let steps = &self.leader.postgres_steps;
+        steps.time(self.ledger.settle(&tokens, &[])).await?;
+        steps.end_batch();
+        self.leader.lanes.note_settled(tokens.len());
         step("settled");
         self.note_progress().await
     }
@@ -180,14 +184,18 @@ impl Pump<'_, '_> {
         match report {
             Report::Published => {
                 self.published += 1;
-                if waited < timeout / 8 {
-                    self.leader.caution.note_quick_batch();
-                }
+                self.leader.kafka_steps.note_time(waited);
+                self.leader.kafka_steps.end_batch();
             }
             Report::TopicsFound(topics) => {
                 self.looking_up = false;
                 if !topics.is_empty() {
-                    self.ledger.release_topics(&topics).await?;
+                    // First, in case the statement takes effect and its reply is lost.
+                    self.leader
+                        .lanes
+                        .note_release(topics.iter().cloned().collect());
+                    let release = self.ledger.release_topics(&topics);
+                    self.leader.postgres_steps.time(release).await?;
                 }
                 for topic in topics {
                     tracing::info!(topic, "trying a held topic again");
@@ -197,12 +205,16 @@ impl Pump<'_, '_> {
             Report::Failed(fault) => {
                 // Without markers, recovery would send these again.
                 self.settle().await?;
-                return Err(match fault {
-                    Fault::Failed(_) | Fault::Fenced if waited > timeout => {
-                        self.leader.caution.note_slow_batch(fault)
+                if waited > timeout && matches!(fault, Fault::Failed(_) | Fault::Fenced) {
+                    self.leader.kafka_steps.shrink(timeout / 2);
+                    if matches!(fault, Fault::Fenced) {
+                        // That is how a broker ends a transaction which has run out of time.
+                        return Err(Fault::kafka(
+                            "a batch outlasted its Kafka transaction, so the next will be smaller",
+                        ));
                     }
-                    fault => fault,
-                });
+                }
+                return Err(fault);
             }
         }
         Ok(())
@@ -234,14 +246,9 @@ impl Pump<'_, '_> {
         self.expect_word();
         self.looking_up = true;
         let reporter = self.reporter.clone();
+        let most = halve(MOST_RELEASES, self.leader.postgres_steps.halvings());
         self.term.worker.submit(move |publisher| {
-            let keep_if_found = |topic: String| {
-                publisher
-                    .finds(&topic)
-                    .map(|found| found.then_some(topic))
-                    .transpose()
-            };
-            let found: Result<_, _> = topics.into_iter().filter_map(keep_if_found).collect();
+            let found = publisher.usable(&topics, most as usize);
             let _ = reporter.send(found.map_or_else(Report::Failed, Report::TopicsFound));
         });
     }

@@ -5,7 +5,7 @@ use std::{ffi::CString, time::Duration};
 use rdkafka::{
     ClientContext,
     admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
-    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
+    error::{KafkaResult, RDKafkaErrorCode as Code},
 };
 
 use crate::{
@@ -43,21 +43,27 @@ impl Admin {
         Ok(admin)
     }
 
-    /// Succeeds too if the topic exists by now.
+    /// Creates topics in one request, and returns those that still do not exist, and why.
     pub(super) fn create(
         &self,
-        topic: &str,
+        topics: &[&str],
         partitions: i32,
+        replicas: i32,
         settings: &[(&str, &str)],
-    ) -> KafkaResult<()> {
-        let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(BROKER_DEFAULT));
-        new.config = settings.to_vec();
-        match futures_executor::block_on(self.client.create_topics([&new], &self.options()))?.pop()
-        {
-            Some(Err((_, code))) if code != Code::TopicAlreadyExists => {
-                Err(KafkaError::AdminOp(code))
+    ) -> Vec<(String, Code)> {
+        let describe = |topic| NewTopic {
+            config: settings.to_vec(),
+            ..NewTopic::new(topic, partitions, TopicReplication::Fixed(replicas))
+        };
+        let new: Vec<_> = topics.iter().copied().map(describe).collect();
+        match futures_executor::block_on(self.client.create_topics(&new, &self.options())) {
+            Ok(results) => (results.into_iter().filter_map(Result::err))
+                .filter(|(_, code)| *code != Code::TopicAlreadyExists)
+                .collect(),
+            Err(error) => {
+                let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
+                topics.iter().map(|&topic| (topic.into(), code)).collect()
             }
-            _ => Ok(()),
         }
     }
 

@@ -2,19 +2,26 @@
 
 use std::ops::Range;
 
-use rdkafka::{Message, producer::Producer as _};
+use rdkafka::{Message, error::RDKafkaErrorCode as Code, producer::Producer as _};
 use uuid::Uuid;
 
-use super::{Admin, Lookup, Producer, Reader, producer::Record};
+use super::{
+    admin::{Admin, BROKER_DEFAULT},
+    advice,
+    producer::{Producer, Record},
+    reader::Reader,
+    reports::NO_EVENT,
+    topics::Lookup,
+};
 use crate::fault::Fault;
 
 const MARKER_KEY: &[u8] = b"committed";
 const OPENING_KEY: &[u8] = b"opening";
-/// The tag of records that are not events.
-pub(super) const TAG: usize = usize::MAX;
 /// Small segments, since only closed ones are compacted.
 const TOPIC_SETTINGS: [(&str, &str); 2] =
     [("cleanup.policy", "compact"), ("segment.bytes", "52428800")];
+/// A marker that is lost with its broker causes duplicates, and a broker's default is one replica.
+const REPLICAS: usize = 3;
 
 /// The topic `oncebox-NAME`. The transactional id is the same text.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +38,7 @@ impl MarkerTopic {
 
     /// Sent first, so that the marker itself need not add its partition to the transaction.
     pub(super) fn opening(&self) -> Record<'_> {
-        Record::with_opaque_to(&self.0, TAG)
+        Record::with_opaque_to(&self.0, NO_EVENT)
             .partition(0)
             .key(OPENING_KEY)
             .payload(b"")
@@ -48,7 +55,7 @@ impl MarkerTopic {
             Lookup::Missing => {}
             Lookup::Forbidden | Lookup::Invalid => return Err(self.forbidden()),
         }
-        self.create(&Admin::connect(&producer.config)?)?;
+        self.create(producer, &Admin::connect(&producer.config)?)?;
         tracing::info!(topic = self.0, "created the marker topic");
         match producer.look_up_new(&self.0)? {
             Lookup::Found { .. } => Ok(true),
@@ -63,16 +70,37 @@ impl MarkerTopic {
     pub(crate) fn check_creatable(&self, producer: &Producer) -> Result<(), Fault> {
         let mut admin = Admin::connect(&producer.config)?;
         admin.rehearse = true;
-        self.create(&admin)
+        self.create(producer, &admin)
     }
 
-    fn create(&self, admin: &Admin) -> Result<(), Fault> {
-        admin.create(&self.0, 1, &TOPIC_SETTINGS).map_err(|error| {
-            Fault::kafka(format_args!(
-                "cannot create the relay's marker topic ({error}). Create it with: kafka-topics.sh --create \
-                 --topic {} --partitions 1 --config cleanup.policy=compact",
-                self.0
-            ))})
+    fn create(&self, producer: &Producer, admin: &Admin) -> Result<(), Fault> {
+        let replicas = producer.count_brokers()?.clamp(1, REPLICAS);
+        let mut settings = TOPIC_SETTINGS.to_vec();
+        settings.extend((replicas == REPLICAS).then_some(("min.insync.replicas", "2")));
+        let create = |replicas, settings| admin.create(&[&self.0], 1, replicas, settings).pop();
+        let refusal = match create(replicas as i32, &settings) {
+            // Some clusters allow only their own number of replicas.
+            Some((_, Code::PolicyViolation | Code::InvalidReplicationFactor)) => {
+                create(BROKER_DEFAULT, &TOPIC_SETTINGS)
+            }
+            refusal => refusal,
+        };
+        let Some((name, code)) = refusal else {
+            return Ok(());
+        };
+        let fix = match producer.look_alike(&name) {
+            Some(other) => format!(
+                "{}: give the relay another --name",
+                advice::collision(&other)
+            ),
+            None => format!(
+                "Create it with: kafka-topics.sh --create --topic {name} --partitions 1 \
+                 --replication-factor {replicas} --config cleanup.policy=compact"
+            ),
+        };
+        Err(Fault::kafka(format_args!(
+            "cannot create the relay's marker topic {name} ({code}). {fix}"
+        )))
     }
 
     /// Fails if retention could delete the last marker. False if we may not find out.
@@ -103,6 +131,17 @@ impl MarkerTopic {
             // The next recovery shows whether it worked.
             let _ = producer.flush();
             let _ = producer.inner().abort_transaction(producer.config.timeout);
+        }
+    }
+
+    pub(super) fn refused(&self, code: Code) -> Fault {
+        match code {
+            Code::TopicAuthorizationFailed => self.forbidden(),
+            code => Fault::kafka(format_args!(
+                "the marker topic {} refuses the relay's records ({code}): check its settings, and the \
+                 clocks of the relay and the brokers",
+                self.0
+            )),
         }
     }
 

@@ -6,42 +6,33 @@ use std::{
 };
 
 use rdkafka::{
-    ClientConfig,
-    error::{KafkaResult, RDKafkaErrorCode as Code},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig, ThreadedProducer},
 };
 
-use super::{reports::Reports, worker::Dismissal};
-use crate::{
-    builder::Config,
-    fault::Fault,
-    kafka::{self, Role},
+use super::{
+    producer_settings::{Packing, client_config, shortest_backoff},
+    reports::{Failure, Reports},
+    worker::Dismissal,
 };
+use crate::{builder::Config, fault::Fault, kafka};
 
-/// The largest event that can be staged, with room for its id and framing.
-const MESSAGE_MAX_BYTES: usize = 8_400_000;
-/// Just under a broker's default limit.
-const RECORD_BATCH_BYTES: usize = 1_000_000;
-/// Longer than librdkafka's default, since a commit slower than this costs a new producer.
-const RETRY_BACKOFF_MS: u64 = 300;
 /// Long enough for a coordinator to settle an open transaction, short enough to report a cluster without one.
 const INIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// An abort only saves the next producer a wait, so it is not worth a long one.
+const ABORT_TIMEOUT: Duration = Duration::from_millis(100);
+/// The coordinator needs about this long to finish a transaction. One that begins sooner is told to
+/// wait, and librdkafka then waits 20 ms.
+pub(super) const GAP_BETWEEN_TRANSACTIONS: Duration = Duration::from_millis(2);
+/// How often a flush looks up, in milliseconds.
+const FLUSH_STEP: i32 = 10;
 
-/// How events are packed into Kafka's record batches, which a broker accepts or rejects whole.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Packing {
-    /// Each event alone, so that a rejection names the guilty one.
-    pub(crate) one_by_one: bool,
-    /// How often to halve the size of a record batch, for topics with a low limit.
-    pub(crate) halvings: u32,
-}
-
-/// A record that Kafka did not take: the tag that it was sent with, and why.
-pub(super) type Failure = (usize, Code);
 pub(super) type Record<'a> = BaseRecord<'a, [u8], [u8], usize>;
 
 pub(crate) struct Producer {
     inner: ThreadedProducer<Reports>,
+    /// Whether one failed record keeps all that are still queued from being sent.
+    stops_at_failure: bool,
     pub(super) config: Arc<Config>,
     pub(super) dismissal: Dismissal,
 }
@@ -58,8 +49,9 @@ impl Producer {
 
         Ok(Self {
             inner: client
-                .create_with_context(Reports::new(config))
+                .create_with_context(Reports::new(config.kafka.context()))
                 .map_err(kafka::creation_error)?,
+            stops_at_failure: transactional_id.is_some() || packing != Packing::Alone,
             config: config.clone(),
             dismissal,
         })
@@ -72,15 +64,8 @@ impl Producer {
         let mut client = client_config(config, transactional_id, Packing::default());
         let trial = client
             .remove("bootstrap.servers")
-            .create_with_context::<_, BaseProducer<_>>(Reports::new(config));
+            .create_with_context::<_, BaseProducer<_>>(Reports::new(config.kafka.context()));
         trial.map(drop).map_err(kafka::creation_error)
-    }
-
-    pub(super) fn message_max_bytes(&self) -> usize {
-        let setting = self.config.kafka.get("message.max.bytes");
-        setting
-            .and_then(|bytes| bytes.parse().ok())
-            .unwrap_or(MESSAGE_MAX_BYTES)
     }
 
     /// For a command that only asks questions.
@@ -124,54 +109,78 @@ impl Producer {
         &self.inner
     }
 
+    pub(super) fn begin(&self) -> Result<(), Fault> {
+        let begun = self.inner.begin_transaction();
+        begun.map_err(|error| self.fault("begin a transaction", error))
+    }
+
     /// Queues a record. A failure, now or later, shows in [`Self::flush`]. False if it failed now.
     pub(super) fn send(&self, record: Record<'_>) -> bool {
         let Err((error, record)) = self.inner.send(record) else {
             return true;
         };
-        self.inner.context().note(record.delivery_opaque, &error);
+        let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
+        let failure = Failure::unsent(record.delivery_opaque, code);
+        self.inner.context().add(failure);
         false
     }
 
-    /// Waits until Kafka has answered for every record, and returns those that it did not take.
+    /// Waits until Kafka has answered for every record, and returns those that it did not confirm.
+    ///
+    /// Records that get no answer within the timeout fail with `MessageTimedOut`.
     pub(super) fn flush(&self) -> Result<Vec<Failure>, Fault> {
+        let reports = self.inner.context();
         let (mut outstanding, mut last_answer) = (i32::MAX, Instant::now());
+        let mut gave_up = false;
         // rdkafka's own flush sleeps 100 ms if anything is outstanding, and does not cut the linger short.
         // SAFETY: the pointer is valid for as long as `self`, and librdkafka's calls are thread-safe.
         #[allow(unsafe_code)]
-        while Code::from(unsafe { rdkafka::bindings::rd_kafka_flush(self.native(), 100) })
+        while Code::from(unsafe { rdkafka::bindings::rd_kafka_flush(self.native(), FLUSH_STEP) })
             != Code::NoError
         {
             self.dismissal.check()?;
-            if !self.inner.context().failures().is_empty() {
-                // After a failure, librdkafka can queue later records for a retry that never comes.
-                self.inner
-                    .purge(PurgeConfig::default().queue().inflight().non_blocking());
-            }
             if self.inner.in_flight_count() < outstanding {
                 (outstanding, last_answer) = (self.inner.in_flight_count(), Instant::now());
-            } else if last_answer.elapsed() > self.config.timeout {
-                return Err(self.fault(
-                    "send events",
-                    format_args!("no answer within {:?}", self.config.timeout),
-                ));
+            }
+            let queued = PurgeConfig::default().queue().non_blocking();
+            if last_answer.elapsed() > self.config.timeout * 2 {
+                return Err(self.fault("send events", "the client does not give them up"));
+            } else if gave_up || last_answer.elapsed() > self.config.timeout {
+                gave_up = true;
+                self.inner.purge(queued.inflight());
+            } else if self.stops_at_failure && reports.any_failed() {
+                // librdkafka can queue later records for a retry that never comes.
+                self.inner.purge(queued);
             }
         }
-        Ok(std::mem::take(&mut self.inner.context().failures()))
+        let mut failures = reports.take();
+        for failure in failures.iter_mut().filter(|_| gave_up) {
+            if matches!(failure.code, Code::PurgeQueue | Code::PurgeInflight) {
+                failure.code = Code::MessageTimedOut;
+            }
+        }
+        Ok(failures)
+    }
+
+    /// Why the open transaction has failed. It purges its records with no reason given.
+    pub(super) fn transaction_error(&self) -> Option<KafkaError> {
+        // This call cannot succeed inside a transaction, and its error is the reason.
+        self.inner.begin_transaction().err()
+    }
+
+    /// Tries briefly to abort the open transaction, and says whether that is done.
+    pub(super) fn abort(&self) -> bool {
+        self.inner.abort_transaction(ABORT_TIMEOUT).is_ok()
     }
 
     /// Commits, and says whether the producer may be used again.
     ///
     /// librdkafka resends a commit by itself, and the first copy could then end a later
-    /// transaction. A resend waits at least 80% of the back-off, so a quicker commit had none.
+    /// transaction. A commit that is quicker than the back-off was not resent.
     pub(super) fn commit(&self) -> KafkaResult<bool> {
-        let setting = |key| self.config.kafka.get(key).and_then(|ms| ms.parse().ok());
-        let backoff = setting("retry.backoff.ms")
-            .unwrap_or(RETRY_BACKOFF_MS)
-            .min(setting("retry.backoff.max.ms").unwrap_or(1000));
         let started = Instant::now();
         self.inner.commit_transaction(self.config.timeout)?;
-        Ok(started.elapsed() < Duration::from_millis(backoff).mul_f32(0.8))
+        Ok(started.elapsed() < shortest_backoff(&self.config))
     }
 
     /// The fault for a failed attempt to do `what`.
@@ -193,54 +202,4 @@ impl Producer {
             "Kafka at {brokers}: cannot {what}: {error}{cause}"
         ))
     }
-}
-
-fn client_config(
-    config: &Config,
-    transactional_id: Option<&str>,
-    packing: Packing,
-) -> ClientConfig {
-    let transaction_timeout = (config.timeout * 2).as_millis().to_string();
-    let defaults = [
-        ("client.id", "oncebox"),
-        ("compression.codec", "lz4"),
-        // Every batch ends with a flush, which cuts this short.
-        ("queue.buffering.max.ms", "100"),
-        ("message.max.bytes", &MESSAGE_MAX_BYTES.to_string()),
-        ("retry.backoff.ms", &RETRY_BACKOFF_MS.to_string()),
-        ("reconnect.backoff.max.ms", "1000"),
-        ("socket.keepalive.enable", "true"),
-        // Topics are looked up before a send, so this only delays noticing a deleted one.
-        ("topic.metadata.propagation.max.ms", "2000"),
-        ("transaction.timeout.ms", &transaction_timeout),
-    ];
-    let mut client = config.kafka.config(Role::Producer, &defaults);
-    let batch_bytes = client
-        .get("batch.size")
-        .and_then(|size| size.parse().ok())
-        .unwrap_or(RECORD_BATCH_BYTES);
-    client
-        .set("enable.idempotence", "true")
-        // A flush waits for every answer anyway, and a report for each success costs time.
-        .set("delivery.report.only.error", "true")
-        .set("partitioner", "murmur2_random")
-        .set("allow.auto.create.topics", "false")
-        .set(
-            "batch.size",
-            (batch_bytes >> packing.halvings).max(1).to_string(),
-        )
-        // Our own batch is the bound.
-        .set("queue.buffering.max.messages", "0")
-        .set("queue.buffering.max.kbytes", i32::MAX.to_string());
-    if packing.one_by_one {
-        client.set("batch.num.messages", "1");
-    }
-    match transactional_id {
-        Some(id) => client.set("transactional.id", id),
-        // Otherwise the producer would drop a rejected or expired record and go on with later ones.
-        None => client
-            .set("enable.gapless.guarantee", "true")
-            .set("message.timeout.ms", "0"),
-    };
-    client
 }

@@ -1,63 +1,50 @@
 //! Publishes batches, one after another, until the first that does not go cleanly.
 
-use std::{
-    collections::HashSet,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use oncebox_driver::headers;
-use rdkafka::{
-    error::RDKafkaErrorCode as Code,
-    message::{Header, OwnedHeaders},
-    producer::Producer as _,
-};
-use uuid::Uuid;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::{
-    MarkerTopic, Precedents, Producer,
-    blame::{blame, screen},
-    marker::{self, TAG},
-    producer::Record,
-    topics::{FORBIDDEN, Topics},
+    advice::{self, Scope},
+    marker::{self, MarkerTopic},
+    producer::{GAP_BETWEEN_TRANSACTIONS, Producer},
+    reports::{Failure, NO_EVENT},
+    screen::screen,
+    send::{send_waves, two_waves},
+    topics::Topics,
+    trial::Trial,
+    verdicts::Verdicts,
 };
 use crate::{
-    fault::{Blame, Fault, HeldTopic, Holds, step},
-    store::{Batch, Event},
+    fault::{Fault, HeldTopic, Refusal, step},
+    store::Batch,
 };
 
-/// The coordinator needs about this long to finish a commit. A transaction that begins sooner is
-/// told to wait, and librdkafka then waits 20 ms.
-const GAP_AFTER_COMMIT: Duration = Duration::from_millis(2);
-/// An abort only saves the next producer a wait, so it is not worth a long one.
-const ABORT_TIMEOUT: Duration = Duration::from_millis(500);
+/// Other topics wait during a trial. In the main lane, it need only find the topics that refuse.
+const SHORT_TRIAL: Duration = Duration::from_millis(200);
+const LONG_TRIAL: Duration = Duration::from_millis(1500);
 
 pub(crate) struct Publisher {
     producer: Producer,
     /// `None` for at-least-once delivery.
     marker_topic: Option<MarkerTopic>,
-    one_by_one: bool,
-    precedents: Precedents,
     topics: Topics,
     last_commit: Option<Instant>,
     /// After an error, an abort or a slow commit, a request may still be on its way.
     spent: bool,
+    /// Dropping a producer takes a while, so those of a trial stay until the next term is under way.
+    trial_producers: Vec<Producer>,
 }
 
 impl Publisher {
-    pub(crate) fn new(
-        producer: Producer,
-        marker_topic: Option<MarkerTopic>,
-        one_by_one: bool,
-        precedents: Precedents,
-    ) -> Self {
+    pub(crate) fn new(producer: Producer, marker_topic: Option<MarkerTopic>) -> Self {
         Self {
             producer,
             marker_topic,
-            one_by_one,
-            precedents,
             topics: Topics::default(),
             last_commit: None,
             spent: false,
+            trial_producers: Vec::new(),
         }
     }
 
@@ -65,29 +52,42 @@ impl Publisher {
         self.spent
     }
 
-    /// Whether a held topic now looks usable.
-    pub(crate) fn finds(&mut self, topic: &str) -> Result<bool, Fault> {
-        Ok(self
-            .topics
-            .partitions(&self.producer, topic, i32::MAX)?
-            .is_ok())
-    }
-
-    /// `Ok` means that Kafka has the whole batch. After an error, only recovery can tell.
+    /// `Ok` means that Kafka has the whole batch, and a refusal that no marker names it. After any
+    /// other error, only recovery can tell.
     pub(crate) fn publish(&mut self, batch: &Batch) -> Result<(), Fault> {
         if std::mem::replace(&mut self.spent, true) {
             return Err(Fault::ProducerSpent);
         }
-        self.producer.dismissal.check()?;
-        let holds = screen(batch, &self.producer, &mut self.topics, &self.precedents)?;
-        if !holds.is_empty() {
-            return Err(refused(batch, Blame::Known(holds)));
+        let producer = &self.producer;
+        producer.dismissal.check()?;
+        screen(batch, producer, &mut self.topics)?;
+
+        let mut reusable = true;
+        if let Some(marker_topic) = &self.marker_topic {
+            if let Some(last_commit) = self.last_commit {
+                std::thread::sleep(GAP_BETWEEN_TRANSACTIONS.saturating_sub(last_commit.elapsed()));
+            }
+            producer.begin()?;
+            step("begun");
+            match fill_transaction(producer, batch, marker_topic) {
+                Ok(failures) if failures.is_empty() => {}
+                outcome => {
+                    let reason = producer.transaction_error();
+                    producer.abort();
+                    return Err(self.explain(batch, &outcome?, reason));
+                }
+            }
+            // From here on, never abort: a commit that seems to fail may have happened.
+            let committed = producer.commit();
+            reusable = committed.map_err(|error| producer.fault("commit", error))?;
+        } else {
+            let failures = send_waves(producer, batch, &two_waves(batch))?;
+            if !failures.is_empty() {
+                return Err(self.explain(batch, &failures, None));
+            }
         }
-        let reusable = match &self.marker_topic {
-            Some(marker_topic) => self.publish_once(batch, marker_topic)?,
-            None => self.publish_in_two_waves(batch).map(|()| true)?,
-        };
         step("committed");
+
         (self.spent, self.last_commit) = (!reusable, Some(Instant::now()));
         metrics::counter!("oncebox_relay_published_total").increment(batch.len() as u64);
         metrics::counter!("oncebox_relay_published_bytes_total").increment(batch.size() as u64);
@@ -95,160 +95,116 @@ impl Publisher {
         Ok(())
     }
 
-    fn publish_once(&self, batch: &Batch, marker_topic: &MarkerTopic) -> Result<bool, Fault> {
-        if let Some(last_commit) = self.last_commit {
-            std::thread::sleep(GAP_AFTER_COMMIT.saturating_sub(last_commit.elapsed()));
+    /// Those of these held topics that now look usable, up to `most`.
+    pub(crate) fn usable(&mut self, held: &[String], most: usize) -> Result<Vec<String>, Fault> {
+        let names: Vec<_> = held.iter().map(String::as_str).collect();
+        self.topics.refresh(&self.producer, &names)?;
+        let mut found: Vec<_> = (held.iter())
+            .filter(|topic| self.topics.partitions(topic).is_some())
+            .collect();
+        fastrand::shuffle(&mut found);
+        let mut usable = Vec::new();
+        for topic in found.into_iter().take(most) {
+            if self.producer.unavailable_partitions(topic)?.is_empty() {
+                usable.push(topic.clone());
+            }
         }
-        let kafka = self.producer.inner();
-        kafka
-            .begin_transaction()
-            .map_err(|error| self.producer.fault("begin a transaction", error))?;
-        step("begun");
-        if let Err(fault) = self.fill_transaction(batch, marker_topic) {
-            let _ = kafka.abort_transaction(ABORT_TIMEOUT);
-            return Err(fault);
-        }
-        // From here on, never abort: a commit that seems to fail may have happened.
-        self.producer
-            .commit()
-            .map_err(|error| self.producer.fault("commit", error))
+        Ok(usable)
     }
 
-    fn fill_transaction(&self, batch: &Batch, marker_topic: &MarkerTopic) -> Result<(), Fault> {
-        // A forbidden topic fails the transaction without being named. When going one by one, add
-        // the topics to it one by one too.
-        let mut added = HashSet::new();
-        let mut isolate = |topic| match self.one_by_one && added.insert(topic) {
-            true => self.confirm(batch, Some(topic)),
-            false => Ok(()),
-        };
-        self.producer.send(marker_topic.opening());
-        isolate(marker_topic.as_str())?;
-        for (index, event) in batch.events().enumerate() {
-            if !self.send(index, &event) {
-                break;
-            }
-            isolate(event.topic)?;
+    /// Decides whether failed sends were refused, or met an outage. `reason` is the transaction's.
+    fn explain(
+        &mut self,
+        batch: &Batch,
+        failures: &[Failure],
+        reason: Option<KafkaError>,
+    ) -> Fault {
+        let marker_topic = self.marker_topic.as_ref();
+        let reason_code = reason.as_ref().and_then(KafkaError::rdkafka_error_code);
+        let forbidden = reason_code == Some(Code::TopicAuthorizationFailed);
+        let is_refusal = |failure: &&Failure| advice::scope(failure.code) != Scope::Outage;
+        let mut refusals = failures.iter().filter(is_refusal);
+
+        if let Some(marker_topic) = marker_topic
+            && let Some(refusal) = refusals.clone().find(|failure| failure.tag == NO_EVENT)
+        {
+            return marker_topic.refused(refusal.code);
         }
-        step("sent");
-        self.confirm(batch, None)?;
-        step("acknowledged");
+        let refusal = refusals.next();
+        if forbidden || refusal.is_some() {
+            let id = marker_topic.map(MarkerTopic::as_str);
+            let mut verdicts = Verdicts::new(batch, failures, id.is_some());
+            let trial_time = match batch.is_side_lane {
+                true => LONG_TRIAL,
+                false => SHORT_TRIAL,
+            };
+            let tried = Trial::new(&self.producer, id, &mut self.trial_producers).run(
+                batch,
+                &mut verdicts,
+                trial_time,
+            );
+            match (verdicts.into_refusal(), tried, marker_topic) {
+                (Some(refusal), ..) => return Fault::Refused(refusal),
+                (None, Err(fault), _) => return fault,
+                // A transaction does not say which topic it may not use, and it was none of the others.
+                (None, Ok(()), Some(marker_topic)) if forbidden => return marker_topic.forbidden(),
+                (None, Ok(()), _) => {}
+            }
+        } else if let Some(refusal) = self.unavailable_topics(batch, failures) {
+            return Fault::Refused(refusal);
+        }
+
+        let is_echo = |failure: &&Failure| matches!(failure.code, Code::PurgeQueue | Code::State);
+        let cause = refusal.or(failures.iter().find(|failure| !is_echo(failure)));
+        let cause = match (cause, reason) {
+            (Some(failure), _) => advice::for_outage(failure.code, self.producer.config.timeout),
+            (None, Some(reason)) => reason.to_string(),
+            (None, None) => "the client dropped them".to_owned(),
+        };
+        self.producer.fault("send events", cause)
+    }
+
+    /// Holds the topics whose partitions gave no answer and lack brokers, so that the others can go on.
+    fn unavailable_topics(&self, batch: &Batch, failures: &[Failure]) -> Option<Refusal> {
+        let mut silent = Vec::new();
+        for failure in failures.iter().filter(|f| f.code == Code::MessageTimedOut) {
+            // If the marker's topic is silent too, nothing could go on.
+            let event = (failure.tag != NO_EVENT).then(|| batch.event(failure.tag))?;
+            silent.push((event.topic, failure.partition));
+        }
+        silent.sort_unstable();
+        silent.dedup();
+        let mut refusal = Refusal::new(batch.last_seq());
+        for of_topic in silent.chunk_by(|a, b| a.0 == b.0) {
+            let topic = of_topic[0].0;
+            let mut unavailable = self
+                .producer
+                .unavailable_partitions(topic)
+                .ok()?
+                .into_iter();
+            let problem = unavailable.find(|(id, _)| of_topic.contains(&(topic, *id)));
+            let held = problem.map(|(_, problem)| HeldTopic::new(topic, problem));
+            refusal.holds.topics.extend(held);
+        }
+        (!refusal.holds.is_empty()).then_some(refusal)
+    }
+}
+
+/// Sends the events, and once Kafka has them all, the marker. Returns what Kafka did not confirm.
+fn fill_transaction(
+    producer: &Producer,
+    batch: &Batch,
+    marker_topic: &MarkerTopic,
+) -> Result<Vec<Failure>, Fault> {
+    producer.send(marker_topic.opening());
+    let mut failures = send_waves(producer, batch, &[(0..batch.len()).collect()])?;
+    if failures.is_empty() {
         // The marker goes last, so that a stray commit can duplicate events but never lose them.
-        self.producer
-            .send(marker_topic.marker(&marker::encode(&batch.marker)));
-        self.confirm(batch, Some(marker_topic.as_str()))?;
+        producer.send(marker_topic.marker(&marker::encode(&batch.marker)));
+        failures = producer.flush()?;
+    }
+    if failures.is_empty() {
         step("marked");
-        self.producer.dismissal.check()
     }
-
-    /// Sends each key's first event, then the rest.
-    ///
-    /// A broker refuses records that follow a rejected one only if it already knows the producer on
-    /// that partition. The first wave sees to that, and has no two events that could swap.
-    fn publish_in_two_waves(&self, batch: &Batch) -> Result<(), Fault> {
-        let mut seen = HashSet::with_capacity(batch.len());
-        let (first, rest): (Vec<_>, Vec<_>) = (0..batch.len()).partition(|&index| {
-            let event = batch.event(index);
-            event.key.is_none() || seen.insert((event.topic, event.partition, event.key))
-        });
-        for wave in [first, rest].iter().filter(|wave| !wave.is_empty()) {
-            // Stops at the first that cannot be queued.
-            let _ = wave
-                .iter()
-                .all(|&index| self.send(index, &batch.event(index)));
-            step("sent");
-            self.confirm(batch, None)?;
-            step("acknowledged");
-        }
-        Ok(())
-    }
-
-    fn send(&self, index: usize, event: &Event<'_>) -> bool {
-        let mut record = Record::with_opaque_to(event.topic, index)
-            .timestamp(event.timestamp)
-            .headers(wire_headers(event));
-        (record.partition, record.key, record.payload) =
-            (event.partition, event.key, event.payload);
-        self.producer.send(record)
-    }
-
-    /// Waits for all that was sent. `only_topic` is its topic, if it had only one.
-    fn confirm(&self, batch: &Batch, only_topic: Option<&str>) -> Result<(), Fault> {
-        let failures = self.producer.flush()?;
-        let Some(&(_, first_code)) = failures.first() else {
-            return Ok(());
-        };
-        if let Some(blame) = blame(
-            batch,
-            &self.producer,
-            &failures,
-            self.one_by_one,
-            &self.precedents,
-        ) {
-            return Err(refused(batch, blame));
-        }
-        let Some(marker_topic) = &self.marker_topic else {
-            return Err(self.producer.fault("send events", first_code));
-        };
-        // A failed transaction purges its records with no reason given. This call cannot succeed
-        // inside a transaction, and its error is the reason.
-        let reason = self.producer.inner().begin_transaction().err();
-        let forbidden = reason.as_ref().and_then(|error| error.rdkafka_error_code())
-            == Some(Code::TopicAuthorizationFailed)
-            || failures.contains(&(TAG, Code::TopicAuthorizationFailed));
-        Err(match (only_topic, reason) {
-            (Some(topic), _) if forbidden && topic == marker_topic.as_str() => {
-                marker_topic.forbidden()
-            }
-            (Some(topic), _) if forbidden => {
-                let topics = vec![HeldTopic {
-                    topic: topic.to_owned(),
-                    error: FORBIDDEN.into(),
-                }];
-                refused(
-                    batch,
-                    Blame::Known(Holds {
-                        topics,
-                        ..Holds::default()
-                    }),
-                )
-            }
-            _ if forbidden => refused(batch, Blame::Unknown { too_large: false }),
-            (_, Some(reason)) if matches!(first_code, Code::PurgeQueue | Code::State) => {
-                self.producer.fault("send events", reason)
-            }
-            _ => self.producer.fault("send events", first_code),
-        })
-    }
-}
-
-fn refused(batch: &Batch, blame: Blame) -> Fault {
-    Fault::Refused {
-        last_seq: batch.last_seq(),
-        blame,
-    }
-}
-
-/// The id first, unless the event is a copy that brings its own, then the event's headers.
-fn wire_headers(event: &Event<'_>) -> OwnedHeaders {
-    let stored = headers::decode(event.headers).flatten();
-    let mut wire = OwnedHeaders::new_with_capacity(1);
-    if !stored
-        .clone()
-        .any(|(name, _)| name == headers::ID.as_bytes())
-    {
-        let mut text = Uuid::encode_buffer();
-        let id: &str = event.id.as_hyphenated().encode_lower(&mut text);
-        wire = wire.insert(Header {
-            key: headers::ID,
-            value: Some(id),
-        });
-    }
-    // Screening has made sure that the names are UTF-8.
-    stored.fold(wire, |wire, (name, value)| {
-        wire.insert(Header {
-            key: &String::from_utf8_lossy(name),
-            value,
-        })
-    })
+    producer.dismissal.check().map(|()| failures)
 }

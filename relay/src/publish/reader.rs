@@ -12,7 +12,7 @@ use rdkafka::{
     message::BorrowedMessage,
 };
 
-use super::Producer;
+use super::producer::Producer;
 use crate::{
     fault::Fault,
     kafka::{self, Role},

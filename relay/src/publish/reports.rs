@@ -1,4 +1,4 @@
-//! The producer's callbacks.
+//! The producer's callbacks, which collect the records that Kafka did not confirm.
 
 use std::{
     error::Error as StdError,
@@ -6,36 +6,87 @@ use std::{
 };
 
 use rdkafka::{
-    ClientContext,
+    ClientContext, Message, Offset,
     client::OAuthToken,
     config::RDKafkaLogLevel,
     error::{KafkaError, RDKafkaErrorCode as Code},
+    message::BorrowedMessage,
     producer::{DeliveryResult, ProducerContext},
 };
 
-use super::producer::Failure;
-use crate::{builder::Config, kafka};
+use crate::kafka;
 
-/// Collects delivery failures. It runs on librdkafka's callbacks, so it must not panic.
+/// The tag of records that are not events. An event's tag is its index in the batch.
+pub(super) const NO_EVENT: usize = usize::MAX;
+/// Stands for a delivery that librdkafka inferred from the success of a later request.
+///
+/// The inference trusts a broker to refuse a gap in sequence numbers, which it does only for a
+/// producer that it already knows on the partition. So the record may never have been stored.
+pub(super) const UNCONFIRMED: Code = Code::Inconsistent;
+
+/// A record that Kafka is not known to have.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Failure {
+    pub(super) tag: usize,
+    pub(super) code: Code,
+    /// -1 if it never got one.
+    pub(super) partition: i32,
+    /// Whether the broker refused this very record, rather than a record batch that held it.
+    pub(super) singled_out: bool,
+}
+
+impl Failure {
+    /// For a record that never left.
+    pub(super) fn unsent(tag: usize, code: Code) -> Self {
+        Self {
+            tag,
+            code,
+            partition: -1,
+            singled_out: false,
+        }
+    }
+}
+
+/// It runs on librdkafka's callbacks, so it must not panic.
 pub(super) struct Reports {
     pub(super) common: kafka::Context,
-    failures: Mutex<Vec<Failure>>,
+    /// In the order of their reports, each with the identity of the broker's explanation, or 0.
+    failures: Mutex<Vec<(Failure, usize)>>,
 }
 
 impl Reports {
-    pub(super) fn new(config: &Config) -> Self {
+    pub(super) fn new(common: kafka::Context) -> Self {
         Self {
-            common: config.kafka.context(),
+            common,
             failures: Mutex::default(),
         }
     }
 
-    pub(super) fn note(&self, tag: usize, error: &KafkaError) {
-        let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
-        self.failures().push((tag, code));
+    pub(super) fn add(&self, failure: Failure) {
+        self.failures().push((failure, 0));
     }
 
-    pub(super) fn failures(&self) -> MutexGuard<'_, Vec<Failure>> {
+    pub(super) fn any_failed(&self) -> bool {
+        !self.failures().is_empty()
+    }
+
+    /// Hands over the failures so far.
+    ///
+    /// A broker explains each record that it singles out, and otherwise the record batch as a
+    /// whole. Then neighbours share one explanation, although their error code is the same.
+    pub(super) fn take(&self) -> Vec<Failure> {
+        let failures = std::mem::take(&mut *self.failures());
+        let explanation = |index| failures.get(index).map(|&(_, explanation)| explanation);
+        let judge = |(index, &(failure, own)): (usize, &(Failure, usize))| Failure {
+            singled_out: own != 0
+                && explanation(index.wrapping_sub(1)) != Some(own)
+                && explanation(index + 1) != Some(own),
+            ..failure
+        };
+        failures.iter().enumerate().map(judge).collect()
+    }
+
+    fn failures(&self) -> MutexGuard<'_, Vec<(Failure, usize)>> {
         self.failures.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -44,10 +95,25 @@ impl ProducerContext for Reports {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, tag: usize) {
-        if let Err((error, _)) = result {
-            self.note(tag, error);
-        }
+        let (code, record) = match result {
+            // Only the broker's own answer brings an offset.
+            Ok(record) if Offset::from_raw(record.offset()) != Offset::Invalid => return,
+            Ok(record) => (UNCONFIRMED, record),
+            Err((error, record)) => (error.rdkafka_error_code().unwrap_or(Code::Fail), record),
+        };
+        let failure = Failure {
+            partition: record.partition(),
+            ..Failure::unsent(tag, code)
+        };
+        self.failures().push((failure, explanation(record)));
     }
+}
+
+/// The address of the broker's words about a record. librdkafka has freed them by now.
+#[allow(unsafe_code)]
+fn explanation(record: &BorrowedMessage<'_>) -> usize {
+    // SAFETY: the call reads one field of a live message, and its result is never followed.
+    unsafe { rdkafka::bindings::rd_kafka_message_produce_errstr(record.ptr()) }.addr()
 }
 
 impl ClientContext for Reports {

@@ -6,16 +6,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rdkafka::{error::RDKafkaErrorCode as Code, producer::Producer as _};
+use rdkafka::{
+    error::RDKafkaErrorCode as Code,
+    metadata::{Metadata, MetadataTopic},
+    producer::Producer as _,
+};
 
 use super::{
-    Producer,
     admin::{Admin, BROKER_DEFAULT},
+    advice,
+    producer::Producer,
 };
-use crate::fault::Fault;
+use crate::fault::{Fault, HeldTopic};
 
 /// Short, so that an unreachable cluster is reported within seconds.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+/// For more topics than this, one list of the whole cluster is quicker than a lookup for each.
+const MOST_LOOKUPS: usize = 20;
+/// Other events wait while topics are created.
+const MOST_CREATIONS: usize = 100;
 
 /// What the cluster says about a topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,27 +40,20 @@ impl Lookup {
     pub(crate) fn partitions(self) -> Result<i32, &'static str> {
         match self {
             Self::Found { partitions } => Ok(partitions),
-            Self::Missing => Err(
-                "the topic does not exist: create it, or discard its events if the name is wrong",
-            ),
-            Self::Forbidden => Err(FORBIDDEN),
-            Self::Invalid => Err("Kafka does not allow this topic name: discard its events"),
+            Self::Missing => Err(advice::MISSING),
+            Self::Forbidden => Err(advice::FORBIDDEN),
+            Self::Invalid => Err(advice::INVALID_NAME),
         }
     }
 }
 
 impl Producer {
     pub(crate) fn look_up(&self, topic: &str) -> Result<Lookup, Fault> {
-        self.dismissal.check()?;
         // rdkafka panics on these. Only a row written past our own checks can have them.
         if topic.is_empty() || topic.len() > 249 || topic.starts_with('^') {
             return Ok(Lookup::Invalid);
         }
-        let metadata = self
-            .inner()
-            .client()
-            .fetch_metadata(Some(topic), LOOKUP_TIMEOUT.min(self.config.timeout));
-        let metadata = metadata.map_err(|error| self.fault("reach a broker", error))?;
+        let metadata = self.metadata(Some(topic))?;
         let Some(found) = metadata.topics().first() else {
             return Ok(Lookup::Invalid);
         };
@@ -68,8 +70,13 @@ impl Producer {
 
     /// Fails unless a broker answers.
     pub(crate) fn reach_cluster(&self) -> Result<(), Fault> {
-        // Any answer will do, and a lookup creates nothing.
-        self.look_up("oncebox").map(drop)
+        self.count_brokers().map(drop)
+    }
+
+    /// How many brokers are up.
+    pub(super) fn count_brokers(&self) -> Result<usize, Fault> {
+        // Any topic will do, and a lookup creates nothing.
+        Ok(self.metadata(Some("oncebox"))?.brokers().len())
     }
 
     /// Looks up a topic that was just created, and may not have reached every broker yet.
@@ -84,45 +91,169 @@ impl Producer {
             }
         }
     }
+
+    /// The topic that keeps a missing one from being created, if there is one.
+    pub(super) fn look_alike(&self, topic: &str) -> Option<String> {
+        self.topics_by_shape().ok()?.remove(&shape(topic))
+    }
+
+    /// Why a topic is missing and how to mend that.
+    #[cfg(feature = "cli")]
+    pub(crate) fn explain_missing(&self, topic: &str) -> String {
+        let other = self.look_alike(topic);
+        other.map_or(advice::MISSING.into(), |other| {
+            advice::for_look_alike(&other)
+        })
+    }
+
+    /// Why some partitions of a topic take no records for now, by partition.
+    pub(super) fn unavailable_partitions(&self, topic: &str) -> Result<Vec<(i32, String)>, Fault> {
+        let metadata = self.metadata(Some(topic))?;
+        let partitions = metadata.topics().iter().flat_map(MetadataTopic::partitions);
+        let mut needed = None;
+        let mut unavailable = Vec::new();
+        for partition in partitions {
+            let (id, in_sync) = (partition.id(), partition.isr().len());
+            let mut is_short = || in_sync < *needed.get_or_insert_with(|| self.min_in_sync(topic));
+            let problem = if partition.leader() < 0 {
+                "has no leader".to_owned()
+            } else if in_sync < partition.replicas().len() && is_short() {
+                format!("has {in_sync} in-sync replicas, fewer than its min.insync.replicas")
+            } else {
+                continue;
+            };
+            let brokers = partition.replicas();
+            unavailable.push((
+                id,
+                format!(
+                    "partition {id} of the topic {problem}: bring back its brokers {brokers:?}"
+                ),
+            ));
+        }
+        Ok(unavailable)
+    }
+
+    /// The topic's `min.insync.replicas`, or the usual value if we may not read it.
+    fn min_in_sync(&self, topic: &str) -> usize {
+        let read = |admin: Admin| {
+            admin
+                .setting(topic, "min.insync.replicas")
+                .ok()??
+                .parse()
+                .ok()
+        };
+        Admin::connect(&self.config)
+            .ok()
+            .and_then(read)
+            .unwrap_or(2)
+    }
+
+    fn topics_by_shape(&self) -> Result<HashMap<String, String>, Fault> {
+        let metadata = self.metadata(None)?;
+        let names = metadata.topics().iter().map(MetadataTopic::name);
+        Ok(names.map(|name| (shape(name), name.to_owned())).collect())
+    }
+
+    fn metadata(&self, topic: Option<&str>) -> Result<Metadata, Fault> {
+        self.dismissal.check()?;
+        let timeout = LOOKUP_TIMEOUT.min(self.config.timeout);
+        let metadata = self.inner().client().fetch_metadata(topic, timeout);
+        metadata.map_err(|error| self.fault("reach a broker", error))
+    }
 }
 
-/// The partition counts of the topics that this producer has found.
+/// Kafka allows only one topic of each shape.
+fn shape(topic: &str) -> String {
+    topic.replace('.', "_")
+}
+
+/// The partition counts of the topics that a producer has found.
 #[derive(Default)]
 pub(super) struct Topics(HashMap<String, i32>);
 
 impl Topics {
-    /// The topic's number of partitions, or why it cannot be used. Asks the cluster only if the
-    /// topic is new to us, or has seemed to lack `highest_partition`.
-    pub(super) fn partitions(
+    pub(super) fn partitions(&self, topic: &str) -> Option<i32> {
+        self.0.get(topic).copied()
+    }
+
+    /// Asks the cluster about these topics, creates missing ones if the relay is to do so, and
+    /// returns those that cannot be used.
+    pub(super) fn refresh(
         &mut self,
         producer: &Producer,
-        topic: &str,
-        highest_partition: i32,
-    ) -> Result<Result<i32, String>, Fault> {
-        if let Some(&known) = self
-            .0
-            .get(topic)
-            .filter(|&&known| highest_partition < known)
-        {
-            return Ok(Ok(known));
-        }
-        let mut lookup = producer.look_up(topic)?;
-        if lookup == Lookup::Missing && producer.config.create_topics {
-            if let Err(error) = Admin::connect(&producer.config)?.create(topic, BROKER_DEFAULT, &[])
-            {
-                return Ok(Err(format!(
-                    "the topic does not exist, and creating it failed ({error}): create it"
-                )));
+        topics: &[&str],
+    ) -> Result<Vec<HeldTopic>, Fault> {
+        let listed: Option<HashMap<_, _>> = match topics.len() > MOST_LOOKUPS {
+            true => {
+                let metadata = producer.metadata(None)?;
+                let count = |topic: &MetadataTopic| {
+                    (topic.name().to_owned(), topic.partitions().len() as i32)
+                };
+                Some(metadata.topics().iter().map(count).collect())
             }
-            tracing::info!(topic, "created a topic");
-            lookup = producer.look_up_new(topic)?;
+            false => None,
+        };
+        let (mut unusable, mut missing) = (Vec::new(), Vec::new());
+        for &topic in topics {
+            self.0.remove(topic);
+            let lookup = match listed.as_ref().map(|listed| listed.get(topic)) {
+                Some(Some(&partitions)) if partitions > 0 => Lookup::Found { partitions },
+                Some(None) => Lookup::Missing,
+                _ => producer.look_up(topic)?,
+            };
+            match lookup {
+                Lookup::Missing => missing.push(topic),
+                lookup => unusable.extend(self.note(topic, lookup)),
+            }
         }
-        let partitions = lookup.partitions().map_err(str::to_owned);
-        self.0
-            .extend(partitions.iter().map(|&count| (topic.to_owned(), count)));
-        Ok(partitions)
+        let mut problem = listed.map_or(advice::MISSING, |_| advice::UNLISTED);
+        if producer.config.create_topics && !missing.is_empty() {
+            // Those that can never be created must not always come first.
+            fastrand::shuffle(&mut missing);
+            let now = missing.split_off(missing.len().saturating_sub(MOST_CREATIONS));
+            unusable.extend(self.create(producer, &now)?);
+            problem = advice::NOT_YET_CREATED;
+        }
+        unusable.extend(
+            missing
+                .into_iter()
+                .map(|topic| HeldTopic::new(topic, problem)),
+        );
+        Ok(unusable)
+    }
+
+    fn create(&mut self, producer: &Producer, topics: &[&str]) -> Result<Vec<HeldTopic>, Fault> {
+        let admin = Admin::connect(&producer.config)?;
+        let refused = admin.create(topics, BROKER_DEFAULT, BROKER_DEFAULT, &[]);
+        let mut unusable = Vec::new();
+        for &topic in topics {
+            if let Some((_, code)) = refused.iter().find(|(name, _)| name == topic) {
+                unusable.push(HeldTopic::new(topic, advice::for_creation(*code)));
+            } else {
+                tracing::info!(topic, "created a topic");
+                unusable.extend(self.note(topic, producer.look_up_new(topic)?));
+            }
+        }
+        Ok(unusable)
+    }
+
+    fn note(&mut self, topic: &str, lookup: Lookup) -> Option<HeldTopic> {
+        let count = lookup.partitions();
+        self.0.extend(count.map(|count| (topic.to_owned(), count)));
+        count.err().map(|problem| HeldTopic::new(topic, problem))
     }
 }
 
-pub(super) const FORBIDDEN: &str =
-    "the relay may not write to the topic: allow its Kafka user Write on it";
+/// Corrects the advice for topics that nobody could create.
+pub(super) fn name_look_alikes(producer: &Producer, held: &mut [HeldTopic]) -> Result<(), Fault> {
+    if held.iter().any(|held| held.topic.contains(['.', '_'])) {
+        let existing = producer.topics_by_shape()?;
+        for held in held {
+            match existing.get(&shape(&held.topic)) {
+                Some(other) if *other != held.topic => held.error = advice::for_look_alike(other),
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}

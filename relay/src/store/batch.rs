@@ -18,6 +18,8 @@ const FETCH: &str = "select * from {schema}.relay_fetch($1)";
 pub(crate) struct Batch {
     /// What the marker will name: the batches not yet settled, with this one last.
     pub(crate) marker: Vec<Uuid>,
+    /// Whether it was claimed apart from the other topics' events.
+    pub(crate) is_side_lane: bool,
     pub(crate) topics: Vec<String>,
     rows: Vec<Stored>,
     bytes: Vec<u8>,
@@ -69,6 +71,7 @@ impl Store {
         bytes.clear();
         let mut batch = Batch {
             marker: claim.marker,
+            is_side_lane: claim.only_these,
             topics: Vec::new(),
             rows,
             bytes,

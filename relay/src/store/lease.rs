@@ -12,7 +12,7 @@ const RELEASE: &str = "update {schema}.relay_lease
     set stamp = gen_random_uuid(), holder = null, holder_label = null, expires_at = null where holder = $1";
 const RECORDED_BATCHES: &str =
     "select token, marker_name from {schema}.relay_batch order by number";
-const HELD_TOPICS: &str = "select topic from {schema}.outbox_held_topic";
+const HELD_TOPICS: &str = "select * from {schema}.relay_held_topics($1, $2)";
 
 /// One run of one relay.
 pub(crate) struct Identity {
@@ -38,7 +38,7 @@ pub(crate) struct Lease {
     pub(crate) paused: bool,
     /// Why the last leader could not publish, unless one has since.
     pub(crate) problem: Option<String>,
-    pub(super) old_stamp: Option<Uuid>,
+    pub(crate) old_stamp: Option<Uuid>,
     pub(super) stamp: Uuid,
 }
 
@@ -94,11 +94,19 @@ impl Store {
             .collect()
     }
 
-    pub(crate) async fn held_topics(&self) -> Result<Vec<String>, Error> {
-        self.query(HELD_TOPICS, &[])
-            .await?
-            .iter()
-            .map(|row| column(row, 0))
-            .collect()
+    /// The first `most` held topics whose names sort after `after`.
+    pub(crate) async fn held_topics(
+        &self,
+        after: Option<&String>,
+        most: u32,
+    ) -> Result<Vec<String>, Error> {
+        self.query(
+            HELD_TOPICS,
+            &[(&after, Type::TEXT), (&(most as i32), Type::INT4)],
+        )
+        .await?
+        .iter()
+        .map(|row| column(row, 0))
+        .collect()
     }
 }

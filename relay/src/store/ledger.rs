@@ -1,4 +1,4 @@
-//! The statements that run under the lease's stamp, one at a time, and the hint that they keep.
+//! The statements that run under the lease's stamp, one at a time.
 
 use std::pin::pin;
 
@@ -6,34 +6,28 @@ use tokio::time::Instant;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
-use super::{Lease, Params, Store, column};
-use crate::fault::{Fault, Holds};
+use super::{Hint, Lease, Params, Store, column};
+use crate::fault::{Fault, HeldEvent, HeldTopic};
 
 const RENEW: &str = "select {schema}.relay_restamp($1, $2)";
-const CLAIM: &str =
-    "select * from {schema}.relay_claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
+const CLAIM: &str = "select * from {schema}.relay_claim_lane($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
 const SETTLE: &str = "select {schema}.relay_settle($1, $2, $3, $4, $5)";
+const SETTLE_PART: &str = "select * from {schema}.relay_settle_part($1, $2, $3, $4, $5, $6)";
 const HOLD: &str = "select {schema}.relay_hold($1, $2, $3, $4, $5, $6, $7)";
 const RELEASE_TOPICS: &str = "select {schema}.relay_release_topics($1, $2, $3)";
 
-/// Where the next poll may start. The default starts at the lowest row.
-#[derive(Default)]
-struct Hint {
-    next_seq: i64,
-    snapshot: Option<String>,
-}
-
-/// A hint that still holds in the next term if nobody has replaced this stamp. It saves walking
-/// past held and dead rows again.
-pub(crate) struct Bookmark {
-    stamp: Uuid,
-    hint: Hint,
+/// The rows that a poll looks at.
+pub(crate) struct Scope<'a> {
+    /// Whether to take only `topics`, or all but them.
+    pub(crate) only_these: bool,
+    pub(crate) topics: &'a [String],
+    pub(crate) hint: &'a Hint,
+    pub(crate) last_seq: i64,
 }
 
 pub(crate) struct ClaimRequest<'a> {
     pub(crate) marker_name: Option<&'a str>,
-
-    pub(crate) last_seq: i64,
+    pub(crate) scope: Scope<'a>,
     pub(crate) max_examined: u32,
     pub(crate) max_events: u32,
     pub(crate) max_bytes: u64,
@@ -43,11 +37,15 @@ pub(crate) struct ClaimRequest<'a> {
 pub(crate) struct Claim {
     pub(crate) token: Uuid,
     pub(super) marker: Vec<Uuid>,
+    pub(super) only_these: bool,
     pub(crate) events: usize,
     /// Rows looked at, held ones included.
     pub(crate) examined: u32,
     /// Whether the limit on events or bytes left rows behind.
     pub(crate) cut_short: bool,
+    /// Whether any limit may have left rows behind.
+    pub(crate) more: bool,
+    pub(crate) first_seq: Option<i64>,
 }
 
 /// The right to change the outbox, for as long as the stamp matches.
@@ -55,36 +53,27 @@ pub(crate) struct Ledger<'a> {
     store: &'a Store,
     stamp: Uuid,
     renewed: Instant,
-    hint: Hint,
-    /// The token and first `seq` of each batch claimed in this term and not yet settled, oldest first.
-    unsettled: Vec<(Uuid, i64)>,
+    /// The batches claimed in this term and not yet settled, oldest first.
+    unsettled: Vec<Uuid>,
 }
 
 impl<'a> Ledger<'a> {
-    pub(crate) fn new(store: &'a Store, lease: &Lease, bookmark: Option<Bookmark>) -> Self {
-        let bookmark = bookmark.filter(|bookmark| Some(bookmark.stamp) == lease.old_stamp);
+    pub(crate) fn new(store: &'a Store, lease: &Lease) -> Self {
         Self {
             store,
             stamp: lease.stamp,
             renewed: Instant::now(),
-            hint: bookmark.map(|bookmark| bookmark.hint).unwrap_or_default(),
             unsettled: Vec::new(),
         }
     }
 
-    pub(crate) fn into_bookmark(mut self) -> Bookmark {
-        // Recovery may abandon these batches, and then their rows must be examined again.
-        let firsts = self.unsettled.iter().map(|(_, first_seq)| *first_seq);
-        self.hint.next_seq = firsts.fold(self.hint.next_seq, i64::min);
-        Bookmark {
-            stamp: self.stamp,
-            hint: self.hint,
-        }
+    pub(crate) fn stamp(&self) -> Uuid {
+        self.stamp
     }
 
     /// The tokens of the batches claimed and not yet settled, oldest first.
-    pub(crate) fn unsettled(&self) -> impl ExactSizeIterator<Item = Uuid> {
-        self.unsettled.iter().map(|(token, _)| *token)
+    pub(crate) fn unsettled(&self) -> &[Uuid] {
+        &self.unsettled
     }
 
     /// Early enough to miss two renewals and still hold the lease.
@@ -110,37 +99,53 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    pub(crate) async fn claim(&mut self, request: ClaimRequest<'_>) -> Result<Claim, Fault> {
-        let (token, unsettled) = (Uuid::new_v4(), self.unsettled().collect::<Vec<_>>());
+    /// Also returns the hint for the next poll of the same topics.
+    pub(crate) async fn claim(
+        &mut self,
+        request: ClaimRequest<'_>,
+    ) -> Result<(Claim, Hint), Fault> {
+        let (token, scope) = (Uuid::new_v4(), request.scope);
         let params: Params = &[
             (&token, Type::UUID),
             (&request.marker_name, Type::TEXT),
-            (&unsettled, Type::UUID_ARRAY),
-            (&self.hint.next_seq, Type::INT8),
-            (&self.hint.snapshot, Type::TEXT),
-            (&request.last_seq, Type::INT8),
+            (&self.unsettled, Type::UUID_ARRAY),
+            (&scope.hint.next_seq, Type::INT8),
+            (&scope.hint.snapshot, Type::TEXT),
+            (&scope.last_seq, Type::INT8),
             (&(request.max_examined as i32), Type::INT4),
             (&(request.max_events as i32), Type::INT4),
             (&(request.max_bytes as i64), Type::INT8),
+            (&scope.topics, Type::TEXT_ARRAY),
+            (&scope.only_these, Type::BOOL),
         ];
         let (row, new_stamp) = self.stamped(CLAIM, params).await?;
         let examined = column::<i32>(&row, 1)? as u32;
         if examined > 0 {
             self.adopt(new_stamp);
         }
-        self.unsettled
-            .extend(column::<Option<i64>>(&row, 6)?.map(|first_seq| (token, first_seq)));
-        self.hint = Hint {
+        let (cut_short, first_seq): (_, Option<_>) = (column(&row, 3)?, column(&row, 6)?);
+        self.unsettled.extend(first_seq.map(|_| token));
+        let snapshot = column(&row, 5)?;
+        let hint = Hint {
             next_seq: column(&row, 4)?,
-            snapshot: column(&row, 5)?,
+            // A paused relay gets its own snapshot back.
+            taken: match snapshot == scope.hint.snapshot {
+                true => scope.hint.taken,
+                false => Some(std::time::Instant::now()),
+            },
+            snapshot,
         };
-        Ok(Claim {
+        let claim = Claim {
             token,
-            marker: self.unsettled().collect(),
+            marker: self.unsettled.clone(),
+            only_these: scope.only_these,
             events: column::<i32>(&row, 2)? as usize,
             examined,
-            cut_short: column(&row, 3)?,
-        })
+            cut_short,
+            more: cut_short || examined == request.max_examined,
+            first_seq,
+        };
+        Ok((claim, hint))
     }
 
     /// Deletes the events of `published` batches. Those of `abandoned` ones stay, to be sent again.
@@ -156,20 +161,38 @@ impl<'a> Ledger<'a> {
             (&keep, Type::BOOL),
         ];
         self.write(SETTLE, params).await?;
-        self.unsettled
-            .retain(|(token, _)| !published.contains(token));
+        self.unsettled.retain(|token| !published.contains(token));
         Ok(())
     }
 
-    pub(crate) async fn hold(&mut self, holds: &Holds) -> Result<(), Fault> {
-        let (seqs, ids, event_errors): (Vec<_>, Vec<_>, Vec<_>) = holds
-            .events
-            .iter()
+    /// Deletes some of a published batch's events, from `from_seq` on. Returns where to go on, until
+    /// the last of them and the batch's record are gone.
+    pub(crate) async fn settle_part(
+        &mut self,
+        token: Uuid,
+        from_seq: i64,
+        max_events: u32,
+    ) -> Result<Option<i64>, Fault> {
+        let params: Params = &[
+            (&token, Type::UUID),
+            (&from_seq, Type::INT8),
+            (&(max_events as i32), Type::INT4),
+            (&self.store.config.keep_published.is_some(), Type::BOOL),
+        ];
+        let (row, new_stamp) = self.stamped(SETTLE_PART, params).await?;
+        self.adopt(new_stamp);
+        Ok(column(&row, 1)?)
+    }
+
+    pub(crate) async fn hold(
+        &mut self,
+        events: &[HeldEvent],
+        topics: &[HeldTopic],
+    ) -> Result<(), Fault> {
+        let (seqs, ids, event_errors): (Vec<_>, Vec<_>, Vec<_>) = (events.iter())
             .map(|event| (event.seq, event.id, &event.error))
             .collect();
-        let (topics, topic_errors): (Vec<_>, Vec<_>) = holds
-            .topics
-            .iter()
+        let (topics, topic_errors): (Vec<_>, Vec<_>) = (topics.iter())
             .map(|held| (&held.topic, &held.error))
             .unzip();
         let params: Params = &[
@@ -182,9 +205,8 @@ impl<'a> Ledger<'a> {
         self.write(HOLD, params).await
     }
 
-    /// Ends holds, and so drops the hint: it has passed over their rows.
+    /// Ends holds. Every hint so far may have passed over their rows.
     pub(crate) async fn release_topics(&mut self, topics: &[String]) -> Result<(), Fault> {
-        self.hint = Hint::default();
         self.write(RELEASE_TOPICS, &[(&topics, Type::TEXT_ARRAY)])
             .await
     }

@@ -1,6 +1,7 @@
 //! The relay's statements, and the connections that run them under a deadline.
 
 mod batch;
+mod hint;
 mod lease;
 mod ledger;
 mod upkeep;
@@ -20,8 +21,9 @@ use tokio_postgres::{
 };
 
 pub(crate) use batch::{Batch, Event};
+pub(crate) use hint::Hint;
 pub(crate) use lease::{Identity, Lease};
-pub(crate) use ledger::{Bookmark, Claim, ClaimRequest, Ledger};
+pub(crate) use ledger::{Claim, ClaimRequest, Ledger, Scope};
 pub(crate) use upkeep::upkeep;
 
 use crate::{Error, ErrorKind, builder::Config, error::Timeout, postgres::Session};

@@ -14,7 +14,7 @@ const LOCK_WAIT: Duration = Duration::from_millis(500);
 const PRUNE_ROWS: i32 = 5000;
 
 const MEASURE: &str = "select
-    coalesce((select date_part('epoch', now() - staged_at) from {schema}.outbox order by seq limit 1), 0),
+    coalesce({schema}.relay_oldest_pending(), 0),
     (select count(*) from {schema}.outbox_held_event)::float8,
     (select count(*) from {schema}.outbox_held_topic)::float8,
     (select count(paused_at) from {schema}.relay_lease)::float8";
@@ -25,16 +25,8 @@ const GAUGES: [&str; 4] = [
     "oncebox_outbox_paused",
 ];
 
-/// Looks at the oldest rows only, so that it stays short and needs no index on the time.
 /// What a failover brings back is pruned again, so the commit waits for no standby.
-const PRUNE: &str = "with gone as (
-        delete from {schema}.outbox_published where number = any (array(
-            select number from (
-                select number, published_at from {schema}.outbox_published where number > $2 order by number limit $3
-            ) oldest
-            where published_at < now() - $1 * interval '1 s'))
-        returning number)
-    select max(number), set_config('synchronous_commit', 'off', true) from gone";
+const PRUNE: &str = "select {schema}.relay_prune($1 * interval '1 s', $2, $3), set_config('synchronous_commit', 'off', true)";
 
 pub(crate) async fn upkeep(config: &Arc<Config>, health: &Health) -> Infallible {
     let mut failing = false;

@@ -31,6 +31,9 @@ async fn r6_good_events_pass_many_unsendable_ones_and_a_missing_topic() -> Resul
     let relay = rig.relay("--batch-events 100")?;
     rig.expect_once(&good, 300).await?;
     check_once(&rig.kafka.wait_for_records(&compacted, 300).await?, 0..300)?;
+    // Topics that refuse events take turns, so either may be done first.
+    rig.until("(select count(*) from oncebox.outbox_held_event) >= 400")
+        .await?;
     assert_eq!(rig.count("outbox_held_event").await?, 400);
     assert!(!rig.kafka.topic_exists(&missing).await?);
 

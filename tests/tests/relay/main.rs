@@ -1,9 +1,11 @@
 //! The relay and its command line, as real processes against real Postgres and Kafka.
 
+mod acknowledgements;
 mod audit;
 mod backends;
 mod bounds;
 mod diagnosis;
+mod floods;
 mod held_keys;
 mod held_topics;
 mod isolation;
@@ -18,4 +20,6 @@ mod repair;
 mod restore;
 mod rig;
 mod settings;
+mod slow_postgres;
 mod takeover;
+mod topic_trouble;

@@ -136,7 +136,12 @@ fn check_topic(
     config: &Config,
     topic: &str,
 ) -> Result<(Verdict, String), Fault> {
-    Ok(match producer.look_up(topic)?.partitions() {
+    let lookup = producer.look_up(topic)?;
+    Ok(match lookup.partitions() {
+        Err(_) if lookup == Lookup::Missing => (
+            Verdict::Fail,
+            format!("{topic}: {}", producer.explain_missing(topic)),
+        ),
         Ok(_) => check_rights(producer, config, topic, &[WRITE]),
         Err(problem) => (Verdict::Fail, format!("{topic}: {problem}")),
     })

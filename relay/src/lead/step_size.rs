@@ -1,0 +1,93 @@
+//! Makes each step smaller until it fits into the time that Postgres or Kafka allows it.
+
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use crate::fault::Fault;
+
+/// This many leave one event of the largest batch that can be configured.
+const MAX_HALVINGS: u32 = 20;
+
+/// How often to halve a step for the sake of one server.
+#[derive(Default)]
+pub(super) struct StepSize(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    halvings: u32,
+    /// How long the last step ran that did not fit. The true limit may be unknown to us.
+    limit: Duration,
+    /// Since the size last changed.
+    slowest: Duration,
+}
+
+impl StepSize {
+    pub(super) fn halvings(&self) -> u32 {
+        self.state().halvings
+    }
+
+    /// Runs one of the relay's statements, and learns from its time.
+    pub(super) async fn time<T>(
+        &self,
+        statement: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        let started = Instant::now();
+        let result = statement.await;
+        match &result {
+            Ok(_) => self.note_time(started.elapsed()),
+            Err(Fault::Failed(error)) if error.is_too_slow() => self.shrink(started.elapsed()),
+            Err(_) => {}
+        }
+        result
+    }
+
+    pub(super) fn note_time(&self, time: Duration) {
+        let mut state = self.state();
+        state.slowest = state.slowest.max(time);
+    }
+
+    pub(super) fn shrink(&self, limit: Duration) {
+        let mut state = self.state();
+        *state = State {
+            halvings: (state.halvings + 2).min(MAX_HALVINGS),
+            limit,
+            slowest: Duration::ZERO,
+        };
+    }
+
+    /// Doubles the size if all steps of a batch have shown that there is room for it.
+    pub(super) fn end_batch(&self) {
+        let mut state = self.state();
+        if std::mem::take(&mut state.slowest) < state.limit / 4 {
+            state.halvings = state.halvings.saturating_sub(1);
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A count of rows that is halved this often, and still allows progress.
+pub(super) fn halve(rows: u32, halvings: u32) -> u32 {
+    (rows >> halvings).max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_grows_again_only_while_there_is_room() {
+        let (size, ms) = (StepSize::default(), Duration::from_millis);
+        size.shrink(ms(400));
+        for (time, halvings) in [(300, 2), (50, 1), (150, 1), (20, 0), (20, 0)] {
+            size.note_time(ms(time));
+            size.note_time(ms(1));
+            size.end_batch();
+            assert_eq!(size.halvings(), halvings);
+        }
+    }
+}

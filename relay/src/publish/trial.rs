@@ -1,0 +1,135 @@
+//! Finds out which events Kafka refuses, whatever its reason, by sending each alone.
+//!
+//! Exactly once, this happens in transactions that are all aborted. So a producer may go on after
+//! an abort here: it never asks for a commit, which is all that could make a stray request harmful.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+use super::{
+    producer::{GAP_BETWEEN_TRANSACTIONS, Producer},
+    producer_settings::Packing,
+    reports::Failure,
+    send::record,
+    verdicts::Verdicts,
+};
+use crate::{fault::Fault, store::Batch};
+
+/// A refusal ends its transaction, so only the requests already on their way get an answer: five
+/// for each broker.
+const FEWEST_AT_ONCE: usize = 15;
+const MOST_AT_ONCE: usize = 500;
+/// Rounds in a row that may teach nothing. The first can meet the gap that a refusal has left in a
+/// partition's sequence numbers.
+const MOST_BLANK_ROUNDS: u32 = 3;
+
+pub(super) struct Trial<'a> {
+    /// Lends its settings.
+    model: &'a Producer,
+    transactional_id: Option<&'a str>,
+    /// All that were made. The last is the current one, if it is `ready`.
+    producers: &'a mut Vec<Producer>,
+    ready: bool,
+}
+
+impl<'a> Trial<'a> {
+    pub(super) fn new(
+        model: &'a Producer,
+        transactional_id: Option<&'a str>,
+        producers: &'a mut Vec<Producer>,
+    ) -> Self {
+        Self {
+            model,
+            transactional_id,
+            producers,
+            ready: false,
+        }
+    }
+
+    /// Stops after `time` if it has found anything. What is left is refused again, and gets another trial.
+    pub(super) fn run(
+        mut self,
+        batch: &Batch,
+        verdicts: &mut Verdicts<'_>,
+        time: Duration,
+    ) -> Result<(), Fault> {
+        let result = self.try_events(batch, verdicts, time);
+        if let (true, Some(_), Some(producer)) =
+            (self.ready, self.transactional_id, self.producers.last())
+        {
+            producer.abort();
+        }
+        result
+    }
+
+    fn try_events(
+        &mut self,
+        batch: &Batch,
+        verdicts: &mut Verdicts<'_>,
+        time: Duration,
+    ) -> Result<(), Fault> {
+        let (mut at_once, mut blank_rounds) = (FEWEST_AT_ONCE, 0);
+        let mut started = None;
+        loop {
+            let events = verdicts.next_to_try(at_once);
+            if events.is_empty() {
+                return Ok(());
+            }
+            let failures = self.send_alone(batch, &events)?;
+            at_once = match verdicts.note_trial(&events, &failures) {
+                false => 1,
+                true if !failures.is_empty() => FEWEST_AT_ONCE,
+                // So many in a row are fine that the rest can go the usual way.
+                true if at_once == MOST_AT_ONCE && verdicts.found_guilty_suspect() => return Ok(()),
+                true => (at_once * 4).min(MOST_AT_ONCE),
+            };
+            blank_rounds = if at_once == 1 { blank_rounds + 1 } else { 0 };
+            let over = started.get_or_insert_with(Instant::now).elapsed() > time;
+            if blank_rounds == MOST_BLANK_ROUNDS || over && verdicts.show_a_way_on() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn send_alone(&mut self, batch: &Batch, events: &[usize]) -> Result<Vec<Failure>, Fault> {
+        let transactional = self.transactional_id.is_some();
+        let producer = self.producer()?;
+        for &index in events {
+            producer.send(record(index, &batch.event(index)));
+        }
+        let mut failures = producer.flush()?;
+        if failures.iter().any(|f| f.code == Code::MessageTimedOut) {
+            return Err(producer.fault("try refused events", "no answer"));
+        }
+        if transactional && !failures.is_empty() {
+            let reason = producer.transaction_error();
+            let code = reason.as_ref().and_then(KafkaError::rdkafka_error_code);
+            // A forbidden topic fails the transaction without being named, unless it was alone.
+            if let ([failure], [_], Some(code @ Code::TopicAuthorizationFailed)) =
+                (&mut failures[..], events, code)
+            {
+                failure.code = code;
+            }
+            let aborted = producer.abort();
+            std::thread::sleep(GAP_BETWEEN_TRANSACTIONS);
+            self.ready = aborted && producer.begin().is_ok();
+        }
+        Ok(failures)
+    }
+
+    /// A producer that is ready to send.
+    fn producer(&mut self) -> Result<&Producer, Fault> {
+        if !self.ready {
+            let (config, dismissal) = (&self.model.config, self.model.dismissal.clone());
+            let producer = Producer::new(config, self.transactional_id, Packing::Alone, dismissal)?;
+            if let Some(id) = self.transactional_id {
+                producer.take_over(id)?;
+                producer.begin()?;
+            }
+            self.producers.push(producer);
+            self.ready = true;
+        }
+        self.producers.last().ok_or(Fault::ProducerSpent)
+    }
+}

@@ -1,0 +1,26 @@
+//! Where a poll may start, so that it need not walk past dead and held rows again.
+
+/// Every row below `next_seq` that `snapshot` could see has been examined. The default starts at the
+/// lowest row.
+#[derive(Clone, Default)]
+pub(crate) struct Hint {
+    pub(super) next_seq: i64,
+    pub(super) snapshot: Option<String>,
+    /// Orders snapshots by when they were taken.
+    pub(super) taken: Option<std::time::Instant>,
+}
+
+impl Hint {
+    /// Has the rows from `seq` on examined again.
+    pub(crate) fn rewind(&mut self, seq: i64) {
+        self.next_seq = self.next_seq.min(seq);
+    }
+
+    /// Claims only what both hints do.
+    pub(crate) fn merge(&mut self, mut other: Self) {
+        if other.taken < self.taken {
+            std::mem::swap(self, &mut other);
+        }
+        self.rewind(other.next_seq);
+    }
+}
