@@ -177,6 +177,12 @@ impl Error {
         Self::new(ErrorKind::Handler, message).caused_by(error.into())
     }
 
+    /// Whether `statement_timeout` or `lock_timeout` ended a statement.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn is_server_timeout(&self) -> bool {
+        answer(self).is_some_and(|answer| matches!(answer.code, "57014" | "55P03"))
+    }
+
     pub(crate) fn is_read_only(&self) -> bool {
         answer(self).is_some_and(|answer| answer.code == "25006")
     }

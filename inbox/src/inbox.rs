@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    panic::AssertUnwindSafe,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -36,7 +37,7 @@ const CLAIM: &str = "
 pub struct Inbox<P = deadpool_postgres::Pool> {
     pub(crate) pool: P,
     /// Shared among clones, so that they ask about abandoned backends on one connection.
-    erased: Arc<OnceLock<AnyPool>>,
+    erased: Arc<AssertUnwindSafe<OnceLock<AnyPool>>>,
     pub(crate) records: Records,
 }
 

@@ -14,6 +14,7 @@ use tracing::{error, warn};
 use super::{
     Definition,
     attempt::Tally,
+    blocked::LastObstacle,
     builder::Settings,
     crashes::DEATHS_TO_SET_ASIDE,
     retry::{Next, Tries},
@@ -39,6 +40,7 @@ pub(super) struct Engine {
     handlers: Semaphore,
     /// One at a time, so that witnesses cannot take the connections that their attempts need.
     pub(super) witness: Semaphore,
+    pub(super) last_obstacle: LastObstacle,
     outage_logged: Mutex<Option<Instant>>,
 }
 
@@ -71,6 +73,7 @@ impl Engine {
             definition,
             server,
             history_changed: CancellationToken::new(),
+            last_obstacle: LastObstacle::default(),
             outage_logged: Mutex::default(),
         }
     }
@@ -134,9 +137,10 @@ impl Engine {
         records: &[Arc<Record>],
         progress: &mut Progress,
     ) -> Result<Step, Error> {
+        let started = Instant::now();
         let error = match self.judged_attempt(records, progress).await {
             Ok(tally) => return Ok(self.count(&tally)),
-            Err(error) => error,
+            Err(error) => self.excuse_if_blocked(error, started).await,
         };
         let (consumer, record) = (&self.records().name, &records[0]);
         telemetry::failure(consumer, error.kind());

@@ -7,6 +7,7 @@
 
 mod at_most_once;
 mod attempt;
+mod blocked;
 mod board;
 mod brokers;
 mod builder;

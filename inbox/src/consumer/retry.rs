@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::ErrorKind;
 
 /// However long an outage lasted, work resumes this soon after it.
-const LONGEST_OUTAGE_WAIT: Duration = Duration::from_secs(5);
+pub(super) const LONGEST_OUTAGE_WAIT: Duration = Duration::from_secs(5);
 /// Beyond this many in a row, conflicts look like the message's own doing and spend attempts.
 const FREE_CONFLICTS: u32 = 100;
 /// After this many suspect failures in a row, a message's attempts get a witness.

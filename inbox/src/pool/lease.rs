@@ -19,6 +19,9 @@ use crate::transaction::Condition;
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// An open connection tells by itself when its backend is done. Looking again only finds a
+/// failover or a black hole, and takes a connection beyond the pool.
+const WAIT_WHILE_BUSY: Duration = Duration::from_secs(20);
 
 pub(super) struct Lease {
     connection: Option<Pooled>,
@@ -106,7 +109,7 @@ async fn answers(connection: &mut Pooled, probe: &Probe, tag: Tag) -> bool {
                 Err(_) => {}
             }
         } else {
-            tokio::time::sleep(wait).await;
+            tokio::time::sleep(wait.min(LONGEST_WAIT)).await;
         }
         let backend = tokio::select! {
             biased;
@@ -123,6 +126,7 @@ async fn answers(connection: &mut Pooled, probe: &Probe, tag: Tag) -> bool {
             Backend::Gone => break,
             // With the server down, callers should get that error and not wait for the pool.
             Backend::Refused if !open => break,
+            Backend::Busy if open => wait = WAIT_WHILE_BUSY,
             _ => wait = (wait * 2).min(LONGEST_WAIT),
         }
     }

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use futures_util::future::{join_all, try_join_all};
 use oncebox_harness::{Database, Kafka, PgBouncer, Postgres, Proxy, eventually};
 use oncebox_inbox::{Consumer, Error, Inbox, Outcome};
+use oncebox_outbox::{Event, Outbox};
 
 use crate::{
     script,
@@ -246,4 +247,53 @@ async fn an_effect_is_not_left_in_doubt_by_a_commit_that_waited_for_the_standby(
     consumer.stop().await?;
     assert_eq!(world.db.count(untouched).await?, 0);
     Ok(())
+}
+
+/// Handlers that share a row wait behind the commit that waits for the standby.
+#[tokio::test]
+async fn handlers_that_an_outage_keeps_waiting_spend_no_attempt() -> Result<()> {
+    let (own, shared) = (Postgres::start().await?, Postgres::shared().await?);
+    tokio::try_join!(
+        keep_handlers_waiting(&own, true),
+        keep_handlers_waiting(shared, false)
+    )
+    .map(drop)
+}
+
+async fn keep_handlers_waiting(postgres: &Postgres, standby_away: bool) -> Result<()> {
+    let world = World::on(Db::on(postgres).await?, Kafka::shared().await?, 1).await?;
+    world
+        .db
+        .execute("create table total as select 0 as n")
+        .await?;
+    let builder = world
+        .consumer()
+        .attempts(1)
+        .handler_timeout(HANDLER_TIMEOUT);
+    let consumer = Running::start(builder.build(async |tx, message| {
+        tx.batch_execute("select nextval('tries'); update total set n = n + 1")
+            .await?;
+        Outbox::new().stage(tx, Event::new("out", "")).await?;
+        script::handle(tx, message).await
+    })?);
+    world.produce(numbered(2, 0..1)).await?;
+    world.wait_for_commit(2).await?;
+
+    let locker = world.db.database.connect().await?;
+    if standby_away {
+        postgres.set("synchronous_standby_names", "absent").await?;
+    } else {
+        locker.batch_execute("begin; lock oncebox.outbox").await?;
+    }
+    world.produce(numbered(2, 1..2)).await?;
+    // Two tries so far, and one for each new message. A message that is set aside gets no other.
+    world.db.wait_for_tries(5).await?;
+
+    drop(locker);
+    if standby_away {
+        postgres.set("synchronous_standby_names", "").await?;
+    }
+    world.wait_for_commit(4).await?;
+    consumer.stop().await?;
+    world.db.assert_numbered(2, 2).await
 }
