@@ -206,6 +206,7 @@ declare
     tables regclass[];
     faulty record;
     late bigint[];
+    held bigint[];
     old_seq bigint;
     new_seq bigint;
 begin
@@ -240,6 +241,7 @@ begin
         late := '{}';
         if faulty.of_table = '{schema}.outbox'::regclass then
             late := {schema}.outbox_staged_after({schema}.outbox_last_moved(faulty.behind), faulty.handed_out);
+            held := array(select seq from {schema}.outbox_held_event intersect select unnest(late));
             faulty.behind := greatest(faulty.behind,
                 (select max(seq) from {schema}.outbox_held_event),
                 (select max(bounds[cardinality(bounds)]) - 1 from {schema}.relay_batch));
@@ -253,10 +255,13 @@ begin
             execute format('analyze %s (seq)', faulty.of_table);
         end if;
         foreach old_seq in array late loop
-            execute format('update %s set seq = default where seq = $1 returning seq', faulty.of_table)
-            into new_seq using old_seq;
             if faulty.of_table = '{schema}.outbox'::regclass then
-                update {schema}.outbox_held_event set seq = new_seq where seq = old_seq;
+                update {schema}.outbox set seq = default where seq = old_seq returning seq into new_seq;
+                if old_seq = any (held) then
+                    update {schema}.outbox_held_event set seq = new_seq where seq = old_seq;
+                end if;
+            else
+                update {schema}.inbox_set_aside set seq = default where seq = old_seq;
             end if;
         end loop;
         return next format('mended %s; rows renumbered: %s', faulty.numbers, cardinality(late));

@@ -1,148 +1,15 @@
 //! A move by logical replication, which brings the rows and leaves the sequences behind.
 
-use std::{
-    fs::File,
-    sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst},
-};
+mod replication;
 
-use anyhow::{Context, Result};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
+
+use anyhow::Result;
 use futures_util::future::try_join_all;
-use oncebox_harness::{
-    Database, Kafka, PgBouncer, Postgres, Process, eventually, free_port, run, scratch_folder,
-    unique_name,
-};
+use oncebox_harness::{PgBouncer, Postgres, free_port, unique_name};
 
+use self::replication::{Move, USE_TRANSACTION_IDS, copy, faults, mend, set_aside, stage};
 use crate::rig::{BRISK, Rig, check_once, http_get, payloads};
-
-/// Two servers, and a database that has no rows yet on the second.
-struct Move {
-    old: Rig<'static>,
-    new: Rig<'static>,
-    topic: String,
-    _servers: [Postgres; 2],
-}
-
-impl Move {
-    async fn prepare() -> Result<Self> {
-        let logical = Postgres::builder().setting("wal_level", "logical").start();
-        let (source, target, kafka) =
-            tokio::try_join!(logical, Postgres::start(), Kafka::shared())?;
-        let old = Rig::on(&source, kafka).await?;
-        let create = format!("create database {}", old.database.name());
-        target.connect().await?.batch_execute(&create).await?;
-        let new = Rig::at(old.database.via(target.port()), kafka).await?;
-        copy(&old.database, &new.database, "--schema-only").await?;
-        Ok(Self {
-            old,
-            new,
-            topic: kafka.topic(1).await?,
-            _servers: [source, target],
-        })
-    }
-
-    /// Copies the rows, and keeps copying.
-    async fn subscribe(&self) -> Result<()> {
-        self.old
-            .sql("create publication move for all tables")
-            .await?;
-        // Each table's worker would otherwise wait for the one before.
-        for statement in [
-            "alter system set wal_retrieve_retry_interval = '10ms'",
-            "select pg_reload_conf()",
-            &format!(
-                "create subscription move connection '{}' publication move",
-                self.old.database.url()
-            ),
-        ] {
-            self.new.sql(statement).await?;
-        }
-        let pending =
-            "not exists (select from pg_subscription_rel where srsubstate not in ('s', 'r'))";
-        self.new.until(pending).await
-    }
-
-    async fn cut_over(&self) -> Result<()> {
-        let state = "select (select array_agg(seq order by seq) from oncebox.outbox)::text
-            is not distinct from $1 and (select stamp::text from oncebox.relay_lease) = $2";
-        let rows: Option<String> = self
-            .old
-            .value("select array_agg(seq order by seq)::text from oncebox.outbox")
-            .await?;
-        let stamp: String = self
-            .old
-            .value("select stamp::text from oncebox.relay_lease")
-            .await?;
-        eventually("the new database has caught up", || async {
-            Ok(self
-                .new
-                .client
-                .query_one(state, &[&rows, &stamp])
-                .await?
-                .try_get(0)?)
-        })
-        .await?;
-        self.new.sql("drop subscription move").await
-    }
-
-    /// Events 1 to 3 are gone, and 4 and 5 come with the move.
-    async fn with_two_pending() -> Result<Self> {
-        let moved = Self::prepare().await?;
-        stage(&moved.old, &moved.topic, 1..=5).await?;
-        moved
-            .old
-            .sql("delete from oncebox.outbox where seq <= 3")
-            .await?;
-        moved.subscribe().await?;
-        moved.cut_over().await?;
-        Ok(moved)
-    }
-
-    async fn expect(&self, numbers: impl Iterator<Item = i32>) -> Result<()> {
-        let expected: Vec<_> = numbers.map(|number| number.to_string()).collect();
-        let records = self.new.published(&self.topic, expected.len()).await?;
-        assert_eq!(payloads(&records), expected);
-        Ok(())
-    }
-}
-
-async fn copy(from: &Database, to: &Database, what: &str) -> Result<()> {
-    let folder = scratch_folder("dump")?;
-    let file = folder.path().join("dump.sql");
-    std::fs::write(&file, run(from.pg_dump()?.arg(what)).await?)?;
-    run(to.psql()?.stdin(File::open(file)?)).await.map(drop)
-}
-
-/// Stages each number in a transaction of its own, all with one key.
-async fn stage(rig: &Rig<'_>, topic: &str, numbers: impl IntoIterator<Item = i32>) -> Result<()> {
-    for number in numbers {
-        rig.sql(&format!("select oncebox.stage('{topic}', 'k', '{number}')"))
-            .await?;
-    }
-    Ok(())
-}
-
-/// What `check` objects to in the sequences.
-async fn faults(rig: &Rig<'_>) -> Result<Vec<String>> {
-    let check = Process::spawn("check", rig.command("check --access outbox"))?.quiet();
-    let (status, log) = (check.wait().await?, check.log());
-    let faults = log
-        .lines()
-        .filter(|line| line.starts_with("FAIL  sequences"));
-    let faults: Vec<_> = faults.map(str::to_owned).collect();
-    assert!(faults.is_empty() || status.code() == Some(3), "{log}");
-    Ok(faults)
-}
-
-/// Runs what `check` prints for this sequence.
-async fn mend(rig: &Rig<'_>, sequence: &str) -> Result<()> {
-    let found = faults(rig).await?;
-    let fault = found.iter().find(|fault| fault.contains(sequence));
-    let fault = fault.with_context(|| format!("check does not name {sequence}: {found:?}"))?;
-    rig.sql(fault.split_once("run: ").context("no advice")?.1)
-        .await?;
-    assert_eq!(faults(rig).await?, [""; 0]);
-    Ok(())
-}
 
 #[tokio::test]
 async fn a_relay_waits_for_the_mend_and_then_publishes_in_order() -> Result<()> {
@@ -194,10 +61,7 @@ async fn a_move_is_found_after_failed_stagings_have_hidden_it_and_despite_the_cl
     let moved = Move::prepare().await?;
     let (old, new, topic) = (&moved.old, &moved.new, &moved.topic);
     // An old server has used more transaction ids than a new one. This one's clock is ahead too.
-    old.sql(
-        "do $$ begin for i in 1..500 loop perform pg_current_xact_id(); commit; end loop; end $$",
-    )
-    .await?;
+    old.sql(USE_TRANSACTION_IDS).await?;
     stage(old, topic, [1, 0, 0, 2]).await?;
     old.sql("delete from oncebox.outbox where payload = '0'; update oncebox.outbox set staged_at = staged_at + '1 h'").await?;
     moved.subscribe().await?;
@@ -215,6 +79,42 @@ async fn a_move_is_found_after_failed_stagings_have_hidden_it_and_despite_the_cl
     relay.wait_for_log("outbox_seq_seq").await?;
     mend(new, "outbox_seq_seq").await?;
     moved.expect(1..=6).await
+}
+
+#[tokio::test]
+async fn a_hidden_move_to_a_busier_server_is_found_in_the_outbox_and_the_inbox() -> Result<()> {
+    let moved = Move::prepare().await?;
+    let (old, new, topic) = (&moved.old, &moved.new, &moved.topic);
+    new.sql(USE_TRANSACTION_IDS).await?;
+    stage(old, topic, [0, 1]).await?;
+    for statement in [
+        &set_aside(0),
+        &set_aside(1),
+        "delete from oncebox.outbox where seq = 1; delete from oncebox.inbox_set_aside where seq = 1",
+    ] {
+        old.sql(statement).await?;
+    }
+    moved.subscribe().await?;
+    moved.cut_over().await?;
+
+    for (number, fits) in [(2, true), (3, false), (3, true)] {
+        assert_eq!(stage(new, topic, [number]).await.is_ok(), fits);
+        assert_eq!(new.sql(&set_aside(number)).await.is_ok(), fits);
+    }
+    assert_eq!(faults(new).await?.len(), 2);
+    // A hold has to follow its event to the new number.
+    new.sql("insert into oncebox.outbox_held_event (seq, id, topic, key, error) select seq, id, topic, key, '' from oncebox.outbox where seq = 3").await?;
+    mend(new, "inbox_set_aside_seq_seq").await?;
+    let order = "select array_agg(kafka_offset order by seq) from oncebox.inbox_set_aside";
+    assert_eq!(new.value::<Vec<i64>>(order).await?, [1, 2, 3]);
+    let _relay = new.relay("")?;
+    assert_eq!(
+        payloads(&new.kafka.wait_for_records(topic, 2).await?),
+        ["1", "2"]
+    );
+    new.oncebox(&format!("failed retry --topic {topic}"))
+        .await?;
+    moved.expect(1..=3).await
 }
 
 #[tokio::test]
@@ -286,12 +186,6 @@ async fn a_leader_whose_pooler_is_switched_stops_and_the_mend_is_safe_beside_wri
 async fn every_sequence_is_named_and_what_refers_to_its_numbers_stays_right() -> Result<()> {
     let moved = Move::prepare().await?;
     let (old, new, topic) = (&moved.old, &moved.new, &moved.topic);
-    let set_aside = |offset: i32| {
-        format!(
-            "insert into oncebox.inbox_set_aside (consumer, id, lane, holds, state, attempts, topic, partition, kafka_offset, headers)
-            values ('c', '{offset}', 'k', true, 'failed', 1, 't', 0, {offset}, '')"
-        )
-    };
     let discard = "with gone as (delete from oncebox.inbox_set_aside where kafka_offset <> 3 returning *)
         insert into oncebox.inbox_discarded (seq, consumer, id, windowed, in_doubt, attempts, reason, topic, partition, kafka_offset, headers)
         select seq, consumer, id, windowed, false, 1, '', topic, partition, kafka_offset, headers from gone";
