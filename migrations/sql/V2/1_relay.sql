@@ -182,42 +182,37 @@ begin
     return true;
 end $$;
 
--- Deletes up to `max_events` of a published batch, from `from_seq` on, and returns where to go on.
--- With the last of them it deletes the record, and returns null.
+-- Deletes the first `max_events` of a published batch, and takes them off its record. With the last
+-- of them it deletes the record.
 create function {schema}.relay_settle_part(
-    old_stamp uuid, new_stamp uuid, batch_token uuid, from_seq bigint, max_events integer, keep boolean,
-    out stamp_matched boolean, out next_seq bigint
+    old_stamp uuid, new_stamp uuid, batch_token uuid, max_events integer, keep boolean,
+    out stamp_matched boolean, out finished boolean
 ) language plpgsql
-set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
-set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
 as $$
 declare
     runs bigint[];
-    part bigint[] := '{}';
     room bigint := max_events;
-    first_seq bigint;
-    i integer;
+    i integer := 1;
 begin
     stamp_matched := {schema}.relay_restamp(old_stamp, new_stamp);
     if not stamp_matched then
         return;
     end if;
     select bounds into runs from {schema}.relay_batch where token = batch_token;
-    -- The run that holds `from_seq`, or else the next.
-    i := width_bucket(from_seq, runs) | 1;
-    while i < cardinality(runs) and room > 0 loop
-        first_seq := greatest(runs[i], from_seq);
-        next_seq := first_seq + least(runs[i + 1] - first_seq, room);
-        part := array_append(part, first_seq);
-        part := array_append(part, next_seq);
-        room := room - (next_seq - first_seq);
+    -- On to the first run that does not fit.
+    while runs[i + 1] - runs[i] <= room loop
+        room := room - (runs[i + 1] - runs[i]);
         i := i + 2;
     end loop;
-    perform {schema}.relay_delete_runs(part, keep);
-    next_seq := nullif(next_seq, runs[cardinality(runs)]);
-    if next_seq is null then
+    finished := runs[i] is null;
+    if finished then
         delete from {schema}.relay_batch where token = batch_token;
+    else
+        update {schema}.relay_batch set bounds = (runs[i] + room) || runs[i + 1:] where token = batch_token;
+        runs := runs[:i] || (runs[i] + room);
     end if;
+    perform {schema}.relay_delete_runs(runs, keep);
 end $$;
 
 -- Holds events and topics. An event must match by id too: after a failover, its `seq` may be another's.
@@ -250,6 +245,13 @@ set jit = off set plan_cache_mode = force_generic_plan
 as $$
     select topic from {schema}.outbox_held_topic
     where topic >= coalesce(after_topic, '') and topic is distinct from after_topic order by topic limit most
+$$;
+
+create function {schema}.relay_pending_topics(after_seq bigint, most integer) returns setof text
+language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    select distinct topic from (select topic from {schema}.outbox where seq > after_seq order by seq limit most) pending
 $$;
 
 alter function {schema}.relay_release_topics set enable_seqscan = off set jit = off;
@@ -328,7 +330,8 @@ $$;
 do $$ begin
     perform {schema}.grant_like(
         'execute on function {schema}.relay_claim_lane, {schema}.relay_delete_runs, {schema}.relay_settle_part, '
-        '{schema}.relay_held_topics, {schema}.relay_oldest_pending, {schema}.relay_prune',
+        '{schema}.relay_held_topics, {schema}.relay_pending_topics, {schema}.relay_oldest_pending, {schema}.relay_prune',
         '{schema}.relay_batch', 'insert');
+    perform {schema}.grant_like('update on {schema}.relay_batch', '{schema}.relay_batch', 'insert');
 end $$;
 

@@ -1,11 +1,11 @@
 grant select, delete on {schema}.outbox to {role};
-grant select, insert, update, delete on {schema}.relay_lease to {role};
+grant select, insert, update, delete on {schema}.relay_lease, {schema}.relay_batch to {role};
 grant select, insert on {schema}.outbox_held_event to {role};
-grant select, insert, delete on {schema}.relay_batch, {schema}.outbox_held_topic, {schema}.outbox_published to {role};
+grant select, insert, delete on {schema}.outbox_held_topic, {schema}.outbox_published to {role};
 grant execute on function
     {schema}.relay_commit_durably, {schema}.relay_take, {schema}.relay_restamp, {schema}.relay_claim,
     {schema}.relay_fetch, {schema}.relay_settle, {schema}.relay_hold, {schema}.relay_release_topics,
     {schema}.relay_claim_lane, {schema}.relay_delete_runs, {schema}.relay_settle_part, {schema}.relay_held_topics,
-    {schema}.relay_oldest_pending, {schema}.relay_prune
+    {schema}.relay_pending_topics, {schema}.relay_oldest_pending, {schema}.relay_prune
     to {role};
 grant execute on function {schema}.relay_review_sequences, {schema}.relay_trusts_sequences to {role};

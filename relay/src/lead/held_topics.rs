@@ -35,6 +35,10 @@ impl HeldTopics {
         self.due.insert(topic, Instant::now() + wait);
     }
 
+    pub(super) fn contains(&self, topic: &str) -> bool {
+        self.due.contains_key(topic)
+    }
+
     /// The topics to look at now.
     pub(super) fn take_due(&mut self) -> Vec<String> {
         let now = Instant::now();

@@ -39,6 +39,8 @@ pub(super) struct Lanes {
     unsettled: VecDeque<(u64, i64)>,
     is_side_turn: bool,
     head_start_until: Option<Instant>,
+    /// No side lane has had a turn since the last head start, so there will be no other before one has.
+    is_turn_owed: bool,
 }
 
 impl Lanes {
@@ -75,6 +77,7 @@ impl Lanes {
         self.unsettled.extend(first_seq.map(|seq| (id, seq)));
         if id != MAIN {
             self.side.rotate_left(1);
+            self.is_turn_owed = false;
         } else if caught_up {
             self.head_start_until = None;
         }
@@ -110,7 +113,9 @@ impl Lanes {
             let hint = lane.hint.clone();
             self.open(topics, hint, Some(last_seq));
         }
-        self.head_start_until = Some(Instant::now() + HEAD_START);
+        if !self.is_turn_owed && !self.side.is_empty() {
+            (self.head_start_until, self.is_turn_owed) = (Some(Instant::now() + HEAD_START), true);
+        }
     }
 
     /// Their rows have been passed over, so they are looked for from the start.
@@ -201,6 +206,24 @@ mod tests {
         assert_eq!(poll(&mut lanes, None, false), "-a");
         lanes.note_settled(1);
         assert_eq!(poll(&mut lanes, None, false), "-");
+    }
+
+    #[test]
+    fn a_trickle_of_refusals_in_the_main_lane_starves_no_side_lane() {
+        let mut lanes = Lanes::default();
+        lanes.note_release(["a".into()].into());
+        let mut side_turns = 0;
+        for _ in 0..20 {
+            // Whenever the main lane gets past the last refused batch, it meets another missing topic.
+            let is_past = lanes.main.last_seq.is_none();
+            let is_side = lanes.next_turn().only_these;
+            lanes.note_poll(Hint::default(), (is_past && !is_side).then_some(1), is_side);
+            side_turns += u32::from(is_side);
+            if is_past && !is_side {
+                refuse(&mut lanes, &[]);
+            }
+        }
+        assert!(side_turns >= 3, "{side_turns}");
     }
 
     #[test]

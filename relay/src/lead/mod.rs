@@ -1,11 +1,13 @@
 //! One term of leadership: recover, then claim, publish and settle until something goes wrong.
 
 mod held_topics;
+mod holds;
 mod lanes;
 mod pace;
 mod pump;
 mod record_batches;
 mod recover;
+mod settle;
 mod step_size;
 
 use std::sync::Arc;
@@ -40,6 +42,10 @@ pub(crate) struct Leader {
     unrecorded: Holds,
     /// Batches that no marker can name, since the term ended in a refusal before theirs was sent.
     unmarked: Vec<Uuid>,
+    /// Batches that Kafka has confirmed and that are not yet settled, oldest first.
+    published: Vec<Uuid>,
+    /// The end of a batch that had an unusable topic, beyond which there may be more.
+    look_ahead_from: Option<i64>,
     held_topics: HeldTopics,
     /// The marker topic whose cleanup policy has been checked.
     checked_topic: Option<MarkerTopic>,
@@ -71,6 +77,8 @@ impl Leader {
             kafka_steps: StepSize::default(),
             unrecorded: Holds::default(),
             unmarked: Vec::new(),
+            published: Vec::new(),
+            look_ahead_from: None,
             held_topics: HeldTopics::default(),
             checked_topic: None,
             paused: false,
@@ -144,6 +152,7 @@ impl Leader {
     fn note_refusal(&mut self, lane: u64, refusal: &mut Refusal) {
         let topics = std::mem::take(&mut refusal.topics);
         self.lanes.note_refusal(lane, refusal.last_seq, topics);
+        self.look_ahead_from = refusal.holds.topics.first().map(|_| refusal.last_seq);
         self.unrecorded = std::mem::take(&mut refusal.holds);
         if refusal.pack_fewer {
             self.record_batches.shrink();

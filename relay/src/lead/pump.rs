@@ -4,6 +4,7 @@ use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep_until},
 };
+use uuid::Uuid;
 
 use super::{Leader, pace::Pace, recover::Term, step_size::halve};
 use crate::{
@@ -17,7 +18,7 @@ const MOST_RELEASES: u32 = 500;
 
 /// Word from the Kafka thread. Its channel needs no bound: at most two batches and one lookup are out.
 enum Report {
-    Published,
+    Published(Uuid),
     TopicsFound(Vec<String>),
     Failed(Fault),
 }
@@ -30,8 +31,6 @@ struct Pump<'a, 'store> {
     pace: Pace,
     to_fetch: mpsc::UnboundedSender<Claim>,
     reporter: mpsc::UnboundedSender<Report>,
-    /// How many of the unsettled batches are in Kafka.
-    published: usize,
     looking_up: bool,
     /// Since when the Kafka thread has owed us word.
     waiting_since: Instant,
@@ -47,12 +46,13 @@ impl Leader {
         ledger: &mut Ledger<'_>,
         stopping: &mut watch::Receiver<bool>,
     ) -> Result<(), Fault> {
-        let (to_fetch, mut claims) = mpsc::unbounded_channel();
+        let (to_fetch, mut claims) = mpsc::unbounded_channel::<Claim>();
         let (reporter, reports) = mpsc::unbounded_channel();
         let (to_reuse, mut spent) = mpsc::unbounded_channel();
         let steps = self.postgres_steps.clone();
         let carry_batches = async {
             while let Some(claim) = claims.recv().await {
+                let token = claim.token;
                 let batch = async { Ok(fetch.fetch(claim, spent.try_recv().ok()).await?) };
                 let batch = steps.time(batch).await?;
                 step("fetched");
@@ -61,8 +61,8 @@ impl Leader {
                     let result = publisher.publish(&batch);
                     // Before the report, which sets off the next fetch.
                     let _ = to_reuse.send(batch);
-                    let _ =
-                        reporter.send(result.map_or_else(Report::Failed, |()| Report::Published));
+                    let _ = reporter
+                        .send(result.map_or_else(Report::Failed, |()| Report::Published(token)));
                     if publisher.is_spent() {
                         let _ = reporter.send(Report::Failed(Fault::ProducerSpent));
                     }
@@ -78,7 +78,6 @@ impl Leader {
             ledger,
             to_fetch,
             reporter: reporter.clone(),
-            published: 0,
             looking_up: false,
             waiting_since: Instant::now(),
             problem_on_record: term.problem_on_record,
@@ -129,7 +128,7 @@ impl Pump<'_, '_> {
     }
 
     fn publishing(&self) -> usize {
-        self.ledger.unsettled().len() - self.published
+        self.ledger.unsettled().len() - self.leader.published.len()
     }
 
     fn next_poll(&self) -> Option<Instant> {
@@ -166,14 +165,13 @@ impl Pump<'_, '_> {
     }
 
     async fn settle(&mut self) -> Result<(), Fault> {
-        if self.published == 0 {
+        let leader = &mut *self.leader;
+        if leader.published.is_empty() {
             return Ok(());
         }
-        let tokens = self.ledger.unsettled()[..std::mem::take(&mut self.published)].to_vec();
-        let steps = &self.leader.postgres_steps;
-        steps.time(self.ledger.settle(&tokens, &[])).await?;
-        steps.end_batch();
-        self.leader.lanes.note_settled(tokens.len());
+        leader.settle(self.ledger, &leader.published).await?;
+        leader.lanes.note_settled(leader.published.len());
+        leader.published.clear();
         step("settled");
         self.note_progress().await
     }
@@ -182,8 +180,8 @@ impl Pump<'_, '_> {
         let waited = std::mem::replace(&mut self.waiting_since, Instant::now()).elapsed();
         let timeout = self.leader.config.timeout;
         match report {
-            Report::Published => {
-                self.published += 1;
+            Report::Published(token) => {
+                self.leader.published.push(token);
                 self.leader.kafka_steps.note_time(waited);
                 self.leader.kafka_steps.end_batch();
             }
@@ -203,7 +201,7 @@ impl Pump<'_, '_> {
                 }
             }
             Report::Failed(fault) => {
-                // Without markers, recovery would send these again.
+                // Without markers, another relay would send these again.
                 self.settle().await?;
                 if waited > timeout && matches!(fault, Fault::Failed(_) | Fault::Fenced) {
                     self.leader.kafka_steps.shrink(timeout / 2);

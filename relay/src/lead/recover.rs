@@ -4,17 +4,14 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use uuid::Uuid;
 
-use super::{Leader, step_size::halve};
+use super::Leader;
 use crate::{
     Delivery,
-    builder::{Config, DEFAULT_BATCH_EVENTS},
-    fault::{Fault, Holds, step},
+    builder::Config,
+    fault::{Fault, step},
     publish::{Dismissal, MarkerTopic, Packing, Producer, Publisher, Reader, Worker, read_marker},
     store::{Lease, Ledger, Store},
 };
-
-/// A bug can give every event a topic of its own.
-const MOST_TOPICS_LOGGED: usize = 10;
 
 /// A recovered leader's means of publishing.
 pub(super) struct Term {
@@ -48,7 +45,9 @@ impl Leader {
             own: marker_topic.clone(),
             recorded: recorded
                 .iter()
-                .filter(|(token, _)| !self.unmarked.contains(token))
+                .filter(|(token, _)| {
+                    !self.unmarked.contains(token) && !self.published.contains(token)
+                })
                 .filter_map(|(_, name)| name.clone())
                 .collect(),
             packing: self.record_batches.packing(),
@@ -64,8 +63,11 @@ impl Leader {
         let (published, abandoned): (Vec<_>, Vec<_>) = recorded
             .iter()
             .map(|(token, _)| *token)
-            .partition(|token| committed.contains(token));
-        self.settle_recorded(ledger, &published, &abandoned).await?;
+            .partition(|token| committed.contains(token) || self.published.contains(token));
+        self.settle_in_parts(ledger, &published).await?;
+        // Also with nothing to forget: it shows that the lease was ours all through the takeover.
+        ledger.settle(&[], &abandoned).await?;
+        self.published.clear();
         step("recovered");
         tracing::debug!(
             published = published.len(),
@@ -80,78 +82,13 @@ impl Leader {
         if !undisturbed {
             self.load_held_topics(store).await?;
         }
+        self.hold_topics_ahead(store, ledger, &worker).await?;
         self.checked_topic = marker_topic;
         Ok(Term {
             worker,
             marker_name,
             problem_on_record: lease.problem.is_some(),
         })
-    }
-
-    /// How many rows one statement may read or change.
-    fn rows_per_statement(&self) -> u32 {
-        halve(DEFAULT_BATCH_EVENTS, self.postgres_steps.halvings())
-    }
-
-    /// A batch that Kafka has cannot be claimed anew in a smaller size, so it is settled in parts.
-    async fn settle_recorded(
-        &self,
-        ledger: &mut Ledger<'_>,
-        published: &[Uuid],
-        abandoned: &[Uuid],
-    ) -> Result<(), Fault> {
-        let steps = &self.postgres_steps;
-        for &token in published {
-            let mut next = Some(i64::MIN);
-            while let Some(from_seq) = next {
-                let part = ledger.settle_part(token, from_seq, self.rows_per_statement());
-                next = steps.time(part).await?;
-                steps.end_batch();
-            }
-        }
-        // Also with nothing to forget: it shows that the lease has been ours all through the takeover.
-        ledger.settle(&[], abandoned).await
-    }
-
-    async fn record_holds(&mut self, ledger: &mut Ledger<'_>, holds: Holds) -> Result<(), Fault> {
-        let (rows, steps) = (self.rows_per_statement() as usize, &self.postgres_steps);
-        for events in holds.events.chunks(rows) {
-            steps.time(ledger.hold(events, &[])).await?;
-        }
-        for topics in holds.topics.chunks(rows) {
-            steps.time(ledger.hold(&[], topics)).await?;
-        }
-        let see = self.config.schema.command("failed list");
-        if let Some(first) = holds.events.first() {
-            let events = holds.events.len();
-            tracing::warn!(events, first = %first.id, error = first.error, "holding events and their keys: see `{see}`");
-        }
-        for held in holds.topics.iter().take(MOST_TOPICS_LOGGED) {
-            let (topic, error) = (&held.topic, &held.error);
-            tracing::warn!(topic, error, "holding a topic until it can be used");
-        }
-        if holds.topics.len() > MOST_TOPICS_LOGGED {
-            let topics = holds.topics.len() - MOST_TOPICS_LOGGED;
-            tracing::warn!(topics, "holding more topics: see `{see}`");
-        }
-        for held in holds.topics {
-            self.held_topics.add(held.topic);
-        }
-        Ok(())
-    }
-
-    async fn load_held_topics(&mut self, store: &Store) -> Result<(), Fault> {
-        let (rows, mut held) = (self.rows_per_statement(), Vec::new());
-        loop {
-            let page = async { Ok(store.held_topics(held.last(), rows).await?) };
-            let page = self.postgres_steps.time(page).await?;
-            let is_last = page.len() < rows as usize;
-            held.extend(page);
-            if is_last {
-                self.held_topics.replace(held);
-                return Ok(());
-            }
-        }
     }
 }
 

@@ -5,10 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::fault::Fault;
+use crate::{builder::DEFAULT_BATCH_EVENTS, fault::Fault};
 
 /// This many leave one event of the largest batch that can be configured.
 const MAX_HALVINGS: u32 = 20;
+
+/// So many quick batches must pass before the size that did not fit is tried again.
+const PROOFS: u32 = 8;
 
 /// How often to halve a step for the sake of one server.
 #[derive(Default)]
@@ -19,13 +22,21 @@ struct State {
     halvings: u32,
     /// How long the last step ran that did not fit. The true limit may be unknown to us.
     limit: Duration,
-    /// Since the size last changed.
+    /// The halvings of that step, and how many quick batches must still pass before it is tried again.
+    failed: u32,
+    proofs_due: u32,
+    /// Of the current batch.
     slowest: Duration,
 }
 
 impl StepSize {
     pub(super) fn halvings(&self) -> u32 {
         self.state().halvings
+    }
+
+    /// How many rows a statement may read or change, where no setting says.
+    pub(super) fn rows(&self) -> u32 {
+        halve(DEFAULT_BATCH_EVENTS, self.halvings())
     }
 
     /// Runs one of the relay's statements, and learns from its time.
@@ -53,6 +64,8 @@ impl StepSize {
         *state = State {
             halvings: (state.halvings + 2).min(MAX_HALVINGS),
             limit,
+            failed: state.halvings,
+            proofs_due: PROOFS,
             slowest: Duration::ZERO,
         };
     }
@@ -60,7 +73,11 @@ impl StepSize {
     /// Doubles the size if all steps of a batch have shown that there is room for it.
     pub(super) fn end_batch(&self) {
         let mut state = self.state();
-        if std::mem::take(&mut state.slowest) < state.limit / 4 {
+        if std::mem::take(&mut state.slowest) >= state.limit / 4 {
+            return;
+        }
+        state.proofs_due = state.proofs_due.saturating_sub(1);
+        if state.halvings > state.failed + 1 || state.proofs_due == 0 {
             state.halvings = state.halvings.saturating_sub(1);
         }
     }
@@ -83,7 +100,12 @@ mod tests {
     fn a_step_grows_again_only_while_there_is_room() {
         let (size, ms) = (StepSize::default(), Duration::from_millis);
         size.shrink(ms(400));
-        for (time, halvings) in [(300, 2), (50, 1), (150, 1), (20, 0), (20, 0)] {
+        for (time, halvings) in
+            [(300, 2), (150, 2)]
+                .into_iter()
+                .chain([(50, 1); 7])
+                .chain([(150, 1), (20, 0), (20, 0)])
+        {
             size.note_time(ms(time));
             size.note_time(ms(1));
             size.end_batch();

@@ -18,6 +18,12 @@ pub(super) const FORBIDDEN: &str =
     "the relay may not write to the topic: allow its Kafka user Write on it";
 pub(super) const INVALID_NAME: &str = "Kafka does not allow this topic name: discard its events";
 
+const INTERNAL_TOPICS: [&str; 3] = [
+    "__consumer_offsets",
+    "__share_group_state",
+    "__transaction_state",
+];
+
 /// What a failure to send a record is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
@@ -117,10 +123,12 @@ fn bad_timestamp(event: &Event<'_>) -> String {
 }
 
 /// For a topic that refuses whatever is sent to it.
-pub(super) fn for_topic(code: Code) -> String {
+pub(super) fn for_topic(topic: &str, code: Code) -> String {
     let fix = match code {
+        // A transaction calls these forbidden, and no ACL would help.
+        _ if INTERNAL_TOPICS.contains(&topic) => "it is one of Kafka's own, so discard its events",
         Code::TopicAuthorizationFailed => return FORBIDDEN.into(),
-        Code::InvalidTopic => "it is one of Kafka's own, so discard its events",
+        Code::InvalidTopic => "clients may not write to it, so discard its events",
         Code::UnsupportedCompressionType => "give the relay another compression.type",
         Code::UnsupportedForMessageFormat => "raise its message.format.version to 0.11 or later",
         Code::InvalidRequiredAcks => "it must allow acks=all",

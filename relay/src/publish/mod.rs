@@ -4,6 +4,7 @@
 
 mod admin;
 mod advice;
+mod availability;
 mod marker;
 mod producer;
 mod producer_settings;

@@ -95,6 +95,11 @@ impl Producer {
                 Some(Code::TransactionalIdAuthorizationFailed) => {
                     format!("Allow Write and Describe on the transactional id {transactional_id}")
                 }
+                _ if error.to_string().contains("concurrent operation") => {
+                    "The last transaction cannot end while one of its partitions has fewer replicas in sync than \
+                     its min.insync.replicas: bring back the brokers that are down"
+                        .to_owned()
+                }
                 _ => "Unless brokers are down, the cluster cannot do transactions: with fewer than three brokers, set \
                       transaction.state.log.replication.factor and transaction.state.log.min.isr to 1"
                     .to_owned(),
@@ -121,7 +126,7 @@ impl Producer {
         };
         let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
         let failure = Failure::unsent(record.delivery_opaque, code);
-        self.inner.context().add(failure);
+        self.inner.context().add_unsent(failure);
         false
     }
 

@@ -6,12 +6,13 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::{
     advice::{self, Scope},
+    availability::Availability,
     marker::{self, MarkerTopic},
     producer::{GAP_BETWEEN_TRANSACTIONS, Producer},
     reports::{Failure, NO_EVENT},
     screen::screen,
     send::{send_waves, two_waves},
-    topics::Topics,
+    topics::{Topics, name_look_alikes},
     trial::Trial,
     verdicts::Verdicts,
 };
@@ -23,6 +24,8 @@ use crate::{
 /// Other topics wait during a trial. In the main lane, it need only find the topics that refuse.
 const SHORT_TRIAL: Duration = Duration::from_millis(200);
 const LONG_TRIAL: Duration = Duration::from_millis(1500);
+/// They also wait while held topics are looked at.
+const LOOK_TIME: Duration = Duration::from_millis(200);
 
 pub(crate) struct Publisher {
     producer: Producer,
@@ -103,13 +106,25 @@ impl Publisher {
             .filter(|topic| self.topics.partitions(topic).is_some())
             .collect();
         fastrand::shuffle(&mut found);
+        let (availability, started) = (Availability::new(&self.producer), Instant::now());
         let mut usable = Vec::new();
         for topic in found.into_iter().take(most) {
-            if self.producer.unavailable_partitions(topic)?.is_empty() {
+            if availability.problems(topic)?.is_empty() {
                 usable.push(topic.clone());
+            }
+            if started.elapsed() > LOOK_TIME {
+                break;
             }
         }
         Ok(usable)
+    }
+
+    /// Those of these topics that cannot be used.
+    pub(crate) fn unusable(&mut self, topics: &[String]) -> Result<Vec<HeldTopic>, Fault> {
+        let names: Vec<_> = topics.iter().map(String::as_str).collect();
+        let mut unusable = self.topics.refresh(&self.producer, &names)?;
+        name_look_alikes(&self.producer, &mut unusable)?;
+        Ok(unusable)
     }
 
     /// Decides whether failed sends were refused, or met an outage. `reason` is the transaction's.
@@ -175,13 +190,10 @@ impl Publisher {
         silent.sort_unstable();
         silent.dedup();
         let mut refusal = Refusal::new(batch.last_seq());
+        let availability = Availability::new(&self.producer);
         for of_topic in silent.chunk_by(|a, b| a.0 == b.0) {
             let topic = of_topic[0].0;
-            let mut unavailable = self
-                .producer
-                .unavailable_partitions(topic)
-                .ok()?
-                .into_iter();
+            let mut unavailable = availability.problems(topic).ok()?.into_iter();
             let problem = unavailable.find(|(id, _)| of_topic.contains(&(topic, *id)));
             let held = problem.map(|(_, problem)| HeldTopic::new(topic, problem));
             refusal.holds.topics.extend(held);

@@ -52,6 +52,8 @@ pub(super) struct Reports {
     pub(super) common: kafka::Context,
     /// In the order of their reports, each with the identity of the broker's explanation, or 0.
     failures: Mutex<Vec<(Failure, usize)>>,
+    /// Apart, so that none of them comes between two neighbours in `failures`.
+    unsent: Mutex<Vec<Failure>>,
 }
 
 impl Reports {
@@ -59,15 +61,16 @@ impl Reports {
         Self {
             common,
             failures: Mutex::default(),
+            unsent: Mutex::default(),
         }
     }
 
-    pub(super) fn add(&self, failure: Failure) {
-        self.failures().push((failure, 0));
+    pub(super) fn add_unsent(&self, failure: Failure) {
+        lock(&self.unsent).push(failure);
     }
 
     pub(super) fn any_failed(&self) -> bool {
-        !self.failures().is_empty()
+        !lock(&self.failures).is_empty() || !lock(&self.unsent).is_empty()
     }
 
     /// Hands over the failures so far.
@@ -75,7 +78,7 @@ impl Reports {
     /// A broker explains each record that it singles out, and otherwise the record batch as a
     /// whole. Then neighbours share one explanation, although their error code is the same.
     pub(super) fn take(&self) -> Vec<Failure> {
-        let failures = std::mem::take(&mut *self.failures());
+        let failures = std::mem::take(&mut *lock(&self.failures));
         let explanation = |index| failures.get(index).map(|&(_, explanation)| explanation);
         let judge = |(index, &(failure, own)): (usize, &(Failure, usize))| Failure {
             singled_out: own != 0
@@ -83,12 +86,18 @@ impl Reports {
                 && explanation(index + 1) != Some(own),
             ..failure
         };
-        failures.iter().enumerate().map(judge).collect()
+        let unsent = std::mem::take(&mut *lock(&self.unsent));
+        failures
+            .iter()
+            .enumerate()
+            .map(judge)
+            .chain(unsent)
+            .collect()
     }
+}
 
-    fn failures(&self) -> MutexGuard<'_, Vec<(Failure, usize)>> {
-        self.failures.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl ProducerContext for Reports {
@@ -105,7 +114,7 @@ impl ProducerContext for Reports {
             partition: record.partition(),
             ..Failure::unsent(tag, code)
         };
-        self.failures().push((failure, explanation(record)));
+        lock(&self.failures).push((failure, explanation(record)));
     }
 }
 

@@ -106,55 +106,13 @@ impl Producer {
         })
     }
 
-    /// Why some partitions of a topic take no records for now, by partition.
-    pub(super) fn unavailable_partitions(&self, topic: &str) -> Result<Vec<(i32, String)>, Fault> {
-        let metadata = self.metadata(Some(topic))?;
-        let partitions = metadata.topics().iter().flat_map(MetadataTopic::partitions);
-        let mut needed = None;
-        let mut unavailable = Vec::new();
-        for partition in partitions {
-            let (id, in_sync) = (partition.id(), partition.isr().len());
-            let mut is_short = || in_sync < *needed.get_or_insert_with(|| self.min_in_sync(topic));
-            let problem = if partition.leader() < 0 {
-                "has no leader".to_owned()
-            } else if in_sync < partition.replicas().len() && is_short() {
-                format!("has {in_sync} in-sync replicas, fewer than its min.insync.replicas")
-            } else {
-                continue;
-            };
-            let brokers = partition.replicas();
-            unavailable.push((
-                id,
-                format!(
-                    "partition {id} of the topic {problem}: bring back its brokers {brokers:?}"
-                ),
-            ));
-        }
-        Ok(unavailable)
-    }
-
-    /// The topic's `min.insync.replicas`, or the usual value if we may not read it.
-    fn min_in_sync(&self, topic: &str) -> usize {
-        let read = |admin: Admin| {
-            admin
-                .setting(topic, "min.insync.replicas")
-                .ok()??
-                .parse()
-                .ok()
-        };
-        Admin::connect(&self.config)
-            .ok()
-            .and_then(read)
-            .unwrap_or(2)
-    }
-
     fn topics_by_shape(&self) -> Result<HashMap<String, String>, Fault> {
         let metadata = self.metadata(None)?;
         let names = metadata.topics().iter().map(MetadataTopic::name);
         Ok(names.map(|name| (shape(name), name.to_owned())).collect())
     }
 
-    fn metadata(&self, topic: Option<&str>) -> Result<Metadata, Fault> {
+    pub(super) fn metadata(&self, topic: Option<&str>) -> Result<Metadata, Fault> {
         self.dismissal.check()?;
         let timeout = LOOKUP_TIMEOUT.min(self.config.timeout);
         let metadata = self.inner().client().fetch_metadata(topic, timeout);

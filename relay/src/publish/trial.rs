@@ -77,14 +77,19 @@ impl<'a> Trial<'a> {
                 return Ok(());
             }
             let failures = self.send_alone(batch, &events)?;
-            at_once = match verdicts.note_trial(&events, &failures) {
-                false => 1,
-                true if !failures.is_empty() => FEWEST_AT_ONCE,
+            let learned = verdicts.note_trial(&events, &failures);
+            let is_forbidden = |failure: &Failure| failure.code == Code::TopicAuthorizationFailed;
+            at_once = if !learned || failures.iter().any(is_forbidden) {
+                1
+            } else if !failures.is_empty() {
+                FEWEST_AT_ONCE
+            } else if at_once == MOST_AT_ONCE && verdicts.expect_more() {
                 // So many in a row are fine that the rest can go the usual way.
-                true if at_once == MOST_AT_ONCE && verdicts.found_guilty_suspect() => return Ok(()),
-                true => (at_once * 4).min(MOST_AT_ONCE),
+                return Ok(());
+            } else {
+                (at_once * 4).min(MOST_AT_ONCE)
             };
-            blank_rounds = if at_once == 1 { blank_rounds + 1 } else { 0 };
+            blank_rounds = if learned { 0 } else { blank_rounds + 1 };
             let over = started.get_or_insert_with(Instant::now).elapsed() > time;
             if blank_rounds == MOST_BLANK_ROUNDS || over && verdicts.show_a_way_on() {
                 return Ok(());

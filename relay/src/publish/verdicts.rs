@@ -19,6 +19,9 @@ use crate::{
     store::Batch,
 };
 
+/// A trial judges about this many events in the time that another term would take.
+const FEW: usize = 100;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Verdict {
     Accepted,
@@ -40,9 +43,10 @@ pub(super) struct Verdicts<'a> {
     refusing: HashSet<&'a str>,
     /// Topics that refuse everything.
     closed: BTreeMap<&'a str, Code>,
-    /// The events to try, in order, and those to go on with once a suspect has proved guilty.
+    /// The events to try, in order, and the others of their topics, in case more are [guilty](Self::expect_more).
     queue: Vec<usize>,
     sequel: Vec<usize>,
+    singled_out: usize,
     guilty_suspects: usize,
     innocent_suspects: usize,
 }
@@ -62,6 +66,12 @@ impl<'a> Verdicts<'a> {
             closed: BTreeMap::new(),
             queue: Vec::new(),
             sequel: Vec::new(),
+            singled_out: failures
+                .iter()
+                .filter(|failure| {
+                    failure.singled_out && advice::scope(failure.code) == Scope::Event
+                })
+                .count(),
             guilty_suspects: 0,
             innocent_suspects: 0,
         };
@@ -103,7 +113,7 @@ impl<'a> Verdicts<'a> {
 
     /// Up to `most` events that can be sent at the same time.
     pub(super) fn next_to_try(&self, most: usize) -> Vec<usize> {
-        let sequel = self.sequel.iter().filter(|_| self.guilty_suspects > 0);
+        let sequel = self.sequel.iter().filter(|_| self.expect_more());
         let is_open = |&index: &usize| {
             matches!(
                 self.verdicts[index],
@@ -156,8 +166,9 @@ impl<'a> Verdicts<'a> {
         scope
     }
 
-    pub(super) fn found_guilty_suspect(&self) -> bool {
-        self.guilty_suspects > 0
+    /// Whether some events have proved guilty, and trying the rest alone beats sending them again.
+    pub(super) fn expect_more(&self) -> bool {
+        self.guilty_suspects > 0 || (1..FEW).contains(&self.singled_out)
     }
 
     /// Whether the next attempt would get further than the last.
@@ -189,7 +200,7 @@ impl<'a> Verdicts<'a> {
         }
         let closed = self.closed.iter();
         refusal.holds.topics = closed
-            .map(|(topic, code)| HeldTopic::new(topic, advice::for_topic(*code)))
+            .map(|(topic, code)| HeldTopic::new(topic, advice::for_topic(topic, *code)))
             .collect();
         refusal
             .topics

@@ -13,6 +13,7 @@ const RELEASE: &str = "update {schema}.relay_lease
 const RECORDED_BATCHES: &str =
     "select token, marker_name from {schema}.relay_batch order by number";
 const HELD_TOPICS: &str = "select * from {schema}.relay_held_topics($1, $2)";
+const PENDING_TOPICS: &str = "select * from {schema}.relay_pending_topics($1, $2)";
 
 /// One run of one relay.
 pub(crate) struct Identity {
@@ -92,6 +93,17 @@ impl Store {
         rows.iter()
             .map(|row| Ok((column(row, 0)?, column(row, 1)?)))
             .collect()
+    }
+
+    /// The topics of the first `most` events after `after_seq`.
+    pub(crate) async fn pending_topics(
+        &self,
+        after_seq: i64,
+        most: u32,
+    ) -> Result<Vec<String>, Error> {
+        let params: Params = &[(&after_seq, Type::INT8), (&(most as i32), Type::INT4)];
+        let rows = self.query(PENDING_TOPICS, params).await?;
+        rows.iter().map(|row| column(row, 0)).collect()
     }
 
     /// The first `most` held topics whose names sort after `after`.

@@ -12,7 +12,7 @@ use crate::fault::{Fault, HeldEvent, HeldTopic};
 const RENEW: &str = "select {schema}.relay_restamp($1, $2)";
 const CLAIM: &str = "select * from {schema}.relay_claim_lane($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
 const SETTLE: &str = "select {schema}.relay_settle($1, $2, $3, $4, $5)";
-const SETTLE_PART: &str = "select * from {schema}.relay_settle_part($1, $2, $3, $4, $5, $6)";
+const SETTLE_PART: &str = "select * from {schema}.relay_settle_part($1, $2, $3, $4, $5)";
 const HOLD: &str = "select {schema}.relay_hold($1, $2, $3, $4, $5, $6, $7)";
 const RELEASE_TOPICS: &str = "select {schema}.relay_release_topics($1, $2, $3)";
 
@@ -165,23 +165,22 @@ impl<'a> Ledger<'a> {
         Ok(())
     }
 
-    /// Deletes some of a published batch's events, from `from_seq` on. Returns where to go on, until
-    /// the last of them and the batch's record are gone.
+    /// Deletes the first events of a published batch, and says whether they were its last.
     pub(crate) async fn settle_part(
         &mut self,
         token: Uuid,
-        from_seq: i64,
         max_events: u32,
-    ) -> Result<Option<i64>, Fault> {
+    ) -> Result<bool, Fault> {
         let params: Params = &[
             (&token, Type::UUID),
-            (&from_seq, Type::INT8),
             (&(max_events as i32), Type::INT4),
             (&self.store.config.keep_published.is_some(), Type::BOOL),
         ];
         let (row, new_stamp) = self.stamped(SETTLE_PART, params).await?;
         self.adopt(new_stamp);
-        Ok(column(&row, 1)?)
+        let finished: bool = column(&row, 1)?;
+        self.unsettled.retain(|other| !finished || *other != token);
+        Ok(finished)
     }
 
     pub(crate) async fn hold(

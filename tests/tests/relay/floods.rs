@@ -215,6 +215,21 @@ async fn a_hundred_thousand_missing_topics_take_a_few_batches_and_each_is_notice
 }
 
 #[tokio::test]
+async fn large_events_for_missing_topics_are_held_without_being_fetched() -> Result<()> {
+    let rig = Rig::new().await?;
+    let prefix = rig.kafka.topic_name();
+    // Fifty batches, each with topics of its own.
+    rig.sql(&format!(
+        "insert into oncebox.outbox (id, topic, payload)
+        select gen_random_uuid(), '{prefix}-' || n / 5, repeat('x', 10000)::bytea from generate_series(1, 5000) n"
+    ))
+    .await?;
+    let _relay = pass(&rig, "--batch-bytes 1MB").await?;
+    assert!(batches(&rig).await? < 10);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_refusing_topic_does_not_wait_for_anothers_flood() -> Result<()> {
     let (rig, flaw) = (Rig::new().await?, Flaw::large());
     let flooded = rig.kafka.topic_with(1, &[flaw.setting]).await?;

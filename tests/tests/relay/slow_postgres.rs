@@ -46,6 +46,22 @@ async fn a_batch_that_kafka_has_is_settled_in_parts_that_fit_the_statement_timeo
     Ok(())
 }
 
+#[tokio::test]
+async fn a_successor_goes_on_with_a_batch_that_is_half_settled() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig.kafka.topic(2).await?;
+    rig.stage(&topic, 0..30_000).await?;
+    rig.sql(&slow_beyond(2000)).await?;
+    let first = rig.relay("--keep-published 1h --lease 1s")?;
+    rig.until("(select count(*) from oncebox.outbox_published) > 10000")
+        .await?;
+    first.kill().await?;
+    let _second = rig.relay("--keep-published 1h")?;
+    rig.expect_once(&topic, 30_000).await?;
+    assert_eq!(rig.count("outbox_published").await?, 30_000);
+    Ok(())
+}
+
 /// Drains 60,000 events that two transactions staged in turns, and returns the buffers that took.
 async fn buffers_for_a_drain(postgres: &Postgres, before: &str, between: &str) -> Result<i64> {
     let rig = Rig::on(postgres, Kafka::shared().await?).await?;

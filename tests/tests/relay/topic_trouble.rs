@@ -5,7 +5,7 @@ use oncebox_harness::{Kafka, Postgres, eventually, unique_name};
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::producer::{BaseProducer, Producer};
 
-use crate::rig::{BRISK, Rig, noise};
+use crate::rig::{BRISK, Rig, check_once, first_arrivals, noise};
 
 async fn advice(rig: &Rig<'_>, table: &str, topic: &str) -> Result<String> {
     let query = format!("select error from oncebox.{table} where topic = '{topic}'");
@@ -87,7 +87,7 @@ async fn the_marker_gets_three_replicas_and_a_topic_without_its_brokers_holds_on
         .create_topics(&topics, &AdminOptions::new())
         .await?;
     let name = unique_name("relay");
-    let _relay = rig.relay(&format!("{BRISK} --name {name}"))?;
+    let relay = rig.relay(&format!("{BRISK} --name {name}"))?;
     rig.stage("healthy", 0..1).await?;
     rig.expect_once("healthy", 1).await?;
 
@@ -109,16 +109,26 @@ async fn the_marker_gets_three_replicas_and_a_topic_without_its_brokers_holds_on
     })
     .await?;
     rig.stage("alone", 0..10).await?;
-    rig.stage("short", 0..10).await?;
     rig.stage("healthy", 1..10).await?;
     rig.expect_once("healthy", 10).await?;
-    for (topic, cause) in [("alone", "has no leader"), ("short", "min.insync.replicas")] {
-        let said = advice(&rig, "outbox_held_topic", topic).await?;
-        assert!(said.contains(cause), "{said}");
-    }
+    let said = advice(&rig, "outbox_held_topic", "alone").await?;
+    assert!(said.contains("has no leader"), "{said}");
+
+    // Without a transaction, a topic that is short of replicas holds only itself.
+    let plain = Rig::on(Postgres::shared().await?, &kafka).await?;
+    let _plain_relay = plain.relay(&format!("{BRISK} --delivery at-least-once"))?;
+    plain.stage("short", 10..20).await?;
+    let said = advice(&plain, "outbox_held_topic", "short").await?;
+    assert!(said.contains("min.insync.replicas"), "{said}");
+    // A transaction cannot even be aborted there, so all that the relay can do is to say so.
+    rig.stage("short", 0..10).await?;
+    relay
+        .wait_for_log("The last transaction cannot end")
+        .await?;
     assert_eq!(rig.count("outbox_held_event").await?, 0);
 
     kafka.restart(2).await?;
     rig.expect_once("alone", 10).await?;
-    rig.expect_once("short", 10).await
+    plain.published("short", 10).await?;
+    check_once(&first_arrivals(rig.published("short", 20).await?), 0..20)
 }
