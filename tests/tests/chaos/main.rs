@@ -33,15 +33,37 @@ async fn nothing_is_lost_duplicated_or_reordered_under_faults() -> Result<()> {
     let report = Report::of("--seed 1 --duration 40s").await?;
     assert!(report.count("faults")? >= 5);
     assert!(report.count("events in Kafka")? >= 5000);
+    assert!(report.count("parcels in Kafka")? >= 10);
     for row in [
         "lost",
         "duplicated",
         "reordered",
         "phantom",
         "double effects",
+        "bad events not held",
+        "good events or messages held",
+        "application transactions aborted",
     ] {
         assert_eq!(report.count(row)?, 0, "{row}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_calm_run_reports_the_recovery_from_the_chosen_kind() -> Result<()> {
+    let report = Report::of(
+        "--profile calm --faults produce-refused --late 1m --seed 1 --duration 1s --brokers 1",
+    )
+    .await?;
+    let refusals = report.count("  produce-refused")?;
+    assert!(refusals > 0);
+    assert_eq!(report.count("faults")?, refusals);
+    let recovery = report
+        .0
+        .lines()
+        .find(|line| line.starts_with("produce-refused"));
+    assert!(recovery.is_some_and(|line| line.ends_with(" s")));
+    assert_eq!(report.count("lost")?, 0);
     Ok(())
 }
 

@@ -85,44 +85,83 @@ pub(crate) struct Outgoing {
     pub(crate) payload: String,
 }
 
-/// Books one leg of a transfer, and returns the events that must be staged with it.
-pub(crate) async fn book(
-    transaction: &Transaction<'_>,
+/// One leg of a transfer, about to be booked.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Booking {
+    entry: i64,
     leg: Leg,
     transfer: Transfer,
-) -> Result<Vec<Outgoing>, tokio_postgres::Error> {
-    const BOOK: &str = "
-        with account as (
-            update accounts set balance = balance + $5, version = version + 1 where id = $4
-            returning id, version
-        )
-        insert into entries (id, transfer, is_credit, account, version)
-        select $1, $2, $3, id, version from account";
-    let (topic, account, change) = match leg {
-        Leg::Debit => (DEBITED, transfer.from, -transfer.amount),
-        Leg::Credit => (CREDITED, transfer.to, transfer.amount),
-    };
-    let entry = uuid::Uuid::new_v4().as_u64_pair().1.cast_signed();
-    let is_credit = leg == Leg::Credit;
-    let values = [
-        (&entry as _, Type::INT8),
-        (&transfer.id as _, Type::INT8),
-        (&is_credit as _, Type::BOOL),
-        (&account as _, Type::INT4),
-        (&change as _, Type::INT8),
-    ];
-    transaction.execute_typed(BOOK, &values).await?;
+}
 
-    let event = |part| Outgoing {
-        topic: if part == 0 { topic } else { NOTICES },
-        key: account.to_string(),
-        payload: json(&Movement {
-            entry,
-            part,
+const BOOK: &str = "
+    with account as (
+        update accounts set balance = balance + $5, version = version + 1 where id = $4
+        returning id, version
+    )
+    insert into entries (id, transfer, is_credit, account, version)
+    select $1, $2, $3, id, version from account";
+
+impl Booking {
+    pub(crate) fn new(leg: Leg, transfer: Transfer) -> Self {
+        Self {
+            entry: uuid::Uuid::new_v4().as_u64_pair().1.cast_signed(),
+            leg,
             transfer,
-        }),
-    };
-    Ok((0..EVENTS_PER_ENTRY).map(event).collect())
+        }
+    }
+
+    pub(crate) fn account(self) -> i32 {
+        match self.leg {
+            Leg::Debit => self.transfer.from,
+            Leg::Credit => self.transfer.to,
+        }
+    }
+
+    fn change(self) -> i64 {
+        match self.leg {
+            Leg::Debit => -self.transfer.amount,
+            Leg::Credit => self.transfer.amount,
+        }
+    }
+
+    pub(crate) async fn book(self, tx: &Transaction<'_>) -> Result<(), tokio_postgres::Error> {
+        let (is_credit, account, change) = (self.leg == Leg::Credit, self.account(), self.change());
+        let values = [
+            (&self.entry as _, Type::INT8),
+            (&self.transfer.id as _, Type::INT8),
+            (&is_credit as _, Type::BOOL),
+            (&account as _, Type::INT4),
+            (&change as _, Type::INT8),
+        ];
+        tx.execute_typed(BOOK, &values).await.map(drop)
+    }
+
+    pub(crate) async fn book_with_sqlx(self, tx: &mut sqlx::PgConnection) -> sqlx::Result<()> {
+        let query = (sqlx::query(BOOK).persistent(false))
+            .bind(self.entry)
+            .bind(self.transfer.id)
+            .bind(self.leg == Leg::Credit)
+            .bind(self.account())
+            .bind(self.change());
+        query.execute(tx).await.map(drop)
+    }
+
+    /// The events that must be staged once it is booked.
+    pub(crate) fn events(self) -> impl Iterator<Item = Outgoing> {
+        (0..EVENTS_PER_ENTRY).map(move |part| Outgoing {
+            topic: match (part, self.leg) {
+                (0, Leg::Debit) => DEBITED,
+                (0, Leg::Credit) => CREDITED,
+                _ => NOTICES,
+            },
+            key: self.account().to_string(),
+            payload: json(&Movement {
+                entry: self.entry,
+                part,
+                transfer: self.transfer,
+            }),
+        })
+    }
 }
 
 pub(crate) fn json(message: &impl Serialize) -> String {

@@ -1,6 +1,6 @@
 //! Waiting, without helping, until the system has no work left.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use oncebox_harness::{Kafka, PATIENCE, eventually};
@@ -8,19 +8,19 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep};
+use tokio_postgres::Client;
 
-use crate::bank;
 use crate::checker::{Testimony, Told};
 use crate::service::DEBIT_CONSUMER;
 use crate::system::System;
+use crate::{bank, parcel};
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(5);
 
 /// Returns how long the system took to drain, or `None` if it stopped making progress first.
 pub(crate) async fn drain(system: &System, testimony: &Testimony) -> Result<Option<Duration>> {
     const ROWS_LEFT: &str = "
-        select (select count(*) from oncebox.outbox where position($1 in key) <> 1)
-            + (select count(*) from oncebox.inbox_set_aside where position($1 in key) <> 1)
+        select (select count(*) from oncebox.inbox_set_aside where position($1 in key) <> 1)
             + (select count(*) from (
                 select transfer from entries
                 except select transfer from entries where is_credit
@@ -38,11 +38,12 @@ pub(crate) async fn drain(system: &System, testimony: &Testimony) -> Result<Opti
     let start = Instant::now();
     let (mut last_left, mut last_change) = (None, start);
     while last_change.elapsed() < PATIENCE {
-        // In the order in which work flows, so that none slips between the two counts.
+        // In the order in which work flows, so that none slips between the counts.
         let requests = block_in_place(|| requests_left(&system.kafka)).ok();
         let rows = client.query_one(ROWS_LEFT, &[&poison, &queued]).await?;
-        let left = requests.map(|requests| (requests, rows.get::<_, i64>(0)));
-        if left == Some((0, 0)) {
+        let events = events_left(&client, SystemTime::now()).await?;
+        let left = requests.map(|requests| (requests, rows.get::<_, i64>(0), events));
+        if left == Some((0, 0, 0)) {
             return Ok(Some(start.elapsed()));
         } else if left.is_some() && left != last_left {
             (last_left, last_change) = (left, Instant::now());
@@ -52,9 +53,32 @@ pub(crate) async fn drain(system: &System, testimony: &Testimony) -> Result<Opti
     Ok(None)
 }
 
+/// What the relay has yet to do for the events staged until then: publish the good ones, hold the
+/// bad ones, and release the topics that exist.
+pub(crate) async fn events_left(client: &Client, staged_until: SystemTime) -> Result<i64> {
+    const LEFT: &str = "
+        select (
+            select count(*) from oncebox.outbox o left join parcels p using (id)
+            where o.staged_at <= $1 and case
+                when p.fate = 'Refused' then o.seq not in (select seq from oncebox.outbox_held_event)
+                when p.fate = 'NoTopic' then o.topic not in (select topic from oncebox.outbox_held_topic)
+                when p.fate = 'BehindRefused' then false
+                when position($2 in o.key) = 1 then o.key not in (
+                    select key from oncebox.outbox_held_event where key is not null)
+                else true
+            end
+        ) + (select count(*) from oncebox.outbox_held_topic where not starts_with(topic, $3))";
+    let (poison, missing) = (bank::POISON.as_bytes(), parcel::MISSING_TOPIC);
+    let row = client
+        .query_one(LEFT, &[&staged_until, &poison, &missing])
+        .await?;
+    Ok(row.get(0))
+}
+
 /// Kafka acknowledges a commit before it has marked every partition, and readers stop short of it.
-pub(crate) async fn wait_for_the_last_commit(system: &System) -> Result<()> {
-    let topics = [bank::DEBITED, bank::CREDITED, bank::NOTICES];
+pub(crate) async fn wait_for_the_last_commit(system: &System, testimony: &Testimony) -> Result<()> {
+    let mut topics = vec![bank::DEBITED, bank::CREDITED, bank::NOTICES, parcel::TOPIC];
+    topics.extend(testimony.new_topics.iter().map(String::as_str));
     let ends = |isolation| {
         let mut config = system.kafka.client_config();
         let consumer: BaseConsumer = config.set("isolation.level", isolation).create()?;

@@ -9,6 +9,11 @@ use std::sync::Mutex;
 use anyhow::{Result, ensure};
 use oncebox_harness::{Database, Process, Proxy, Signal};
 
+use crate::{logins, service};
+
+/// What a relay promises, also of the connections that it has given up on.
+const RELAY_CONNECTIONS: usize = 3;
+
 const ROLE_VARIABLE: &str = "ONCEBOX_CHAOS_ROLE";
 
 /// What this program is when the chaos run starts it.
@@ -28,9 +33,22 @@ impl Role {
     }
 }
 
+/// A node that is yet to be started.
+pub(crate) struct Plan {
+    pub(crate) name: &'static str,
+    pub(crate) role: Role,
+    pub(crate) program: PathBuf,
+    pub(crate) arguments: Vec<&'static str>,
+    pub(crate) is_pooled: bool,
+}
+
 pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) proxy: Proxy,
+    /// Whether its proxy leads to PgBouncer.
+    pub(crate) is_pooled: bool,
+    /// The most connections that Postgres may see from it.
+    pub(crate) connections: usize,
     command: Mutex<Command>,
     log: PathBuf,
     /// Empty while it is down on purpose.
@@ -38,27 +56,32 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    /// `database` is the server's or the pooler's, as the plan has it.
     pub(crate) fn new(
-        name: &str,
-        role: Role,
-        arguments: &[&str],
+        plan: &Plan,
         database: &Database,
         brokers: &str,
         logs: &Path,
     ) -> Result<Self> {
         let proxy = Proxy::to(database.port())?;
-        let mut command = Command::new(std::env::current_exe()?);
+        let database = logins::log_in(&database.via(proxy.port()), plan.name);
+        let mut command = Command::new(&plan.program);
         // Nothing that was meant for a real deployment may reach it, except the log level.
-        command.env_clear().args(arguments);
+        command.env_clear().args(&plan.arguments);
         command.envs(std::env::var("RUST_LOG").map(|filter| ("RUST_LOG", filter)));
-        command.env(ROLE_VARIABLE, format!("{role:?}"));
-        command.env("DATABASE_URL", database.via(proxy.port()).url());
+        command.env(ROLE_VARIABLE, format!("{:?}", plan.role));
+        command.env("DATABASE_URL", database.url());
         command.env("KAFKA_BROKERS", brokers);
         Ok(Self {
-            name: name.to_owned(),
+            name: plan.name.to_owned(),
             proxy,
+            is_pooled: plan.is_pooled,
+            connections: match plan.role {
+                Role::Relay => RELAY_CONNECTIONS,
+                Role::Service | Role::ServiceWithoutInbox => service::CONNECTIONS,
+            },
             command: Mutex::new(command),
-            log: logs.join(format!("{name}.log")),
+            log: logs.join(format!("{}.log", plan.name)),
             process: Mutex::default(),
         })
     }

@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use crate::bank;
 use crate::checker::{Evidence, Findings, Kind, Testimony, Told};
-use crate::scenario::Scenario;
-use crate::stalls::Stalls;
+use crate::faults::{Family, Recovery};
+use crate::flow::Stalls;
+use crate::scenario::{Scenario, name};
 
 pub(crate) struct Report {
     pub(crate) title: String,
     pub(crate) scenario: Scenario,
     pub(crate) duration: Duration,
-    pub(crate) faults: BTreeMap<&'static str, usize>,
+    pub(crate) faults: BTreeMap<Family, usize>,
+    /// Empty after a storm.
+    pub(crate) recoveries: Vec<Recovery>,
     pub(crate) testimony: Testimony,
     pub(crate) evidence: Evidence,
     pub(crate) findings: Findings,
@@ -31,13 +34,71 @@ fn seconds(duration: Duration) -> String {
     format!("{:.1} s", duration.as_secs_f64())
 }
 
+fn or_never(duration: Option<Duration>) -> String {
+    duration.map_or("never".to_owned(), seconds)
+}
+
+impl Report {
+    fn write_backends(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut most = BTreeMap::new();
+        for census in &self.testimony.censuses {
+            let most = most.entry((&census.node, census.allowed)).or_default();
+            *most = census.backends.max(*most);
+        }
+        most.into_iter().try_for_each(|((node, allowed), most)| {
+            row(
+                f,
+                &format!("most backends of {node}, of {allowed} allowed"),
+                most,
+            )
+        })
+    }
+
+    fn write_recoveries(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.recoveries.is_empty() {
+            return Ok(());
+        }
+        let mut line = |[kind, count, lasted, slowest, median, longest]: [&str; 6]| {
+            write!(
+                f,
+                "\n{kind:<20}{count:>7}{lasted:>15}{slowest:>18}{median:>17}{longest:>18}"
+            )
+        };
+        line([
+            "kind",
+            "faults",
+            "longest fault",
+            "slowest transfer",
+            "median recovery",
+            "longest recovery",
+        ])?;
+        for &family in self.faults.keys() {
+            let of_kind = || self.recoveries.iter().filter(|r| r.family == family);
+            let mut took: Vec<_> = of_kind().map(|r| r.took).collect();
+            took.sort_by_key(|took| took.unwrap_or(Duration::MAX));
+            let Some(&longest) = took.last() else {
+                continue;
+            };
+            line([
+                &name(family),
+                &took.len().to_string(),
+                &or_never(of_kind().map(|r| r.lasted).max()),
+                &or_never(of_kind().map(|r| r.slowest_transfer).max()),
+                &or_never(took[took.len() / 2]),
+                &or_never(longest),
+            ])?;
+        }
+        writeln!(f)
+    }
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let duration = humantime::format_duration(self.duration);
         writeln!(f, "{}, {duration}\n", self.title)?;
         row(f, "faults", self.faults.values().sum::<usize>())?;
-        for (group, count) in &self.faults {
-            row(f, &format!("  {group}"), count)?;
+        for (&family, count) in &self.faults {
+            row(f, &format!("  {}", name(family)), count)?;
         }
 
         let transfers = &self.testimony.transfers;
@@ -50,6 +111,12 @@ impl fmt::Display for Report {
         row(f, "poison messages", poison)?;
         row(f, "entries in Postgres", self.evidence.entries.len())?;
         row(f, "events in Kafka", self.evidence.records.len())?;
+        row(f, "parcels staged", self.evidence.parcels.len())?;
+        row(f, "parcels in Kafka", self.evidence.arrivals.len())?;
+        row(f, "events held", self.evidence.held_events.len())?;
+        row(f, "topics held", self.evidence.held_topics.len())?;
+        row(f, "topics created", self.testimony.new_topics.len())?;
+        self.write_backends(f)?;
         row(f, "balance total at the start", bank::TOTAL)?;
         row(f, "balance total at the end", self.evidence.balance_total)?;
         row(f, "longest stall", seconds(self.stalls.longest))?;
@@ -58,8 +125,9 @@ impl fmt::Display for Report {
             "time in stalls of over a second",
             seconds(self.stalls.total),
         )?;
-        let drained = self.drained.map_or("never".to_owned(), seconds);
+        let drained = or_never(self.drained);
         row(f, "drained after the last repair in", drained)?;
+        self.write_recoveries(f)?;
 
         writeln!(f)?;
         for kind in Kind::ALL

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use oncebox_harness::PATIENCE;
 use tokio::time::{Instant, sleep};
@@ -13,18 +13,30 @@ use tokio::time::{Instant, sleep};
 use crate::checker::{self, Evidence};
 use crate::faults::Faults;
 use crate::report::Report;
+use crate::scenario::{Profile, Scenario, name};
 use crate::system::System;
 use crate::workload::Workload;
-use crate::{Options, bank, healing, stalls};
+use crate::{Options, bank, healing};
 
 pub(crate) async fn run(options: &Options) -> Result<ExitCode> {
-    let name = format!("{}-{}", options.scenario.name(), options.seed);
-    let logs = options.logs.join(name);
+    ensure!(
+        (options.profile, options.scenario) != (Profile::Calm, Scenario::AsyncFailover),
+        "the calm profile waits for every transfer, and async-failover forgets some: choose one of them"
+    );
+    if let Some(relay) = &options.relay {
+        let path = relay.display();
+        ensure!(
+            relay.is_file(),
+            "there is no file {path}: give --relay the path of an `oncebox` program"
+        );
+    }
+    let (scenario, profile) = (name(options.scenario), name(options.profile));
+    let logs = (options.logs).join(format!("{scenario}-{profile}-{}", options.seed));
     let _ = fs::remove_dir_all(&logs);
     fs::create_dir_all(&logs).with_context(|| format!("cannot create {}", logs.display()))?;
     eprintln!("seed {}, logs in {}", options.seed, logs.display());
 
-    eprintln!("starting Postgres, its replica and Kafka");
+    eprintln!("starting Postgres, its replica, PgBouncer and Kafka");
     let system = System::start(options, &logs).await?;
     let report = tokio::select! {
         report = torment_and_check(&system, options, &logs) => report,
@@ -38,18 +50,14 @@ pub(crate) async fn run(options: &Options) -> Result<ExitCode> {
 
 async fn torment_and_check(system: &System, options: &Options, logs: &Path) -> Result<Report> {
     let mut random = fastrand::Rng::with_seed(options.seed);
-    let workload = Workload::new(system);
-    let flow = tokio::sync::Notify::new();
-    let faults = Faults::new(
-        system,
-        &workload,
-        &flow,
-        File::create(logs.join("faults.log"))?,
-    );
+    let workload = Workload::new(system, options.late);
+    let journal = File::create(logs.join("faults.log"))?;
+    let faults = Faults::new(system, &workload, &options.faults, journal)?;
     let (stop, stopping) = tokio::sync::watch::channel(false);
+    let (close, closing) = tokio::sync::watch::channel(false);
     let (healed, draining) = tokio::sync::watch::channel(false);
 
-    let customers = workload.run(random.fork(), options.rate, stopping.clone());
+    let customers = workload.run(random.fork(), options.rate, closing);
     let torment = async {
         let flowing = system.kafka.wait_for_records(bank::CREDITED, 1).await;
         flowing.context("the pipeline did not start")?;
@@ -61,9 +69,13 @@ async fn torment_and_check(system: &System, options: &Options, logs: &Path) -> R
         let clock = async {
             count_down(options.duration, &faults).await;
             eprintln!("healing");
+            // The last recovery of a calm run is measured under load, like the others.
+            close.send_replace(options.profile == Profile::Storm);
             Ok(stop.send(true)?)
         };
-        tokio::try_join!(faults.run(random.fork(), stopping.clone()), clock)
+        tokio::try_join!(faults.run(random.fork(), stopping.clone()), clock)?;
+        close.send_replace(true);
+        anyhow::Ok(())
     };
     let torment_and_heal = async {
         tokio::try_join!(customers, torment)?;
@@ -71,7 +83,7 @@ async fn torment_and_check(system: &System, options: &Options, logs: &Path) -> R
         healed.send(true)?;
         anyhow::Ok(drained)
     };
-    let stalls = stalls::watch(&system.kafka, bank::CREDITED, &flow, draining);
+    let stalls = workload.flow.watch(&system.kafka, draining);
     let (drained, stalls) = tokio::try_join!(torment_and_heal, stalls)?;
 
     eprintln!("checking");
@@ -79,19 +91,26 @@ async fn torment_and_check(system: &System, options: &Options, logs: &Path) -> R
         node.terminate().await?;
         node.check_log()?;
     }
-    healing::wait_for_the_last_commit(system).await?;
-    let testimony = workload.testimony();
-    let evidence = Evidence::gather(options.scenario, &system.database(), &system.kafka).await?;
+    let (testimony, database) = (workload.testimony(), system.database());
+    healing::wait_for_the_last_commit(system, &testimony).await?;
+    let evidence = Evidence::gather(options.scenario, &testimony, &database, &system.kafka).await?;
     let findings = checker::check(&testimony, &evidence);
     let mut objections = options.scenario.objections(&findings);
     if drained.is_none() {
         objections.push(format!("did not drain: no progress for {PATIENCE:?}"));
     }
+    let recoveries = faults.recoveries();
+    if let Some(stuck) = recoveries.iter().find(|recovery| recovery.took.is_none()) {
+        let family = name(stuck.family);
+        objections.push(format!("did not recover from {family} within {PATIENCE:?}"));
+    }
+    let (scenario, profile) = (name(options.scenario), name(options.profile));
     Ok(Report {
-        title: format!("{}, seed {}", options.scenario.name(), options.seed),
+        title: format!("{scenario}, {profile}, seed {}", options.seed),
         scenario: options.scenario,
         duration: options.duration,
         faults: faults.counts(),
+        recoveries,
         testimony,
         evidence,
         findings,

@@ -17,12 +17,23 @@ pub(crate) enum Scenario {
     AsyncFailover,
 }
 
-impl Scenario {
-    pub(crate) fn name(self) -> String {
-        let value = self.to_possible_value().expect("none is skipped");
-        value.get_name().to_owned()
-    }
+/// How the faults are spread over a run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Profile {
+    /// Overlapping faults, with short timeouts
+    #[default]
+    Storm,
+    /// One fault at a time, with the default timeouts. Reports the time to recover from each kind
+    Calm,
+}
 
+/// How a value is spelled on the command line.
+pub(crate) fn name(value: impl ValueEnum) -> String {
+    let value = value.to_possible_value().expect("none is skipped");
+    value.get_name().to_owned()
+}
+
+impl Scenario {
     /// What the scenario exists to provoke. A run without it has proved nothing.
     fn expected(self) -> Option<Kind> {
         match self {

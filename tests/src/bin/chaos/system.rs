@@ -6,19 +6,22 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use oncebox_harness::{Database, Kafka, Mishap, Postgres, Proxy, Replication, contains};
 
-use crate::node::{Node, Role};
-use crate::scenario::Scenario;
+use crate::node::{Node, Plan, Role};
+use crate::pooler::Pooler;
+use crate::scenario::{Profile, Scenario};
 use crate::service::SESSION_MS;
-use crate::{Options, bank};
+use crate::{Options, bank, logins, parcel};
 
-/// The relays' `--name`, which gives their transactional id.
-pub(crate) const OUTBOX_NAME: &str = "chaos";
+/// The relays' `--name`.
+const OUTBOX_NAME: &str = "chaos";
+/// Their transactional id, and the name of their marker topic.
+pub(crate) const MARKER: &str = "oncebox-chaos";
 
-// Short, so that a few seconds of a freeze or a delay outlast them.
-const LEASE: &str = "3s";
-const TIMEOUT: &str = "5s";
+/// Short, so that a few seconds of a freeze or a delay outlast them.
+const STORM_TIMEOUTS: [&str; 4] = ["--lease", "3s", "--timeout", "5s"];
 
 pub(crate) struct Servers {
     pub(crate) primary: Postgres,
@@ -27,10 +30,12 @@ pub(crate) struct Servers {
 
 pub(crate) struct System {
     pub(crate) scenario: Scenario,
+    pub(crate) profile: Profile,
     pub(crate) kafka: Kafka,
     pub(crate) brokers: usize,
     /// Locked for the length of a fault.
     pub(crate) postgres: tokio::sync::Mutex<Servers>,
+    pub(crate) pooler: Pooler,
     pub(crate) relays: Vec<Arc<Node>>,
     pub(crate) services: Vec<Arc<Node>>,
     /// A third service, which runs only to force rebalances.
@@ -42,39 +47,27 @@ pub(crate) struct System {
 
 impl System {
     pub(crate) async fn start(options: &Options, logs: &Path) -> Result<Self> {
-        let (scenario, brokers) = (options.scenario, options.brokers.into());
+        let plans = plans(options)?;
         let ((servers, database), kafka) =
-            tokio::try_join!(start_postgres(scenario), start_kafka(brokers))?;
+            tokio::try_join!(start_postgres(options, &plans), start_kafka(options))?;
+        let pooler = Pooler::start(&database, plans.iter().map(|plan| plan.name)).await?;
 
-        let node = |name: &str, role, arguments: &[&str]| {
-            Node::new(name, role, arguments, &database, &kafka.brokers(), logs).map(Arc::new)
-        };
-        let mut arguments = vec![
-            "relay",
-            "--name",
-            OUTBOX_NAME,
-            "--lease",
-            LEASE,
-            "--timeout",
-            TIMEOUT,
-        ];
-        if scenario == Scenario::AtLeastOnce {
-            arguments.extend(["--delivery", "at-least-once"]);
-        }
-        let relays = ["relay-a", "relay-b"].map(|name| node(name, Role::Relay, &arguments));
-        let role = match scenario {
-            Scenario::NoInbox => Role::ServiceWithoutInbox,
-            _ => Role::Service,
-        };
-        let services = ["service-a", "service-b"].map(|name| node(name, role, &[]));
-
+        let [relay_a, relay_b, service_a, service_b, visitor] = plans.map(|plan| {
+            let database = match plan.is_pooled {
+                true => database.via(pooler.pgbouncer.port()),
+                false => database.clone(),
+            };
+            Node::new(&plan, &database, &kafka.brokers(), logs).map(Arc::new)
+        });
         let system = Self {
-            scenario,
-            brokers,
+            scenario: options.scenario,
+            profile: options.profile,
+            brokers: options.brokers.into(),
             postgres: servers.into(),
-            relays: relays.into_iter().collect::<Result<_>>()?,
-            services: services.into_iter().collect::<Result<_>>()?,
-            visitor: node("service-visitor", role, &[])?,
+            pooler,
+            relays: vec![relay_a?, relay_b?],
+            services: vec![service_a?, service_b?],
+            visitor: visitor?,
             tellers_proxy: Proxy::to(database.port())?,
             database: Mutex::new(database),
             leader: Arc::default(),
@@ -104,8 +97,9 @@ impl System {
     pub(crate) fn route_to(&self, primary: &Postgres) {
         let database = self.database().via(primary.port());
         *self.database.lock().unwrap() = database;
-        let proxies = self.nodes().map(|node| &node.proxy);
-        for proxy in proxies.chain([&self.tellers_proxy]) {
+        let direct = self.nodes().filter(|node| !node.is_pooled);
+        let proxies = direct.map(|node| &node.proxy);
+        for proxy in proxies.chain([&self.tellers_proxy, &self.pooler.to_postgres]) {
             proxy.retarget(primary.port());
         }
     }
@@ -134,6 +128,8 @@ impl System {
             let log = self.kafka.log(broker)?;
             std::fs::write(logs.join(format!("broker-{broker}.log")), log)?;
         }
+        let log = self.pooler.pgbouncer.process().log();
+        std::fs::write(logs.join("pgbouncer.log"), log)?;
         let log = self.postgres.lock().await.primary.log()?;
         Ok(std::fs::write(logs.join("postgres.log"), log)?)
     }
@@ -148,7 +144,48 @@ impl Scenario {
     }
 }
 
-async fn start_postgres(scenario: Scenario) -> Result<(Servers, Database)> {
+/// Between them, the nodes use each driver and each kind of handler, with a pooler and without.
+fn plans(options: &Options) -> Result<[Plan; 5]> {
+    let (this_program, is_storm) = (std::env::current_exe()?, options.profile == Profile::Storm);
+    let relay = |name, is_pooled| {
+        let mut arguments = vec!["relay", "--name", OUTBOX_NAME];
+        if is_storm {
+            arguments.extend(STORM_TIMEOUTS);
+        }
+        if options.scenario == Scenario::AtLeastOnce {
+            arguments.extend(["--delivery", "at-least-once"]);
+        }
+        Plan {
+            name,
+            role: Role::Relay,
+            program: options.relay.as_ref().unwrap_or(&this_program).clone(),
+            arguments,
+            is_pooled,
+        }
+    };
+    let service = |name, is_pooled, flags: &'static str| Plan {
+        name,
+        role: match options.scenario {
+            Scenario::NoInbox => Role::ServiceWithoutInbox,
+            _ => Role::Service,
+        },
+        program: this_program.clone(),
+        arguments: (flags
+            .split(' ')
+            .chain(is_storm.then_some("--short-timeouts")))
+        .collect(),
+        is_pooled,
+    };
+    Ok([
+        relay("relay-a", false),
+        relay("relay-b", true),
+        service("service-a", false, "--prepare-debits --batch-credits"),
+        service("service-b", true, "--sqlx --batch-debits"),
+        service("service-visitor", true, "--batch-debits"),
+    ])
+}
+
+async fn start_postgres(options: &Options, plans: &[Plan]) -> Result<(Servers, Database)> {
     // A swallowed connection keeps its backend until the proxy is next cut.
     let primary = Postgres::builder().setting("max_connections", "400");
     let primary = primary.start().await?;
@@ -156,19 +193,34 @@ async fn start_postgres(scenario: Scenario) -> Result<(Servers, Database)> {
     let mut client = database.connect().await?;
     oncebox_migrations::migrate(&mut client, &Default::default()).await?;
     client.batch_execute(&bank::schema()).await?;
-    let replica = primary.replica(scenario.replication()).await?;
+    client.batch_execute(parcel::SCHEMA).await?;
+    logins::create(&client, plans, options.isolation).await?;
+    let replica = primary.replica(options.scenario.replication()).await?;
     Ok((Servers { primary, replica }, database))
 }
 
-async fn start_kafka(brokers: usize) -> Result<Kafka> {
-    let kafka = (Kafka::builder().brokers(brokers).proxied())
-        .property("group.consumer.min.session.timeout.ms", SESSION_MS)
-        .property("group.consumer.session.timeout.ms", SESSION_MS)
-        .property("group.consumer.min.heartbeat.interval.ms", "1000")
-        .property("group.consumer.heartbeat.interval.ms", "1000");
+async fn start_kafka(options: &Options) -> Result<Kafka> {
+    let kafka = Kafka::builder().brokers(options.brokers.into()).proxied();
+    let kafka = match options.profile {
+        Profile::Storm => kafka
+            .property("group.consumer.min.session.timeout.ms", SESSION_MS)
+            .property("group.consumer.session.timeout.ms", SESSION_MS)
+            .property("group.consumer.min.heartbeat.interval.ms", "1000")
+            .property("group.consumer.heartbeat.interval.ms", "1000"),
+        Profile::Calm => kafka
+            .default_property("broker.session.timeout.ms")
+            .default_property("broker.heartbeat.interval.ms")
+            .default_property("group.initial.rebalance.delay.ms")
+            .default_property("transaction.abort.timed.out.transaction.cleanup.interval.ms"),
+    };
     let kafka = kafka.start().await?;
-    for topic in [bank::REQUESTS, bank::DEBITED, bank::CREDITED, bank::NOTICES] {
-        kafka.create_topic(topic, bank::PARTITIONS, &[]).await?;
-    }
+    let topics = [
+        bank::REQUESTS,
+        bank::DEBITED,
+        bank::CREDITED,
+        bank::NOTICES,
+        parcel::TOPIC,
+    ];
+    try_join_all(topics.map(|topic| kafka.create_topic(topic, bank::PARTITIONS, &[]))).await?;
     Ok(kafka)
 }

@@ -1,10 +1,19 @@
 //! What Postgres and Kafka hold at the end.
 
-use anyhow::Result;
-use oncebox_harness::{Database, Kafka, Record};
+use std::collections::{HashMap, HashSet};
 
+use anyhow::Result;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use oncebox_harness::{Database, Kafka, Record};
+use tokio_postgres::Client;
+use uuid::Uuid;
+
+use super::Testimony;
 use crate::bank;
+use crate::parcel::{self, Parcel};
 use crate::scenario::Scenario;
+
+const KEY: &str = "coalesce(encode(key, 'escape'), '')";
 
 /// A row of `entries`.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +26,35 @@ pub(crate) struct Entry {
     pub(super) version: i64,
 }
 
+/// A record on a topic for parcels, without its payload, which may be large.
+#[derive(Clone, Debug)]
+pub(crate) struct Arrival {
+    pub(super) topic: String,
+    pub(super) partition: i32,
+    pub(super) offset: i64,
+    pub(super) id: Option<Uuid>,
+    pub(super) key: Option<Vec<u8>>,
+    pub(super) size: usize,
+    /// Whether the payload is the one that its id and size give.
+    pub(super) is_intact: bool,
+}
+
+impl Arrival {
+    pub(super) fn of(topic: &str, record: Record) -> Self {
+        let id = record.id().and_then(|id| id.parse().ok());
+        let payload = record.payload.unwrap_or_default();
+        Self {
+            topic: topic.to_owned(),
+            partition: record.partition,
+            offset: record.offset,
+            id,
+            key: record.key,
+            size: payload.len(),
+            is_intact: id.is_some_and(|id| payload == parcel::payload(id, payload.len())),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Evidence {
     pub(super) scenario: Scenario,
@@ -25,8 +63,16 @@ pub(crate) struct Evidence {
     pub(crate) balance_total: i64,
     /// Each with its topic, in log order.
     pub(crate) records: Vec<(&'static str, Record)>,
+    /// In the order in which each key's were committed.
+    pub(crate) parcels: Vec<Parcel>,
+    /// Each partition's are in log order.
+    pub(crate) arrivals: Vec<Arrival>,
     /// The key of each event that is still in the outbox.
     pub(super) unpublished: Vec<String>,
+    pub(super) unpublished_ids: HashSet<Uuid>,
+    /// The id and the key of each event that the relay shows as held.
+    pub(crate) held_events: HashMap<Uuid, String>,
+    pub(crate) held_topics: HashSet<String>,
     /// The key of each message that a consumer has set aside.
     pub(super) set_aside: Vec<String>,
 }
@@ -34,6 +80,7 @@ pub(crate) struct Evidence {
 impl Evidence {
     pub(crate) async fn gather(
         scenario: Scenario,
+        testimony: &Testimony,
         database: &Database,
         kafka: &Kafka,
     ) -> Result<Self> {
@@ -50,10 +97,15 @@ impl Evidence {
         });
         let total = "select sum(balance)::bigint from accounts";
         let keys = async |table: &str| {
-            let keys = format!("select encode(key, 'escape') from oncebox.{table}");
+            let keys = format!("select {KEY} from oncebox.{table}");
             let rows = client.query(&keys, &[]).await?;
             anyhow::Ok(rows.iter().map(|row| row.get(0)).collect())
         };
+
+        let rows = async |sql: &str| client.query(sql, &[]).await;
+        let unpublished = rows("select id from oncebox.outbox").await?;
+        let held_events = rows(&format!("select id, {KEY} from oncebox.outbox_held_event")).await?;
+        let held_topics = rows("select topic from oncebox.outbox_held_topic").await?;
 
         let mut records = Vec::new();
         for topic in [bank::DEBITED, bank::CREDITED, bank::NOTICES] {
@@ -65,8 +117,37 @@ impl Evidence {
             entries: entries.collect(),
             balance_total: client.query_one(total, &[]).await?.get(0),
             records,
+            parcels: parcels(&client).await?,
+            arrivals: arrivals(testimony, kafka).await?,
             unpublished: keys("outbox").await?,
+            unpublished_ids: unpublished.iter().map(|row| row.get(0)).collect(),
+            held_events: (held_events.iter().map(|row| (row.get(0), row.get(1)))).collect(),
+            held_topics: held_topics.iter().map(|row| row.get(0)).collect(),
             set_aside: keys("inbox_set_aside").await?,
         })
     }
+}
+
+async fn parcels(client: &Client) -> Result<Vec<Parcel>> {
+    const PARCELS: &str = "select id, topic, key, size, fate from parcels order by position";
+    let rows = client.query(PARCELS, &[]).await?;
+    let parcels = rows.iter().map(|row| {
+        Ok(Parcel {
+            id: row.get(0),
+            topic: row.get(1),
+            key: row.get(2),
+            size: row.get::<_, i64>(3).try_into()?,
+            fate: row.get::<_, &str>(4).parse()?,
+        })
+    });
+    parcels.collect()
+}
+
+async fn arrivals(testimony: &Testimony, kafka: &Kafka) -> Result<Vec<Arrival>> {
+    let topics = testimony.new_topics.iter().map(String::as_str);
+    let reads = topics.chain([parcel::TOPIC]).map(|topic| async move {
+        let records = kafka.read_committed(topic).await?.into_iter();
+        anyhow::Ok(Vec::from_iter(records.map(|r| Arrival::of(topic, r))))
+    });
+    stream::iter(reads).buffered(4).try_concat().await
 }

@@ -5,10 +5,13 @@
 mod effects;
 mod events;
 mod evidence;
+mod guest;
+mod holds;
+mod parcels;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 pub(crate) use evidence::Evidence;
@@ -27,13 +30,27 @@ pub(crate) enum Told {
     Unknown,
 }
 
-/// All that the writers were told.
+/// The most backends that Postgres had for one process, while a fault kept them waiting.
+#[derive(Clone, Debug)]
+pub(crate) struct Census {
+    pub(crate) node: String,
+    pub(crate) fault: String,
+    pub(crate) backends: usize,
+    pub(crate) allowed: usize,
+}
+
+/// All that the writers were told, and that the faults saw.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Testimony {
     pub(crate) transfers: BTreeMap<i64, Told>,
     pub(crate) copies_sent: usize,
     /// Under each, an oversized event and then a small one were committed.
     pub(crate) unsendable_keys: Vec<String>,
+    /// The topics that were created during the run.
+    pub(crate) new_topics: BTreeSet<String>,
+    /// A line for each of the writers' transactions that Postgres aborted.
+    pub(crate) aborts: Vec<String>,
+    pub(crate) censuses: Vec<Census>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,16 +62,23 @@ pub(crate) enum Kind {
     Reordered,
     /// An event or an effect of a transaction that did not commit.
     Phantom,
-    /// An event under the wrong key or topic, or with an id that is not its own.
+    /// An event under the wrong key or topic, or with an id or a payload that is not its own.
     Mangled,
     DoubleEffect,
     Imbalance,
     /// Postgres acknowledged a commit and no longer has it.
     Forgotten,
+    /// An event that Kafka cannot take is not shown as held.
+    NotHeld,
+    /// A good event, topic or message is held or set aside.
+    WronglyHeld,
+    /// Postgres aborted a transaction that conflicts with no other of the application's.
+    Aborted,
+    TooManyBackends,
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 12] = [
         Self::Lost,
         Self::Duplicated,
         Self::Reordered,
@@ -63,6 +87,10 @@ impl Kind {
         Self::DoubleEffect,
         Self::Imbalance,
         Self::Forgotten,
+        Self::NotHeld,
+        Self::WronglyHeld,
+        Self::Aborted,
+        Self::TooManyBackends,
     ];
 }
 
@@ -73,10 +101,14 @@ impl fmt::Display for Kind {
             Self::Duplicated => "duplicated",
             Self::Reordered => "reordered",
             Self::Phantom => "phantom",
-            Self::Mangled => "wrong key or id",
+            Self::Mangled => "wrong key, id or payload",
             Self::DoubleEffect => "double effects",
             Self::Imbalance => "wrong balance total",
             Self::Forgotten => "commits that Postgres forgot",
+            Self::NotHeld => "bad events not held",
+            Self::WronglyHeld => "good events or messages held",
+            Self::Aborted => "application transactions aborted",
+            Self::TooManyBackends => "processes over their connection limit",
         })
     }
 }
@@ -104,5 +136,8 @@ pub(crate) fn check(testimony: &Testimony, evidence: &Evidence) -> Findings {
     let mut findings = Findings::default();
     events::check(testimony, evidence, &mut findings);
     effects::check(testimony, evidence, &mut findings);
+    parcels::check(evidence, &mut findings);
+    holds::check(testimony, evidence, &mut findings);
+    guest::check(testimony, &mut findings);
     findings
 }

@@ -2,14 +2,18 @@
 
 use oncebox_harness::Record;
 
-use super::evidence::Entry;
+use uuid::Uuid;
+
+use super::evidence::{Arrival, Entry};
 use super::*;
 use crate::bank::{self, Movement, Transfer};
+use crate::parcel::{self, Fate, Parcel};
 use crate::scenario::Scenario;
 
 const N: usize = bank::EVENTS_PER_ENTRY as usize;
 
 /// Transfers 1 and 2 go from account 5 to account 6, and a poison message holds transfer 3.
+/// The parcels are those of [`parcels`].
 fn flawless() -> (Testimony, Evidence) {
     let entry = |id, transfer, is_credit| Entry {
         id,
@@ -34,7 +38,15 @@ fn flawless() -> (Testimony, Evidence) {
         .into(),
         copies_sent: 0,
         unsendable_keys: vec!["poison-4".to_owned()],
+        censuses: vec![Census {
+            node: "relay-a".to_owned(),
+            fault: "AbsentStandby".to_owned(),
+            backends: 3,
+            allowed: 3,
+        }],
+        ..Testimony::default()
     };
+    let parcels = parcels();
     let evidence = Evidence {
         scenario: Scenario::ExactlyOnce,
         records: entries.iter().flat_map(events).collect(),
@@ -42,8 +54,55 @@ fn flawless() -> (Testimony, Evidence) {
         balance_total: bank::TOTAL,
         unpublished: vec!["poison-4".to_owned(); 2],
         set_aside: vec!["poison-3".to_owned(); 2],
+        arrivals: parcels[..2].iter().map(arrival).collect(),
+        unpublished_ids: parcels[2..].iter().map(|parcel| parcel.id).collect(),
+        held_events: [
+            (parcels[REFUSED].id, "a".to_owned()),
+            (OVERSIZED, "poison-4".to_owned()),
+        ]
+        .into(),
+        held_topics: [parcels[NO_TOPIC].topic.clone()].into(),
+        parcels,
     };
     (testimony, evidence)
+}
+
+const REFUSED: usize = 2;
+const BEHIND_REFUSED: usize = 3;
+const NO_TOPIC: usize = 4;
+const OVERSIZED: Uuid = Uuid::nil();
+
+/// The smallest and the largest parcel, then one of each other fate, all under one key.
+fn parcels() -> Vec<Parcel> {
+    let parcel = |topic, size, fate| Parcel {
+        fate,
+        ..Parcel::new(topic, "a", size)
+    };
+    vec![
+        parcel(parcel::TOPIC, parcel::SMALLEST, Fate::Published),
+        parcel(parcel::TOPIC, parcel::LARGEST, Fate::Published),
+        parcel(parcel::TOPIC, 100, Fate::Refused),
+        parcel(parcel::TOPIC, 100, Fate::BehindRefused),
+        parcel("missing-1", 100, Fate::NoTopic),
+    ]
+}
+
+fn arrival(parcel: &Parcel) -> Arrival {
+    arrival_with(parcel, |_| {})
+}
+
+fn arrival_with(parcel: &Parcel, damage: impl FnOnce(&mut Vec<u8>)) -> Arrival {
+    let mut payload = parcel::payload(parcel.id, parcel.size);
+    damage(&mut payload);
+    let record = Record {
+        partition: 0,
+        offset: 0,
+        timestamp: 0,
+        key: parcel.key.clone().map(Vec::from),
+        payload: Some(payload),
+        headers: vec![("id".into(), Some(parcel.id.to_string().into()))],
+    };
+    Arrival::of(&parcel.topic, record)
 }
 
 fn event(entry: Entry, part: u8) -> (&'static str, Record) {
@@ -171,4 +230,81 @@ fn wrong_keys_and_ids_are_found() {
         e.records.push(e.records[0].clone());
         e.records[4 * N].1.headers[0].1 = Some("new".into());
     });
+}
+
+#[test]
+fn lost_parcels_are_found() {
+    assert_finds(&[Kind::Lost], |_, e| _ = e.arrivals.remove(0));
+    // A good one that is stuck in the outbox, and bad ones that have left it.
+    assert_finds(&[Kind::Lost], |_, e| {
+        e.arrivals.pop();
+        e.unpublished_ids.insert(e.parcels[1].id);
+    });
+    for bad in [REFUSED, BEHIND_REFUSED, NO_TOPIC] {
+        assert_finds(&[Kind::Lost], |_, e| {
+            _ = e.unpublished_ids.remove(&e.parcels[bad].id)
+        });
+    }
+}
+
+#[test]
+fn surplus_and_misplaced_parcels_are_found() {
+    assert_finds(&[Kind::Duplicated], |_, e| {
+        e.arrivals.push(e.arrivals[0].clone())
+    });
+    assert_finds(&[Kind::Phantom], |_, e| _ = e.parcels.remove(0));
+    assert_finds(&[Kind::Reordered], |_, e| e.arrivals.swap(0, 1));
+    assert_finds(&[Kind::Reordered], |_, e| e.arrivals[1].partition = 1);
+    assert_finds(&[Kind::Reordered], |_, e| {
+        e.arrivals.push(arrival(&e.parcels[BEHIND_REFUSED]))
+    });
+}
+
+#[test]
+fn damaged_parcels_are_found() {
+    assert_finds(&[Kind::Mangled], |_, e| {
+        e.arrivals[1] = arrival_with(&e.parcels[1], |payload| payload[500_000] ^= 1);
+    });
+    assert_finds(&[Kind::Mangled], |_, e| {
+        e.arrivals[1] = arrival_with(&e.parcels[1], |payload| payload.truncate(500_000));
+    });
+    assert_finds(&[Kind::Mangled], |_, e| e.arrivals[0].key = None);
+    assert_finds(&[Kind::Mangled], |_, e| {
+        e.arrivals[0].topic = "other".into()
+    });
+    assert_finds(&[Kind::Lost, Kind::Mangled], |_, e| e.arrivals[0].id = None);
+}
+
+#[test]
+fn bad_events_that_are_not_held_are_found() {
+    assert_finds(&[Kind::NotHeld], |_, e| {
+        _ = e.held_events.remove(&e.parcels[REFUSED].id)
+    });
+    assert_finds(&[Kind::NotHeld], |_, e| {
+        _ = e.held_events.remove(&OVERSIZED)
+    });
+    assert_finds(&[Kind::NotHeld], |_, e| e.held_topics.clear());
+}
+
+#[test]
+fn good_things_that_are_held_are_found() {
+    assert_finds(&[Kind::WronglyHeld], |_, e| {
+        e.held_events
+            .insert(e.parcels[BEHIND_REFUSED].id, "a".into());
+    });
+    for key in ["5", "poison-4"] {
+        assert_finds(&[Kind::WronglyHeld], |_, e| {
+            _ = e.held_events.insert(Uuid::max(), key.into())
+        });
+    }
+    assert_finds(&[Kind::WronglyHeld], |_, e| {
+        _ = e.held_topics.insert(parcel::TOPIC.into())
+    });
+    assert_finds(&[Kind::WronglyHeld], |_, e| e.set_aside.push("5".into()));
+}
+
+#[test]
+fn harm_to_the_application_is_found() {
+    assert_finds(&[Kind::Aborted], |t, _| t.aborts.push("a sender".into()));
+    assert_finds(&[Kind::TooManyBackends], |t, _| t.censuses[0].backends += 1);
 }

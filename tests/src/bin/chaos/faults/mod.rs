@@ -1,13 +1,17 @@
-//! The faults, and their seeded schedule.
-//!
-//! Faults come in lanes that run side by side, so that they overlap. Within a lane each fault is
-//! repaired before the next begins, which keeps a copy of all data alive. A lane deals its faults
-//! like cards: each comes up once before any comes up again.
+//! The faults, and the two seeded schedules in which they come: [`storm`] and [`calm`].
 
 mod ambush;
+mod backlogs;
+mod calm;
+mod catalog;
+mod leaders;
 mod network;
+mod pooler;
 mod processes;
 mod servers;
+mod storm;
+mod topics;
+mod waits;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -16,75 +20,21 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use futures_util::future::try_join_all;
-use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::sync::RwLock;
+use tokio::time::Instant;
 
-use crate::scenario::Scenario;
+pub(crate) use calm::Recovery;
+pub(crate) use catalog::Family;
+
+use crate::scenario::{Profile, Scenario};
 use crate::system::System;
 use crate::workload::{Stop, Workload, go_on_at};
 use ambush::{Harm, Step};
-use network::{Link, Trouble};
-use processes::{Blow, Victim};
-use servers::{BrokerRole, PostgresFault};
-
-/// A fault that strikes a stalled system finds little to break, so each lane lets it get going.
-const WAIT_FOR_FLOW: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy, Debug)]
-enum Fault {
-    Process(Victim, Blow),
-    Ambush(Step, Harm),
-    Rebalance,
-    Network(Link, Trouble),
-    Postgres(PostgresFault),
-    KillBroker(BrokerRole),
-    FreezeBroker(BrokerRole),
-    LongTransaction,
-}
-
-impl Fault {
-    /// Its row in the report.
-    fn group(self) -> &'static str {
-        match self {
-            Self::Process(_, Blow::Kill) | Self::Ambush(_, Harm::Kill) => "relay or service killed",
-            Self::Process(_, Blow::Freeze) | Self::Ambush(_, Harm::Freeze) => {
-                "relay or service frozen"
-            }
-            Self::Process(_, Blow::Terminate) => "relay or service restarted",
-            Self::Ambush(..) => "commit or its reply lost or delayed",
-            Self::Rebalance => "consumer joined and left",
-            Self::Network(..) => "connections cut, refused, delayed or swallowed",
-            Self::Postgres(PostgresFault::Failover) => "Postgres failover",
-            Self::Postgres(_) => "Postgres crashed or frozen",
-            Self::KillBroker(_) | Self::FreezeBroker(_) => "broker or coordinator killed or frozen",
-            Self::LongTransaction => "long open transaction",
-        }
-    }
-}
-
-struct Lane {
-    deck: Vec<Fault>,
-    /// Seconds of calm before each fault.
-    calm: Range<u64>,
-}
-
-fn lanes(system: &System) -> Vec<Lane> {
-    let lane = |deck, calm| Lane { deck, calm };
-    let mut lanes = vec![
-        lane(processes::relay_faults(system.scenario), 2..7),
-        lane(processes::service_faults(), 3..10),
-        lane(network::faults(), 3..9),
-        lane(servers::postgres_faults(system.scenario), 10..35),
-        lane(vec![Fault::LongTransaction], 2..30),
-    ];
-    if system.brokers >= 3 {
-        lanes.push(lane(servers::broker_faults(), 10..45));
-    }
-    lanes
-}
+use catalog::Fault;
+use leaders::Mover;
+use servers::PostgresFault;
 
 /// The fault without which a scenario might not show what it must. It comes before all others.
 fn opening(scenario: Scenario) -> Option<Fault> {
@@ -98,33 +48,55 @@ fn opening(scenario: Scenario) -> Option<Fault> {
 pub(crate) struct Faults<'a> {
     system: &'a System,
     workload: &'a Workload<'a>,
-    flow: &'a Notify,
+    /// Empty for all kinds.
+    chosen: &'a [Family],
+    mover: Mover,
+    /// A fault that counts backends holds this alone, and those that would spoil the count share it.
+    census: RwLock<()>,
     journal: File,
-    counts: Mutex<BTreeMap<&'static str, usize>>,
+    counts: Mutex<BTreeMap<Family, usize>>,
+    recoveries: Mutex<Vec<Recovery>>,
 }
 
 impl<'a> Faults<'a> {
     pub(crate) fn new(
         system: &'a System,
         workload: &'a Workload<'a>,
-        flow: &'a Notify,
+        chosen: &'a [Family],
         journal: File,
-    ) -> Self {
-        Self {
+    ) -> Result<Self> {
+        let faults = Self {
             system,
             workload,
-            flow,
+            chosen,
+            mover: Mover::default(),
+            census: RwLock::default(),
             journal,
             counts: Mutex::default(),
-        }
+            recoveries: Mutex::default(),
+        };
+        ensure!(
+            !faults.lanes().is_empty(),
+            "none of the kinds in --faults can strike here: choose others, or change --brokers or --scenario"
+        );
+        Ok(faults)
     }
 
-    /// How many of each group have struck.
-    pub(crate) fn counts(&self) -> BTreeMap<&'static str, usize> {
+    /// How many of each kind have struck.
+    pub(crate) fn counts(&self) -> BTreeMap<Family, usize> {
         self.counts.lock().unwrap().clone()
     }
 
+    /// Empty in a storm.
+    pub(crate) fn recoveries(&self) -> Vec<Recovery> {
+        self.recoveries.lock().unwrap().clone()
+    }
+
+    /// What must happen before the clock starts.
     pub(crate) async fn open(&self, random: &mut Rng, stop: &Stop) -> Result<()> {
+        if self.system.profile == Profile::Calm {
+            self.wait_for_calm().await?;
+        }
         if let Some(fault) = opening(self.system.scenario) {
             while !self.inject(fault, random.fork(), stop).await? {}
         }
@@ -132,51 +104,55 @@ impl<'a> Faults<'a> {
     }
 
     /// Injects faults until it is time to stop, and returns once the last is repaired.
-    pub(crate) async fn run(&self, mut random: Rng, stop: Stop) -> Result<()> {
-        let lanes = lanes(self.system).into_iter();
-        let lanes = lanes.map(|lane| self.run_lane(lane, random.fork(), stop.clone()));
-        try_join_all(lanes).await.map(drop)
-    }
-
-    async fn run_lane(&self, mut lane: Lane, mut random: Rng, mut stop: Stop) -> Result<()> {
-        loop {
-            random.shuffle(&mut lane.deck);
-            for &fault in &lane.deck {
-                let _ = timeout(WAIT_FOR_FLOW, self.flow.notified()).await;
-                let calm = seconds(&mut random, lane.calm.clone());
-                if !go_on_at(Instant::now() + calm, &mut stop).await {
-                    return Ok(());
-                }
-                self.inject(fault, random.fork(), &stop).await?;
-            }
+    pub(crate) async fn run(&self, random: Rng, stop: Stop) -> Result<()> {
+        match self.system.profile {
+            Profile::Storm => self.storm(random, stop).await,
+            Profile::Calm => self.one_at_a_time(random, stop).await,
         }
     }
 
     /// Causes and repairs one fault. False, and not counted, if it found nothing to strike.
     async fn inject(&self, fault: Fault, mut random: Rng, stop: &Stop) -> Result<bool> {
-        let (system, random) = (self.system, &mut random);
+        let (_alone, _beside_others);
+        if matches!(fault, Fault::Wait(_)) {
+            _alone = self.census.write().await;
+        } else if fault.disturbs_a_census() {
+            _beside_others = self.census.read().await;
+        }
+        if *stop.borrow() {
+            return Ok(false);
+        }
         self.note(fault, "begins")?;
-        let struck = match fault {
+        let struck = self.strike(fault, &mut random, stop.clone()).await;
+        let struck = struck.with_context(|| format!("during the fault {fault:?}"))?;
+        self.note(fault, if struck { "ends" } else { "missed" })?;
+        if struck {
+            let mut counts = self.counts.lock().unwrap();
+            *counts.entry(fault.family()).or_default() += 1;
+        }
+        Ok(struck)
+    }
+
+    async fn strike(&self, fault: Fault, random: &mut Rng, stop: Stop) -> Result<bool> {
+        let system = self.system;
+        match fault {
             Fault::Process(victim, blow) => processes::strike(system, victim, blow, random).await,
             Fault::Ambush(step, harm) => ambush::lay(system, step, harm, random).await,
             Fault::Rebalance => processes::rebalance(system, random).await,
             Fault::Network(link, trouble) => network::disturb(system, link, trouble, random).await,
+            Fault::Pooler(fault) => pooler::disturb(system, fault, random).await,
             Fault::Postgres(fault) => servers::break_postgres(system, fault, random).await,
+            Fault::Wait(obstacle) => self.keep_waiting(obstacle, stop).await,
             Fault::KillBroker(role) => servers::kill_broker(system, role, random).await,
             Fault::FreezeBroker(role) => servers::freeze_broker(system, role, random).await,
-            Fault::LongTransaction => Ok(self.long_transaction(random, stop.clone()).await),
-        };
-        let struck = struck.with_context(|| format!("during the fault {fault:?}"))?;
-        self.note(fault, if struck { "ends" } else { "missed" })?;
-        if struck {
-            *self
-                .counts
-                .lock()
-                .unwrap()
-                .entry(fault.group())
-                .or_default() += 1;
+            Fault::MoveLeaders(partitions) => self.move_leaders(partitions, random).await,
+            Fault::Reassign(partitions) => self.reassign(partitions).await,
+            Fault::NewTopic(creation) => self.new_topic(creation, random).await,
+            Fault::RefuseProduce(request) => self.refuse_produce(request, random).await,
+            Fault::Flood(flaw) => self.flood(flaw, random).await,
+            Fault::Analyze(moment) => Ok(self.analyze(moment, random).await),
+            Fault::LongTransaction => Ok(self.long_transaction(random, stop).await),
         }
-        Ok(struck)
     }
 
     async fn long_transaction(&self, random: &mut Rng, mut stop: Stop) -> bool {

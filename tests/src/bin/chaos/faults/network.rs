@@ -15,6 +15,7 @@ pub(super) enum Link {
     ServiceToPostgres,
     TellersToPostgres,
     ClientsToBroker,
+    PoolerToPostgres,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +48,7 @@ pub(super) async fn disturb(
         Link::LeaderToPostgres => &system.leader().proxy,
         Link::ServiceToPostgres => &system.services[random.usize(..system.services.len())].proxy,
         Link::TellersToPostgres => &system.tellers_proxy,
+        Link::PoolerToPostgres => &system.pooler.to_postgres,
         Link::ClientsToBroker => system.kafka.proxy(random.usize(..system.brokers))?,
     };
     match trouble {

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::{Fault, seconds};
 use crate::scenario::Scenario;
 use crate::service::DEBIT_CONSUMER;
-use crate::system::{OUTBOX_NAME, Servers, System};
+use crate::system::{MARKER, Servers, System};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum PostgresFault {
@@ -139,10 +139,8 @@ pub(super) async fn freeze_broker(
 async fn find_broker(system: &System, role: BrokerRole, random: &mut Rng) -> Option<usize> {
     let (topic, key) = match role {
         BrokerRole::Any => return Some(random.usize(..system.brokers)),
-        BrokerRole::GroupCoordinator => ("__consumer_offsets", DEBIT_CONSUMER.to_owned()),
-        BrokerRole::TransactionCoordinator => {
-            ("__transaction_state", format!("oncebox-{OUTBOX_NAME}"))
-        }
+        BrokerRole::GroupCoordinator => ("__consumer_offsets", DEBIT_CONSUMER),
+        BrokerRole::TransactionCoordinator => ("__transaction_state", MARKER),
     };
     // A coordinator leads the partition that Java's hash of the name picks.
     let step = |hash: i32, byte| hash.wrapping_mul(31).wrapping_add(i32::from(byte));

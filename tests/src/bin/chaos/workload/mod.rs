@@ -1,6 +1,7 @@
-//! The customers. They use no product code, and remember what they were told.
+//! The customers. They remember what they were told.
 
 mod requests;
+mod senders;
 mod tellers;
 
 use std::sync::Mutex;
@@ -10,11 +11,23 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::join_all;
 use tokio::time::Instant;
+use tokio_postgres::error::SqlState;
 
 use crate::checker::{Testimony, Told};
+use crate::flow::Flow;
 use crate::system::System;
 
 const TELLERS: u32 = 4;
+const SENDERS: u32 = 2;
+
+/// How Postgres ends a transaction for another session's sake. No fault of the run causes these.
+const ABORTS: [SqlState; 5] = [
+    SqlState::T_R_SERIALIZATION_FAILURE,
+    SqlState::T_R_DEADLOCK_DETECTED,
+    SqlState::LOCK_NOT_AVAILABLE,
+    SqlState::QUERY_CANCELED,
+    SqlState::TOO_MANY_CONNECTIONS,
+];
 
 /// The time between two poison messages, on each of the two ways in.
 const POISON_INTERVAL: Duration = Duration::from_secs(90);
@@ -24,30 +37,41 @@ pub(crate) type Stop = tokio::sync::watch::Receiver<bool>;
 
 pub(crate) struct Workload<'a> {
     system: &'a System,
+    pub(crate) flow: Flow,
     next_transfer: AtomicI64,
     testimony: Mutex<Testimony>,
 }
 
 impl<'a> Workload<'a> {
-    pub(crate) fn new(system: &'a System) -> Self {
+    pub(crate) fn new(system: &'a System, late: Duration) -> Self {
         Self {
             system,
+            flow: Flow::new(late),
             next_transfer: AtomicI64::new(1),
             testimony: Mutex::default(),
         }
     }
 
     /// Starts `rate` transfers a second: three in four through Kafka, the rest in Postgres.
+    /// Parcels are sent beside them.
     pub(crate) async fn run(&self, mut random: fastrand::Rng, rate: u32, stop: Stop) -> Result<()> {
         let interval = Duration::from_secs(1) / rate;
         let teller = |_| self.teller(random.fork(), interval * TELLERS * 4, stop.clone());
         let tellers = join_all((0..TELLERS).map(teller));
+        let senders = join_all((0..SENDERS).map(|_| self.sender(random.fork(), stop.clone())));
+        let parcels = async { tokio::join!(senders, self.change_prices(stop.clone())) };
         let requests = self.requests(random, interval * 4 / 3, stop.clone());
-        tokio::join!(requests, tellers, self.unsendable_events(stop.clone())).0
+        let unsendable = self.unsendable_events(stop.clone());
+        tokio::join!(requests, tellers, parcels, unsendable).0
     }
 
     pub(crate) fn testimony(&self) -> Testimony {
         self.testimony.lock().unwrap().clone()
+    }
+
+    /// Adds what a fault has seen or done to the testimony.
+    pub(crate) fn testify(&self, add: impl FnOnce(&mut Testimony)) {
+        add(&mut self.testimony.lock().unwrap());
     }
 
     fn next_transfer(&self) -> i64 {
@@ -55,8 +79,23 @@ impl<'a> Workload<'a> {
     }
 
     fn note(&self, transfer: i64, told: Told) {
-        let mut testimony = self.testimony.lock().unwrap();
-        testimony.transfers.insert(transfer, told);
+        self.testify(|testimony| _ = testimony.transfers.insert(transfer, told));
+        if matches!(told, Told::Queued | Told::Committed) {
+            self.flow.expect(transfer);
+        }
+    }
+
+    /// Notes a transaction that Postgres aborted. Other failures are the work of the faults.
+    fn unless_aborted<T>(&self, who: &str, outcome: Result<T>) -> Option<T> {
+        if let Err(error) = &outcome
+            && let Some(cause) = error.chain().find_map(|cause| cause.downcast_ref())
+            && let Some(refusal) = tokio_postgres::Error::as_db_error(cause)
+            && ABORTS.contains(refusal.code())
+        {
+            let abort = format!("{who} was told {:?}", refusal.message());
+            self.testify(|testimony| testimony.aborts.push(abort));
+        }
+        outcome.ok()
     }
 }
 

@@ -25,6 +25,8 @@ impl Workload<'_> {
         // It retries for ever and in order, so every request reaches Kafka in the end.
         let producer: FutureProducer = (self.system.kafka.client_config())
             .set("enable.idempotence", "true")
+            // With more, librdkafka can report a request as delivered that a broker refused.
+            .set("max.in.flight", "1")
             .set("message.timeout.ms", "0")
             .set("queue.buffering.max.messages", "0")
             .set("linger.ms", "50")

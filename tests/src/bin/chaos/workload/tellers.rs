@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::Client;
 
 use super::{POISON_INTERVAL, Stop, Workload, go_on_at};
-use crate::bank::{self, Leg, Transfer};
+use crate::bank::{self, Booking, Leg, Transfer};
 use crate::checker::Told;
 
 /// After this long a teller gives up its connection.
@@ -44,8 +44,8 @@ impl Workload<'_> {
                     .await?;
                 anyhow::Ok(client)
             };
-            if let Ok(Ok(client)) = timeout(TIME_LIMIT, attempt).await {
-                connection = Some(client);
+            if let Ok(outcome) = timeout(TIME_LIMIT, attempt).await {
+                connection = self.unless_aborted("a teller", outcome);
             }
         }
     }
@@ -73,7 +73,9 @@ impl Workload<'_> {
         self.note(transfer.id, Told::RolledBack);
         let transaction = client.transaction().await?;
         let mut statements = String::new();
-        for event in bank::book(&transaction, Leg::Debit, transfer).await? {
+        let booking = Booking::new(Leg::Debit, transfer);
+        booking.book(&transaction).await?;
+        for event in booking.events() {
             let (topic, key, payload) = (event.topic, event.key, event.payload);
             statements += &format!("select oncebox.stage('{topic}', '{key}', '{payload}');");
         }

@@ -1,0 +1,52 @@
+//! A Postgres role for each process, so that the server can tell whose backends it has.
+//!
+//! The tellers, the faults and the checker use the superuser, which stays at `read committed`.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use oncebox_harness::Database;
+use oncebox_migrations::{Access, Schema, grants};
+use tokio_postgres::Client;
+
+use crate::node::{Plan, Role};
+
+/// The role that sends parcels and changes their price.
+pub(crate) const SENDERS: &str = "senders";
+/// Nothing checks it, but PgBouncer's list of users needs one.
+pub(crate) const PASSWORD: &str = "chaos";
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+pub(crate) enum Isolation {
+    #[default]
+    Serializable,
+    ReadCommitted,
+}
+
+pub(crate) fn log_in(database: &Database, role: &str) -> Database {
+    database.as_user(role, PASSWORD)
+}
+
+/// Of oncebox's tables, each role gets no more than the printed grants for its jobs.
+pub(crate) async fn create(client: &Client, nodes: &[Plan], isolation: Isolation) -> Result<()> {
+    let level = match isolation {
+        Isolation::Serializable => "serializable",
+        Isolation::ReadCommitted => "read committed",
+    };
+    let nodes = nodes.iter().map(|node| match node.role {
+        Role::Relay => (node.name, &[Access::Relay][..]),
+        _ => (node.name, &[Access::Inbox, Access::Outbox][..]),
+    });
+    for (role, jobs) in nodes.chain([(SENDERS, &[Access::Outbox][..])]) {
+        let mut sql = format!(
+            r#"create role "{role}" login;
+               alter role "{role}" set default_transaction_isolation = '{level}';
+               grant all on all tables in schema public to "{role}";
+               grant all on all sequences in schema public to "{role}";"#
+        );
+        for &job in jobs {
+            sql += &grants(&Schema::default(), job, role)?;
+        }
+        client.batch_execute(&sql).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! The bank's service: one consumer debits each request, and another credits each debit.
+
+mod control;
+mod work;
+
+use std::process::ExitCode;
+use std::slice;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Parser;
+use deadpool_postgres::{Manager, Pool};
+use oncebox_inbox::{Consumer, ConsumerBuilder, Inbox, Isolation};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_postgres::NoTls;
+
+pub(crate) use control::without_inbox;
+
+use crate::bank::{self, Leg};
+use work::Work;
+
+pub(crate) const DEBIT_CONSUMER: &str = "debit";
+
+const POOL_SIZE: usize = 6;
+/// Each of its two consumers has a pool.
+pub(crate) const CONNECTIONS: usize = 2 * POOL_SIZE;
+const BATCH_SIZE: usize = 20;
+
+/// Short, so that a storm spends its time meeting faults rather than waiting them out.
+pub(crate) const SESSION_MS: &str = "6000";
+const HANDLER_TIMEOUT: Duration = Duration::from_secs(3);
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
+
+/// How one service differs from another.
+#[derive(Clone, Copy, Debug, Parser)]
+pub(crate) struct Setup {
+    /// Use sqlx instead of deadpool
+    #[arg(long)]
+    sqlx: bool,
+    /// Have oncebox prepare its statements for the debits. All others are unnamed
+    #[arg(long)]
+    prepare_debits: bool,
+    #[arg(long)]
+    batch_debits: bool,
+    #[arg(long)]
+    batch_credits: bool,
+    #[arg(long)]
+    short_timeouts: bool,
+}
+
+/// Each leg's consumer name and topic.
+fn source(leg: Leg) -> (&'static str, &'static str) {
+    match leg {
+        Leg::Debit => (DEBIT_CONSUMER, bank::REQUESTS),
+        Leg::Credit => ("credit", bank::DEBITED),
+    }
+}
+
+fn pool() -> Result<Pool> {
+    let manager = Manager::new(std::env::var("DATABASE_URL")?.parse()?, NoTls);
+    Ok(Pool::builder(manager).max_size(POOL_SIZE).build()?)
+}
+
+fn sqlx_pool() -> Result<sqlx::PgPool> {
+    let server: PgConnectOptions = std::env::var("DATABASE_URL")?.parse()?;
+    let pool = PgPoolOptions::new().max_connections(POOL_SIZE.try_into()?);
+    Ok(pool.connect_lazy_with(server.statement_cache_capacity(0)))
+}
+
+pub(crate) async fn with_inbox(setup: Setup) -> Result<ExitCode> {
+    let filter = std::env::var("RUST_LOG")
+        .unwrap_or_else(|_| "info,librdkafka=warn,deadpool=off".to_owned());
+    let logs = tracing_subscriber::fmt().with_env_filter(filter);
+    logs.with_ansi(false).init();
+    let consume = async |leg| {
+        let mut terminate = signal(SignalKind::terminate())?;
+        anyhow::Ok(setup.consumer(leg)?.run(terminate.recv()).await?)
+    };
+    tokio::try_join!(consume(Leg::Debit), consume(Leg::Credit))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Setup {
+    fn consumer(self, leg: Leg) -> Result<Consumer> {
+        let (in_batches, prepares) = match leg {
+            Leg::Debit => (self.batch_debits, self.prepare_debits),
+            Leg::Credit => (self.batch_credits, false),
+        };
+        Ok(match (self.sqlx, in_batches) {
+            (false, false) => self.builder(leg, pool()?)?.build(async move |tx, message| {
+                if prepares {
+                    tx.prepare_cached("select").await?;
+                }
+                Ok(Work::of(leg, slice::from_ref(message))?.run(tx).await?)
+            }),
+            (false, true) => {
+                let builder = self.builder(leg, pool()?)?;
+                builder.build_batch(BATCH_SIZE, async move |tx, messages| {
+                    Ok(Work::of(leg, messages)?.run(tx).await?)
+                })
+            }
+            (true, false) => {
+                let builder = self.builder(leg, sqlx_pool()?)?;
+                builder.build(async move |tx, message| {
+                    let work = Work::of(leg, slice::from_ref(message))?;
+                    Ok(work.run_with_sqlx(tx).await?)
+                })
+            }
+            (true, true) => {
+                let builder = self.builder(leg, sqlx_pool()?)?;
+                builder.build_batch(BATCH_SIZE, async move |tx, messages| {
+                    Ok(Work::of(leg, messages)?.run_with_sqlx(tx).await?)
+                })
+            }
+        }?)
+    }
+
+    fn builder<P: oncebox_inbox::Pool>(self, leg: Leg, pool: P) -> Result<ConsumerBuilder<P>> {
+        let (name, topic) = source(leg);
+        // At a higher level, handlers would abort each other on the hot accounts.
+        let inbox = Inbox::new(pool, name).isolation(Isolation::ReadCommitted);
+        let mut builder = Consumer::builder(inbox, std::env::var("KAFKA_BROKERS")?).topic(topic);
+        if self.short_timeouts {
+            builder = (builder.handler_timeout(HANDLER_TIMEOUT)).grace_period(GRACE_PERIOD);
+        }
+        // One of each rebalance protocol. The newer takes its session timeout from the broker.
+        Ok(match leg {
+            Leg::Credit => builder.kafka_setting("group.protocol", "consumer"),
+            Leg::Debit if self.short_timeouts => {
+                builder.kafka_setting("session.timeout.ms", SESSION_MS)
+            }
+            Leg::Debit => builder,
+        })
+    }
+}
