@@ -35,6 +35,19 @@ jobs:
           name: chaos-logs
           path: target/tmp/chaos
 
+  released:
+    name: The released programs, beside today's
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - name: Install Rust
+        run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
+      - run: .ci/install
+      - run: .ci/released
+
   containers:
     name: The demo, on servers in Docker
     runs-on: ubuntu-24.04

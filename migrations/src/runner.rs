@@ -18,6 +18,9 @@ use crate::{
 /// Any number of callers may run at once, also through PgBouncer. A newer schema that this release
 /// can use is left alone. With deadpool, pass `&mut client` as it is.
 ///
+/// It waits up to a minute for open transactions on the tables that it changes, and holds up
+/// other transactions only briefly meanwhile.
+///
 /// # Errors
 /// If Postgres refuses, or the schema's history does not match this release. Nothing is changed then.
 pub async fn migrate(client: &mut Client, schema: &Schema) -> Result<Vec<u32>, Error> {
@@ -36,7 +39,7 @@ pub async fn migrate(client: &mut Client, schema: &Schema) -> Result<Vec<u32>, E
     Connection::Tokio(tx.client())
         .execute(lock, &[Param::Text(Some(schema.name()))])
         .await?;
-    // DDL that waits for a table makes every writer wait behind it.
+    // A backstop. Each migration takes its table locks first, with far shorter waits.
     tx.batch_execute("set local lock_timeout = '10s'").await?;
     tx.batch_execute(&schema.render(PREAMBLE)).await?;
 

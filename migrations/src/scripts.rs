@@ -11,6 +11,7 @@ const FILES: [(&str, &str); SCHEMA_VERSION as usize] = [
     (
         "V2__cluster_changes",
         concat!(
+            include_str!("../sql/V2/0_first_locks.sql"),
             include_str!("../sql/V2/0_head.sql"),
             include_str!("../sql/V2/1_relay.sql"),
             include_str!("../sql/V2/2_sequences.sql"),

@@ -343,3 +343,6 @@ create table {schema}.outbox_replay (
 );
 select {schema}.grant_like('select on {schema}.outbox_replay', '{schema}.outbox_published', 'select');
 select {schema}.grant_like('insert on {schema}.outbox_replay', '{schema}.outbox_discarded', 'insert');
+
+-- An operator may read every table.
+select {schema}.grant_like('select on {schema}.sequence_canary', '{schema}.outbox_discarded', 'select');

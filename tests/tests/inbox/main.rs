@@ -14,6 +14,7 @@ mod kafka_outages;
 mod observing;
 mod odd_records;
 mod outside_effects;
+mod plans;
 mod poolers;
 mod postgres_outages;
 mod pruning;

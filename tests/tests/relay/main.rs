@@ -23,3 +23,4 @@ mod settings;
 mod slow_postgres;
 mod takeover;
 mod topic_trouble;
+mod upgrade;

@@ -1,0 +1,161 @@
+//! Has the released programs fill every table, and dumps the result into `target/tmp`.
+//!
+//! The files in `tests/tests/relay/upgrade` are copies of one such run.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use oncebox_harness::{NewRecord, run};
+
+use crate::{Release::Old, World};
+
+/// Stands for the start of every topic's and consumer's name, which is unique to each run.
+const PLACEHOLDER: &str = "name-of-this-run";
+/// So that nothing in the dump expires.
+const FOR_GOOD: &str = "36500d";
+
+#[tokio::test]
+async fn the_released_programs_fill_every_table() -> Result<()> {
+    let world = World::new().await?;
+    let name = world.kafka.topic_name();
+    fill_window(&world, &name).await?;
+    fill_inbox(&world, &name).await?;
+    fill_outbox(&world, &name).await?;
+
+    let tables = "select array_agg(tablename::text) from pg_tables where schemaname = 'oncebox'";
+    for table in world.value::<Vec<String>>(tables).await? {
+        let filled = format!("select exists (select from oncebox.{table})");
+        assert!(world.value::<bool>(&filled).await?, "{table} is empty");
+    }
+    let mut dump = world.database.pg_dump()?;
+    dump.args(["--inserts", "--no-owner", "--no-privileges"])
+        // Names inside bytes stay readable, and so can be replaced.
+        .env("PGOPTIONS", "-c bytea_output=escape");
+    let dump = run(dump).await?.replace(&name, PLACEHOLDER);
+    // Commands for psql, and a setting that Postgres knows only from version 17.
+    let portable = |line: &&str| !line.starts_with('\\') && !line.contains("transaction_timeout =");
+    let dump: Vec<_> = dump.lines().filter(portable).collect();
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    std::fs::write(folder.join("schema-1.sql"), dump.join("\n"))?;
+    let grants = world.oncebox(Old, "sql --grants").await?;
+    Ok(std::fs::write(folder.join("grants-1.sql"), grants)?)
+}
+
+async fn fill_window(world: &World, name: &str) -> Result<()> {
+    let (from, to) = (format!("{name}-alerts"), format!("{name}-alerts-once"));
+    for topic in [&from, &to] {
+        world.kafka.create_topic(topic, 1, &[]).await?;
+    }
+    let alert = NewRecord::new("alert").key("disk");
+    world.kafka.produce(&from, [alert]).await?;
+    let dedup = world.spawn(
+        Old,
+        &format!(
+            "dedup --from {from} --to {to} --id key --window 30m --retention {FOR_GOOD} \
+             --consumer {name}-dedup --name {name}"
+        ),
+    )?;
+    world.kafka.wait_for_records(&to, 1).await?;
+    world.until("count(*) = 0 from oncebox.outbox").await?;
+    dedup.terminate().await.map(drop)
+}
+
+async fn fill_inbox(world: &World, name: &str) -> Result<()> {
+    let topic = format!("{name}-in");
+    world.kafka.create_topic(&topic, 1, &[]).await?;
+    let record = |key: &str, value: &str| NewRecord::new(value).key(key).id(value);
+    let arguments = format!("{name} {topic} --retention {FOR_GOOD}");
+    let noted = |offset| {
+        format!("bool_or(next_offset = {offset} and topic = '{topic}') from oncebox.inbox_offsets")
+    };
+
+    let records = [record("a", "in doubt").header("do", "fail")];
+    world.kafka.produce(&topic, records).await?;
+    let consumer = world.consumer(Old, &format!("{arguments} --at-most-once"))?;
+    world.until(&noted(1)).await?;
+    consumer.terminate().await?;
+
+    let records = [
+        record("b", "handled"),
+        record("b", &"handled, with a long id ".repeat(4)),
+        record("c", "rejected").header("do", "reject"),
+        record("c", "waiting"),
+        record("d", "discarded").header("do", "reject"),
+        record("d", "crashed").header("do", "crash"),
+    ];
+    world.kafka.produce(&topic, records).await?;
+    let consumer = world.consumer(Old, &arguments)?;
+    world.until(&noted(7)).await?;
+    let unwanted = "select seq from oncebox.inbox_set_aside where id = 'discarded'";
+    let unwanted: i64 = world.value(unwanted).await?;
+    let discard = format!("failed discard {unwanted} --consumer {name} --reason unwanted");
+    world.oncebox(Old, &discard).await?;
+    assert_eq!(consumer.wait().await?.code(), Some(70));
+    Ok(())
+}
+
+async fn fill_outbox(world: &World, name: &str) -> Result<()> {
+    let topic = format!("{name}-out");
+    let small = [("max.message.bytes", "1000")];
+    world.kafka.create_topic(&topic, 1, &small).await?;
+    let stage = |label: &str| {
+        format!(
+            "select oncebox.stage('{topic}', 'k', '{label} ' || n, '{{\"h\": \"v\"}}') from generate_series(1, 3) n"
+        )
+    };
+    let too_large = "(select string_agg(encode(sha256(n::text::bytea), 'base64'), '') from generate_series(1, 30) n)";
+    world
+        .sql(&format!(
+            "{};
+             select oncebox.stage('{topic}', 'discarded', {too_large});
+             select oncebox.stage('{topic}', 'held', {too_large});
+             select oncebox.stage('{topic}', 'held', 'behind');
+             select oncebox.stage('{name}-absent', 'k', 'for a missing topic')",
+            stage("kept")
+        ))
+        .await?;
+    let relay = world.spawn(
+        Old,
+        &format!("relay --name {name} --keep-published {FOR_GOOD}"),
+    )?;
+    world
+        .until("count(*) = 2 from oncebox.outbox_held_event")
+        .await?;
+    world
+        .until("count(*) = 1 from oncebox.outbox_held_topic")
+        .await?;
+    world
+        .until("count(*) = 3 from oncebox.outbox_published")
+        .await?;
+    let unwanted = "select id::text from oncebox.outbox where key = 'discarded'";
+    let unwanted: String = world.value(unwanted).await?;
+    let discard = format!("failed discard {unwanted} --reason unwanted");
+    world.oncebox(Old, &discard).await?;
+
+    // The next batch reaches Kafka, and cannot be settled.
+    world
+        .sql(
+            "create function refuse() returns trigger language plpgsql as $$ begin raise 'not now'; end $$;
+             create trigger refuse before delete on oncebox.outbox for each row execute function refuse()",
+        )
+        .await?;
+    world.sql(&stage("recorded")).await?;
+    world.kafka.wait_for_records(&topic, 6).await?;
+    relay.kill().await?;
+    world.sql("drop function refuse cascade").await?;
+    world.sql(&stage("pending")).await?;
+
+    let markers = format!("oncebox-{name}");
+    let marker = world.kafka.read_committed(&markers).await?.pop();
+    let marker = marker.context("the batch has no marker")?;
+    assert!(marker.headers.is_empty());
+    world
+        .sql("create table last_marker (key bytea, payload bytea)")
+        .await?;
+    let keep = "insert into last_marker values ($1, $2)";
+    world
+        .client
+        .execute(keep, &[&marker.key, &marker.payload])
+        .await?;
+    Ok(())
+}
