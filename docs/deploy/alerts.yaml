@@ -44,3 +44,13 @@ groups:
         for: 5m
         labels: { severity: critical }
         annotations: { summary: "{{ $labels.consumer }} has work and does none: read its log" }
+      - alert: OnceboxRecordsMissed
+        expr: max by (consumer, cause) (oncebox_inbox_gaps{cause!="corrupt"}) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.consumer }} may have missed records ({{ $labels.cause }}): run oncebox gaps list" }
+      - alert: OnceboxPartitionStopped
+        expr: max by (consumer) (oncebox_inbox_gaps{cause="corrupt"}) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.consumer }} has stopped a partition at a corrupt record: run oncebox gaps list" }

@@ -29,6 +29,7 @@ mod failure;
 mod id;
 mod inbox;
 mod message;
+mod payload;
 mod pool;
 mod process;
 mod prune;

@@ -10,7 +10,7 @@ use oncebox_driver::{Row, headers};
 use serde::Deserialize;
 use uuid::Uuid;
 
-use crate::{Error, MessageId, id::hash_of, inbox::millis};
+use crate::{Error, ErrorKind, MessageId, id::hash_of, inbox::millis, payload};
 
 /// A Kafka record. A consumer makes these; [`Message::new`] is for your tests.
 #[derive(Clone)]
@@ -32,6 +32,12 @@ pub(crate) struct Record {
     pub(crate) key: Option<Vec<u8>>,
     pub(crate) payload: Option<Vec<u8>>,
     pub(crate) headers: Vec<u8>,
+    /// Nil unless it comes straight from brokers that give topics an id.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub(crate) topic_id: Uuid,
+    /// Whether another record may have had this offset: the topic was made anew, or truncated.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub(crate) offset_reused: bool,
 }
 
 impl Record {
@@ -45,6 +51,7 @@ impl Record {
             key: row.get(4)?,
             payload: row.get(5)?,
             headers: row.get(6)?,
+            ..Self::default()
         })
     }
 }
@@ -94,13 +101,30 @@ impl Message {
         self.record.payload.as_deref()
     }
 
-    /// Parses the payload. A tombstone reads as `null`, so an `Option<T>` accepts it.
+    /// Parses the payload. A tombstone reads as `null`, so an `Option<T>` accepts it. A UTF-8 byte
+    /// order mark is ignored.
     ///
     /// # Errors
     /// If it does not parse. `?` then rejects the message, since no retry would help.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
-        serde_json::from_slice(self.payload().unwrap_or(b"null"))
-            .map_err(|error| Error::from_payload(&error, std::any::type_name::<T>()))
+        let bytes = self.payload().unwrap_or(b"null");
+        serde_json::from_slice(payload::without_mark(bytes)).map_err(|error| {
+            let expected = std::any::type_name::<T>();
+            let cause = match self.payload() {
+                None => Some(
+                    "the message is a tombstone, which has no payload: parse it as an `Option`"
+                        .into(),
+                ),
+                Some(bytes) => payload::why_not_json(bytes),
+            };
+            match cause {
+                Some(cause) => Error::new(
+                    ErrorKind::Rejected,
+                    format!("the payload is not JSON for {expected}, since {cause}"),
+                ),
+                None => Error::from_payload(&error, expected),
+            }
+        })
     }
 
     /// The value of the last header called `name`, unless that is null.

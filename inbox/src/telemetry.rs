@@ -53,3 +53,10 @@ pub(crate) fn set_aside(consumer: &Arc<str>, state: &'static str, count: i64) {
     metrics::gauge!("oncebox_inbox_set_aside", "consumer" => consumer.clone(), "state" => state)
         .set(count as f64);
 }
+
+/// Gaps that wait for an operator.
+#[cfg(feature = "kafka")]
+pub(crate) fn gaps(consumer: &Arc<str>, cause: &'static str, count: i64) {
+    metrics::gauge!("oncebox_inbox_gaps", "consumer" => consumer.clone(), "cause" => cause)
+        .set(count as f64);
+}

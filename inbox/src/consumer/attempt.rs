@@ -21,7 +21,7 @@ use crate::{
 const ACCEPT: &str = "
     select verdicts, nullif(current_setting('oncebox.below_floor', true), '')::integer[]
     from {schema}.inbox_accept($1, $2, $3, $4, $5, $6, $7, $8) as verdicts";
-const DUPLICATE: i32 = 0;
+pub(super) const DUPLICATE: i32 = 0;
 const NEW: i32 = 1;
 const BELOW_FLOOR: i32 = -1;
 
@@ -129,7 +129,7 @@ impl Engine {
                         ..Message::of(record.clone())
                     })];
                     let mut tally = Tally::default();
-                    if tally.drops(self.accept(tx, &message).await?[0]) {
+                    if tally.drops(self.claim(tx, &message).await?[0]) {
                         return Ok(tally);
                     }
                     self.insert_waiting(tx, &message[0]).await?
@@ -168,7 +168,7 @@ impl Engine {
         if let Some(row) = row {
             return self.readmit(tx, messages, row).await;
         }
-        let verdicts = self.accept(tx, &messages).await?;
+        let verdicts = self.claim(tx, &messages).await?;
         let (mut new, mut tally) = (Vec::with_capacity(messages.len()), Tally::default());
         for (message, verdict) in messages.into_iter().zip(verdicts) {
             match verdict {
@@ -196,7 +196,7 @@ impl Engine {
         let id = message[0].id.stored().into_owned();
         if id != row.id {
             let mut tally = Tally::default();
-            if tally.drops(self.accept(tx, &message).await?[0]) {
+            if tally.drops(self.claim(tx, &message).await?[0]) {
                 self.remove(Some(tx), &[Some(row.seq)]).await?;
                 return Ok((Vec::new(), tally));
             }
@@ -205,7 +205,11 @@ impl Engine {
         Ok((message, Tally::default()))
     }
 
-    async fn accept(&self, tx: &mut Tx<'_>, messages: &[Message]) -> Result<Vec<i32>, Error> {
+    pub(super) async fn accept(
+        &self,
+        tx: &mut Tx<'_>,
+        messages: &[Message],
+    ) -> Result<Vec<i32>, Error> {
         let ids: Vec<_> = messages.iter().map(|message| message.id.stored()).collect();
         let ids: Vec<_> = ids.iter().map(|id| Some(&**id)).collect();
         let lanes: Vec<_> = messages

@@ -11,43 +11,13 @@ use std::{
     sync::Arc,
 };
 
-use super::{
-    engine::Progress,
-    offsets::{Load, Offsets},
-};
+use super::{engine::Progress, offsets::Load, partition::Partition};
 use crate::message::Record;
 
 /// One assignment of one partition. A job from an earlier assignment finds its slot gone.
 pub(super) type Slot = u64;
 /// Two keys with one hash only wait for each other.
 type LaneId = (Slot, u64);
-
-pub(super) struct Partition {
-    pub(super) topic: Arc<str>,
-    pub(super) number: i32,
-    pub(super) offsets: Offsets,
-    /// The offset that Postgres is known to hold.
-    pub(super) noted: i64,
-    /// The offset that the consumer group is known to hold.
-    pub(super) committed: Option<i64>,
-    /// Handlers are watched for crashes until `noted` reaches this.
-    pub(super) watched_until: i64,
-    load: Load,
-}
-
-impl Partition {
-    pub(super) fn new(topic: Arc<str>, number: i32, start: i64, watched_until: i64) -> Self {
-        Self {
-            topic,
-            number,
-            offsets: Offsets::starting_at(start),
-            noted: start,
-            committed: None,
-            watched_until,
-            load: Load::default(),
-        }
-    }
-}
 
 pub(super) struct Entry {
     pub(super) record: Arc<Record>,
@@ -118,6 +88,11 @@ impl Board {
 
     pub(super) fn slot(&self, topic: &str, number: i32) -> Option<Slot> {
         self.slots.get(topic)?.get(&number).copied()
+    }
+
+    pub(super) fn find(&mut self, topic: &str, number: i32) -> Option<(Slot, &mut Partition)> {
+        let slot = self.slot(topic, number)?;
+        Some((slot, self.partitions.get_mut(&slot)?))
     }
 
     /// Adds a record behind the others with its `order_key`, if it has one.

@@ -13,6 +13,7 @@ use std::{
 };
 
 use oncebox_driver::Param;
+use uuid::Uuid;
 
 use super::{engine::Engine, notes::PartitionId};
 use crate::{Error, message::Record};
@@ -20,25 +21,28 @@ use crate::{Error, message::Record};
 /// Deaths during a message's handler, all but the first with no other handler running.
 pub(super) const DEATHS_TO_SET_ASIDE: i32 = 3;
 
+/// A mark under another topic id is about the record that had this offset before.
 const READ: &str = "
     select unfinished from {schema}.inbox_attempts
-    where (consumer, topic, partition, kafka_offset) = ($1, $2, $3, $4)";
+    where (consumer, topic, partition, kafka_offset) = ($1, $2, $3, $4) and coalesce(topic_id, $5) = $5";
 /// A mark must outlive this process, not Postgres, so it need not wait for the disk.
 const MARK: &str = "
-    insert into {schema}.inbox_attempts (consumer, topic, partition, kafka_offset, unfinished)
-    values ($1, $2, $3, $4, $5)
-    on conflict (consumer, topic, partition, kafka_offset) do update set unfinished = $5, began_at = now()
+    insert into {schema}.inbox_attempts (consumer, topic, partition, kafka_offset, topic_id, unfinished)
+    values ($1, $2, $3, $4, $5, $6)
+    on conflict (consumer, topic, partition, kafka_offset) do update
+    set topic_id = $5, unfinished = $6, began_at = now()
     returning set_config('synchronous_commit', 'off', true)";
 /// A higher count is the mark of another instance, which has taken the message over.
 const CLEAR: &str = "
     delete from {schema}.inbox_attempts
-    where (consumer, topic, partition, kafka_offset) = ($1, $2, $3, $4) and unfinished <= $5
+    where (consumer, topic, partition, kafka_offset) = ($1, $2, $3, $4) and coalesce(topic_id, $5) = $5
+      and unfinished <= $6
     returning set_config('synchronous_commit', 'off', true)";
 const UNDO_STARTS: &str = "
     update {schema}.inbox_offsets set starts = greatest(starts - $4, 0)
     where (consumer, topic, partition) = ($1, $2, $3)";
 
-type Position = (PartitionId, i64);
+type Position = (PartitionId, i64, Uuid);
 
 /// What this process has written to Postgres that would be read as its death. It outlives sessions.
 #[derive(Default)]
@@ -134,16 +138,21 @@ impl Engine {
         written.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn at<'a>(&'a self, ((topic, partition), offset): &'a Position) -> [Param<'a>; 4] {
+    fn at<'a>(&'a self, ((topic, partition), offset, topic_id): &'a Position) -> [Param<'a>; 5] {
         [
             self.records().consumer(),
             Param::Text(Some(topic)),
             Param::Int(Some(*partition)),
             Param::BigInt(Some(*offset)),
+            Param::Uuid(*topic_id),
         ]
     }
 }
 
 fn position(record: &Record) -> Position {
-    ((record.topic.to_string(), record.partition), record.offset)
+    (
+        (record.topic.to_string(), record.partition),
+        record.offset,
+        record.topic_id,
+    )
 }

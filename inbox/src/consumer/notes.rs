@@ -2,55 +2,36 @@
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
-use oncebox_driver::{Param, Row};
+use oncebox_driver::Param;
 use uuid::Uuid;
 
-use super::{board::Partition, engine::Engine};
+use super::{continuity::Gap, engine::Engine, partition::Partition};
 use crate::{
     Error, ErrorKind,
     inbox::{PATIENCE, millis},
 };
 
 const READ: &str = "
-    select topic, partition, next_offset, topic_id from {schema}.inbox_offsets where consumer = $1";
-
-/// Only a consumer's very first notes. They count as no start.
-const BEGIN: &str = "
-    insert into {schema}.inbox_offsets (consumer, topic, partition, next_offset, topic_id, starts)
-    select $1, topic, partition, next_offset, topic_id, 0
-    from unnest($2, $3, $4, $5) as new (topic, partition, next_offset, topic_id)
-    where {schema}.inbox_enter($6, null)
-      and not exists (select from {schema}.inbox_offsets where consumer = $1)
-    order by topic, partition
-    on conflict do nothing";
+    select topic, partition, next_offset, topic_id, first_partitions
+    from {schema}.inbox_offsets where consumer = $1";
 
 const STILL_READ: &str = "
     update {schema}.inbox_offsets set forgotten = false
     where consumer = $1 and topic = any($2) and forgotten";
 
-/// Returns the offset up to which handlers are watched for crashes, if they are: after two starts
-/// that neither made progress nor ended in order, or where a mark is left.
-const OPEN: &str = "
-    insert into {schema}.inbox_offsets as note (consumer, topic, partition, next_offset, topic_id)
-    select $1, * from unnest($2, $3, $4, $5) where {schema}.inbox_enter($6, null)
-    on conflict (consumer, topic, partition) do update
-    set next_offset = excluded.next_offset, topic_id = excluded.topic_id,
-        starts = note.starts + 1, forgotten = false
-    returning topic, partition, greatest(
-        case when starts > 2 then next_offset + 1000 end,
-        (select max(kafka_offset) + 1 from {schema}.inbox_attempts as mark
-         where (mark.consumer, mark.topic, mark.partition) = ($1, note.topic, note.partition)))";
-
-/// Skips a row that is behind what this session noted before: the database went back in time.
+/// Skips a row that is behind what this session noted before, or that is about another topic by now.
+/// Only a truncation takes a session's own offset back.
 const ADVANCE: &str = "
     update {schema}.inbox_offsets as note
-    set next_offset = greatest(note.next_offset, new.next_offset),
-        starts = case when $7 then 0 when new.next_offset > note.next_offset then 1 else note.starts end,
+    set next_offset = case when new.next_offset < new.noted then new.next_offset
+                           else greatest(note.next_offset, new.next_offset) end,
+        starts = case when $8 then 0 when new.next_offset > note.next_offset then 1 else note.starts end,
         caught_up_at = greatest(note.caught_up_at, now() - new.caught_up_ms_ago * interval '1 ms')
-    from unnest($2, $3, $4, $5, $6)
-        as new (topic, partition, next_offset, noted, caught_up_ms_ago)
+    from unnest($2, $3, $4, $5, $6, $7)
+        as new (topic, partition, topic_id, next_offset, noted, caught_up_ms_ago)
     where (note.consumer, note.topic, note.partition) = ($1, new.topic, new.partition)
-      and note.next_offset >= new.noted and {schema}.inbox_enter($8, 10000)
+      and coalesce(note.topic_id, new.topic_id) = new.topic_id
+      and note.next_offset >= new.noted and {schema}.inbox_enter($9, 10000)
     returning 1";
 
 pub(super) type PartitionId = (String, i32);
@@ -61,6 +42,8 @@ pub(super) struct Note {
     pub(super) next_offset: i64,
     /// Nil if the brokers give topics no id.
     pub(super) topic_id: Uuid,
+    /// The topic's partitions from this number on are younger than the consumer's first start.
+    pub(super) first_partitions: Option<i32>,
 }
 
 /// A partition's progress since its last note.
@@ -69,16 +52,25 @@ pub(super) struct Advance {
     pub(super) topic: Arc<str>,
     pub(super) partition: i32,
     pub(super) next_offset: i64,
+    /// The leader epoch of the record before `next_offset`.
+    pub(super) epoch: Option<i32>,
+    topic_id: Uuid,
     noted: i64,
     pub(super) caught_up_at: Option<Instant>,
+    /// Written in the same transaction, so that no note ever passes a gap that is not on record.
+    pub(super) gaps: Vec<Gap>,
 }
 
 impl Advance {
     pub(super) fn of(partition: &Partition) -> Self {
+        let (next_offset, continuity) = (partition.offsets.committable(), &partition.continuity);
         Self {
             topic: partition.topic.clone(),
             partition: partition.number,
-            next_offset: partition.offsets.committable(),
+            next_offset,
+            epoch: continuity.epoch_below(next_offset),
+            topic_id: continuity.topic_id,
+            gaps: continuity.gaps.clone(),
             noted: partition.noted,
             caught_up_at: None,
         }
@@ -98,18 +90,11 @@ impl Engine {
                 Note {
                     next_offset: row.get(2)?,
                     topic_id: row.get::<Option<Uuid>>(3)?.unwrap_or_default(),
+                    first_partitions: row.get(4)?,
                 },
             );
         }
         Ok(notes)
-    }
-
-    /// Notes where a consumer that has no notes yet is to start.
-    pub(super) async fn note_first(
-        &self,
-        starts: &HashMap<PartitionId, Note>,
-    ) -> Result<(), Error> {
-        self.write_notes(BEGIN, starts).await.map(drop)
     }
 
     /// Takes back an operator's word that one of this consumer's topics is no longer read.
@@ -117,46 +102,6 @@ impl Engine {
         let topics: Vec<_> = self.settings().topics.iter().map(String::as_str).collect();
         let params = [self.records().consumer(), Param::Texts(&topics)];
         self.store().statement(STILL_READ, &params).await.map(drop)
-    }
-
-    async fn write_notes(
-        &self,
-        sql: &str,
-        notes: &HashMap<PartitionId, Note>,
-    ) -> Result<Vec<Row>, Error> {
-        let topics: Vec<_> = notes.keys().map(|(topic, _)| topic.as_str()).collect();
-        let numbers: Vec<_> = notes.keys().map(|(_, number)| Some(*number)).collect();
-        let offsets: Vec<_> = notes.values().map(|note| Some(note.next_offset)).collect();
-        let topic_ids: Vec<_> = notes.values().map(|note| note.topic_id).collect();
-        let params = [
-            self.records().consumer(),
-            Param::Texts(&topics),
-            Param::Ints(&numbers),
-            Param::BigInts(&offsets),
-            Param::Uuids(&topic_ids),
-            self.server(),
-        ];
-        self.store().statement(sql, &params).await
-    }
-
-    /// Notes where newly assigned partitions start.
-    pub(super) async fn open_partitions(
-        &self,
-        starts: &HashMap<PartitionId, Note>,
-    ) -> Result<Vec<Partition>, Error> {
-        self.remember_starts(starts.keys());
-        let mut partitions = Vec::new();
-        for row in self.write_notes(OPEN, starts).await? {
-            let id: PartitionId = (row.get(0)?, row.get(1)?);
-            let watched_until = row.get::<Option<i64>>(2)?.unwrap_or(0);
-            partitions.push(Partition::new(
-                id.0.as_str().into(),
-                id.1,
-                starts[&id].next_offset,
-                watched_until,
-            ));
-        }
-        Ok(partitions)
     }
 
     /// Notes all of `advances` or none. `leaving` marks an orderly hand-over.
@@ -172,6 +117,7 @@ impl Engine {
             .iter()
             .map(|advance| Some(advance.partition))
             .collect();
+        let topic_ids: Vec<_> = advances.iter().map(|advance| advance.topic_id).collect();
         let column =
             |read: fn(&Advance) -> Option<i64>| advances.iter().map(read).collect::<Vec<_>>();
         let (next, noted) = (
@@ -187,6 +133,7 @@ impl Engine {
                     self.records().consumer(),
                     Param::Texts(&topics),
                     Param::Ints(&numbers),
+                    Param::Uuids(&topic_ids),
                     Param::BigInts(&next),
                     Param::BigInts(&noted),
                     Param::BigInts(&ages),
@@ -197,14 +144,24 @@ impl Engine {
                     self.history_changed.cancel();
                     return Err(Error::new(
                         ErrorKind::Unavailable,
-                        "the offsets noted in Postgres went backwards",
+                        "the offsets noted in Postgres went backwards, or are about another topic",
                     ));
+                }
+                for advance in advances {
+                    for gap in &advance.gaps {
+                        let partition = (&*advance.topic, advance.partition);
+                        self.record_gap(tx, partition, advance.topic_id, *gap)
+                            .await?;
+                    }
                 }
                 Ok(())
             })
             .await?;
-        if leaving {
-            for advance in advances {
+        for advance in advances {
+            for gap in &advance.gaps {
+                self.announce_gap(&advance.topic, advance.partition, *gap);
+            }
+            if leaving {
                 self.forget_starts(&(advance.topic.to_string(), advance.partition));
             }
         }

@@ -51,6 +51,16 @@ impl Offsets {
         self.next = self.next.max(position);
     }
 
+    /// The log was truncated.
+    pub(super) fn rewind_to(&mut self, position: i64) {
+        self.next = position;
+    }
+
+    /// Where reading goes on.
+    pub(super) fn next(&self) -> i64 {
+        self.next
+    }
+
     pub(super) fn finished(&mut self, offset: i64, arrival: u64) {
         self.unfinished.remove(&(offset, arrival));
     }
@@ -59,6 +69,6 @@ impl Offsets {
     pub(super) fn committable(&self) -> i64 {
         self.unfinished
             .first()
-            .map_or(self.next, |(offset, _)| *offset)
+            .map_or(self.next, |(offset, _)| self.next.min(*offset))
     }
 }

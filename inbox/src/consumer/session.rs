@@ -132,7 +132,11 @@ async fn run_one(engine: Engine, stop: &CancellationToken) -> Option<Error> {
 
 async fn keep_reporting(engine: &Engine) {
     loop {
-        if let Err(error) = engine.report_set_aside().await {
+        let report = async {
+            engine.report_set_aside().await?;
+            engine.report_gaps().await
+        };
+        if let Err(error) = report.await {
             engine.report_outage(&error);
         }
         sleep(REPORT_INTERVAL).await;

@@ -9,3 +9,5 @@ grant execute on function
     {schema}.inbox_oldest_in_lane, {schema}.inbox_lock_runnable, {schema}.inbox_change_set_aside,
     {schema}.inbox_reidentify, {schema}.inbox_remove_set_aside
     to {role};
+grant delete on {schema}.inbox_offsets to {role};
+grant select, insert, update, delete on {schema}.inbox_gaps to {role};

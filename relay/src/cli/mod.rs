@@ -7,6 +7,7 @@ mod check;
 mod connection;
 mod dedup;
 mod failed;
+mod gaps;
 mod listen;
 mod logging;
 mod output;
@@ -67,6 +68,8 @@ enum Command {
     Audit(audit::Args),
     /// List, show, retry or discard what could not be published or handled
     Failed(failed::Args),
+    /// List or acknowledge the offsets that a consumer never read, or get past a corrupt record
+    Gaps(gaps::Args),
     /// Stop publishing until `resume`, also across restarts
     #[command(after_help = "Example:\n  oncebox pause && ./maintain-kafka.sh && oncebox resume")]
     Pause,
@@ -119,6 +122,7 @@ async fn run(command: Command, database: &DatabaseArgs) -> Result<()> {
         Command::Sql(args) => schema::print_sql(&args, &database.schema),
         Command::Relay(args) => relay::run(args, database).await,
         Command::Failed(args) => failed::run(args, database).await,
+        Command::Gaps(args) => gaps::run(args, database).await,
         Command::Status(args) => status::run(args, database).await,
         Command::Check(args) => check::run(args, database).await,
         Command::Audit(args) => audit::run(args, database).await,

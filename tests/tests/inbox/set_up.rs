@@ -43,7 +43,8 @@ async fn exercise<P: Pool>(world: &World<'_>, inbox: &Inbox<P>, consumer: Consum
         .db
         .execute("update oncebox.inbox set expires_at = now() - interval '1 s'")
         .await?;
-    assert_eq!(inbox.prune().await?.ids, 62);
+    // The record without an id is claimed by its position, and by its content there.
+    assert_eq!(inbox.prune().await?.ids, 63);
     Ok(())
 }
 

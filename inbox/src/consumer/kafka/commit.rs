@@ -1,7 +1,6 @@
 //! Records progress: first in Postgres, then in the consumer group.
 
 use std::{
-    collections::HashMap,
     sync::PoisonError,
     thread,
     time::{Duration, Instant},
@@ -14,23 +13,20 @@ use rdkafka::{
 };
 use tracing::{debug, info};
 
-use super::{Client, start, unavailable};
+use super::{
+    Client, corrupt,
+    ends::{self, Milestones},
+    epoch, unavailable,
+};
 use crate::{
     Error,
-    consumer::{
-        board::Slot,
-        notes::{Advance, PartitionId},
-    },
+    consumer::notes::{Advance, PartitionId},
     telemetry,
 };
 
 /// After a crash, about this much work is read again and dropped as duplicates.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
 const END_LOOKUP_INTERVAL: Duration = Duration::from_secs(5);
-
-/// Where each partition ended at some moment. Once the group's offset is there, the consumer has
-/// caught up with that moment, and ids that had expired by then may be pruned.
-type Milestones = HashMap<Slot, (i64, Instant)>;
 
 /// Stored with each commit, which tells ours from an operator's reset.
 pub(super) fn signature(client: &Client) -> String {
@@ -40,19 +36,30 @@ pub(super) fn signature(client: &Client) -> String {
 pub(super) fn keep_committing(client: &Client) {
     let shared = &client.context().shared;
     let mut milestones = Milestones::new();
-    let mut next_lookup = Instant::now();
+    let (mut next_lookup, mut was_assigned) = (Instant::now(), false);
     loop {
         thread::park_timeout(COMMIT_INTERVAL);
         if shared.closing.is_cancelled() {
             return;
         }
+        client.context().lookout.serve();
         let mut result = commit_progress(client, &mut milestones);
-        if Instant::now() >= next_lookup
-            && !shared.board().partitions.is_empty()
-            && !shared.stopping.is_cancelled()
-        {
-            result = result.and(look_up_ends(client, &mut milestones));
-            next_lookup = Instant::now() + END_LOOKUP_INTERVAL;
+        let (is_due, is_assigned) = (
+            Instant::now() >= next_lookup,
+            !shared.board().partitions.is_empty(),
+        );
+        // Newly assigned partitions are looked up at once.
+        if (is_due || is_assigned && !was_assigned) && !shared.stopping.is_cancelled() {
+            // A topic that is made anew may deliver nothing, and may not even be assigned.
+            let checked = client.context().lookout.check_topics();
+            if checked.is_ok() && is_assigned {
+                result = result
+                    .and(ends::look_up(client, &mut milestones))
+                    .and(corrupt::follow_orders(client));
+            } else if !shared.stopping.is_cancelled() {
+                result = result.and(checked);
+            }
+            (next_lookup, was_assigned) = (Instant::now() + END_LOOKUP_INTERVAL, is_assigned);
         }
         if let Err(error) = result {
             shared.engine.report_outage(&error);
@@ -75,7 +82,10 @@ fn commit_progress(client: &Client, milestones: &mut Milestones) -> Result<(), E
         {
             advance.caught_up_at = milestones.remove(slot).map(|(_, at)| at);
         }
-        if partition.committed != Some(advance.next_offset) || advance.caught_up_at.is_some() {
+        if partition.committed != Some(advance.next_offset)
+            || advance.caught_up_at.is_some()
+            || !advance.gaps.is_empty()
+        {
             slots.push(*slot);
             advances.push(advance);
         }
@@ -89,6 +99,10 @@ fn commit_progress(client: &Client, milestones: &mut Milestones) -> Result<(), E
     for (slot, advance) in slots.iter().zip(&advances) {
         if let Some(partition) = board.partitions.get_mut(slot) {
             partition.noted = advance.next_offset;
+            partition.continuity.gaps.drain(..advance.gaps.len());
+            partition
+                .continuity
+                .forget_epochs_below(advance.next_offset);
             if committed.is_ok() {
                 partition.committed = Some(advance.next_offset);
             }
@@ -115,7 +129,9 @@ pub(super) fn hand_over(client: &Client, partitions: &[PartitionId]) {
         .committing
         .lock()
         .unwrap_or_else(PoisonError::into_inner);
-    let recorded = note(client, &advances, true).and_then(|()| match client.assignment_lost() {
+    // Kafka would take an earlier topic's offsets for those of the one that has its name now.
+    let is_outdated = || client.assignment_lost() || member.lookout.saw_new_topic();
+    let recorded = note(client, &advances, true).and_then(|()| match is_outdated() {
         true => Ok(()),
         false => commit(client, &advances).map_err(|error| unavailable("commit offsets", &error)),
     });
@@ -148,38 +164,6 @@ fn commit(client: &Client, advances: &[Advance]) -> KafkaResult<()> {
         element.set_offset(Offset::Offset(advance.next_offset))?;
         element.set_metadata(&signature);
     }
+    epoch::set_all(&mut list, advances.iter().map(|advance| advance.epoch));
     client.commit(&list, CommitMode::Sync)
-}
-
-fn look_up_ends(client: &Client, milestones: &mut Milestones) -> Result<(), Error> {
-    let shared = &client.context().shared;
-    let asked_at = Instant::now();
-    let owned: Vec<_> = shared
-        .board()
-        .partitions
-        .iter()
-        .map(|(slot, p)| (*slot, (p.topic.to_string(), p.number)))
-        .collect();
-    let ends = start::offsets_at(client, owned.iter().map(|(_, id)| (id, Offset::End)))?;
-    let beginnings =
-        start::offsets_at(client, owned.iter().map(|(_, id)| (id, Offset::Beginning)))?;
-    let mut board = shared.board();
-    milestones.retain(|slot, _| board.partitions.contains_key(slot));
-    for (slot, id) in &owned {
-        if let (Some(partition), Some(&end)) = (board.partitions.get_mut(slot), ends.get(id)) {
-            // Otherwise an idle partition whose last markers Kafka has deleted would never catch up.
-            partition
-                .offsets
-                .skipped_to(beginnings.get(id).copied().unwrap_or(0));
-            milestones.entry(*slot).or_insert((end, asked_at));
-            let lag = end - partition.offsets.committable();
-            telemetry::lag(
-                &shared.engine.records().name,
-                &partition.topic,
-                partition.number,
-                lag,
-            );
-        }
-    }
-    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, Mutex, mpsc},
-    time::{Duration, Instant, UNIX_EPOCH},
+    time::{Duration, Instant},
 };
 
 use rdkafka::{
@@ -13,13 +13,12 @@ use rdkafka::{
     types::RDKafkaRespErr,
 };
 use tokio::runtime::Handle;
-use tracing::info;
+use tracing::{info, warn};
 
-use super::{Client, commit, start, unavailable};
+use super::{Client, commit, login, lookout::Lookout, start, unavailable};
 use crate::{
     Error, ErrorKind,
     consumer::{notes::PartitionId, shared::Shared},
-    inbox::millis,
 };
 
 /// A new topic or a leader election fails lookups for a moment. After this, leave the group.
@@ -30,13 +29,15 @@ pub(super) struct Member {
     runtime: Handle,
     /// Held while committing, so that an older offset cannot land after a newer one.
     pub(super) committing: Mutex<()>,
+    pub(super) lookout: Lookout,
 }
 
 impl Member {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
+    pub(super) fn new(shared: Arc<Shared>, runtime: Handle, lookout: Lookout) -> Self {
         Self {
             shared,
-            runtime: Handle::current(),
+            runtime,
+            lookout,
             committing: Mutex::default(),
         }
     }
@@ -93,27 +94,29 @@ impl Member {
                 .map_err(|error| unavailable("set a start offset", &error))?;
             let watched = offset < partition.watched_until;
             info!(%consumer, %topic, partition = partition.number, offset, watched, "partition assigned");
+            if watched {
+                warn!(
+                    %consumer, %topic, partition = partition.number, offset,
+                    "earlier processes died at or after this offset; if they aborted in rdbuf.c, \
+                     a record is corrupt: build with CFLAGS=-DNDEBUG, and only its partition stops"
+                );
+            }
             self.shared.board().assign(partition);
         }
         Ok(())
     }
 
     fn assign(&self, client: &Client, list: &mut TopicPartitionList) -> KafkaResult<()> {
-        // The rebalance must be answered even so. Records of partitions that are not on the board
-        // are dropped, and their offsets never committed.
-        let opened = self
-            .open(client, list)
-            .map_err(|error| self.shared.fail(error));
+        // The rebalance must be answered even so. Partitions that are not on the board are never read.
+        if let Err(error) = self.open(client, list) {
+            self.shared.fail(error);
+        }
         match client.rebalance_protocol() {
             RebalanceProtocol::Cooperative => client.incremental_assign(list)?,
             _ => client.assign(list)?,
         }
-        // A pause outlives the assignment in which it was made.
-        if opened.is_ok() {
-            client.resume(list)
-        } else {
-            client.pause(list)
-        }
+        // The reader resumes each partition once it is ready for it.
+        client.pause(list)
     }
 }
 
@@ -141,17 +144,7 @@ impl ClientContext for Member {
         &self,
         _: Option<&str>,
     ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        let source = self.shared.engine.settings().kafka.token.as_ref();
-        let source =
-            source.ok_or("OAUTHBEARER needs a token: call `ConsumerBuilder::oauth_tokens`")?;
-        let (token, expires_at) = source().map_err(|error| error.to_string())?;
-        // librdkafka multiplies this by 1,000.
-        let lifetime_ms = millis(expires_at.duration_since(UNIX_EPOCH)?).min(i64::MAX / 1000);
-        Ok(OAuthToken {
-            token,
-            principal_name: self.shared.engine.records().name.to_string(),
-            lifetime_ms,
-        })
+        login::token(&self.shared)
     }
 
     /// `poll` returns the same error next, but without its reason.

@@ -1,38 +1,47 @@
 //! The Kafka client and its two threads. Every librdkafka call may block, so none runs on Tokio.
 
 mod commit;
+mod corrupt;
+mod ends;
+mod epoch;
+mod fetched;
+mod flow;
+mod login;
+mod lookout;
 mod member;
 mod read;
 mod record;
 mod settings;
 mod start;
-mod topic_id;
+mod topics;
 
-use std::{sync::Arc, thread};
+use std::{sync::Arc, thread, time::Duration};
 
 use rdkafka::{
     consumer::{BaseConsumer, Consumer},
     error::KafkaError,
 };
-use tokio::sync::oneshot;
+use tokio::{runtime::Handle, sync::oneshot};
 
-use self::member::Member;
 pub(super) use self::settings::KafkaSettings;
+use self::{lookout::Lookout, member::Member};
 use super::shared::Shared;
 use crate::{Error, ErrorKind};
 
 type Client = BaseConsumer<Member>;
 
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// Joins the group and feeds the board until the session closes. The receiver completes once the
 /// client is gone.
 pub(super) fn spawn(shared: &Arc<Shared>) -> Result<oneshot::Receiver<()>, Error> {
     let (gone, receiver) = oneshot::channel();
-    let (shared, member) = (shared.clone(), Member::new(shared.clone()));
+    let (shared, runtime) = (shared.clone(), Handle::current());
     let thread = thread::Builder::new()
         .name("oncebox-read".into())
         .spawn(move || {
             let _gone = gone;
-            let run = std::panic::AssertUnwindSafe(|| run(member));
+            let run = std::panic::AssertUnwindSafe(|| run(&shared, runtime));
             match std::panic::catch_unwind(run) {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => shared.fail(error),
@@ -46,8 +55,7 @@ pub(super) fn spawn(shared: &Arc<Shared>) -> Result<oneshot::Receiver<()>, Error
     Ok(receiver)
 }
 
-fn run(member: Member) -> Result<(), Error> {
-    let shared = member.shared.clone();
+fn run(shared: &Arc<Shared>, runtime: Handle) -> Result<(), Error> {
     let settings = shared.engine.settings();
     let config = settings.kafka.config(&shared.engine.records().name)?;
     let refused = |error| {
@@ -56,6 +64,8 @@ fn run(member: Member) -> Result<(), Error> {
             format!("cannot start the Kafka client: {error}"),
         )
     };
+    let lookout = Lookout::new(shared, &config).map_err(refused)?;
+    let member = Member::new(shared.clone(), runtime, lookout);
     let client: Client = config.create_with_context(member).map_err(refused)?;
     if settings.start_at_end {
         start::note_ends_if_first(&client)?;

@@ -6,80 +6,97 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rdkafka::{
-    Message as _, Offset, TopicPartitionList,
-    consumer::Consumer,
-    error::{KafkaError, RDKafkaErrorCode},
-    message::BorrowedMessage,
-};
+use rdkafka::{ClientContext, consumer::Consumer, error::KafkaError};
+use tracing::warn;
 
-use super::{Client, record, unavailable};
+use super::{
+    Client, corrupt,
+    fetched::{Fetched, Item, Trouble},
+    flow, unavailable,
+};
 use crate::{
     Error, ErrorKind, Message,
-    consumer::{board::Slot, shared::Shared},
+    consumer::{partition::Flow, shared::Shared},
+    message::Record,
 };
 
 const TICK: Duration = Duration::from_millis(100);
 /// Pausing discards what is prefetched, so a full partition gets this long to make room first.
 const WAIT_FOR_ROOM: Duration = Duration::from_millis(500);
-/// A paused partition is read again once its pressure falls to this.
-const RESUME_PRESSURE: f64 = 0.5;
+/// How long the topics' ids count as checked. librdkafka rests for twice as long after the failed
+/// fetch that leads it to a topic's successor.
+const IDS_HOLD_FOR: Duration = Duration::from_millis(250);
+/// After a check that took this long, the process may have been frozen with the answer in hand.
+const SLOW_CHECK: Duration = Duration::from_secs(1);
+
+/// The session is ending, and the client's position may be past a record that is not on the board.
+struct Halt;
 
 struct Reader<'a> {
     client: &'a Client,
     shared: &'a Shared,
-    topics: Vec<Arc<str>>,
+    fetched: Fetched<'a>,
     hasher: RandomState,
-    paused: Vec<Slot>,
+    ids_hold_until: Instant,
 }
 
 pub(super) fn until_closing(client: &Client) {
     let shared = &*client.context().shared;
-    let topics = shared
-        .engine
-        .settings()
-        .topics
-        .iter()
-        .map(|topic| topic.as_str().into())
-        .collect();
     let mut reader = Reader {
         client,
         shared,
-        topics,
+        fetched: Fetched::new(client.client()),
         hasher: RandomState::new(),
-        paused: Vec::new(),
+        ids_hold_until: Instant::now(),
     };
-    let mut ticked = Instant::now();
-    // After an unreadable record the position has moved past it, so nothing more may be read.
-    let mut readable = true;
-    while !shared.closing.is_cancelled() {
-        if !readable {
+    if reader.read().is_err() {
+        while !shared.closing.is_cancelled() {
             std::thread::sleep(TICK);
-            continue;
-        }
-        match client.poll(TICK) {
-            Some(Ok(message)) => reader.accept(&message),
-            Some(Err(error)) => readable = reader.survives(&error),
-            None => {}
-        }
-        if readable && ticked.elapsed() >= TICK {
-            ticked = Instant::now();
-            reader.resume_relieved();
-            reader.pass_markers();
         }
     }
 }
 
 impl Reader<'_> {
-    fn accept(&mut self, message: &BorrowedMessage<'_>) {
-        let name = message.topic();
-        let topic = self
-            .topics
-            .iter()
-            .find(|topic| ***topic == *name)
-            .cloned()
-            .unwrap_or_else(|| name.into());
-        let record = Arc::new(record::copy(message, topic));
+    fn read(&mut self) -> Result<(), Halt> {
+        let mut ticked = Instant::now();
+        while !self.shared.closing.is_cancelled() {
+            match self.fetched.next(TICK) {
+                Some(Item::Record(record, epoch)) => self.accept(record, epoch)?,
+                Some(Item::Trouble(trouble)) => self.meet(&trouble)?,
+                None => {}
+            }
+            if ticked.elapsed() >= TICK {
+                ticked = Instant::now();
+                self.serve_group()?;
+                flow::start_seeking(self.client, &self.fetched);
+                self.pass_undelivered()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, mut record: Record, epoch: Option<i32>) -> Result<(), Halt> {
+        if Instant::now() >= self.ids_hold_until {
+            let slot = || self.shared.board().slot(&record.topic, record.partition);
+            let before = slot();
+            self.ids_hold_until = self.check_topics()?;
+            if slot() != before {
+                return Ok(());
+            }
+        }
+        match self.shared.board().find(&record.topic, record.partition) {
+            Some((_, partition)) if partition.flow == Flow::Reading => {
+                if record.offset > partition.offsets.next() {
+                    partition
+                        .saw_log_start(self.fetched.log_start(&record.topic, record.partition));
+                }
+                partition.expect(record.offset, epoch);
+                record.topic_id = partition.continuity.topic_id;
+                record.offset_reused = partition.continuity.offsets_reused;
+            }
+            _ => return Ok(()),
+        }
+        let (topic, number, record) = (record.topic.clone(), record.partition, Arc::new(record));
         let settings = self.shared.engine.settings();
         let order_key = match (&record.key, settings.window) {
             (Some(key), _) => Some(self.hasher.hash_one(key)),
@@ -96,78 +113,96 @@ impl Reader<'_> {
         } else {
             WAIT_FOR_ROOM
         };
-        if let Some(full) = self.shared.push(record, order_key, wait) {
-            let mut list = TopicPartitionList::new();
-            list.add_partition(name, message.partition());
-            // If this fails, the partition's next record brings us here again.
-            if self.client.pause(&list).is_ok() && !self.paused.contains(&full) {
-                self.paused.push(full);
-            }
-        }
-    }
-
-    fn resume_relieved(&mut self) {
-        let mut list = TopicPartitionList::new();
-        let mut still_paused = self.paused.clone();
+        // If pausing fails, the partition's next record brings us here again.
+        if let Some(full) = self.shared.push(record, order_key, wait)
+            && flow::pause(self.client, &topic, number)
+            && let Some(partition) = self.shared.board().partitions.get_mut(&full)
         {
-            let board = self.shared.board();
-            still_paused.retain(|slot| {
-                let Some(partition) = board.partitions.get(slot) else {
-                    return false;
-                };
-                let relieved =
-                    board.pressure(*slot, self.shared.engine.settings().buffer) <= RESUME_PRESSURE;
-                if relieved {
-                    list.add_partition(&partition.topic, partition.number);
-                }
-                !relieved
-            });
+            partition.flow = Flow::Full;
         }
-        if list.count() == 0 || self.client.resume(&list).is_ok() {
-            self.paused = still_paused;
-        }
+        Ok(())
     }
 
-    /// Every record below the position is on the board, since only this thread polls.
-    fn pass_markers(&self) {
-        let Ok(positions) = self.client.position() else {
-            return;
-        };
+    /// Waits until all that was fetched so far is known to be from the topics that were opened.
+    /// Returns until when that may be assumed of what follows. Rebalances go on meanwhile.
+    fn check_topics(&self) -> Result<Instant, Halt> {
+        while !self.shared.stopping.is_cancelled() {
+            let began = Instant::now();
+            match self.client.context().lookout.check_topics() {
+                Ok(()) => return Ok((Instant::now() + IDS_HOLD_FOR).min(began + SLOW_CHECK)),
+                Err(_) if self.shared.stopping.is_cancelled() => break,
+                Err(error) => self.shared.engine.report_outage(&error),
+            }
+            std::thread::sleep(TICK);
+            self.serve_group()?;
+        }
+        Err(Halt)
+    }
+
+    /// Passes markers, and aborted or deleted records, that no record has followed yet.
+    fn pass_undelivered(&mut self) -> Result<(), Halt> {
+        let moves = flow::positions_ahead(self.client, &self.fetched);
+        if !moves.is_empty() && Instant::now() >= self.ids_hold_until {
+            self.ids_hold_until = self.check_topics()?;
+        }
         let mut board = self.shared.board();
-        for element in positions.elements() {
-            if let Offset::Offset(position) = element.offset()
-                && let Some(slot) = board.slot(element.topic(), element.partition())
-                && let Some(partition) = board.partitions.get_mut(&slot)
+        for (slot, position) in moves {
+            if let Some(partition) = board.partitions.get_mut(&slot)
+                && partition.flow.is_in_step()
             {
-                partition.offsets.skipped_to(position);
+                partition.pass_to(position);
             }
         }
+        Ok(())
     }
 
-    fn survives(&self, error: &KafkaError) -> bool {
-        use RDKafkaErrorCode::{BadCompression, BadMessage, NotImplemented};
-        let problem = match error {
-            KafkaError::MessageConsumption(BadCompression | BadMessage | NotImplemented) => {
-                format!(
-                    "a Kafka record cannot be decoded ({error}), and going on would skip it: \
-                 repair the topic, or move the group's offset past the record"
-                )
+    fn meet(&mut self, trouble: &Trouble) -> Result<(), Halt> {
+        let (topic, number, reason) = (&trouble.topic, trouble.partition, &trouble.reason);
+        if !corrupt::is_unreadable(trouble.code) {
+            let error = KafkaError::MessageConsumption(trouble.code);
+            self.client.context().error(error, reason);
+            return Ok(());
+        }
+        let slot = self.shared.board().slot(topic, number);
+        self.pass_undelivered()?;
+        match self.shared.board().find(topic, number) {
+            Some((same, p)) if Some(same) == slot && p.flow == Flow::Reading => p.stop(),
+            _ => return Ok(()),
+        }
+        flow::pause(self.client, topic, number);
+        let consumer = &self.shared.engine.records().name;
+        warn!(%consumer, %topic, partition = number, %reason, "a batch of records cannot be read");
+        Ok(())
+    }
+
+    /// Serves rebalances, OAuth tokens, the log, and errors that are not about one partition.
+    fn serve_group(&self) -> Result<(), Halt> {
+        // At least once, which shows the group that this member is alive.
+        (0..=self.fetched.other_events()).try_for_each(|_| self.serve_event())
+    }
+
+    fn serve_event(&self) -> Result<(), Halt> {
+        let failure = match self.client.poll(Duration::ZERO) {
+            None => return Ok(()),
+            Some(Ok(_)) => {
+                let problem = "librdkafka delivered a record of a partition that was paused";
+                Error::new(ErrorKind::Unavailable, problem)
             }
-            KafkaError::MessageConsumptionFatal(_) => {
+            Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
                 let reason = self.client.client().fatal_error().map(|(_, reason)| reason);
-                format!(
-                    "Kafka ended this consumer: {}",
-                    reason.unwrap_or_else(|| error.to_string())
+                let reason = reason.unwrap_or_else(|| error.to_string());
+                Error::new(
+                    ErrorKind::Setup,
+                    format!("Kafka ended this consumer: {reason}"),
                 )
             }
-            _ => {
-                self.shared
-                    .engine
-                    .report_outage(&unavailable("read from Kafka", error));
-                return true;
+            Some(Err(error)) => {
+                let error = unavailable("read from Kafka", &error);
+                self.shared.engine.report_outage(&error);
+                return Ok(());
             }
         };
-        self.shared.fail(Error::new(ErrorKind::Setup, problem));
-        false
+        self.shared.fail(failure);
+        Err(Halt)
     }
 }

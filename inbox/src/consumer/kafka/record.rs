@@ -1,49 +1,71 @@
 //! Copies a record out of librdkafka.
+#![expect(unsafe_code)]
 
-use std::{ffi::CStr, ptr, slice, sync::Arc};
+use std::{
+    ffi::{CStr, c_void},
+    ptr::{self, NonNull},
+    slice,
+    sync::Arc,
+};
 
 use oncebox_driver::headers;
-use rdkafka::{
-    Message,
-    bindings::{rd_kafka_header_get_all, rd_kafka_message_headers},
-    message::BorrowedMessage,
-    types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,
-};
+use rdkafka::{bindings as rd, types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK};
 
 use crate::message::Record;
 
-pub(super) fn copy(message: &BorrowedMessage<'_>, topic: Arc<str>) -> Record {
-    Record {
-        topic,
-        partition: message.partition(),
-        offset: message.offset(),
-        time: message.timestamp().to_millis(),
-        key: message.key().map(Vec::from),
-        payload: message.payload().map(Vec::from),
-        headers: encoded_headers(message),
+/// # Safety
+/// `pointer` must be to a live message that is no error.
+pub(super) unsafe fn copy(pointer: NonNull<rd::rd_kafka_message_t>, topic: Arc<str>) -> Record {
+    // SAFETY: The message owns its key and its payload, which have these lengths.
+    unsafe {
+        let headers = encoded_headers(pointer.as_ptr());
+        let time = rd::rd_kafka_message_timestamp(pointer.as_ptr(), ptr::null_mut());
+        let message = pointer.as_ref();
+        Record {
+            topic,
+            partition: message.partition,
+            offset: message.offset,
+            time: (time != -1).then_some(time),
+            key: bytes(message.key, message.key_len).map(Vec::from),
+            payload: bytes(message.payload, message.len).map(Vec::from),
+            headers,
+            ..Record::default()
+        }
     }
 }
 
-/// rdkafka's own accessors panic on a name that is not UTF-8.
-#[expect(unsafe_code)]
-fn encoded_headers(message: &BorrowedMessage<'_>) -> Vec<u8> {
+/// # Safety
+/// `start` must be null, or have `length` bytes for as long as the result is used.
+unsafe fn bytes<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
+    // SAFETY: As the caller promises.
+    (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start.cast(), length) })
+}
+
+/// # Safety
+/// `message` must be alive.
+unsafe fn encoded_headers(message: *const rd::rd_kafka_message_t) -> Vec<u8> {
     let mut encoded = Vec::new();
     let mut list = ptr::null_mut();
-    // SAFETY: The message outlives this function, and owns the list and all that it points to.
-    // After each successful call, `name` ends in NUL, and `value` is null or has `size` bytes.
+    // SAFETY: The message owns the list and all that it points to. After each successful call,
+    // `name` ends in NUL, and `value` is null or has `size` bytes.
     unsafe {
-        if rd_kafka_message_headers(message.ptr(), &raw mut list) != OK {
+        if rd::rd_kafka_message_headers(message, &raw mut list) != OK {
             return encoded;
         }
         let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
         for index in 0.. {
-            if rd_kafka_header_get_all(list, index, &raw mut name, &raw mut value, &raw mut size)
-                != OK
+            if rd::rd_kafka_header_get_all(
+                list,
+                index,
+                &raw mut name,
+                &raw mut value,
+                &raw mut size,
+            ) != OK
             {
                 break;
             }
-            let value = (!value.is_null()).then(|| slice::from_raw_parts(value.cast::<u8>(), size));
-            headers::push(&mut encoded, CStr::from_ptr(name).to_bytes(), value);
+            let name = CStr::from_ptr(name).to_bytes();
+            headers::push(&mut encoded, name, bytes(value, size));
         }
     }
     encoded

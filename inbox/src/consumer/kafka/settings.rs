@@ -31,8 +31,11 @@ const FIXED: [(&str, &str, &str); 6] = [
     ),
 ];
 
-const DEFAULTS: [(&str, &str); 8] = [
+const DEFAULTS: [(&str, &str); 9] = [
     ("client.id", "oncebox"),
+    // Brokers send what their disks hold, without a look at it. After a mismatch, librdkafka 2.16
+    // parses the batch's last bytes as a new one, and zeros there fail an assertion: see docs/gaps.md.
+    ("check.crcs", "true"),
     // The default is due to change, and a group's members must agree.
     ("group.protocol", "classic"),
     // A pause discards what is prefetched, so keep that small and refill it promptly.
@@ -125,6 +128,18 @@ impl KafkaSettings {
             Err(_) => invalid("a Kafka setting contains a NUL character".to_owned()),
         }
     }
+}
+
+/// Keeps a second client out of the group.
+pub(super) fn without_membership(mut config: ClientConfig) -> ClientConfig {
+    for name in [
+        "group.instance.id",
+        "group.protocol",
+        "group.remote.assignor",
+    ] {
+        config.remove(name);
+    }
+    config
 }
 
 /// One name for each setting: they are applied in no fixed order, so an alias could win by chance.

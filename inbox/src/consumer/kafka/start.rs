@@ -1,6 +1,6 @@
-//! Where to start a newly assigned partition, given the group's offset and the note in Postgres.
+//! Looks up what decides where a newly assigned partition starts.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
 use rdkafka::{
     Offset, TopicPartitionList,
@@ -8,89 +8,66 @@ use rdkafka::{
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
 };
 use tracing::warn;
-use uuid::Uuid;
 
-use super::{Client, commit, topic_id, unavailable};
+use super::{Client, LOOKUP_TIMEOUT, commit, ends::offsets_at, epoch, unavailable};
 use crate::{
     Error, ErrorKind,
-    consumer::notes::{Note, PartitionId},
+    consumer::{
+        notes::PartitionId,
+        opening::Starts,
+        placement::{Commit, Plan, Start, differ, plan},
+    },
 };
 
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Start {
-    At(i64),
-    First,
-    /// The database went back to `noted`, and the work from there to `committed` must be redone.
-    Redo {
-        noted: i64,
-        committed: i64,
-    },
-    /// The database has never seen a partition that this consumer has committed for.
-    Unknown,
-    /// The group's offset has expired, and the note stands in for it.
-    Resume(i64),
-    /// The group has no offset, and nothing tells whether the note is about this very topic.
-    Unsure(i64),
-}
-
-/// `ours` is whether this consumer made the commit, rather than an operator or an earlier service.
-fn decide(committed: Option<i64>, ours: bool, note: Option<Note>, topic_id: Uuid) -> Start {
-    match (committed, note) {
-        (None, Some(note)) if note.topic_id.is_nil() || topic_id.is_nil() => {
-            Start::Unsure(note.next_offset)
-        }
-        (None, Some(note)) if note.topic_id == topic_id => Start::Resume(note.next_offset),
-        (None, _) => Start::First,
-        (Some(_), None) if ours => Start::Unknown,
-        (
-            Some(committed),
-            Some(Note {
-                next_offset: noted, ..
-            }),
-        ) if ours && committed > noted => Start::Redo { noted, committed },
-        (Some(committed), _) => Start::At(committed),
-    }
-}
-
-pub(super) fn find(
-    client: &Client,
-    partitions: &[PartitionId],
-) -> Result<HashMap<PartitionId, Note>, Error> {
-    let engine = &client.context().shared.engine;
-    let consumer = &engine.records().name;
+pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts, Error> {
+    let member = client.context();
+    let consumer = &member.shared.engine.records().name;
     // The group first: its last owner writes the note first, so read this way the note is never behind.
     let commits = committed(client, partitions)
         .map_err(|error| unavailable("read the group's offsets", &error))?;
-    let notes = client
-        .context()
-        .wait_for(async |shared| shared.engine.read_notes().await)?;
-    let topic_ids = topic_ids(client, partitions)?;
+    let notes = member.wait_for(async |shared| shared.engine.read_notes().await)?;
+    let topics = member.lookout.watch(partitions.iter().map(|id| &id.0))?;
+    // Each topic with a number from which on its partitions are younger than the consumer.
+    let younger: HashSet<_> = notes
+        .iter()
+        .filter_map(
+            |((name, _), note)| match differ(note.topic_id, topics.get(name)?.id) {
+                true => Some((name, 0)),
+                false => Some((name, note.first_partitions?)),
+            },
+        )
+        .collect();
     let plans: Vec<_> = commits
         .into_iter()
-        .map(|(id, offset, ours)| {
+        .map(|(id, commit)| {
+            let added_later = younger
+                .iter()
+                .any(|(name, from)| **name == id.0 && *from <= id.1);
             (
-                decide(offset, ours, notes.get(&id).copied(), topic_ids[&*id.0]),
+                plan(
+                    commit,
+                    notes.get(&id).copied(),
+                    topics[&id.0].id,
+                    added_later,
+                ),
                 id,
             )
         })
         .collect();
     let unplaced = plans
         .iter()
-        .filter(|(plan, _)| !matches!(plan, Start::At(_)));
-    let beginnings = offsets_at(client, unplaced.map(|(_, id)| (id, Offset::Beginning)))?;
+        .filter(|(plan, _)| !matches!(plan, Plan::At(_)));
+    let beginnings = offsets_at(client, unplaced.map(|(_, id)| id), Offset::Beginning)?;
 
-    let mut starts = HashMap::new();
+    let mut starts = Starts::new();
     for (plan, id) in plans {
         let (topic, partition) = &id;
         let beginning = beginnings.get(&id).copied().unwrap_or(0);
-        let next_offset = match plan {
-            Start::At(offset) => offset,
-            Start::First => beginning,
-            Start::Resume(noted) => noted.max(beginning),
-            Start::Unsure(noted) if noted <= beginning => beginning,
-            Start::Unsure(noted) => {
+        let start = match plan {
+            Plan::At(start) => start,
+            Plan::First => Start::at(beginning),
+            Plan::Unsure(noted) if noted <= beginning => Start::at(noted),
+            Plan::Unsure(noted) => {
                 return Err(refusal(
                     &id,
                     &format!(
@@ -101,11 +78,11 @@ pub(super) fn find(
                     ),
                 ));
             }
-            Start::Redo { noted, committed } if noted >= beginning => {
+            Plan::Redo { noted, committed } if noted >= beginning => {
                 warn!(%consumer, %topic, partition, noted, committed, "the database went back in time; redoing the missing work");
-                noted
+                Start::at(noted)
             }
-            Start::Redo { noted, committed } => {
+            Plan::Redo { noted, committed } => {
                 return Err(refusal(
                     &id,
                     &format!(
@@ -114,7 +91,7 @@ pub(super) fn find(
                     ),
                 ));
             }
-            Start::Unknown => {
+            Plan::Unknown => {
                 return Err(refusal(
                     &id,
                     "the group has offsets from this consumer, but the database has no trace of them. \
@@ -122,14 +99,8 @@ pub(super) fn find(
                 ));
             }
         };
-        let topic_id = topic_ids[topic.as_str()];
-        starts.insert(
-            id,
-            Note {
-                next_offset,
-                topic_id,
-            },
-        );
+        let topic = topics[topic];
+        starts.insert(id, (topic, start));
     }
     Ok(starts)
 }
@@ -148,20 +119,13 @@ pub(super) fn note_ends_if_first(client: &Client) -> Result<(), Error> {
     let _ = client.poll(Duration::from_millis(100));
     let partitions = uncommitted_partitions(client)
         .map_err(|error| unavailable("list the topics' partitions", &error))?;
-    let topic_ids = topic_ids(client, &partitions)?;
-    let ends = offsets_at(client, partitions.iter().map(|id| (id, Offset::End)))?;
-    let mut notes = HashMap::new();
-    for (id, next_offset) in ends {
-        let topic_id = topic_ids[&*id.0];
-        notes.insert(
-            id,
-            Note {
-                next_offset,
-                topic_id,
-            },
-        );
+    let topics = member.lookout.watch(partitions.iter().map(|id| &id.0))?;
+    let mut starts = Starts::new();
+    for (id, end) in offsets_at(client, partitions.iter(), Offset::End)? {
+        let topic = topics[&id.0];
+        starts.insert(id, (topic, Start::at(end)));
     }
-    member.wait_for(async move |shared| shared.engine.note_first(&notes).await)
+    member.wait_for(async move |shared| shared.engine.note_first(&starts).await)
 }
 
 fn uncommitted_partitions(client: &Client) -> KafkaResult<Vec<PartitionId>> {
@@ -180,23 +144,8 @@ fn uncommitted_partitions(client: &Client) -> KafkaResult<Vec<PartitionId>> {
     }
     let commits = committed(client, &partitions)?.into_iter();
     Ok(commits
-        .filter_map(|(id, offset, _)| offset.is_none().then_some(id))
+        .filter_map(|(id, commit)| commit.is_none().then_some(id))
         .collect())
-}
-
-fn topic_ids<'a>(
-    client: &Client,
-    partitions: &'a [PartitionId],
-) -> Result<HashMap<&'a str, Uuid>, Error> {
-    let mut ids = HashMap::new();
-    for (topic, _) in partitions {
-        if !ids.contains_key(topic.as_str()) {
-            let id = topic_id::look_up(client, topic, LOOKUP_TIMEOUT)
-                .map_err(|error| unavailable("look up a topic's id", &error))?;
-            ids.insert(topic.as_str(), id);
-        }
-    }
-    Ok(ids)
 }
 
 fn refusal((topic, partition): &PartitionId, problem: &str) -> Error {
@@ -207,18 +156,18 @@ fn refusal((topic, partition): &PartitionId, problem: &str) -> Error {
     Error::new(ErrorKind::Setup, message)
 }
 
-/// Each partition's committed offset, and whether this consumer committed it.
 fn committed(
     client: &Client,
     partitions: &[PartitionId],
-) -> KafkaResult<Vec<(PartitionId, Option<i64>, bool)>> {
+) -> KafkaResult<Vec<(PartitionId, Option<Commit>)>> {
     let mut list = TopicPartitionList::new();
     for (topic, partition) in partitions {
         list.add_partition(topic, *partition);
     }
     let signature = commit::signature(client);
     let mut commits = Vec::new();
-    for element in client.committed_offsets(list, LOOKUP_TIMEOUT)?.elements() {
+    let list = client.committed_offsets(list, LOOKUP_TIMEOUT)?;
+    for (element, epoch) in list.elements().iter().zip(epoch::all(&list)) {
         // A failed lookup looks like "never committed" but for this.
         element.error()?;
         // `metadata` panics on bytes that are not UTF-8, which another client may have committed.
@@ -226,34 +175,12 @@ fn committed(
             element.metadata() == signature
         }));
         let offset = element.offset().to_raw().filter(|offset| *offset >= 0);
-        commits.push((
-            (element.topic().to_owned(), element.partition()),
+        let commit = offset.map(|offset| Commit {
             offset,
-            ours.unwrap_or(false),
-        ));
+            epoch,
+            ours: ours.unwrap_or(false),
+        });
+        commits.push(((element.topic().to_owned(), element.partition()), commit));
     }
     Ok(commits)
-}
-
-/// The offsets at the beginning or the end.
-pub(super) fn offsets_at<'a>(
-    client: &Client,
-    wanted: impl Iterator<Item = (&'a PartitionId, Offset)>,
-) -> Result<HashMap<PartitionId, i64>, Error> {
-    let look_up = || -> KafkaResult<_> {
-        let (mut list, mut found) = (TopicPartitionList::new(), HashMap::new());
-        for ((topic, partition), at) in wanted {
-            list.add_partition_offset(topic, *partition, at)?;
-        }
-        if list.count() > 0 {
-            for element in client.offsets_for_times(list, LOOKUP_TIMEOUT)?.elements() {
-                element.error()?;
-                if let Offset::Offset(offset) = element.offset() {
-                    found.insert((element.topic().to_owned(), element.partition()), offset);
-                }
-            }
-        }
-        Ok(found)
-    };
-    look_up().map_err(|error| unavailable("look up a partition's offsets", &error))
 }

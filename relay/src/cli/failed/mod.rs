@@ -79,7 +79,7 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     }
 }
 
-fn not_blank(text: &str) -> Result<String, &'static str> {
+pub(super) fn not_blank(text: &str) -> Result<String, &'static str> {
     match text.trim() {
         "" => Err("say why, in a few words"),
         text => Ok(text.to_owned()),

@@ -63,6 +63,7 @@ fn render(snapshot: &Snapshot, schema: &Schema) -> String {
         pending,
         held_keys,
         consumers,
+        gaps,
         oldest_transaction,
     } = snapshot;
     let mut lines = vec![(
@@ -160,6 +161,9 @@ fn render(snapshot: &Snapshot, schema: &Schema) -> String {
             "\n{}\n",
             table(["CONSUMER", "SET ASIDE", "WAITING BEHIND", "SEE"], rows)
         );
+    }
+    if gaps.count > 0 {
+        text += &format!("\n{}", super::gaps::render(gaps, schema));
     }
     text
 }

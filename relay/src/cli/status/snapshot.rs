@@ -3,7 +3,10 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::cli::connection::Database;
+use crate::cli::{connection::Database, gaps};
+
+/// `gaps list` shows more.
+const GAPS_SHOWN: u32 = 20;
 
 const RELAY: &str = "select case when expires_at > now() then holder_label end,
     date_part('epoch', now() - paused_at), problem, default_name
@@ -57,6 +60,8 @@ pub(super) struct Snapshot {
     pub(super) pending: Vec<Pending>,
     pub(super) held_keys: i64,
     pub(super) consumers: Vec<Consumer>,
+    #[serde(flatten)]
+    pub(super) gaps: gaps::Listed,
     pub(super) oldest_transaction: Option<OpenTransaction>,
 }
 
@@ -114,6 +119,9 @@ impl Snapshot {
             pending: pending(database).await?,
             held_keys: database.query_one(HELD_KEYS, &[]).await?.try_get(0)?,
             consumers,
+            gaps: gaps::Selection::default()
+                .list(database, false, GAPS_SHOWN)
+                .await?,
             oldest_transaction,
         })
     }

@@ -24,7 +24,7 @@ pub(super) struct Broker {
     jars: Jars,
     jvm: Jvm,
     process: Mutex<Option<Arc<Process>>>,
-    folder: TempDir,
+    pub(super) folder: TempDir,
 }
 
 impl Broker {

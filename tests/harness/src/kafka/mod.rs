@@ -4,6 +4,7 @@ mod broker;
 mod builder;
 mod read;
 mod record;
+mod segments;
 mod topics;
 
 use std::time::Duration;

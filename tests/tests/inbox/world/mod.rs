@@ -1,6 +1,7 @@
 //! What each test starts from: a migrated database and, for consumers, a topic.
 
 mod db;
+mod gaps;
 
 use std::{process::Command, time::Duration};
 

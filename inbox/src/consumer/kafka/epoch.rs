@@ -1,0 +1,29 @@
+//! Leader epochs in a list of partitions. rdkafka has no safe calls for them.
+#![expect(unsafe_code)]
+
+use rdkafka::{TopicPartitionList, bindings as rd};
+
+/// Gives each element its epoch, in order.
+pub(super) fn set_all(list: &mut TopicPartitionList, epochs: impl Iterator<Item = Option<i32>>) {
+    for (index, epoch) in (0..list.count()).zip(epochs) {
+        // SAFETY: The list has this element, and nothing else borrows it.
+        unsafe {
+            let element = (*list.ptr()).elems.add(index);
+            rd::rd_kafka_topic_partition_set_leader_epoch(element, epoch.unwrap_or(-1));
+        }
+    }
+}
+
+/// Each element's epoch, in order.
+pub(super) fn all(list: &TopicPartitionList) -> impl Iterator<Item = Option<i32>> {
+    (0..list.count()).map(|index| {
+        // SAFETY: The list has this element.
+        known(unsafe {
+            rd::rd_kafka_topic_partition_get_leader_epoch((*list.ptr()).elems.add(index))
+        })
+    })
+}
+
+pub(super) fn known(epoch: i32) -> Option<i32> {
+    (epoch >= 0).then_some(epoch)
+}

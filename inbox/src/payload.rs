@@ -1,0 +1,127 @@
+//! Tells what a payload is when it is not JSON, without quoting it.
+
+use serde::de::IgnoredAny;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+const RECODE: &str = "have the producer send UTF-8";
+const COMPRESS_IN_KAFKA: &str = "have the producer set `compression.type` instead";
+const SEND_JSON: &str = "have the producer send JSON, or decode the payload yourself";
+
+/// A payload without the byte order mark that editors and some libraries put before UTF-8.
+pub(crate) fn without_mark(payload: &[u8]) -> &[u8] {
+    payload.strip_prefix(BYTE_ORDER_MARK).unwrap_or(payload)
+}
+
+/// The cause and the fix, for a payload that did not parse. `None` if it may well be meant as JSON.
+pub(crate) fn why_not_json(payload: &[u8]) -> Option<String> {
+    let is_json = |bytes: &[u8]| serde_json::from_slice::<IgnoredAny>(bytes).is_ok();
+    let framed = |header: &str, length: usize| {
+        Some(match is_json(&payload[length..]) {
+            true => format!(
+                "the payload has {header} before its JSON: parse what follows the first {length} bytes yourself, \
+                 or have the producer send plain JSON"
+            ),
+            false => format!(
+                "the payload seems to begin with {header}, as Avro and Protobuf do: \
+                 decode it with the registry's deserializer, or have the producer send plain JSON"
+            ),
+        })
+    };
+    let (what, fix) = match without_mark(payload) {
+        [] => ("empty", SEND_JSON),
+        [0xff, 0xfe, 0, 0, ..]
+        | [0, 0, 0xfe, 0xff, ..]
+        | [b'{' | b'[', 0, 0, 0, ..]
+        | [0, 0, 0, b'{' | b'[', 0, 0, 0, _, 0, 0, 0, ..] => ("UTF-32 text", RECODE),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => ("UTF-16 text, after a byte order mark", RECODE),
+        [b'{' | b'[' | b'"', 0, ..] | [0, b'{' | b'[' | b'"', 0, ..] => ("UTF-16 text", RECODE),
+        [0, _, _, _, _, _, _, _, _, rest @ ..]
+            if rest.starts_with(b"{") && is_json(rest) && !is_json(&payload[5..]) =>
+        {
+            return framed("a schema registry's nine bytes", 9);
+        }
+        [0, _, _, _, _, ..] => return framed("a schema registry's five bytes", 5),
+        [3, 0 | 5, rest @ ..] if rest.len() >= 16 => {
+            return framed("the 18 bytes of AWS Glue's schema registry", 18);
+        }
+        [0x1f, 0x8b, ..] => ("compressed with gzip", COMPRESS_IN_KAFKA),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => ("compressed with zstd", COMPRESS_IN_KAFKA),
+        [0x04, 0x22, 0x4d, 0x18, ..] => ("compressed with LZ4", COMPRESS_IN_KAFKA),
+        [0x78, 0x01 | 0x9c | 0xda, ..] => ("compressed with zlib", COMPRESS_IN_KAFKA),
+        [0x82, b'S', b'N', b'A', b'P', b'P', b'Y', ..] | [0xff, 6, 0, 0, b's', b'N', ..] => {
+            ("compressed with Snappy", COMPRESS_IN_KAFKA)
+        }
+        [b'O', b'b', b'j', 1, ..] | [0xc3, 1, ..] => ("Avro", SEND_JSON),
+        [0xac, 0xed, 0, 5, ..] => ("a serialized Java object", SEND_JSON),
+        [b'<', ..] => ("XML", SEND_JSON),
+        text if str::from_utf8(text).is_ok() => return None,
+        [b'{' | b'[' | b'"', ..] => ("not UTF-8", RECODE),
+        _ => ("binary data", SEND_JSON),
+    };
+    Some(format!("the payload is {what}: {fix}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Message;
+
+    #[test]
+    fn a_payload_that_is_not_json_is_called_what_it_is() {
+        let utf16 =
+            |unit: fn(u16) -> [u8; 2]| "{}".encode_utf16().flat_map(unit).collect::<Vec<_>>();
+        for (payload, cause) in [
+            (
+                b"\0\0\0\0\x07{\"id\":1}".to_vec(),
+                "five bytes before its JSON",
+            ),
+            // Schema 123 begins as UTF-32 would.
+            (
+                b"\0\0\0\0{{\"id\":1}".to_vec(),
+                "five bytes before its JSON",
+            ),
+            (b"\0\0\0\0\x07\x02\x06abc".to_vec(), "five bytes, as Avro"),
+            (
+                b"\0\0\0\0\0\0\0\0\x07{}".to_vec(),
+                "nine bytes before its JSON",
+            ),
+            ([&b"\x03\0"[..], &[7; 16], b"{}"].concat(), "AWS Glue"),
+            (
+                b"\xff\xfe{\0}\0".to_vec(),
+                "UTF-16 text, after a byte order mark",
+            ),
+            (utf16(u16::to_le_bytes), "UTF-16"),
+            (utf16(u16::to_be_bytes), "UTF-16"),
+            (b"{\0\0\0}\0\0\0".to_vec(), "UTF-32"),
+            (b"\x1f\x8b\x08\0".to_vec(), "gzip"),
+            (b"<order/>".to_vec(), "XML"),
+            (b"{\"id\":\"caf\xe9\"}".to_vec(), "not UTF-8"),
+            (b"\x08\x96\x01".to_vec(), "binary"),
+            (b"".to_vec(), "empty"),
+            (b"{\"id\":".to_vec(), "EOF while parsing"),
+        ] {
+            let error = Message::new("t", payload)
+                .json::<serde_json::Value>()
+                .unwrap_err();
+            assert_eq!(error.kind(), crate::ErrorKind::Rejected);
+            assert!(error.to_string().contains(cause), "{cause}: {error}");
+        }
+        let error = Message::tombstone("t").json::<u32>().unwrap_err();
+        assert!(error.to_string().contains("tombstone"), "{error}");
+    }
+
+    #[test]
+    fn a_utf8_byte_order_mark_is_passed() {
+        assert_eq!(Message::new("t", "\u{feff}7").json::<u32>().unwrap(), 7);
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn no_payload_causes_a_panic(
+            start in proptest::sample::select(vec![&b""[..], b"\0", b"\x03\0", b"\xef\xbb\xbf\0"]),
+            rest in proptest::collection::vec(0..=255u8, 0..24),
+        ) {
+            let why = super::why_not_json(&[start, &rest].concat());
+            proptest::prop_assert!(why.is_none_or(|why| why.starts_with("the payload ")));
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! What happens to a broker's files: changed bytes, a lost end, and compaction.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use oncebox_harness::{Kafka, NewRecord, PATIENCE, Process, eventually, run};
+use rdkafka::{
+    message::{Header, OwnedHeaders},
+    producer::{BaseProducer, BaseRecord, Producer},
+};
+
+use crate::world::{Db, World, numbered, record};
+
+fn segment(world: &World<'_>) -> Result<PathBuf> {
+    world.kafka.first_segment(0, &world.topic, 0)
+}
+
+/// Sends one batch to partition 0, and returns where it ends in the file.
+fn send_batch(world: &World<'_>, codec: &str, values: std::ops::Range<usize>) -> Result<u64> {
+    let mut config = world.kafka.client_config();
+    config
+        .set("compression.type", codec)
+        .set("linger.ms", "100000");
+    let producer: BaseProducer = config
+        .set("batch.num.messages", values.len().to_string())
+        .create()?;
+    producer
+        .client()
+        .fetch_metadata(Some(&world.topic), PATIENCE)?;
+    for value in values.map(|value| value.to_string()) {
+        let headers = OwnedHeaders::new().insert(Header {
+            key: "id",
+            value: Some(&value),
+        });
+        let record = BaseRecord::to(&world.topic)
+            .partition(0)
+            .key("k0")
+            .payload(&value);
+        producer
+            .send(record.headers(headers))
+            .map_err(|(error, _)| error)?;
+    }
+    producer.flush(PATIENCE)?;
+    Ok(fs::metadata(segment(world)?)?.len())
+}
+
+fn flip_bit(world: &World<'_>, position: u64) -> Result<()> {
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .open(segment(world)?)?;
+    let mut byte = [0];
+    file.read_exact_at(&mut byte, position)?;
+    Ok(file.write_all_at(&[byte[0] ^ 1], position)?)
+}
+
+/// Damages the second of three batches, and checks that only its partition stops.
+async fn stopped_at_ten<'k>(kafka: &'k Kafka, codec: &str) -> Result<(World<'k>, Process, u64)> {
+    let world = World::on(Db::new().await?, kafka, 2).await?;
+    send_batch(&world, codec, 0..10)?;
+    // Uncompressed, this is the last digit of the last payload.
+    let damaged = send_batch(&world, codec, 10..47)? - 8;
+    send_batch(&world, codec, 47..50)?;
+    flip_bit(&world, damaged)?;
+    let service = world.service(&[])?;
+    service.wait_for_log("stopped at a corrupt record").await?;
+    world.produce([record("other", 1).partition(1)]).await?;
+    world.wait_for_commit(11).await?;
+    assert_eq!(world.db.count("effects").await?, 11);
+    assert_eq!(world.db.gaps().await?, ["0 corrupt 10.."]);
+    Ok((world, service, damaged))
+}
+
+async fn a_corrupt_batch_is_skipped_on_request(kafka: &Kafka, codec: &str) -> Result<()> {
+    let (world, service, _) = stopped_at_ten(kafka, codec).await?;
+    let db = &world.db;
+    let status = run(db.cli(&["status"])).await?;
+    assert!(
+        status.contains("partition is stopped") && status.contains("gaps skip 1"),
+        "{status}"
+    );
+    let refused = run(db.cli(&["gaps", "ack", "1", "--reason", "seen"])).await;
+    assert!(format!("{:#}", refused.unwrap_err()).contains("stops its partition"));
+
+    assert!(service.terminate().await?.success());
+    let service = world.service(&[])?;
+    service.wait_for_log("stopped at a corrupt record").await?;
+    run(db.cli(&["gaps", "skip", "1", "--reason", "no good copy"])).await?;
+    world.wait_for_commit(51).await?;
+    let handled: Vec<_> = (0..10).chain(47..50).map(|n| n.to_string()).collect();
+    assert_eq!(db.values("k0").await?, handled);
+    assert_eq!(db.gaps().await?, [""; 0]);
+    let all = run(db.cli(&["gaps", "list", "--all"])).await?;
+    assert!(
+        all.contains("10 to 46") && all.contains("no good copy"),
+        "{all}"
+    );
+    Ok(())
+}
+
+async fn a_repaired_batch_is_read_on_request(kafka: &Kafka) -> Result<()> {
+    let (world, service, damaged) = stopped_at_ten(kafka, "zstd").await?;
+    run(world.db.cli(&["gaps", "retry", "1"])).await?;
+    service.wait_for_log("is read again").await?;
+    world.db.wait_for_gaps(&["0 corrupt 10.."]).await?;
+    flip_bit(&world, damaged)?;
+    run(world.db.cli(&["gaps", "retry", "--topic", &world.topic])).await?;
+    world.wait_for_commit(51).await?;
+    world
+        .db
+        .execute("delete from effects where key = 'other'")
+        .await?;
+    world.db.assert_numbered(1, 50).await?;
+    assert_eq!(world.db.count("oncebox.inbox_gaps").await?, 0);
+    Ok(())
+}
+
+async fn a_stop_ends_when_kafka_deletes_the_batch(kafka: &Kafka) -> Result<()> {
+    let (world, _service, _) = stopped_at_ten(kafka, "gzip").await?;
+    world.delete_records_below(47).await?;
+    world.wait_for_commit(51).await?;
+    world.db.wait_for_gaps(&["0 deleted 10..47"]).await
+}
+
+async fn a_stop_ends_when_the_group_is_moved_past_it(kafka: &Kafka) -> Result<()> {
+    let (world, service, _) = stopped_at_ten(kafka, "snappy").await?;
+    service.terminate().await?;
+    world.reset_group(47).await?;
+    let _service = world.service(&[])?;
+    world.wait_for_commit(51).await?;
+    world.db.wait_for_gaps(&["0 skipped 10..47"]).await
+}
+
+async fn compaction_leaves_no_gap(kafka: &Kafka) -> Result<()> {
+    let world = World::on(Db::new().await?, kafka, 1).await?;
+    world.produce([record("first", 0)]).await?;
+    let consumer = world.start()?;
+    world.wait_for_commit(1).await?;
+    consumer.stop().await?;
+    for (name, value) in [
+        ("cleanup.policy", "compact"),
+        ("min.cleanable.dirty.ratio", "0.01"),
+        ("segment.ms", "1"),
+    ] {
+        kafka.alter_topic(&world.topic, name, value).await?;
+    }
+    world
+        .produce([record("first", 1)].into_iter().chain(numbered(1, 0..50)))
+        .await?;
+    // A later timestamp closes the segment.
+    let later = std::time::UNIX_EPOCH.elapsed()?.as_millis() as i64 + 60_000;
+    world
+        .produce([NewRecord::new("").key("last").id("last").timestamp(later)])
+        .await?;
+    eventually("the log is compacted", || async {
+        Ok(kafka.read_committed(&world.topic).await?.len() == 3)
+    })
+    .await?;
+    let consumer = world.start()?;
+    world.wait_for_commit(53).await?;
+    assert_eq!(world.db.count("effects").await?, 4);
+    assert_eq!(world.db.gaps().await?, [""; 0]);
+    consumer.stop().await
+}
+
+/// Three consumers have read 20 records, of which the broker then loses the last 10.
+async fn a_log_that_loses_its_end_is_read_from_there(kafka: &Kafka) -> Result<()> {
+    let mut cases = Vec::new();
+    for _ in 0..3 {
+        let world = World::on(Db::new().await?, kafka, 1).await?;
+        let kept = send_batch(&world, "none", 0..10)?;
+        send_batch(&world, "none", 10..20)?;
+        let service = world.service(&[])?;
+        world.wait_for_commit(20).await?;
+        // Reading from the beginning would then handle these again.
+        world.db.execute("delete from oncebox.inbox").await?;
+        cases.push((world, service, kept));
+    }
+    let [(stopped, first, _), (frozen, second, _), (running, ..)] = &cases[..] else {
+        unreachable!()
+    };
+    first.terminate().await?;
+    second.freeze()?;
+    kafka.kill(0).await?;
+    for (world, _, kept) in &cases {
+        File::options()
+            .write(true)
+            .open(segment(world)?)?
+            .set_len(*kept)?;
+    }
+    kafka.restart(0).await?;
+    for world in [stopped, frozen] {
+        world.produce(numbered(1, 20..50)).await?;
+    }
+    let _first = stopped.service(&[])?;
+    second.thaw()?;
+    running.db.wait_for_gaps(&["0 truncated 20.."]).await?;
+    running.produce(numbered(1, 20..50)).await?;
+    for (world, ..) in &cases {
+        world.wait_for_commit(40).await?;
+        world.db.assert_numbered(1, 50).await?;
+        assert_eq!(world.db.gaps().await?, ["0 truncated 20.."]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn damage_to_a_brokers_files_is_shown_and_reaches_no_handler() -> Result<()> {
+    let kafka = Kafka::builder()
+        .property("log.cleaner.backoff.ms", "200")
+        .start()
+        .await?;
+    a_log_that_loses_its_end_is_read_from_there(&kafka)
+        .await
+        .context("truncation")?;
+    tokio::try_join!(
+        a_corrupt_batch_is_skipped_on_request(&kafka, "none"),
+        a_corrupt_batch_is_skipped_on_request(&kafka, "lz4"),
+        a_repaired_batch_is_read_on_request(&kafka),
+        a_stop_ends_when_kafka_deletes_the_batch(&kafka),
+        a_stop_ends_when_the_group_is_moved_past_it(&kafka),
+        compaction_leaves_no_gap(&kafka),
+    )
+    .map(drop)
+}
