@@ -12,12 +12,11 @@ const BATCH_ROWS: i64 = 2000;
 const HORIZON: &str = "
     select (date_part('epoch', least(now(), min(caught_up_at))) * 1000)::bigint,
            (array_agg(topic order by caught_up_at) filter (where caught_up_at < now() - interval '1 hour'))[1]
-    from {schema}.inbox_offsets where consumer = $1 and not forgotten";
+    from {schema}.inbox_offsets_of($1) where not forgotten";
 
 const DELETE_BATCH: &str = "select ids, next_ms from {schema}.inbox_prune($1, $2, $3, $4)";
 
-const DELETE_OLD_ATTEMPTS: &str = "
-    delete from {schema}.inbox_attempts where consumer = $1 and began_at < now() - interval '7 days'";
+const DELETE_OLD_ATTEMPTS: &str = "select from {schema}.inbox_prune_attempts($1)";
 
 const FORGET_TOPIC: &str = "
     update {schema}.inbox_offsets set forgotten = true

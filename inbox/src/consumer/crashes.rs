@@ -22,9 +22,7 @@ use crate::{Error, message::Record};
 pub(super) const DEATHS_TO_SET_ASIDE: i32 = 3;
 
 /// A mark under another topic id is about the record that had this offset before.
-const READ: &str = "
-    select unfinished from {schema}.inbox_attempts
-    where (consumer, topic, partition, kafka_offset) = ($1, $2, $3, $4) and coalesce(topic_id, $5) = $5";
+const READ: &str = "select {schema}.inbox_unfinished($1, $2, $3, $4, $5)";
 /// A mark must outlive this process, not Postgres, so it need not wait for the disk.
 const MARK: &str = "
     insert into {schema}.inbox_attempts (consumer, topic, partition, kafka_offset, topic_id, unfinished)
@@ -34,10 +32,8 @@ const MARK: &str = "
     returning set_config('synchronous_commit', 'off', true)";
 /// A higher count is the mark of another instance, which has taken the message over.
 const CLEAR: &str = "
-    delete from {schema}.inbox_attempts
-    where (consumer, topic, partition, kafka_offset) = ($1, $2, $3, $4) and coalesce(topic_id, $5) = $5
-      and unfinished <= $6
-    returning set_config('synchronous_commit', 'off', true)";
+    select set_config('synchronous_commit', 'off', true)
+    from {schema}.inbox_clear_attempt($1, $2, $3, $4, $5, $6)";
 const UNDO_STARTS: &str = "
     update {schema}.inbox_offsets set starts = greatest(starts - $4, 0)
     where (consumer, topic, partition) = ($1, $2, $3)";

@@ -12,8 +12,7 @@ use crate::{
 };
 
 const READ: &str = "
-    select topic, partition, next_offset, topic_id, first_partitions
-    from {schema}.inbox_offsets where consumer = $1";
+    select topic, partition, next_offset, topic_id, first_partitions from {schema}.inbox_offsets_of($1)";
 
 const STILL_READ: &str = "
     update {schema}.inbox_offsets set forgotten = false
@@ -21,18 +20,7 @@ const STILL_READ: &str = "
 
 /// Skips a row that is behind what this session noted before, or that is about another topic by now.
 /// Only a truncation takes a session's own offset back.
-const ADVANCE: &str = "
-    update {schema}.inbox_offsets as note
-    set next_offset = case when new.next_offset < new.noted then new.next_offset
-                           else greatest(note.next_offset, new.next_offset) end,
-        starts = case when $8 then 0 when new.next_offset > note.next_offset then 1 else note.starts end,
-        caught_up_at = greatest(note.caught_up_at, now() - new.caught_up_ms_ago * interval '1 ms')
-    from unnest($2, $3, $4, $5, $6, $7)
-        as new (topic, partition, topic_id, next_offset, noted, caught_up_ms_ago)
-    where (note.consumer, note.topic, note.partition) = ($1, new.topic, new.partition)
-      and coalesce(note.topic_id, new.topic_id) = new.topic_id
-      and note.next_offset >= new.noted and {schema}.inbox_enter($9, 10000)
-    returning 1";
+const ADVANCE: &str = "select 1 from {schema}.inbox_advance($1, $2, $3, $4, $5, $6, $7, $8, $9)";
 
 pub(super) type PartitionId = (String, i32);
 

@@ -7,7 +7,8 @@ grant execute
 grant execute on function
     {schema}.inbox_response, {schema}.inbox_renew, {schema}.inbox_prune, {schema}.inbox_runnable_lanes,
     {schema}.inbox_oldest_in_lane, {schema}.inbox_lock_runnable, {schema}.inbox_change_set_aside,
-    {schema}.inbox_reidentify, {schema}.inbox_remove_set_aside
+    {schema}.inbox_reidentify, {schema}.inbox_remove_set_aside, {schema}.inbox_offsets_of, {schema}.inbox_advance,
+    {schema}.inbox_unfinished, {schema}.inbox_clear_attempt, {schema}.inbox_prune_attempts
     to {role};
 grant delete on {schema}.inbox_offsets to {role};
 grant select, insert, update, delete on {schema}.inbox_gaps to {role};

@@ -9,5 +9,7 @@ grant update on {schema}.inbox_offsets to {role};
 grant insert on {schema}.inbox_discarded to {role};
 grant delete on {schema}.inbox_attempts to {role};
 grant execute on function {schema}.inbox_server, {schema}.inbox_enter to {role};
-grant execute on function {schema}.inbox_renew, {schema}.inbox_prune to {role};
+grant execute on function
+    {schema}.inbox_renew, {schema}.inbox_prune, {schema}.inbox_prune_attempts, {schema}.inbox_offsets_of
+    to {role};
 grant update, delete on {schema}.inbox_gaps to {role};

@@ -18,8 +18,13 @@ const TABLES: [&str; 4] = [
     "inbox_offsets",
     "inbox_attempts",
 ];
-/// About twice what the work needs. One statement that reads its table each time goes beyond it.
-const MOST_BUFFERS: [(&str, i64); 2] = [("inbox", 8000), ("inbox_set_aside", 20_000)];
+/// Well above what the work needs, and below what it takes once its statements read whole tables.
+const MOST_BUFFERS: [(&str, i64); 4] = [
+    ("inbox", 8000),
+    ("inbox_set_aside", 20_000),
+    ("inbox_offsets", 2000),
+    ("inbox_attempts", 4000),
+];
 const ROWS: u32 = 30_000;
 const KEYS: usize = 12;
 
