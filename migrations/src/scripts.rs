@@ -10,16 +10,7 @@ const FILES: [(&str, &str); SCHEMA_VERSION as usize] = [
     ("V1__install", include_str!("../sql/V1__install.sql")),
     (
         "V2__cluster_changes",
-        concat!(
-            include_str!("../sql/V2/0_first_locks.sql"),
-            include_str!("../sql/V2/0_head.sql"),
-            include_str!("../sql/V2/1_relay.sql"),
-            include_str!("../sql/V2/2_sequences.sql"),
-            include_str!("../sql/V2/3_backends.sql"),
-            include_str!("../sql/V2/4_windows.sql"),
-            include_str!("../sql/V2/5_gaps.sql"),
-            include_str!("../sql/V2/9_tail.sql"),
-        ),
+        include_str!("../sql/V2__cluster_changes.sql"),
     ),
 ];
 

@@ -1,0 +1,1181 @@
+-- Takes every table lock that this migration needs, without holding up the application.
+--
+-- Whoever waits for a table's lock makes all later writers wait too. So each attempt is short, and
+-- the next begins only when the transactions that were in its way have ended.
+do $$
+declare
+    tables regclass[] := array[
+        '{schema}.inbox', '{schema}.inbox_offsets', '{schema}.inbox_attempts', '{schema}.schema_version'];
+    patience constant interval := '60 s';
+    longest_wait_ms constant integer := 2000;
+    -- A writer that has waited for `deadlock_timeout` is aborted if we wait for it in turn.
+    safe_ms constant integer := date_part('epoch', current_setting('deadlock_timeout')::interval) * 1000 / 2;
+    lock_timeout_before constant text := current_setting('lock_timeout');
+    began constant timestamptz := clock_timestamp();
+    wait_ms integer := 100;
+    attempt_began timestamptz;
+    wanted regclass;
+    in_the_way text[];
+    backends text;
+begin
+    -- No writer waits behind this mode, and a long wait for it makes autovacuum give way.
+    perform set_config('lock_timeout', (date_part('epoch', patience) * 1000)::text, true);
+    execute format('lock table %s in share update exclusive mode', array_to_string(tables, ', '));
+    loop
+        attempt_began := clock_timestamp();
+        begin
+            foreach wanted in array tables loop
+                perform set_config('lock_timeout', case when wanted = tables[1] then wait_ms else greatest(1, least(
+                    wait_ms, safe_ms - date_part('epoch', clock_timestamp() - attempt_began) * 1000))::integer
+                end::text, true);
+                execute format('lock table %s in access exclusive mode', wanted);
+            end loop;
+            exit;
+        exception when lock_not_available or deadlock_detected then
+            -- This has released the attempt's locks. Only the first table can have a long wait.
+            tables := wanted || array_remove(tables, wanted);
+        end;
+
+        in_the_way := null;
+        loop
+            select array_agg(virtualtransaction), string_agg(distinct coalesce('backend ' || pid, 'a prepared transaction'), ', ')
+            into in_the_way, backends from pg_locks
+            where relation = wanted and granted and pid is distinct from pg_backend_pid()
+                and database = (select oid from pg_database where datname = current_database())
+                and (in_the_way is null or virtualtransaction = any (in_the_way));
+            if clock_timestamp() > began + patience then
+                raise lock_not_available using message = format(
+                    '%s has been in use for a minute without a break, last by %s', wanted, coalesce(backends, 'short transactions'));
+            end if;
+            -- The writers catch up meanwhile.
+            perform pg_sleep(wait_ms / 1000.0);
+            exit when in_the_way is null;
+        end loop;
+        -- Transactions that always overlap take a wait as long as one of them.
+        wait_ms := least(wait_ms * 2, longest_wait_ms);
+    end loop;
+    perform set_config('lock_timeout', lock_timeout_before, true);
+end $$;
+
+-- Release 1 keeps working on this schema, so that old and new programs can run side by side.
+create or replace view {schema}.schema_version as select 2 as version, 1 as oldest_compatible;
+
+-- Gives a new right to every role that has `old_right` on `old_table`, so that an upgrade needs no
+-- new grants. Dropped at the end of this file.
+create function {schema}.grant_like(new_right text, old_table regclass, old_right text) returns void
+language plpgsql as $$
+declare
+    role_name text;
+begin
+    for role_name in
+        select case when acl.grantee = 0 then 'public' else acl.grantee::regrole::text end
+        from pg_class c, aclexplode(c.relacl) acl
+        where c.oid = old_table and acl.privilege_type = upper(old_right) and acl.grantee <> c.relowner
+    loop
+        execute format('grant %s to %s', new_right, role_name);
+    end loop;
+end $$;
+
+-- The relay -------------------------------------------------------------------------------------
+
+-- A queue's statistics are nearly always wrong. With those of an empty table, the planner will read
+-- all of an index whose second column is `seq` to find a range of `seq`. So each statement here asks
+-- for the order that only the right index gives, with sorting turned off, and writes "=" as a range
+-- so that the order still counts. Rows are then deleted by their address.
+
+-- Records the next events as a batch: those of `lane_topics` or, unless `only_these`, of all others.
+-- The stamp is replaced exactly when `examined` > 0.
+--
+-- The hint says: every row below `hint_next` that `hint_snapshot` could see has been examined. So
+-- an unexamined row below it belongs to a transaction that has finished since.
+create function {schema}.relay_claim_lane(
+    old_stamp uuid, new_stamp uuid, new_token uuid, new_marker_name text, unsettled uuid[],
+    hint_next bigint, hint_snapshot text, last_seq bigint,
+    max_examined integer, max_events integer, max_bytes bigint, lane_topics text[], only_these boolean,
+    out stamp_matched boolean, out examined integer, out events integer, out cut_short boolean,
+    out next_seq bigint, out snapshot text, out first_seq bigint
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    -- After this many transactions, one plain scan is cheaper than a probe for each.
+    max_probes constant bigint := 200000;
+    -- A list up to this long is searched faster than the table.
+    few_topics constant integer := 32;
+    seen pg_snapshot := hint_snapshot::pg_snapshot;
+    seen_xmax bigint := pg_snapshot_xmax(seen)::text::bigint;
+    paused boolean;
+    held_topics text[];
+    many_held_topics boolean;
+    any_held_events boolean;
+    has_lanes boolean := cardinality(lane_topics) > 0;
+    in_flight bigint[];
+    in_flight_end bigint := 0;
+    new_bounds bigint[];
+begin
+    examined := 0; events := 0; cut_short := false; next_seq := hint_next; snapshot := hint_snapshot;
+    select l.paused_at is not null, array(select topic from {schema}.outbox_held_topic order by topic limit few_topics + 1),
+        (select seq from {schema}.outbox_held_event order by seq limit 1) is not null
+    into paused, held_topics, any_held_events
+    from {schema}.relay_lease l where l.stamp = old_stamp;
+    stamp_matched := found;
+    if not stamp_matched or paused then
+        return;
+    end if;
+    if pg_snapshot_xmax(pg_current_snapshot())::text::bigint - seen_xmax not between 0 and max_probes then
+        hint_next := 0; seen := null; seen_xmax := null;
+    end if;
+    many_held_topics := cardinality(held_topics) > few_topics;
+    if many_held_topics or cardinality(held_topics) = 0 then
+        held_topics := null;
+    end if;
+    if cardinality(unsettled) > 0 then
+        in_flight := array(
+            select unnest(bounds) from {schema}.relay_batch where token = any (unsettled) order by 1);
+        in_flight_end := in_flight[cardinality(in_flight)];
+    end if;
+
+    with finished as (
+        select xid from (
+            select pg_snapshot_xip(seen)
+            union all
+            select generate_series(seen_xmax, pg_snapshot_xmax(pg_current_snapshot())::text::bigint - 1)::text::xid8
+        ) unfinished (xid)
+        where pg_visible_in_snapshot(xid, pg_current_snapshot())
+    ), candidate as (
+        -- `size` is null for a row that is passed over. Looking into an array variable copies it for
+        -- each row, which the slice in a subquery prevents.
+        select o.seq, case
+            when has_lanes and (o.topic in (select unnest(lane_topics))) <> only_these then null
+            when o.seq < in_flight_end and width_bucket(o.seq, (select in_flight[:])) % 2 = 1 then null
+            when o.topic = any (held_topics) then null
+            when many_held_topics and (select true from {schema}.outbox_held_topic t where t.topic = o.topic) then null
+            when any_held_events and (select case
+                when o.key is null then (
+                    select true from {schema}.outbox_held_event h where h.seq between o.seq and o.seq order by h.seq)
+                else (
+                    select true from (
+                        -- Apart from the test of `seq`, which could tempt the planner to the primary key.
+                        select * from {schema}.outbox_held_event
+                        where topic collate "C" = o.topic and substr(key, 1, 1024) = substr(o.key, 1, 1024) offset 0
+                    ) h where h.key = o.key and h.seq <= o.seq limit 1)
+            end) then null
+            else coalesce(length(o.key), 0) + coalesce(length(o.headers), 0) + coalesce(length(o.payload), 0)
+        end as size
+        from {schema}.outbox o
+        where o.seq <= last_seq and o.seq >= (
+            select least(hint_next, min(lowest.seq))
+            from finished f, lateral (
+                select seq from {schema}.outbox where xid between f.xid and f.xid order by xid, seq limit 1
+            ) lowest)
+        order by o.seq
+        limit max_examined
+    ), counted as (
+        select seq, size, count(size) over so_far as n, sum(size) over so_far as bytes
+        from candidate
+        window so_far as (order by seq rows unbounded preceding)
+    ), run as (
+        -- Consecutive picked rows share `seq - n`. Rows beyond the limits form the null group.
+        select case when n <= 1 or (n <= max_events and bytes <= max_bytes) then seq - n end as id,
+            count(*) as rows, count(size) as picked, min(seq) filter (where size is not null) as first, max(seq) as last
+        from counted
+        group by 1
+    )
+    select
+        coalesce(sum(rows) filter (where id is not null), 0),
+        coalesce(sum(picked) filter (where id is not null), 0),
+        coalesce(bool_or(id is null), false),
+        coalesce(max(last) filter (where id is not null) + 1, hint_next),
+        pg_current_snapshot()::text,
+        array(
+            select unnest(array[first, last + 1]) from run where id is not null and picked > 0 order by 1)
+    into examined, events, cut_short, next_seq, snapshot, new_bounds
+    from run;
+
+    -- Also when all rows were passed over: the hint moves, and a failover could take those rows back.
+    if examined > 0 then
+        stamp_matched := {schema}.relay_restamp(old_stamp, new_stamp);
+    end if;
+    if stamp_matched and events > 0 then
+        insert into {schema}.relay_batch (token, marker_name, bounds) values (new_token, new_marker_name, new_bounds);
+        first_seq := new_bounds[1];
+    end if;
+end $$;
+
+-- For relays of schema 1.
+create or replace function {schema}.relay_claim(
+    old_stamp uuid, new_stamp uuid, new_token uuid, new_marker_name text, unsettled uuid[],
+    hint_next bigint, hint_snapshot text, last_seq bigint,
+    max_examined integer, max_events integer, max_bytes bigint,
+    out stamp_matched boolean, out examined integer, out events integer, out cut_short boolean,
+    out next_seq bigint, out snapshot text, out first_seq bigint
+) language sql as $$
+    select * from {schema}.relay_claim_lane($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, '{}', false)
+$$;
+
+alter function {schema}.relay_fetch set enable_sort = off;
+
+-- Deletes the events in these runs of `seq`, each given as its first and one past its last.
+create function {schema}.relay_delete_runs(runs bigint[], keep boolean) returns void language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    if keep then
+        insert into {schema}.outbox_published (staged_at, record_time, id, partition, topic, key, headers, payload)
+        select staged_at, record_time, id, partition, topic, key, headers, payload
+        from generate_series(1, cardinality(runs), 2) i, lateral (
+            select * from {schema}.outbox where seq >= runs[i] and seq < runs[i + 1] order by seq
+        ) o
+        where replayed is not true;
+    end if;
+    delete from {schema}.outbox where ctid = any (array(
+        select o.ctid from generate_series(1, cardinality(runs), 2) i, lateral (
+            select ctid from {schema}.outbox where seq >= runs[i] and seq < runs[i + 1] order by seq
+        ) o));
+end $$;
+
+-- Deletes the events of the `published` batches, and the records of those and the `abandoned` ones.
+create or replace function {schema}.relay_settle(
+    old_stamp uuid, new_stamp uuid, published uuid[], abandoned uuid[], keep boolean
+) returns boolean language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    batch_token uuid;
+    runs bigint[];
+begin
+    if not {schema}.relay_restamp(old_stamp, new_stamp) then
+        return false;
+    end if;
+    foreach batch_token in array published loop
+        delete from {schema}.relay_batch where token = batch_token returning bounds into runs;
+        perform {schema}.relay_delete_runs(runs, keep);
+    end loop;
+    if cardinality(abandoned) > 0 then
+        delete from {schema}.relay_batch where token = any (abandoned);
+    end if;
+    return true;
+end $$;
+
+-- Deletes the first `max_events` of a published batch, and takes them off its record. With the last
+-- of them it deletes the record.
+create function {schema}.relay_settle_part(
+    old_stamp uuid, new_stamp uuid, batch_token uuid, max_events integer, keep boolean,
+    out stamp_matched boolean, out finished boolean
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+as $$
+declare
+    runs bigint[];
+    room bigint := max_events;
+    i integer := 1;
+begin
+    stamp_matched := {schema}.relay_restamp(old_stamp, new_stamp);
+    if not stamp_matched then
+        return;
+    end if;
+    select bounds into runs from {schema}.relay_batch where token = batch_token;
+    -- On to the first run that does not fit.
+    while runs[i + 1] - runs[i] <= room loop
+        room := room - (runs[i + 1] - runs[i]);
+        i := i + 2;
+    end loop;
+    finished := runs[i] is null;
+    if finished then
+        delete from {schema}.relay_batch where token = batch_token;
+    else
+        update {schema}.relay_batch set bounds = (runs[i] + room) || runs[i + 1:] where token = batch_token;
+        runs := runs[:i] || (runs[i] + room);
+    end if;
+    perform {schema}.relay_delete_runs(runs, keep);
+end $$;
+
+-- Holds events and topics. An event must match by id too: after a failover, its `seq` may be another's.
+create or replace function {schema}.relay_hold(
+    old_stamp uuid, new_stamp uuid, seqs bigint[], ids uuid[], event_errors text[], topics text[], topic_errors text[]
+) returns boolean language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    if not {schema}.relay_restamp(old_stamp, new_stamp) then
+        return false;
+    end if;
+    insert into {schema}.outbox_held_event (seq, id, topic, key, error)
+    select o.seq, o.id, o.topic, o.key, e.error
+    from unnest(seqs, ids, event_errors) e (seq, id, error), lateral (
+        select * from {schema}.outbox where seq between e.seq and e.seq and id = e.id order by seq
+    ) o
+    on conflict do nothing;
+    insert into {schema}.outbox_held_topic (topic, error)
+    select * from unnest(topics, topic_errors)
+    on conflict do nothing;
+    return true;
+end $$;
+
+create function {schema}.relay_held_topics(after_topic text, most integer) returns setof text
+language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+    select topic from {schema}.outbox_held_topic
+    where topic >= coalesce(after_topic, '') and topic is distinct from after_topic order by topic limit most
+$$;
+
+create function {schema}.relay_pending_topics(after_seq bigint, most integer) returns setof text
+language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    select distinct topic from (select topic from {schema}.outbox where seq > after_seq order by seq limit most) pending
+$$;
+
+alter function {schema}.relay_release_topics set enable_seqscan = off set jit = off;
+
+-- Ends the holds of some events or of a whole topic; the new stamp makes the leader look again.
+-- With a reason, the events move to `outbox_discarded`: for a held topic, all that wait for it. That
+-- takes several calls while `unfinished`, since the relay waits for each.
+create or replace function {schema}.outbox_end_holds(
+    event_ids uuid[], of_topic text, discard_reason text, out events bigint, out topics bigint, out unfinished boolean
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    chunk constant integer := 2000;
+    topic_error text;
+    seqs bigint[];
+begin
+    perform {schema}.relay_commit_durably();
+    perform from {schema}.relay_lease for update;
+    select error into topic_error from {schema}.outbox_held_topic where topic = of_topic;
+    topics := found::integer;
+    seqs := case when topics > 0 and discard_reason is not null
+        then array(select seq from {schema}.outbox where topic = of_topic order by seq limit chunk)
+        else array(
+            select seq from {schema}.outbox_held_event where id in (select unnest(event_ids)) or topic = of_topic
+            order by seq limit case when discard_reason is not null then chunk end)
+    end;
+    events := cardinality(seqs);
+    unfinished := discard_reason is not null and events = chunk;
+
+    if discard_reason is not null then
+        insert into {schema}.outbox_discarded
+            (staged_at, record_time, id, partition, topic, key, headers, payload, error, reason)
+        select staged_at, record_time, id, partition, topic, key, headers, payload, coalesce(
+            (select error from {schema}.outbox_held_event h where h.seq between s and s order by h.seq),
+            topic_error), discard_reason
+        from unnest(seqs) s, lateral (select * from {schema}.outbox where seq between s and s order by seq) o;
+        delete from {schema}.outbox where ctid = any (array(
+            select (select ctid from {schema}.outbox where seq between s and s order by seq) from unnest(seqs) s));
+    end if;
+    delete from {schema}.outbox_held_event where ctid = any (array(
+        select (select ctid from {schema}.outbox_held_event where seq between s and s order by seq) from unnest(seqs) s));
+    -- While the topic stays held, there is nothing new for the leader to see.
+    if events + topics > 0 and not (unfinished and topics > 0) then
+        delete from {schema}.outbox_held_topic where topic = of_topic;
+        update {schema}.relay_lease set stamp = gen_random_uuid();
+    end if;
+end $$;
+
+-- The age in seconds of the oldest pending event, for the relay's gauge.
+create function {schema}.relay_oldest_pending() returns double precision language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+    select date_part('epoch', now() - staged_at) from {schema}.outbox order by seq limit 1
+$$;
+
+-- Deletes kept events that are older than `period`, and returns the highest number among them. It
+-- looks at the first `most` rows after `after_number` only, so it needs no index on the time.
+create function {schema}.relay_prune(period interval, after_number bigint, most integer) returns bigint language sql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+    with gone as (
+        delete from {schema}.outbox_published where ctid = any (array(
+            select ctid from (
+                select ctid, published_at from {schema}.outbox_published
+                where number > after_number order by number limit most
+            ) oldest
+            where published_at < now() - period))
+        returning number)
+    select max(number) from gone
+$$;
+
+do $$ begin
+    perform {schema}.grant_like(
+        'execute on function {schema}.relay_claim_lane, {schema}.relay_delete_runs, {schema}.relay_settle_part, '
+        '{schema}.relay_held_topics, {schema}.relay_pending_topics, {schema}.relay_oldest_pending, {schema}.relay_prune',
+        '{schema}.relay_batch', 'insert');
+    perform {schema}.grant_like('update on {schema}.relay_batch', '{schema}.relay_batch', 'insert');
+end $$;
+
+-- Sequences that a move left behind -------------------------------------------------------------
+
+-- Logical replication copies rows and no sequences. The new database then hands out old numbers
+-- again, and its events would pass those that came with the move.
+--
+-- A sequence below its table's numbers shows that, but failed inserts advance it until it is not.
+-- So here is a row and a sequence with the same number, which nothing advances. A dump, a failover
+-- and pg_upgrade keep the two equal, and a move does not.
+create sequence {schema}.sequence_canary_seq;
+create table {schema}.sequence_canary (
+    -- Random, or 0 from when a relay finds a fault until it is mended.
+    token bigint primary key,
+    -- With token 0: the highest `seq` in the outbox that came with the move.
+    last_moved bigint
+);
+
+create function {schema}.sequence_canary_reset() returns void language sql as $$
+    delete from {schema}.sequence_canary;
+    insert into {schema}.sequence_canary (token)
+    values (setval('{schema}.sequence_canary_seq', 2 + (random() * 1e15)::bigint));
+$$;
+
+-- If relays have led and no batch has drawn a number, the move may have happened already.
+do $$ begin
+    if (select is_called from {schema}.relay_batch_number_seq)
+        or not exists (select from {schema}.relay_lease where duration is not null)
+    then
+        perform {schema}.sequence_canary_reset();
+    end if;
+end $$;
+
+create function {schema}.sequence_canary_intact() returns boolean language plpgsql as $$
+begin
+    return array(select token from {schema}.sequence_canary)
+        = array(select last_value from {schema}.sequence_canary_seq);
+end $$;
+
+-- Each of our sequences: the last number that it handed out and, if it is behind, the highest in use.
+create function {schema}.sequence_positions()
+returns table (numbers regclass, of_table regclass, handed_out bigint, behind bigint)
+language plpgsql set enable_seqscan = off set enable_sort = off set jit = off as $$
+declare
+    position_sql constant text := 'select last_value - (not is_called)::integer from %s';
+    column_name name;
+begin
+    for numbers, of_table, column_name in
+        select s.oid, t.oid, a.attname
+        from pg_depend member
+        join pg_class s on s.oid = member.objid and s.relkind = 'S'
+        join pg_depend owned on (owned.classid, owned.objid, owned.refclassid) = (member.classid, s.oid, member.classid)
+        join pg_class t on t.oid = owned.refobjid
+        join pg_attribute a on (a.attrelid, a.attnum) = (t.oid, owned.refobjsubid)
+        where member.classid = 'pg_class'::regclass and member.refclassid = 'pg_namespace'::regclass
+            and member.refobjid = '{schema}'::regnamespace
+            -- The schema may hold an application's tables too.
+            and t.relname ~ '^(outbox|inbox|relay)(_|$)' and a.attidentity = 'a'
+            and t.relowner = (select relowner from pg_class where oid = '{schema}.outbox'::regclass)
+        order by t.relname <> 'outbox', t.relname
+    loop
+        execute format(position_sql, numbers) into handed_out;
+        execute format('select %1$I from %2$s where %1$I > $1 order by 1 desc limit 1', column_name, of_table)
+        into behind using handed_out;
+        if of_table = '{schema}.inbox_set_aside'::regclass then
+            -- A discarded message keeps its number.
+            behind := greatest(behind, (
+                select seq from {schema}.inbox_discarded where seq > handed_out order by seq desc limit 1));
+        end if;
+        -- Writers may have drawn those numbers since the first look.
+        execute format(position_sql, numbers) into handed_out;
+        behind := case when behind > handed_out then behind end;
+        return next;
+    end loop;
+end $$;
+
+-- The highest `seq` in the outbox that came with a move, if events staged here are or could get below it.
+create function {schema}.outbox_last_moved(behind bigint) returns bigint language plpgsql set jit = off as $$
+begin
+    if behind is not null or {schema}.sequence_canary_intact() then
+        return behind;
+    end if;
+    -- Ages count transactions backwards. A row staged here was written by its `xid` or a savepoint in it,
+    -- so it is never older than that. Look for a row that arrived before one below it began, and that
+    -- either is older than its `xid` or was staged too long before for a race between two writers.
+    return coalesce((select max(last_moved) from {schema}.sequence_canary), (
+        select max(seq) from (
+            select seq, staged_at, began, written,
+                min(began) filter (where began >= written) over below as last_began,
+                max(staged_at) filter (where began >= written) over below as last_staged
+            from (select seq, staged_at, age(o.xid::xid) as began, age(xmin) as written from {schema}.outbox o) aged
+            window below as (order by seq rows between unbounded preceding and 1 preceding)
+        ) compared
+        where began <> written and last_began < written
+            and (began < written or last_staged > staged_at + interval '10 ms')));
+end $$;
+
+-- The events staged after the move, in their true order. Transaction ids tell where the two
+-- servers' clocks disagree. The events of a recorded batch may be in Kafka, and so must stay.
+create function {schema}.outbox_staged_after(last_moved bigint, handed_out bigint) returns bigint[]
+language sql set jit = off as $$
+    select array(
+        select o.seq
+        from {schema}.outbox o, (
+            select staged_at, age(m.xid::xid) as began, age(xmin) as written
+            from {schema}.outbox m where seq <= last_moved order by seq desc limit 1
+        ) moved
+        where last_moved is not null and o.seq <= handed_out
+            and (o.staged_at > moved.staged_at
+                or moved.began <> moved.written and age(o.xid::xid) between age(o.xmin) and moved.written::bigint - 1)
+            and not exists (select from {schema}.relay_batch where width_bucket(o.seq, bounds) % 2 = 1)
+        order by o.staged_at, o.seq)
+$$;
+
+-- The messages, in their true order, of each lane that is out of order or has a discarded message's number.
+create function {schema}.inbox_out_of_order() returns bigint[] language sql set jit = off as $$
+    select array(
+        select seq from {schema}.inbox_set_aside
+        where (consumer, lane) in (
+            select consumer, lane from (
+                select consumer, lane, seq, lag(set_aside_at) over in_lane > set_aside_at
+                    and not (lag(partition) over in_lane = partition and lag(kafka_offset) over in_lane < kafka_offset)
+                    as was_passed
+                from {schema}.inbox_set_aside
+                window in_lane as (partition by consumer, lane order by seq)
+            ) aside
+            where was_passed or exists (select from {schema}.inbox_discarded d where d.seq = aside.seq))
+        order by set_aside_at, seq)
+$$;
+
+-- The next three run as the owner, since reading a sequence takes a right that no role of release 1
+-- has. They take no argument and show no row, so whoever may use the schema may call them.
+
+-- Each sequence that needs mending, what is wrong with it, and how to mend it. Only reads.
+create function {schema}.sequence_faults() returns table (numbers regclass, of_table regclass, fault text, advice text)
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    handed_out bigint;
+    behind bigint;
+    last_moved bigint;
+begin
+    advice := 'A move by logical replication leaves sequences behind, and setval alone would reorder events. '
+        'As the schema''s owner, run: begin isolation level read committed; select {schema}.mend_sequences(); commit;';
+    for numbers, of_table, handed_out, behind in select * from {schema}.sequence_positions() loop
+        fault := null;
+        if behind is not null then
+            fault := format('the sequence %s is at %s, and numbers up to %s are in use', numbers, handed_out, behind);
+        elsif {schema}.sequence_canary_intact() then
+            continue;
+        elsif of_table = '{schema}.outbox'::regclass then
+            last_moved := {schema}.outbox_last_moved(behind);
+            if last_moved > any ({schema}.outbox_staged_after(last_moved, handed_out)) then
+                fault := format('the sequence %s has numbered new events ahead of older ones', numbers);
+            end if;
+        elsif of_table = '{schema}.inbox_set_aside'::regclass then
+            if cardinality({schema}.inbox_out_of_order()) > 0 then
+                fault := format('the sequence %s has given old numbers to messages that were set aside', numbers);
+            end if;
+        end if;
+        if fault is not null then
+            return next;
+        end if;
+    end loop;
+end $$;
+
+-- Why no relay may publish, or null. It notes what it found, since failed inserts wipe out the evidence.
+create function {schema}.relay_review_sequences() returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    problem text;
+    moved bigint;
+begin
+    perform from {schema}.relay_lease for update;
+    select string_agg(fault, '; ') || '. ' || min(advice) into problem from {schema}.sequence_faults();
+    if problem is null then
+        if not {schema}.sequence_canary_intact() then
+            perform {schema}.sequence_canary_reset();
+        end if;
+    elsif not exists (select from {schema}.sequence_canary where token = 0) then
+        select {schema}.outbox_last_moved(behind) into moved
+        from {schema}.sequence_positions() where of_table = '{schema}.outbox'::regclass;
+        insert into {schema}.sequence_canary (token, last_moved) values (0, moved);
+    end if;
+    return problem;
+end $$;
+
+-- False if a review is due. Cheap enough for every batch.
+create function {schema}.relay_trusts_sequences() returns boolean
+language plpgsql security definer
+set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off set jit = off
+as $$
+begin
+    -- One statement, so that its snapshot is older than its look at the sequence.
+    return {schema}.sequence_canary_intact() and (
+        select seq from {schema}.outbox
+        where seq > (select last_value - (not is_called)::integer from {schema}.outbox_seq_seq)
+        order by seq limit 1) is null;
+end $$;
+
+grant execute on function {schema}.sequence_faults, {schema}.relay_review_sequences, {schema}.relay_trusts_sequences
+    to public;
+
+-- Advances each sequence that is behind, and renumbers the rows that were added after the move.
+-- For the schema's owner. Writers wait for it and then go on. Returns a line for each sequence.
+create function {schema}.mend_sequences() returns setof text
+language plpgsql set lock_timeout = '500ms' set search_path = pg_catalog, pg_temp as $$
+declare
+    tables regclass[];
+    faulty record;
+    late bigint[];
+    held bigint[];
+    old_seq bigint;
+    new_seq bigint;
+begin
+    if current_setting('transaction_isolation') <> 'read committed' then
+        raise 'mend_sequences must see the rows of the writers that it waits for: '
+            'call it after "begin isolation level read committed"';
+    end if;
+    tables := array(select of_table from {schema}.sequence_faults());
+    if cardinality(tables) = 0 then
+        return next 'no sequence needs mending';
+        return;
+    end if;
+
+    -- It never waits while it holds a lock, so it cannot make a deadlock that aborts a writer.
+    for attempt in 1 .. 60 loop
+        begin
+            for i in 1 .. cardinality(tables) loop
+                execute format('lock table %s in exclusive mode %s', tables[i], case when i > 1 then 'nowait' end);
+            end loop;
+            perform from {schema}.relay_lease for update nowait;
+            exit;
+        exception when lock_not_available then
+            if attempt = 60 then
+                raise lock_not_available using message = format(
+                    'other transactions keep using %s: end the long ones, and run this again', array_to_string(tables, ', '));
+            end if;
+        end;
+        perform pg_sleep(0.5);
+    end loop;
+
+    for faulty in select * from {schema}.sequence_positions() where of_table = any (tables) loop
+        late := '{}';
+        if faulty.of_table = '{schema}.outbox'::regclass then
+            late := {schema}.outbox_staged_after({schema}.outbox_last_moved(faulty.behind), faulty.handed_out);
+            held := array(select seq from {schema}.outbox_held_event intersect select unnest(late));
+            faulty.behind := greatest(faulty.behind,
+                (select max(seq) from {schema}.outbox_held_event),
+                (select max(bounds[cardinality(bounds)]) - 1 from {schema}.relay_batch));
+        elsif faulty.of_table = '{schema}.inbox_set_aside'::regclass then
+            late := {schema}.inbox_out_of_order();
+        end if;
+        -- Unlike setval, this is undone if the transaction fails.
+        execute format('alter sequence %s restart with %s', faulty.numbers, greatest(faulty.behind, faulty.handed_out) + 1);
+        if cardinality(late) > 100 then
+            -- With the statistics of an empty table, each update could read all of it.
+            execute format('analyze %s (seq)', faulty.of_table);
+        end if;
+        foreach old_seq in array late loop
+            if faulty.of_table = '{schema}.outbox'::regclass then
+                update {schema}.outbox set seq = default where seq = old_seq returning seq into new_seq;
+                if old_seq = any (held) then
+                    update {schema}.outbox_held_event set seq = new_seq where seq = old_seq;
+                end if;
+            else
+                update {schema}.inbox_set_aside set seq = default where seq = old_seq;
+            end if;
+        end loop;
+        return next format('mended %s; rows renumbered: %s', faulty.numbers, cardinality(late));
+    end loop;
+    perform {schema}.sequence_canary_reset();
+    update {schema}.relay_lease set stamp = gen_random_uuid(), problem = null;
+end $$;
+
+-- As in release 1, but nobody gets the lease while a sequence needs mending. Then `taken` is false
+-- although `old_stamp` is set, and `trouble` says why.
+create or replace function {schema}.relay_take(
+    me uuid, label text, lease interval, new_stamp uuid,
+    out taken boolean, out old_stamp uuid, out name text, out paused boolean, out trouble text
+) language plpgsql as $$
+declare
+    trusted boolean;
+begin
+    perform {schema}.relay_commit_durably();
+    -- Copying only the schema leaves no row, and copying the data into a migrated schema leaves two.
+    if (select count(*) from {schema}.relay_lease) <> 1 then
+        perform pg_advisory_xact_lock(hashtextextended('oncebox lease', 0));
+        insert into {schema}.relay_lease select where not exists (select from {schema}.relay_lease);
+        delete from {schema}.relay_lease where stamp in (
+            select stamp from {schema}.relay_lease
+            order by paused_at is null, expires_at desc nulls last, duration is null offset 1);
+    end if;
+    select stamp into old_stamp from {schema}.relay_lease
+    where holder is null or holder = me or expires_at < clock_timestamp() for update;
+    taken := found;
+    if taken then
+        trusted := {schema}.relay_trusts_sequences();
+        trouble := {schema}.relay_review_sequences();
+        taken := trouble is null;
+    end if;
+    if taken then
+        update {schema}.relay_lease
+        set stamp = new_stamp, holder = me, holder_label = label, duration = lease, expires_at = clock_timestamp() + lease;
+        -- The caller's hint may be about the database that this one was copied from.
+        old_stamp := case when trusted then old_stamp end;
+    elsif trouble is not null then
+        update {schema}.relay_lease
+        set stamp = new_stamp, holder = null, holder_label = null, expires_at = null, problem = trouble
+        where holder is not null or problem is distinct from trouble;
+    end if;
+    select default_name, paused_at is not null, problem into name, paused, trouble from {schema}.relay_lease;
+end $$;
+
+-- As in release 1, but it also fails after a move. The stamp is copied like any row, so a leader
+-- whose pooler is switched to the new database would otherwise notice nothing.
+create or replace function {schema}.relay_restamp(old_stamp uuid, new_stamp uuid) returns boolean
+language plpgsql set enable_seqscan = off set jit = off as $$
+begin
+    if not {schema}.relay_trusts_sequences() then
+        return false;
+    end if;
+    perform {schema}.relay_commit_durably();
+    update {schema}.relay_lease
+    set stamp = new_stamp, expires_at = clock_timestamp() + duration
+    where stamp = old_stamp;
+    return found;
+end $$;
+
+-- Windows ---------------------------------------------------------------------------------------
+
+-- These are null on a row that was written without a window, or by release 1.
+alter table {schema}.inbox
+    -- The times of the accepted copies, ascending. `message_time` is the greatest.
+    add column accepted_times bigint[],
+    -- Before this time, the list is incomplete, so a copy is taken for a duplicate.
+    add column window_floor bigint,
+    -- How many copies were dropped for that reason alone.
+    add column below_floor bigint;
+
+-- The functions from here on pin their plans, because a plan can be made from the statistics of an
+-- empty table and then be cached. With the other methods turned off, each query has one index that
+-- can serve it. Where two indexes begin alike, `between x and x` with an `order by` rules one out.
+
+-- Claims messages for a Kafka consumer. For each, in order: 0 duplicate, 1 new, 2 new but held.
+--
+-- Release 1 takes any other verdict for "held". So the places of the duplicates that lie below a
+-- window's floor are left in the setting `oncebox.below_floor`, until the transaction ends.
+create or replace function {schema}.inbox_accept(
+    consumer_name text,
+    ids bytea[],
+    lanes bytea[],
+    times bigint[],
+    window_ms bigint,
+    retention_ms bigint,
+    server bigint,
+    timeout_ms integer
+) returns integer[]
+language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+declare
+    entered boolean := {schema}.inbox_enter(server, timeout_ms);
+    expiry timestamptz := now() + retention_ms * interval '1 ms';
+    verdicts integer[];
+    held boolean[];
+begin
+    if window_ms is not null then
+        declare
+            -- A time is closed once its window has ended by the clock, and open until then.
+            max_closed constant integer := 256;
+            max_open constant integer := 4096;
+            -- Covers a producer in the wrong time zone, yet lets an absurd time expire.
+            max_lead_ms constant bigint := 86400000;
+            now_ms constant bigint := floor(date_part('epoch', now()) * 1000);
+            too_old integer[] := '{}';
+            copies record;
+            known record;
+            accepted bigint[];
+            floor_ms bigint;
+            changed boolean;
+            dropped integer;
+            copy_time bigint;
+            earlier integer;
+            closed integer;
+            i integer;
+        begin
+            verdicts := array_fill(0, array[cardinality(ids)]);
+            -- In the order of the ids, so that two batches cannot deadlock.
+            for copies in
+                select id, array_agg(place::integer order by place) as places,
+                    (array_agg(message_time order by place))[1] as first_time
+                from unnest(ids, times) with ordinality as given (id, message_time, place)
+                group by id order by id
+            loop
+                -- Retention begins when the copy's window ends. Numeric, since a time may be any bigint.
+                insert into {schema}.inbox (consumer, id, expires_at, message_time, accepted_times)
+                values (consumer_name, copies.id,
+                    expiry + interval '1 ms' * least(
+                        greatest(copies.first_time::numeric + window_ms - now_ms, 0), window_ms + max_lead_ms),
+                    copies.first_time, array_remove(array[copies.first_time], null))
+                -- Locks a row that is there already, and leaves it as it is.
+                on conflict (consumer, id) do update set below_floor = null where false;
+                if found then
+                    verdicts[copies.places[1]] := 1;
+                    continue when cardinality(copies.places) = 1;
+                end if;
+
+                select ctid, expires_at, message_time, accepted_times, window_floor into known
+                from {schema}.inbox
+                where consumer = consumer_name and id between copies.id and copies.id order by id limit 1;
+                -- An id that was claimed without a time has no window that could end.
+                continue when known.message_time is null;
+                accepted := known.accepted_times;
+                floor_ms := known.window_floor;
+                changed := accepted is null;
+                dropped := 0;
+                if accepted is null then
+                    -- Only the last accepted time is known. If that lies ahead, the moment at which
+                    -- it was accepted stands in for it.
+                    accepted := array[known.message_time];
+                    floor_ms := case when known.message_time <= now_ms then known.message_time
+                        else least(now_ms, floor(date_part('epoch', known.expires_at) * 1000) - retention_ms) end;
+                elsif known.message_time > accepted[cardinality(accepted)] then
+                    -- A call of release 1's function was under way during the migration.
+                    accepted := accepted || known.message_time;
+                end if;
+
+                foreach i in array copies.places loop
+                    copy_time := times[i];
+                    continue when copy_time is null;
+                    earlier := width_bucket(copy_time, accepted);
+                    continue when copy_time::numeric - accepted[earlier] < window_ms
+                        or accepted[earlier + 1]::numeric - copy_time < window_ms;
+                    changed := true;
+                    if copy_time < floor_ms then
+                        too_old := too_old || i;
+                        dropped := dropped + 1;
+                        continue;
+                    end if;
+
+                    verdicts[i] := 1;
+                    accepted := accepted[:earlier] || copy_time || accepted[earlier + 1:];
+                    known.expires_at := greatest(known.expires_at, expiry + interval '1 ms' * least(
+                        greatest(copy_time::numeric + window_ms - now_ms, 0), window_ms + max_lead_ms));
+                    -- Open times have room of their own, so they neither push out closed ones nor
+                    -- raise the floor past the present.
+                    closed := width_bucket(now_ms - window_ms, accepted);
+                    if cardinality(accepted) - closed > max_open then
+                        accepted := accepted[:closed + max_open - 1] || accepted[cardinality(accepted)];
+                    end if;
+                    if closed > max_closed then
+                        floor_ms := greatest(floor_ms, accepted[closed - max_closed] + window_ms);
+                        accepted := accepted[closed - max_closed + 1:];
+                    end if;
+                end loop;
+
+                if changed then
+                    update {schema}.inbox
+                    set accepted_times = accepted, message_time = accepted[cardinality(accepted)],
+                        window_floor = floor_ms, below_floor = nullif(coalesce(below_floor, 0) + dropped, 0),
+                        expires_at = known.expires_at
+                    where ctid = known.ctid;
+                end if;
+            end loop;
+            entered := set_config('oncebox.below_floor', too_old::text, true) is not null;
+        end;
+    elsif cardinality(ids) = 1 then
+        insert into {schema}.inbox (consumer, id, expires_at, message_time)
+        values (consumer_name, ids[1], expiry, times[1])
+        on conflict do nothing;
+        verdicts[1] := found::integer;
+    else
+        with copies as (
+            select *, row_number() over (partition by id order by place) = 1 as is_first
+            from unnest(ids, times) with ordinality as given (id, message_time, place)
+        ), claimed as (
+            insert into {schema}.inbox (consumer, id, expires_at, message_time)
+            select consumer_name, id, expiry, message_time from copies where is_first
+            on conflict do nothing
+            returning id
+        )
+        select array_agg((is_first and id in (select id from claimed))::integer order by place)
+        into verdicts from copies;
+    end if;
+
+    -- After the claims, with a new snapshot: a claim may have waited for the very transaction
+    -- that set an earlier message of the lane aside.
+    if exists (select from {schema}.inbox_set_aside where consumer = consumer_name and holds) then
+        -- One snapshot for all: were a hold to end between two looks, a later message of the lane
+        -- would pass an earlier one.
+        held := array(
+            select exists (
+                select from {schema}.inbox_set_aside as aside
+                where consumer = consumer_name and aside.lane = given.lane and holds offset 0)
+            from unnest(lanes) with ordinality as given (lane, place) order by place);
+        for i in 1 .. cardinality(ids) loop
+            if verdicts[i] = 1 and held[i] then
+                verdicts[i] := 2;
+            end if;
+        end loop;
+    end if;
+    return verdicts;
+end
+$$;
+
+-- The inbox's other hot statements, with pinned plans -------------------------------------------
+
+-- The result that is stored for a request, if its id is still there.
+create function {schema}.inbox_response(consumer_name text, message_id bytea)
+returns table (request_hash bytea, response bytea) language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    select request_hash, response from {schema}.inbox
+    where consumer = consumer_name and id between message_id and message_id order by id limit 1
+$$;
+
+-- Starts an id's retention again. It lasts as long as it did at `since`, and at least `retention_ms`.
+create function {schema}.inbox_renew(consumer_name text, message_id bytea, since timestamptz, retention_ms bigint)
+returns void language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+declare
+    locked tid;
+begin
+    select ctid into locked from {schema}.inbox
+    where consumer = consumer_name and id between message_id and message_id order by id limit 1 for update;
+    update {schema}.inbox set expires_at = now() + greatest(expires_at - since, retention_ms * interval '1 ms')
+    where ctid = locked;
+end $$;
+
+-- Deletes some ids that expired between the two times. `next_ms` is where the next call can begin,
+-- which skips index entries that vacuum has yet to remove.
+create function {schema}.inbox_prune(
+    consumer_name text, from_ms bigint, until_ms bigint, max_ids bigint, out ids bigint, out next_ms bigint
+) language sql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    with deleted as (
+        delete from {schema}.inbox where ctid = any (array(
+            select ctid from {schema}.inbox as record
+            where consumer = consumer_name
+                and expires_at >= to_timestamp(from_ms / 1000.0) and expires_at < to_timestamp(until_ms / 1000.0)
+                -- `offset 0` keeps this a probe for each row.
+                and not exists (
+                    select from {schema}.inbox_set_aside as aside
+                    where aside.id = record.id and aside.consumer = consumer_name offset 0)
+            order by expires_at limit max_ids
+            for update skip locked))
+        returning expires_at
+    )
+    select count(*), floor(date_part('epoch', max(expires_at)) * 1000)::bigint - 1 from deleted
+$$;
+
+-- The lanes of these partitions whose oldest message can run. It jumps from lane to lane in the
+-- index, so the cost does not grow with the messages that wait.
+create function {schema}.inbox_runnable_lanes(
+    consumer_name text, topics text[], partitions integer[], max_lanes bigint, after_lane bytea
+) returns setof bytea language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    with recursive oldest as (
+        (select lane, state, busy_until, topic, partition from {schema}.inbox_set_aside
+         where consumer = consumer_name and holds and lane > after_lane order by lane, seq limit 1)
+        union all
+        select following.* from oldest, lateral (
+            select lane, state, busy_until, topic, partition from {schema}.inbox_set_aside
+            where consumer = consumer_name and holds and lane > oldest.lane order by lane, seq limit 1
+        ) as following
+    )
+    select lane from oldest
+    where state <> 'failed' and busy_until < now()
+        -- Without `is true` this could become a join, which would walk all lanes and lose their order.
+        and ((topic, partition) in (select * from unnest(topics, partitions))) is true
+    limit max_lanes
+$$;
+
+-- A lane's oldest message unless it needs an operator, and those that simply wait right behind it.
+create function {schema}.inbox_oldest_in_lane(consumer_name text, of_lane bytea, max_messages bigint, max_bytes bigint)
+returns setof {schema}.inbox_set_aside language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    select aside.* from (
+        select seq, state, busy_until, row_number() over so_far as place,
+            bool_and(state = 'waiting' and busy_until < now()) over so_far as waiting,
+            sum(coalesce(length(key), 0) + coalesce(length(payload), 0) + length(headers)) over so_far as bytes
+        from (
+            select * from {schema}.inbox_set_aside
+            where consumer = consumer_name and lane between of_lane and of_lane and holds
+            order by lane, seq limit max_messages
+        ) as oldest
+        window so_far as (order by lane, seq)
+    ) as run, lateral (select * from {schema}.inbox_set_aside where seq = run.seq offset 0) as aside
+    where case place when 1 then run.state <> 'failed' and run.busy_until < now() else waiting and bytes <= max_bytes end
+$$;
+
+-- Locks a message if it waits, is its lane's oldest, and nobody else is running it. Skipping a
+-- locked row is safe only because the rows behind it fail the test for being oldest.
+create function {schema}.inbox_lock_runnable(consumer_name text, of_seq bigint) returns boolean
+language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+begin
+    perform from {schema}.inbox_set_aside as aside
+    where consumer = consumer_name and seq = of_seq and state = 'waiting'
+        and seq = (
+            select seq from {schema}.inbox_set_aside
+            where consumer = consumer_name and lane >= aside.lane and holds order by lane, seq limit 1)
+    for update skip locked;
+    return found;
+end $$;
+
+-- Unless the row is this transaction's own, it must still be in doubt under the same token.
+create function {schema}.inbox_change_set_aside(
+    of_seq bigint, new_state text, holds_lane boolean, attempts_made integer, busy_ms bigint, new_error bytea,
+    token bigint, own_row boolean
+) returns void language sql set enable_seqscan = off set jit = off as $$
+    update {schema}.inbox_set_aside
+    set state = new_state, holds = holds_lane, attempts = attempts + attempts_made, attempt_token = token,
+        busy_until = coalesce(clock_timestamp() + busy_ms * interval '1 ms', '-infinity'),
+        -- Text that the database's encoding lacks must not make setting aside fail.
+        error = case getdatabaseencoding() when 'UTF8' then convert_from(new_error, 'UTF8') else encode(new_error, 'escape') end
+    where seq = of_seq and (own_row or (state = 'in_doubt' and attempt_token is not distinct from token))
+$$;
+
+create function {schema}.inbox_reidentify(of_seq bigint, claimed_as bytea, seen_as bytea, in_window boolean, new_key uuid)
+returns void language sql set enable_seqscan = off set jit = off as $$
+    update {schema}.inbox_set_aside
+    set id = claimed_as, handler_id = nullif(seen_as, claimed_as), windowed = in_window, idempotency_key = new_key
+    where seq = of_seq
+$$;
+
+-- Deletes the rows of handled messages, and returns how many there were. Retention runs from when
+-- a message is handled, however long it was set aside.
+create function {schema}.inbox_remove_set_aside(consumer_name text, seqs bigint[], retention_ms bigint) returns bigint
+language plpgsql set enable_seqscan = off set jit = off as $$
+declare
+    ids bytea[];
+begin
+    with removed as (
+        delete from {schema}.inbox_set_aside where seq = any (seqs) and (seq = seqs[1] or state = 'waiting') returning id
+    )
+    select array_agg(id) into ids from removed;
+    perform {schema}.inbox_renew(consumer_name, id, now(), retention_ms)
+    from (select distinct unnest(ids) order by 1) as each_once (id);
+    return coalesce(cardinality(ids), 0);
+end $$;
+
+create function {schema}.inbox_offsets_of(consumer_name text) returns setof {schema}.inbox_offsets
+language sql stable set enable_seqscan = off set jit = off as $$
+    select * from {schema}.inbox_offsets where consumer = consumer_name
+$$;
+
+-- Notes the progress of partitions, and returns the place of each that it has noted.
+create function {schema}.inbox_advance(
+    consumer_name text, topics text[], partitions integer[], topic_ids uuid[], next_offsets bigint[],
+    noted_before bigint[], caught_up_ms_ago bigint[], leaving boolean, server bigint
+) returns setof integer language plpgsql set enable_seqscan = off set jit = off as $$
+declare
+    given record;
+begin
+    perform {schema}.inbox_enter(server, 10000);
+    for given in
+        select * from unnest(topics, partitions, topic_ids, next_offsets, noted_before, caught_up_ms_ago)
+            with ordinality as each_one (topic, partition, topic_id, next_offset, noted, ms_ago, place)
+    loop
+        update {schema}.inbox_offsets
+        set next_offset = case when given.next_offset < given.noted then given.next_offset
+                else greatest(next_offset, given.next_offset) end,
+            starts = case when leaving then 0 when given.next_offset > next_offset then 1 else starts end,
+            caught_up_at = greatest(caught_up_at, now() - given.ms_ago * interval '1 ms')
+        where (consumer, topic, partition) = (consumer_name, given.topic, given.partition)
+            and coalesce(topic_id, given.topic_id) = given.topic_id and next_offset >= given.noted;
+        if found then
+            return next given.place;
+        end if;
+    end loop;
+end $$;
+
+create function {schema}.inbox_unfinished(
+    consumer_name text, of_topic text, of_partition integer, of_offset bigint, of_topic_id uuid
+) returns setof integer language plpgsql stable set enable_seqscan = off set jit = off as $$
+begin
+    return query
+    select unfinished from {schema}.inbox_attempts
+    where (consumer, topic, partition, kafka_offset) = (consumer_name, of_topic, of_partition, of_offset)
+        and coalesce(topic_id, of_topic_id) = of_topic_id;
+end $$;
+
+create function {schema}.inbox_clear_attempt(
+    consumer_name text, of_topic text, of_partition integer, of_offset bigint, of_topic_id uuid, at_most integer
+) returns void language plpgsql set enable_seqscan = off set jit = off as $$
+begin
+    delete from {schema}.inbox_attempts
+    where (consumer, topic, partition, kafka_offset) = (consumer_name, of_topic, of_partition, of_offset)
+        and coalesce(topic_id, of_topic_id) = of_topic_id and unfinished <= at_most;
+end $$;
+
+create function {schema}.inbox_prune_attempts(consumer_name text) returns void
+language sql set enable_seqscan = off set jit = off as $$
+    delete from {schema}.inbox_attempts where consumer = consumer_name and began_at < now() - interval '7 days'
+$$;
+
+select {schema}.grant_like(
+    'execute on function {schema}.inbox_response, {schema}.inbox_runnable_lanes, {schema}.inbox_oldest_in_lane,
+        {schema}.inbox_lock_runnable, {schema}.inbox_change_set_aside, {schema}.inbox_reidentify,
+        {schema}.inbox_remove_set_aside, {schema}.inbox_advance, {schema}.inbox_unfinished, {schema}.inbox_clear_attempt',
+    '{schema}.inbox', 'insert');
+select {schema}.grant_like(
+    'execute on function {schema}.inbox_renew, {schema}.inbox_prune, {schema}.inbox_prune_attempts, {schema}.inbox_offsets_of',
+    '{schema}.inbox', 'update');
+
+-- Audits ----------------------------------------------------------------------------------------
+
+-- One row for each `oncebox replay`, with its filter. A replayed record looks like its original, but
+-- lies elsewhere in the topic, so an audit must not conclude anything from its place.
+create table {schema}.outbox_replay (
+    number bigint generated always as identity primary key,
+    replayed_at timestamptz not null default now(),
+    -- The last `outbox_published.number` that it covered.
+    last_number bigint not null,
+    topic text,
+    key bytea,
+    since timestamptz,
+    until timestamptz
+);
+select {schema}.grant_like('select on {schema}.outbox_replay', '{schema}.outbox_published', 'select');
+select {schema}.grant_like('insert on {schema}.outbox_replay', '{schema}.outbox_discarded', 'insert');
+
+-- An operator may read every table.
+select {schema}.grant_like('select on {schema}.sequence_canary', '{schema}.outbox_discarded', 'select');
+
+-- Gaps ------------------------------------------------------------------------------------------
+
+-- Offsets that a consumer never read, or cannot read. Nothing prunes them.
+create table {schema}.inbox_gaps (
+    id bigint generated always as identity primary key,
+    consumer text collate "C" not null,
+    topic text not null,
+    partition integer not null,
+    -- Kafka's id for the topic that the offsets are about. Nil if it had none.
+    topic_id uuid not null,
+    cause text not null check (cause in ('deleted', 'truncated', 'recreated', 'skipped', 'corrupt')),
+    first_offset bigint not null,
+    -- The offset after the last. Null if unknown. A corrupt gap without an end stops its partition.
+    end_offset bigint,
+    found_at timestamptz not null default now(),
+    -- For a stopped partition, this asks the consumer to skip what it cannot read.
+    acknowledged_at timestamptz,
+    acknowledged_by text,
+    reason text
+);
+
+create index inbox_gaps_partition on {schema}.inbox_gaps (consumer, topic, partition);
+
+-- How many partitions the topic had when the consumer began to read it, or 0 if it was made anew
+-- since. Those from this number on are younger, so the consumer should see them from offset 0.
+alter table {schema}.inbox_offsets add column first_partitions integer;
+
+-- Nil for a set-aside message, and null from release 1.
+alter table {schema}.inbox_attempts add column topic_id uuid;
+
+select
+    {schema}.grant_like('select on {schema}.inbox_gaps', '{schema}.inbox_offsets', 'select'),
+    {schema}.grant_like('update, delete on {schema}.inbox_gaps', '{schema}.inbox_offsets', 'update'),
+    {schema}.grant_like('insert on {schema}.inbox_gaps', '{schema}.inbox_offsets', 'insert'),
+    {schema}.grant_like('delete on {schema}.inbox_offsets', '{schema}.inbox_offsets', 'insert');
+
+drop function {schema}.grant_like;
