@@ -1,0 +1,1 @@
+//! Inspect and repair an inbox or an outbox, as typed calls.

@@ -1,0 +1,1 @@
+//! Reach Postgres and Kafka with the settings that their other clients take.
