@@ -2,9 +2,10 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+use oncebox_connect::{OAuthToken, kafka, postgres::Target};
 use oncebox_driver::{Schema, Tag};
 
-use crate::{Error, OAuthToken, Relay, kafka, postgres::Target, publish::Producer};
+use crate::{error::Error, publish::Producer, relay::Relay};
 
 pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(6);
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -115,12 +116,12 @@ impl RelayBuilder {
 
     /// Sets a Kafka client property. [`build`](Self::build) refuses one that would break a promise.
     pub fn kafka_setting(self, key: &str, value: &str) -> Self {
-        self.try_with(|config| config.kafka.set(key, value))
+        self.try_with(|config| Ok(config.kafka.set(key, value)?))
     }
 
     /// Reads Kafka client properties from a file, in librdkafka's or Java's spelling.
     pub fn kafka_config(self, path: impl Into<PathBuf>) -> Self {
-        self.try_with(|config| config.kafka.load_file(&path.into()))
+        self.try_with(|config| Ok(config.kafka.load_file(&path.into())?))
     }
 
     /// Supplies tokens for `sasl.mechanism=OAUTHBEARER`. `source` runs on a thread of its own, so it may block.

@@ -71,6 +71,17 @@ impl Error {
     }
 }
 
+impl From<oncebox_connect::Error> for Error {
+    fn from(error: oncebox_connect::Error) -> Self {
+        let kind = match error.kind() {
+            oncebox_connect::ErrorKind::Postgres => ErrorKind::Postgres,
+            oncebox_connect::ErrorKind::Kafka => ErrorKind::Kafka,
+            _ => ErrorKind::Settings,
+        };
+        Self::new(kind, error.to_string())
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)

@@ -119,6 +119,12 @@ impl From<Error> for Fault {
     }
 }
 
+impl From<oncebox_connect::Error> for Fault {
+    fn from(error: oncebox_connect::Error) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
 /// Marks a step of the protocol, for whoever traces the target `oncebox_relay::step`.
 pub(crate) fn step(name: &'static str) {
     tracing::trace!(target: "oncebox_relay::step", step = name);

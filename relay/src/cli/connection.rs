@@ -6,6 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use oncebox_connect::{
+    kafka,
+    postgres::{self, Session, Target},
+};
 use oncebox_driver::{DatabaseError, Schema};
 use oncebox_inbox::Inbox;
 use tokio_postgres::{
@@ -14,10 +18,7 @@ use tokio_postgres::{
 };
 
 use super::arguments::may_hold_a_secret;
-use crate::{
-    Error, RelayBuilder, kafka,
-    postgres::{Session, Target},
-};
+use crate::{Error, RelayBuilder};
 
 /// Generous, since one statement may discard or count millions of rows.
 const STATEMENT_DEADLINE: Duration = Duration::from_secs(600);
@@ -97,14 +98,14 @@ impl DatabaseArgs {
 
     pub(super) async fn connect_unchecked(&self) -> Result<Database> {
         Ok(Database {
-            session: self.target()?.connect().await?,
+            session: Session::connect(&self.target()?).await?,
             schema: self.schema.clone(),
         })
     }
 
     /// The inbox of the consumer called `name`, on a pool of its own.
     pub(super) fn inbox(&self, name: &str, connections: usize) -> Result<Inbox, Error> {
-        let pool = self.target()?.pool(connections)?;
+        let pool = postgres::pool(&self.target()?, connections)?;
         Ok(Inbox::new(pool, name).schema(self.schema.clone()))
     }
 

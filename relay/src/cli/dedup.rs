@@ -6,6 +6,7 @@ use anyhow::Result;
 use deadpool_postgres::Transaction;
 use futures_util::FutureExt;
 use humantime::Duration;
+use oncebox_connect::{kafka::Role, postgres};
 use oncebox_inbox::{Consumer, Failure, IdSource, Isolation, Message};
 use oncebox_outbox::{ErrorKind, Event, Outbox};
 use rdkafka::ClientContext;
@@ -13,7 +14,7 @@ use tokio::sync::Notify;
 use tokio_postgres::IsolationLevel;
 
 use super::{connection::DatabaseArgs, listen, relay::PublishingArgs, signal};
-use crate::{Error, kafka::Role};
+use crate::Error;
 
 const EXAMPLES: &str = "\
 Needs a schema made by `oncebox migrate`, and both topics. It also relays that schema's outbox.
@@ -126,7 +127,7 @@ fn consumer(args: &Args, database: &DatabaseArgs, outbox: Outbox) -> Result<Cons
 /// Finds a bad topic name or a missing grant now, rather than once for each message.
 async fn try_staging(outbox: &Outbox, topic: &str, database: &DatabaseArgs) -> Result<()> {
     database.connect().await?;
-    let mut client = database.target()?.pool(1)?.get().await?;
+    let mut client = postgres::pool(&database.target()?, 1)?.get().await?;
     let tx = client
         .build_transaction()
         .isolation_level(IsolationLevel::ReadCommitted)

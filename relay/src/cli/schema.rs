@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
+use oncebox_connect::postgres::Session;
 use oncebox_driver::Schema;
 use oncebox_migrations::Access;
 
@@ -65,8 +66,14 @@ impl Job {
 
 pub(super) async fn migrate(database: &DatabaseArgs) -> Result<()> {
     let schema = &database.schema;
-    let mut session = database.target()?.connect().await?;
-    match in_time(session.migrate(schema)).await?.last() {
+    let mut session = Session::connect(&database.target()?).await?;
+    match in_time(oncebox_migrations::migrate(
+        session.client_for_migrations(),
+        schema,
+    ))
+    .await?
+    .last()
+    {
         Some(version) => print(format_args!(
             "Migrated schema \"{schema}\" to version {version}."
         )),

@@ -2,17 +2,14 @@
 
 use std::{ffi::CString, time::Duration};
 
+use oncebox_connect::kafka::{self, Role};
 use rdkafka::{
     ClientContext,
     admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
     error::{KafkaResult, RDKafkaErrorCode as Code},
 };
 
-use crate::{
-    builder::Config,
-    fault::Fault,
-    kafka::{self, Role},
-};
+use crate::{builder::Config, fault::Fault};
 
 /// The broker's default, as a count of partitions or replicas.
 pub(super) const BROKER_DEFAULT: i32 = -1;

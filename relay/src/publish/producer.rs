@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use oncebox_connect::kafka;
 use rdkafka::{
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig, ThreadedProducer},
@@ -15,7 +16,7 @@ use super::{
     reports::{Failure, Reports},
     worker::Dismissal,
 };
-use crate::{builder::Config, fault::Fault, kafka};
+use crate::{builder::Config, fault::Fault};
 
 /// Long enough for a coordinator to settle an open transaction, short enough to report a cluster without one.
 const INIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -65,7 +66,7 @@ impl Producer {
         let trial = client
             .remove("bootstrap.servers")
             .create_with_context::<_, BaseProducer<_>>(Reports::new(config.kafka.context()));
-        trial.map(drop).map_err(kafka::creation_error)
+        Ok(trial.map(drop).map_err(kafka::creation_error)?)
     }
 
     /// For a command that only asks questions.

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use oncebox_connect::kafka::Role;
 use rdkafka::ClientConfig;
 
-use crate::{builder::Config, kafka::Role};
+use crate::builder::Config;
 
 /// The largest event that can be staged, with room for its id and framing.
 const MESSAGE_MAX_BYTES: u64 = 8_400_000;

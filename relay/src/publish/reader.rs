@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use oncebox_connect::kafka::{self, Role};
 use rdkafka::{
     Message, Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
@@ -13,10 +14,7 @@ use rdkafka::{
 };
 
 use super::producer::Producer;
-use crate::{
-    fault::Fault,
-    kafka::{self, Role},
-};
+use crate::fault::Fault;
 
 const ALLOW_READ: &str = "allow this Kafka user Read on it";
 

@@ -5,6 +5,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
+use oncebox_connect::kafka;
 use rdkafka::{
     ClientContext, Message, Offset,
     client::OAuthToken,
@@ -13,8 +14,6 @@ use rdkafka::{
     message::BorrowedMessage,
     producer::{DeliveryResult, ProducerContext},
 };
-
-use crate::kafka;
 
 /// The tag of records that are not events. An event's tag is its index in the batch.
 pub(super) const NO_EVENT: usize = usize::MAX;

@@ -14,6 +14,7 @@ use std::{
     time::Duration,
 };
 
+use oncebox_connect::postgres::Session;
 use oncebox_driver::{BusyBackend, DatabaseError, Limits};
 use tokio_postgres::{
     Row,
@@ -26,7 +27,7 @@ pub(crate) use lease::{Identity, Lease};
 pub(crate) use ledger::{Claim, ClaimRequest, Ledger, Scope};
 pub(crate) use upkeep::upkeep;
 
-use crate::{Error, ErrorKind, builder::Config, error::Timeout, postgres::Session};
+use crate::{Error, ErrorKind, builder::Config, error::Timeout};
 
 type Params<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
@@ -54,7 +55,9 @@ impl Store {
 
     async fn connect_with(config: &Arc<Config>, limits: Limits) -> Result<Self, Error> {
         Ok(Self {
-            session: config.database.connect().await?.with_limits(limits),
+            session: Session::connect(&config.database)
+                .await?
+                .with_limits(limits),
             config: config.clone(),
             broken: AtomicBool::new(false),
         })

@@ -2,6 +2,7 @@
 
 use std::{error::Error, sync::mpsc};
 
+use oncebox_connect::kafka::{self, Role};
 use rdkafka::{
     ClientConfig, ClientContext,
     client::OAuthToken,
@@ -10,11 +11,7 @@ use rdkafka::{
     producer::{DeliveryResult, ProducerContext, ThreadedProducer},
 };
 
-use crate::{
-    builder::Config,
-    fault::Fault,
-    kafka::{self, Role},
-};
+use crate::{builder::Config, fault::Fault};
 
 /// It sends no record.
 pub(super) type Client = ThreadedProducer<Context>;

@@ -6,12 +6,12 @@ use oncebox_driver::brokers::Brokers;
 use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError, types::RDKafkaConfRes};
 
 use super::{
-    Context, OAuthToken,
+    context::Context,
     jaas::{self, TOKEN_ADVICE},
     java, keys, properties, stores,
-    token::{self, TokenSource},
+    token::{self, OAuthToken, TokenSource},
 };
-use crate::Error;
+use crate::error::Error;
 
 const MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
 /// Java's default mechanism, which matters only if the protocol has a login.
@@ -19,7 +19,7 @@ const KERBEROS: &str = "GSSAPI";
 
 /// Settings under their canonical names. `Debug` shows no secret.
 #[derive(Clone, Default)]
-pub(crate) struct Settings {
+pub struct Settings {
     values: BTreeMap<String, String>,
     /// A bad list is no error yet, since a flag may replace a file's placeholder.
     brokers: Option<Result<Brokers, String>>,
@@ -27,14 +27,14 @@ pub(crate) struct Settings {
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Role {
+pub enum Role {
     Producer,
     Consumer,
 }
 
 impl Settings {
     /// Takes one setting in librdkafka's or Java's spelling. A later value replaces an earlier one.
-    pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
         self.apply(keys::canonical(key), value).map_err(|problem| {
             Error::settings(match key.trim() {
                 key if keys::looks_like_a_name(key) => format!("Kafka setting `{key}`: {problem}"),
@@ -44,7 +44,7 @@ impl Settings {
     }
 
     /// Takes every setting in a properties file.
-    pub(crate) fn load_file(&mut self, path: &Path) -> Result<(), Error> {
+    pub fn load_file(&mut self, path: &Path) -> Result<(), Error> {
         // A file's content in place of its name would be shown, passwords and all.
         let name = path.to_string_lossy();
         let misplaced = !path.exists() && name.contains(['=', '@', ':', '\n']);
@@ -62,7 +62,7 @@ impl Settings {
     }
 
     /// The user's value for a setting, under any of its names.
-    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+    pub fn get(&self, key: &str) -> Option<&str> {
         let key = keys::canonical(key);
         let given = self.values.get(key).map(String::as_str);
         match (key, &self.brokers) {
@@ -73,7 +73,7 @@ impl Settings {
     }
 
     /// Sets where OAUTHBEARER tokens come from. `source` runs on the thread that polls a client.
-    pub(crate) fn set_token_source(
+    pub fn set_token_source(
         &mut self,
         source: impl Fn() -> Result<OAuthToken, Box<dyn StdError + Send + Sync>> + Send + Sync + 'static,
     ) {
@@ -81,7 +81,7 @@ impl Settings {
     }
 
     /// Fails if the list of brokers cannot be read, or asks for more security than the settings give.
-    pub(crate) fn check_brokers(&self) -> Result<(), Error> {
+    pub fn check_brokers(&self) -> Result<(), Error> {
         let given = self.values.get("security.protocol").map(String::as_str);
         match &self.brokers {
             Some(Ok(brokers)) => brokers.protocol(given).map(drop).map_err(Error::settings),
@@ -91,7 +91,7 @@ impl Settings {
     }
 
     /// Finds the mistakes that show only once all settings are in. Call it before [`Self::config`].
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    pub fn check(&self) -> Result<(), Error> {
         self.check_brokers()?;
         stores::translate(&mut self.values.clone()).map_err(Error::settings)?;
         let protocol = self.get("security.protocol").unwrap_or_default();
@@ -134,7 +134,7 @@ impl Settings {
     }
 
     /// `defaults`, overridden by the user's settings for this role.
-    pub(crate) fn config(&self, role: Role, defaults: &[(&str, &str)]) -> ClientConfig {
+    pub fn config(&self, role: Role, defaults: &[(&str, &str)]) -> ClientConfig {
         let defaults = defaults.iter().copied();
         let mut values: BTreeMap<_, _> = defaults
             .map(|(key, value)| (keys::canonical(key).to_owned(), value.to_owned()))
@@ -162,7 +162,7 @@ impl Settings {
     }
 
     /// A context for a new client.
-    pub(crate) fn context(&self) -> Context {
+    pub fn context(&self) -> Context {
         Context::new(self.tokens.clone())
     }
 
@@ -227,7 +227,7 @@ impl Settings {
 }
 
 /// Why a client could not be created, without the value that rdkafka's own message quotes.
-pub(crate) fn creation_error(error: KafkaError) -> Error {
+pub fn creation_error(error: KafkaError) -> Error {
     Error::settings(match &error {
         KafkaError::ClientConfig(_, _, key, _) => {
             format!("Kafka setting `{key}`: {}", describe(&error))

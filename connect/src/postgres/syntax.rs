@@ -4,8 +4,8 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::{misreading, parameters::is_known, scheme::Scheme};
-use crate::Error;
+use super::{keywords::is_known, misreading, scheme::Scheme};
+use crate::error::Error;
 
 pub(super) type Pairs = Vec<(String, String)>;
 

@@ -4,7 +4,7 @@
 
 use std::net::Ipv6Addr;
 
-use crate::Error;
+use crate::error::Error;
 
 /// What other clients call a password, in lower case.
 const PASSWORD_KEYS: &[&str] = &["pass", "passwd", "password", "psw", "pwd", "sslpassword"];

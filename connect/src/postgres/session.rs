@@ -9,7 +9,11 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::connect::Connected;
+use super::{
+    connect::{Connected, connect},
+    target::Target,
+};
+use crate::error::Error;
 
 /// For a command. Generous, since one statement may discard or count millions of rows.
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(600);
@@ -18,9 +22,9 @@ const DEFAULT_IDLE: Duration = Duration::from_secs(10);
 
 /// One connection. Dropping it closes the socket, even if the server has stopped answering.
 ///
-/// It does not lend out its client, so that no statement can run at the database's default
+/// It lends out its client only for migrations, so that no statement can run at the database's default
 /// isolation level, or wait without a limit.
-pub(crate) struct Session {
+pub struct Session {
     client: Client,
     task: JoinHandle<()>,
     cork: Cork,
@@ -28,22 +32,25 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(Connected { client, task, cork }: Connected) -> Self {
+    /// Connects to the first server that will do. The error's kind is `Settings` if trying again
+    /// cannot help.
+    pub async fn connect(target: &Target) -> Result<Self, Error> {
+        let Connected { client, task, cork } = connect(target).await?;
         let begin = Limits::within(DEFAULT_DEADLINE).idle(DEFAULT_IDLE).begin();
-        Self {
+        Ok(Self {
             client,
             task,
             cork,
             begin,
-        }
+        })
     }
 
-    pub(crate) fn with_limits(mut self, limits: Limits) -> Self {
+    pub fn with_limits(mut self, limits: Limits) -> Self {
         self.begin = limits.begin();
         self
     }
 
-    pub(crate) fn standalone(&self) -> Standalone<'_> {
+    pub fn standalone(&self) -> Standalone<'_> {
         Standalone {
             client: &self.client,
             begin: &self.begin,
@@ -51,11 +58,11 @@ impl Session {
         }
     }
 
-    pub(crate) fn connection(&self) -> Connection<'_> {
+    pub fn connection(&self) -> Connection<'_> {
         Connection::Standalone(self.standalone())
     }
 
-    pub(crate) async fn query_typed(
+    pub async fn query_typed(
         &self,
         sql: &str,
         params: &[(&(dyn ToSql + Sync), Type)],
@@ -63,7 +70,7 @@ impl Session {
         self.standalone().query(sql, params).await
     }
 
-    pub(crate) async fn busy_backends(
+    pub async fn busy_backends(
         &self,
         deadline: Duration,
     ) -> Result<Vec<BusyBackend>, DatabaseError> {
@@ -74,13 +81,10 @@ impl Session {
         .await
     }
 
-    /// The runner begins its own transaction, at read committed and with limits.
-    #[cfg(feature = "cli")]
-    pub(crate) async fn migrate(
-        &mut self,
-        schema: &oncebox_driver::Schema,
-    ) -> Result<Vec<u32>, oncebox_migrations::Error> {
-        oncebox_migrations::migrate(&mut self.client, schema).await
+    /// Only for the runner of migrations, which begins its own transaction, at read committed and
+    /// with limits.
+    pub fn client_for_migrations(&mut self) -> &mut Client {
+        &mut self.client
     }
 }
 

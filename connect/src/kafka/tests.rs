@@ -3,8 +3,8 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 use rdkafka::producer::BaseProducer;
 
-use super::{Role, Settings, creation_error};
-use crate::Error;
+use super::settings::{Role, Settings, creation_error};
+use crate::error::Error;
 
 const PROVIDER_FILE: &str = r#"# Required connection configs
 bootstrap.servers=broker.invalid:9092

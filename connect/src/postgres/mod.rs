@@ -6,9 +6,9 @@
 mod connect;
 mod failure;
 mod files;
+mod keywords;
 mod misreading;
 mod parameters;
-#[cfg(feature = "cli")]
 mod pool;
 mod scheme;
 mod session;
@@ -18,5 +18,6 @@ mod target;
 mod tests;
 mod tls;
 
-pub(crate) use session::Session;
-pub(crate) use target::Target;
+pub use pool::pool;
+pub use session::Session;
+pub use target::Target;

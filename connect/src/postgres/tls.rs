@@ -21,7 +21,7 @@ use openssl::{
 };
 
 use super::parameters::Parameters;
-use crate::Error;
+use crate::error::Error;
 
 /// OpenSSL's `X509_V_ERR_IP_ADDRESS_MISMATCH`.
 const ADDRESS_MISMATCH: i32 = 64;

@@ -5,17 +5,15 @@ use futures_util::future::BoxFuture;
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Config};
 
-use super::{failure::Failure, target::Target};
-use crate::Error;
+use super::{connect::try_servers, failure::Failure, target::Target};
+use crate::error::Error;
 
-impl Target {
-    /// A pool of at most `size` connections. It connects on first use.
-    pub(crate) fn pool(&self, size: usize) -> Result<Pool, Error> {
-        let connector = Connector(self.clone());
-        let manager = Manager::from_connect(Config::new(), connector, ManagerConfig::default());
-        let pool = Pool::builder(manager).max_size(size).build();
-        pool.map_err(|error| Error::settings(error.to_string()))
-    }
+/// A pool of at most `size` connections. It connects on first use.
+pub fn pool(target: &Target, size: usize) -> Result<Pool, Error> {
+    let connector = Connector(target.clone());
+    let manager = Manager::from_connect(Config::new(), connector, ManagerConfig::default());
+    let pool = Pool::builder(manager).max_size(size).build();
+    pool.map_err(|error| Error::settings(error.to_string()))
 }
 
 struct Connector(Target);
@@ -26,7 +24,7 @@ impl Connect for Connector {
         _: &Config,
     ) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), tokio_postgres::Error>> {
         Box::pin(async {
-            let connected = self.0.try_servers().await;
+            let connected = try_servers(&self.0).await;
             connected
                 .map(|connected| (connected.client, connected.task))
                 .map_err(|mut failures| driver_error(failures.pop().map(|last| last.1)))

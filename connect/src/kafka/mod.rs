@@ -12,6 +12,6 @@ mod stores;
 mod tests;
 mod token;
 
-pub(crate) use context::Context;
-pub(crate) use settings::{Role, Settings, creation_error};
+pub use context::Context;
+pub use settings::{Role, Settings, creation_error};
 pub use token::OAuthToken;

@@ -6,8 +6,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use proptest::{prelude::*, test_runner::RngSeed};
 use tokio_postgres::config::TargetSessionAttrs;
 
-use super::{Target, tls::Mode};
-use crate::{Error, ErrorKind};
+use super::{target::Target, tls::Mode};
+use crate::error::{Error, ErrorKind};
 
 fn parse_in(text: &str, variables: &[(&str, &str)]) -> Result<Target, Error> {
     let variable = |name: &str| Some(variables.iter().find(|v| v.0 == name)?.1.to_owned());

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::syntax::Pairs;
-use crate::Error;
+use crate::error::Error;
 
 /// The password on the first line that matches host, port, database and user.
 pub(super) fn password(file: &Path, wanted: [&str; 4]) -> Option<String> {

@@ -23,7 +23,7 @@ const FAILURE_LIFETIME: Duration = Duration::from_secs(60);
 ///
 /// librdkafka calls it only while its client is polled.
 #[derive(Clone)]
-pub(crate) struct Context {
+pub struct Context {
     tokens: Option<TokenSource>,
     failure: Arc<Mutex<Option<Failure>>>,
 }
@@ -42,7 +42,7 @@ impl Context {
     }
 
     /// The latest connection, TLS or SASL failure, to explain a call that only timed out.
-    pub(crate) fn last_error(&self) -> Option<String> {
+    pub fn last_error(&self) -> Option<String> {
         let failure = self.recent_failure();
         failure.as_ref().map(|failure| failure.reason.clone())
     }

@@ -19,14 +19,14 @@ use super::{
     syntax::ESCAPE_ADVICE,
     tls::Tls,
 };
-use crate::Error;
+use crate::error::Error;
 
 const DEFAULT_PORT: u16 = 5432;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A parsed connection string. Neither `Debug` nor `Display` shows a secret.
 #[derive(Clone)]
-pub(crate) struct Target {
+pub struct Target {
     pub(super) servers: Vec<Server>,
     pub(super) shuffle: bool,
     /// For one address, from the first packet to the end of the login.
@@ -47,7 +47,7 @@ pub(super) struct Server {
 
 impl Target {
     /// Reads a URL or a `key=value` string. `PG*` variables fill its gaps.
-    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
+    pub fn parse(text: &str) -> Result<Self, Error> {
         Self::parse_in(text, &|name| std::env::var(name).ok())
     }
 
@@ -76,8 +76,7 @@ impl Target {
     }
 
     /// Replaces the password from the string, the environment or the password file.
-    #[cfg(any(feature = "cli", test))]
-    pub(crate) fn with_password(mut self, password: String) -> Self {
+    pub fn with_password(mut self, password: String) -> Self {
         self.login.password(password);
         self
     }

@@ -1,0 +1,53 @@
+//! The crate's one error type.
+
+use std::fmt;
+
+/// Why a server cannot be reached. The message names the cause and, if there is one, the fix.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// Where to look for the cause of an [`Error`].
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting, credential or permission is wrong. Trying again will not mend it.
+    Settings,
+    /// Postgres is unreachable.
+    Postgres,
+    /// Kafka is unreachable, or failed a request.
+    Kafka,
+}
+
+impl Error {
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { kind, message }
+    }
+
+    #[doc(hidden)]
+    pub fn settings(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Settings, message)
+    }
+
+    #[doc(hidden)]
+    pub fn kafka(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Kafka, message.to_string())
+    }
+
+    /// Where to look for the cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
