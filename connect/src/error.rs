@@ -19,6 +19,12 @@ pub enum ErrorKind {
     Postgres,
     /// Kafka is unreachable, or failed a request.
     Kafka,
+    /// Another producer took our transactional id.
+    #[doc(hidden)]
+    Fenced,
+    /// Nobody waits for the result any more.
+    #[doc(hidden)]
+    Cancelled,
 }
 
 impl Error {

@@ -75,8 +75,8 @@ impl From<oncebox_connect::Error> for Error {
     fn from(error: oncebox_connect::Error) -> Self {
         let kind = match error.kind() {
             oncebox_connect::ErrorKind::Postgres => ErrorKind::Postgres,
-            oncebox_connect::ErrorKind::Kafka => ErrorKind::Kafka,
-            _ => ErrorKind::Settings,
+            oncebox_connect::ErrorKind::Settings => ErrorKind::Settings,
+            _ => ErrorKind::Kafka,
         };
         Self::new(kind, error.to_string())
     }

@@ -121,7 +121,11 @@ impl From<Error> for Fault {
 
 impl From<oncebox_connect::Error> for Fault {
     fn from(error: oncebox_connect::Error) -> Self {
-        Self::Failed(error.into())
+        match error.kind() {
+            oncebox_connect::ErrorKind::Fenced => Self::Fenced,
+            oncebox_connect::ErrorKind::Cancelled => Self::Outdated,
+            _ => Self::Failed(error.into()),
+        }
     }
 }
 

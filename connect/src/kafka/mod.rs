@@ -1,17 +1,33 @@
-//! The user's Kafka settings, in librdkafka's or Java's spelling, and what every client shares.
+//! The user's Kafka settings, in librdkafka's or Java's spelling, and the clients that ask a cluster
+//! questions. Every call that talks to a broker blocks.
 
+mod admin;
+pub mod advice;
+mod cancellation;
+mod client;
+mod cluster;
 mod context;
+pub mod ffi;
 mod ignored;
 mod jaas;
 mod java;
 mod keys;
+mod marker_topic;
 mod properties;
+mod reader;
 mod settings;
 mod stores;
 #[cfg(test)]
 mod tests;
 mod token;
+pub mod transactional_id;
 
+pub use admin::{Admin, BROKER_DEFAULT};
+pub use cancellation::Cancellation;
+pub use cluster::{Cluster, Lookup, shape};
 pub use context::Context;
+pub use ffi::{Right, last_header};
+pub use marker_topic::MarkerTopic;
+pub use reader::Reader;
 pub use settings::{Role, Settings, creation_error};
 pub use token::OAuthToken;

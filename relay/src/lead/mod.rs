@@ -12,6 +12,7 @@ mod step_size;
 
 use std::sync::Arc;
 
+use oncebox_connect::kafka::MarkerTopic;
 use tokio::sync::watch;
 use uuid::Uuid;
 
@@ -23,7 +24,7 @@ use crate::{
     builder::Config,
     fault::{Fault, Holds, Refusal},
     outage::Outage,
-    publish::{MarkerTopic, Threads},
+    publish::Threads,
     store::{Identity, Lease, Ledger, Store},
 };
 

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use oncebox_connect::kafka::{Cancellation, MarkerTopic, Reader};
 use uuid::Uuid;
 
 use super::Leader;
@@ -9,7 +10,7 @@ use crate::{
     Delivery,
     builder::Config,
     fault::{Fault, step},
-    publish::{Dismissal, MarkerTopic, Packing, Producer, Publisher, Reader, Worker, read_marker},
+    publish::{Packing, Producer, Publisher, Worker, read_marker},
     store::{Lease, Ledger, Store},
 };
 
@@ -52,8 +53,8 @@ impl Leader {
                 .collect(),
             packing: self.record_batches.packing(),
         };
-        let (worker, committed) = self.threads.spawn(move |dismissal| {
-            let (producer, committed) = takeover.run(&dismissal)?;
+        let (worker, committed) = self.threads.spawn(move |cancellation| {
+            let (producer, committed) = takeover.run(&cancellation)?;
             Ok((Publisher::new(producer, takeover.own), committed))
         })?;
         let committed = ledger.renewing(committed).await?;
@@ -104,20 +105,20 @@ struct Takeover {
 
 impl Takeover {
     /// Returns the new producer, and the tokens that Kafka has committed.
-    fn run(&self, dismissal: &Dismissal) -> Result<(Producer, Vec<Uuid>), Fault> {
+    fn run(&self, cancellation: &Cancellation) -> Result<(Producer, Vec<Uuid>), Fault> {
         let new_producer = |topic: Option<&MarkerTopic>| {
             Producer::new(
                 &self.config,
                 topic.map(MarkerTopic::as_str),
                 self.packing,
-                dismissal.clone(),
+                cancellation.clone(),
             )
         };
         let producer = new_producer(self.own.as_ref())?;
         match &self.own {
             Some(topic) => {
-                if (topic.ensure(&producer)? || !self.policy_checked)
-                    && !topic.check_policy(&producer)?
+                if (topic.ensure(&producer.cluster)? || !self.policy_checked)
+                    && !topic.check_policy(&producer.cluster)?
                 {
                     tracing::warn!(
                         topic = topic.as_str(),
@@ -127,10 +128,10 @@ impl Takeover {
                 producer.take_over(topic.as_str())?;
                 if !self.policy_checked {
                     // Otherwise the lack of this right would first show after a crash.
-                    Reader::open(&producer, topic.as_str())?.check_right(0)?;
+                    Reader::open(&producer.cluster, topic.as_str())?.check_right(0)?;
                 }
             }
-            None => producer.reach_cluster()?,
+            None => producer.cluster.reach()?,
         }
         step("producer_ready");
 
@@ -141,7 +142,7 @@ impl Takeover {
             } else {
                 let read = new_producer(Some(&topic)).and_then(|successor| {
                     // Only the controller can confirm that a topic is absent, by creating it.
-                    topic.ensure(&successor)?;
+                    topic.ensure(&successor.cluster)?;
                     successor.take_over(topic.as_str())?;
                     read_marker(&successor, &topic)
                 });

@@ -2,21 +2,17 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use oncebox_connect::kafka::advice::FORBIDDEN;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::reports::UNCONFIRMED;
 use crate::store::Event;
 
-pub(super) const MISSING: &str =
-    "the topic does not exist: create it, or discard its events if the name is wrong";
 /// A list of all topics leaves out those that the user may not describe.
 pub(super) const UNLISTED: &str = "the topic does not exist, or the relay's Kafka user may not see it: create it, \
                                    allow Write on it, or discard its events if the name is wrong";
 pub(super) const NOT_YET_CREATED: &str =
     "the topic does not exist yet: the relay is creating many, and this one waits its turn";
-pub(super) const FORBIDDEN: &str =
-    "the relay may not write to the topic: allow its Kafka user Write on it";
-pub(super) const INVALID_NAME: &str = "Kafka does not allow this topic name: discard its events";
 
 const INTERNAL_TOPICS: [&str; 3] = [
     "__consumer_offsets",
@@ -153,18 +149,6 @@ pub(super) fn for_creation(code: Code) -> String {
         _ => "the relay will try again",
     };
     format!("the topic does not exist, and creating it failed ({code}): {fix}")
-}
-
-/// For a missing topic whose name differs from `other` only in dots and underscores.
-pub(super) fn collision(other: &str) -> String {
-    format!(
-        "Kafka cannot create it beside the topic {other}, because it does not tell \".\" from \"_\""
-    )
-}
-
-pub(super) fn for_look_alike(other: &str) -> String {
-    let collision = collision(other);
-    format!("the topic does not exist. {collision}: discard its events and stage them for {other}")
 }
 
 /// For a failure that is nobody's fault.

@@ -2,9 +2,10 @@
 
 use std::cell::OnceCell;
 
+use oncebox_connect::kafka::Admin;
 use rdkafka::metadata::MetadataTopic;
 
-use super::{admin::Admin, producer::Producer};
+use super::producer::Producer;
 use crate::fault::Fault;
 
 /// Assumed where we may not read a topic's settings.
@@ -24,7 +25,7 @@ impl<'a> Availability<'a> {
 
     /// Each such partition of `topic`, and what is wrong with it.
     pub(super) fn problems(&self, topic: &str) -> Result<Vec<(i32, String)>, Fault> {
-        let metadata = self.producer.metadata(Some(topic))?;
+        let metadata = self.producer.cluster.metadata(Some(topic))?;
         let needed = OnceCell::new();
         let mut problems = Vec::new();
         for partition in metadata.topics().iter().flat_map(MetadataTopic::partitions) {
@@ -48,7 +49,7 @@ impl<'a> Availability<'a> {
     fn min_in_sync(&self, topic: &str) -> usize {
         let admin = self
             .admin
-            .get_or_init(|| Admin::connect(&self.producer.config).ok());
+            .get_or_init(|| self.producer.cluster.admin().ok());
         let read = |admin: &Admin| {
             admin
                 .setting(topic, "min.insync.replicas")

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use oncebox_connect::kafka;
+use oncebox_connect::kafka::{self, Cancellation, Cluster, transactional_id};
 use rdkafka::{
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig, ThreadedProducer},
@@ -14,28 +14,25 @@ use rdkafka::{
 use super::{
     producer_settings::{Packing, client_config, shortest_backoff},
     reports::{Failure, Reports},
-    worker::Dismissal,
 };
 use crate::{builder::Config, fault::Fault};
 
-/// Long enough for a coordinator to settle an open transaction, short enough to report a cluster without one.
-const INIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// An abort only saves the next producer a wait, so it is not worth a long one.
 const ABORT_TIMEOUT: Duration = Duration::from_millis(100);
 /// The coordinator needs about this long to finish a transaction. One that begins sooner is told to
 /// wait, and librdkafka then waits 20 ms.
 pub(super) const GAP_BETWEEN_TRANSACTIONS: Duration = Duration::from_millis(2);
-/// How often a flush looks up, in milliseconds.
-const FLUSH_STEP: i32 = 10;
+/// How often a flush looks up.
+const FLUSH_STEP: Duration = Duration::from_millis(10);
 
 pub(super) type Record<'a> = BaseRecord<'a, [u8], [u8], usize>;
 
 pub(crate) struct Producer {
-    inner: ThreadedProducer<Reports>,
+    inner: Arc<ThreadedProducer<Reports>>,
     /// Whether one failed record keeps all that are still queued from being sent.
     stops_at_failure: bool,
     pub(super) config: Arc<Config>,
-    pub(super) dismissal: Dismissal,
+    pub(crate) cluster: Cluster,
 }
 
 impl Producer {
@@ -44,17 +41,23 @@ impl Producer {
         config: &Arc<Config>,
         transactional_id: Option<&str>,
         packing: Packing,
-        dismissal: Dismissal,
+        cancellation: Cancellation,
     ) -> Result<Self, Fault> {
         let client = client_config(config, transactional_id, packing);
-
+        let context = config.kafka.context();
+        let inner = client.create_with_context(Reports::new(context.clone()));
+        let inner: Arc<ThreadedProducer<_>> = Arc::new(inner.map_err(kafka::creation_error)?);
         Ok(Self {
-            inner: client
-                .create_with_context(Reports::new(config.kafka.context()))
-                .map_err(kafka::creation_error)?,
+            cluster: Cluster::through(
+                Arc::clone(&inner),
+                context,
+                &config.kafka,
+                config.timeout,
+                cancellation,
+            ),
+            inner,
             stops_at_failure: transactional_id.is_some() || packing != Packing::Alone,
             config: config.clone(),
-            dismissal,
         })
     }
 
@@ -69,46 +72,14 @@ impl Producer {
         Ok(trial.map(drop).map_err(kafka::creation_error)?)
     }
 
-    /// For a command that only asks questions.
-    #[cfg(feature = "cli")]
-    pub(crate) fn plain(
-        config: &Arc<Config>,
-        transactional_id: Option<&str>,
-    ) -> Result<Self, Fault> {
-        Self::new(
-            config,
-            transactional_id,
-            Packing::default(),
-            Dismissal::default(),
-        )
-    }
-
-    /// librdkafka's handle, valid for as long as `self`.
-    pub(crate) fn native(&self) -> *mut rdkafka::types::RDKafka {
-        self.inner.client().native_ptr()
-    }
-
     /// Fences the previous producer with this transactional id, and settles its open transaction.
     pub(crate) fn take_over(&self, transactional_id: &str) -> Result<(), Fault> {
-        self.dismissal.check()?;
-        self.inner.init_transactions(INIT_TIMEOUT.min(self.config.timeout)).map_err(|error| {
-            let fix = match error.rdkafka_error_code() {
-                Some(Code::TransactionalIdAuthorizationFailed) => {
-                    format!("Allow Write and Describe on the transactional id {transactional_id}")
-                }
-                _ if error.to_string().contains("concurrent operation") => {
-                    "The last transaction cannot end while one of its partitions has fewer replicas in sync than \
-                     its min.insync.replicas: bring back the brokers that are down"
-                        .to_owned()
-                }
-                _ => "Unless brokers are down, the cluster cannot do transactions: with fewer than three brokers, set \
-                      transaction.state.log.replication.factor and transaction.state.log.min.isr to 1"
-                    .to_owned(),
-            };
-            Fault::kafka(format_args!(
-                "cannot start Kafka transactions ({error}). {fix}; or run with --delivery at-least-once"
-            ))
-        })
+        self.cluster.cancellation().check()?;
+        Ok(transactional_id::init(
+            &self.inner,
+            transactional_id,
+            self.config.timeout,
+        )?)
     }
 
     pub(super) fn inner(&self) -> &ThreadedProducer<Reports> {
@@ -138,13 +109,8 @@ impl Producer {
         let reports = self.inner.context();
         let (mut outstanding, mut last_answer) = (i32::MAX, Instant::now());
         let mut gave_up = false;
-        // rdkafka's own flush sleeps 100 ms if anything is outstanding, and does not cut the linger short.
-        // SAFETY: the pointer is valid for as long as `self`, and librdkafka's calls are thread-safe.
-        #[allow(unsafe_code)]
-        while Code::from(unsafe { rdkafka::bindings::rd_kafka_flush(self.native(), FLUSH_STEP) })
-            != Code::NoError
-        {
-            self.dismissal.check()?;
+        while !kafka::ffi::flush(self.inner.client(), FLUSH_STEP) {
+            self.cluster.cancellation().check()?;
             if self.inner.in_flight_count() < outstanding {
                 (outstanding, last_answer) = (self.inner.in_flight_count(), Instant::now());
             }
@@ -191,21 +157,6 @@ impl Producer {
 
     /// The fault for a failed attempt to do `what`.
     pub(super) fn fault(&self, what: &str, error: impl std::fmt::Display) -> Fault {
-        let cause = match self.inner.client().fatal_error() {
-            Some((Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch, _)) => {
-                return Fault::Fenced;
-            }
-            Some((_, reason)) => Some(reason),
-            None => self.inner.context().common.last_error(),
-        };
-        let brokers = self
-            .config
-            .kafka
-            .get("bootstrap.servers")
-            .unwrap_or_default();
-        let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
-        Fault::kafka(format_args!(
-            "Kafka at {brokers}: cannot {what}: {error}{cause}"
-        ))
+        self.cluster.error(what, error).into()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oncebox_connect::kafka::Role;
+use oncebox_connect::kafka::{Role, transactional_id::transaction_timeout};
 use rdkafka::ClientConfig;
 
 use crate::builder::Config;
@@ -36,7 +36,7 @@ pub(super) fn client_config(
     transactional_id: Option<&str>,
     packing: Packing,
 ) -> ClientConfig {
-    let transaction_timeout = (config.timeout * 2).as_millis().to_string();
+    let transaction_timeout = transaction_timeout(config.timeout).as_millis().to_string();
     let defaults = [
         ("client.id", "oncebox"),
         ("compression.codec", "lz4"),

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use oncebox_connect::kafka::MarkerTopic;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::{
     advice::{self, Scope},
     availability::Availability,
-    marker::{self, MarkerTopic},
+    marker,
     producer::{GAP_BETWEEN_TRANSACTIONS, Producer},
     reports::{Failure, NO_EVENT},
     screen::screen,
@@ -62,7 +63,7 @@ impl Publisher {
             return Err(Fault::ProducerSpent);
         }
         let producer = &self.producer;
-        producer.dismissal.check()?;
+        producer.cluster.cancellation().check()?;
         screen(batch, producer, &mut self.topics)?;
 
         let mut reusable = true;
@@ -143,7 +144,7 @@ impl Publisher {
         if let Some(marker_topic) = marker_topic
             && let Some(refusal) = refusals.clone().find(|failure| failure.tag == NO_EVENT)
         {
-            return marker_topic.refused(refusal.code);
+            return marker::refused(marker_topic, refusal.code);
         }
         let refusal = refusals.next();
         if forbidden || refusal.is_some() {
@@ -162,7 +163,9 @@ impl Publisher {
                 (Some(refusal), ..) => return Fault::Refused(refusal),
                 (None, Err(fault), _) => return fault,
                 // A transaction does not say which topic it may not use, and it was none of the others.
-                (None, Ok(()), Some(marker_topic)) if forbidden => return marker_topic.forbidden(),
+                (None, Ok(()), Some(marker_topic)) if forbidden => {
+                    return marker_topic.forbidden().into();
+                }
                 (None, Ok(()), _) => {}
             }
         } else if let Some(refusal) = self.unavailable_topics(batch, failures) {
@@ -208,15 +211,16 @@ fn fill_transaction(
     batch: &Batch,
     marker_topic: &MarkerTopic,
 ) -> Result<Vec<Failure>, Fault> {
-    producer.send(marker_topic.opening());
+    producer.send(marker::opening(marker_topic));
     let mut failures = send_waves(producer, batch, &[(0..batch.len()).collect()])?;
     if failures.is_empty() {
         // The marker goes last, so that a stray commit can duplicate events but never lose them.
-        producer.send(marker_topic.marker(&marker::encode(&batch.marker)));
+        producer.send(marker::marker(marker_topic, &marker::encode(&batch.marker)));
         failures = producer.flush()?;
     }
     if failures.is_empty() {
         step("marked");
     }
-    producer.dismissal.check().map(|()| failures)
+    producer.cluster.cancellation().check()?;
+    Ok(failures)
 }

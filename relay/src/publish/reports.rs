@@ -11,7 +11,6 @@ use rdkafka::{
     client::OAuthToken,
     config::RDKafkaLogLevel,
     error::{KafkaError, RDKafkaErrorCode as Code},
-    message::BorrowedMessage,
     producer::{DeliveryResult, ProducerContext},
 };
 
@@ -48,7 +47,7 @@ impl Failure {
 
 /// It runs on librdkafka's callbacks, so it must not panic.
 pub(super) struct Reports {
-    pub(super) common: kafka::Context,
+    common: kafka::Context,
     /// In the order of their reports, each with the identity of the broker's explanation, or 0.
     failures: Mutex<Vec<(Failure, usize)>>,
     /// Apart, so that none of them comes between two neighbours in `failures`.
@@ -113,15 +112,8 @@ impl ProducerContext for Reports {
             partition: record.partition(),
             ..Failure::unsent(tag, code)
         };
-        lock(&self.failures).push((failure, explanation(record)));
+        lock(&self.failures).push((failure, kafka::ffi::explanation_address(record)));
     }
-}
-
-/// The address of the broker's words about a record. librdkafka has freed them by now.
-#[allow(unsafe_code)]
-fn explanation(record: &BorrowedMessage<'_>) -> usize {
-    // SAFETY: the call reads one field of a live message, and its result is never followed.
-    unsafe { rdkafka::bindings::rd_kafka_message_produce_errstr(record.ptr()) }.addr()
 }
 
 impl ClientContext for Reports {

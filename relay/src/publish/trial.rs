@@ -126,8 +126,12 @@ impl<'a> Trial<'a> {
     /// A producer that is ready to send.
     fn producer(&mut self) -> Result<&Producer, Fault> {
         if !self.ready {
-            let (config, dismissal) = (&self.model.config, self.model.dismissal.clone());
-            let producer = Producer::new(config, self.transactional_id, Packing::Alone, dismissal)?;
+            let (config, cancellation) = (
+                &self.model.config,
+                self.model.cluster.cancellation().clone(),
+            );
+            let producer =
+                Producer::new(config, self.transactional_id, Packing::Alone, cancellation)?;
             if let Some(id) = self.transactional_id {
                 producer.take_over(id)?;
                 producer.begin()?;

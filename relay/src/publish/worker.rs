@@ -1,13 +1,8 @@
 //! A thread for librdkafka's blocking calls. Even dropping a client can block.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::time::Duration;
 
+use oncebox_connect::kafka::Cancellation;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::fault::Fault;
@@ -17,20 +12,7 @@ type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
 /// Runs jobs in order on state that lives and dies on the worker's thread.
 pub(crate) struct Worker<S> {
     jobs: mpsc::UnboundedSender<Job<S>>,
-    dismissal: Dismissal,
-}
-
-/// Set once nobody waits for a worker's results, so that it can stop between two calls.
-#[derive(Clone, Default)]
-pub(crate) struct Dismissal(Arc<AtomicBool>);
-
-impl Dismissal {
-    pub(crate) fn check(&self) -> Result<(), Fault> {
-        match self.0.load(Ordering::Relaxed) {
-            true => Err(Fault::Outdated),
-            false => Ok(()),
-        }
-    }
+    cancellation: Cancellation,
 }
 
 /// Counts worker threads. A process that exits while one tears down TLS can crash.
@@ -41,18 +23,18 @@ impl Threads {
     /// Starts a thread whose state comes from `open`. The future gives the rest of its result.
     pub(crate) fn spawn<S: 'static, T: Send + 'static>(
         &self,
-        open: impl FnOnce(Dismissal) -> Result<(S, T), Fault> + Send + 'static,
+        open: impl FnOnce(Cancellation) -> Result<(S, T), Fault> + Send + 'static,
     ) -> Result<(Worker<S>, impl Future<Output = Result<T, Fault>>), Fault> {
         let (jobs, mut queue) = mpsc::unbounded_channel::<Job<S>>();
         let (reply, opened) = oneshot::channel();
         let worker = Worker {
             jobs,
-            dismissal: Dismissal::default(),
+            cancellation: Cancellation::default(),
         };
-        let (alive, dismissal) = (self.0.subscribe(), worker.dismissal.clone());
+        let (alive, cancellation) = (self.0.subscribe(), worker.cancellation.clone());
         let run = move || {
             let _alive = alive;
-            match open(dismissal) {
+            match open(cancellation) {
                 Ok((mut state, value)) => {
                     let _ = reply.send(Ok(value));
                     while let Some(job) = queue.blocking_recv() {
@@ -92,7 +74,7 @@ impl<S> Worker<S> {
 
 impl<S> Drop for Worker<S> {
     fn drop(&mut self) {
-        self.dismissal.0.store(true, Ordering::Relaxed);
+        self.cancellation.cancel();
     }
 }
 

@@ -1,34 +1,28 @@
 //! Reads a whole topic, and notes where each id first appears. This blocks.
 
-use std::{collections::HashMap, ptr, slice, sync::Arc, time::SystemTime};
+use std::{collections::HashMap, sync::Arc, time::SystemTime};
 
 use anyhow::{Result, anyhow, bail};
-use rdkafka::{
-    Message, bindings as c, message::BorrowedMessage,
-    types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,
-};
+use oncebox_connect::kafka::{Cluster, Lookup, Reader, last_header};
+use rdkafka::{Message, message::BorrowedMessage};
 
 use super::{
     kept::millis,
     report::Report,
     topic::{Compaction, Partition, Place, Record, Topic, digest},
 };
-use crate::{
-    builder::Config,
-    cli::output::progress,
-    publish::{Admin, Lookup, Producer, Reader},
-};
+use crate::{builder::Config, cli::output::progress};
 
 pub(super) fn scan(config: &Arc<Config>, topic: &str) -> Result<(Topic, Report)> {
-    let producer = Producer::plain(config, None)?;
-    let partitions = match producer.look_up(topic)? {
+    let cluster = Cluster::connect(&config.kafka, config.timeout)?;
+    let partitions = match cluster.look_up(topic)? {
         Lookup::Found { partitions } => partitions,
         Lookup::Forbidden => {
             bail!("cannot read the topic {topic:?}: allow this Kafka user Read on it")
         }
         Lookup::Missing | Lookup::Invalid => bail!("there is no topic {topic:?}"),
     };
-    let admin = Admin::connect(config)?;
+    let admin = cluster.admin()?;
     let setting = |name| {
         let value = admin.setting(topic, name);
         value.map_err(|error| anyhow!("cannot read the topic's settings: {error}"))
@@ -37,7 +31,7 @@ pub(super) fn scan(config: &Arc<Config>, topic: &str) -> Result<(Topic, Report)>
     let tombstones_last = setting("delete.retention.ms")?.and_then(|ms| ms.parse().ok());
     let (mut report, mut places, mut scanned) = (Report::default(), HashMap::new(), Vec::new());
 
-    let reader = Reader::open(&producer, topic)?;
+    let reader = Reader::open(&cluster, topic)?;
     let ranges = (0..partitions)
         .map(|partition| reader.offsets(partition))
         .collect::<Result<Vec<_>, _>>()?;
@@ -65,7 +59,7 @@ pub(super) fn scan(config: &Arc<Config>, topic: &str) -> Result<(Topic, Report)>
                 partition.last_of_key.insert(digest(key), record);
             }
             report.records += 1;
-            let Some(id) = id_of(message) else {
+            let Some(id) = last_header(message, c"id") else {
                 report.without_id += 1;
                 return;
             };
@@ -103,17 +97,4 @@ pub(super) fn scan(config: &Arc<Config>, topic: &str) -> Result<(Topic, Report)>
         },
     };
     Ok((topic, report))
-}
-
-/// The last `id` header. rdkafka's own accessors panic if any header's name is not UTF-8.
-#[allow(unsafe_code)]
-fn id_of<'a>(record: &'a BorrowedMessage<'_>) -> Option<&'a [u8]> {
-    let (mut headers, mut value, mut size) = (ptr::null_mut(), ptr::null(), 0);
-    // SAFETY: the record owns its headers and their values, and a value that is not null has `size` bytes.
-    unsafe {
-        let found = c::rd_kafka_message_headers(record.ptr(), &raw mut headers) == OK
-            && c::rd_kafka_header_get_last(headers, c"id".as_ptr(), &raw mut value, &raw mut size)
-                == OK;
-        (found && !value.is_null()).then(|| slice::from_raw_parts(value.cast(), size))
-    }
 }

@@ -1,22 +1,14 @@
 //! Checks of the cluster, as the relay's Kafka user. These block.
 
-use std::sync::Arc;
-
-use super::{
-    Report, Verdict,
-    replicas::Replicas,
-    rights::{self, READ, Right, WRITE},
-    transactions,
-};
-use crate::{
-    Delivery,
-    builder::Config,
-    cli::status::Relay,
-    fault::Fault,
-    publish::{Lookup, MarkerTopic, Producer},
+use oncebox_connect::{
+    Error,
+    kafka::{Cluster, Lookup, MarkerTopic, Right},
 };
 
-pub(super) fn check(config: &Arc<Config>, relay: Option<&Relay>, topics: &[String]) -> Report {
+use super::{Report, Verdict, replicas::Replicas, transactions};
+use crate::{Delivery, builder::Config, cli::status::Relay};
+
+pub(super) fn check(config: &Config, relay: Option<&Relay>, topics: &[String]) -> Report {
     let mut report = Report::default();
     match relay {
         Some(Relay {
@@ -39,11 +31,11 @@ pub(super) fn check(config: &Arc<Config>, relay: Option<&Relay>, topics: &[Strin
         }
         _ => {}
     }
-    let connect = Producer::plain(config, None)
-        .and_then(|producer| producer.reach_cluster().map(|()| producer));
+    let connect = Cluster::connect(&config.kafka, config.timeout)
+        .and_then(|cluster| cluster.reach().map(|()| cluster));
     let advise =
         |fault| format!("{fault}: start Kafka, or correct --brokers and the security settings");
-    let Some(producer) = report.require("kafka", connect.map_err(advise)) else {
+    let Some(cluster) = report.require("kafka", connect.map_err(advise)) else {
         return report;
     };
     report.add(
@@ -55,7 +47,7 @@ pub(super) fn check(config: &Arc<Config>, relay: Option<&Relay>, topics: &[Strin
         ),
     );
 
-    let Some(replicas) = report.require("replicas", Replicas::connect(config)) else {
+    let Some(replicas) = report.require("replicas", Replicas::connect(&cluster)) else {
         return report;
     };
 
@@ -69,10 +61,10 @@ pub(super) fn check(config: &Arc<Config>, relay: Option<&Relay>, topics: &[Strin
                 let marker_topic = MarkerTopic::new(name);
                 let name = marker_topic.as_str();
                 // A relay creates this topic before it takes the transactional id.
-                let unused = matches!(producer.look_up(name), Ok(Lookup::Missing));
-                let verdict = transactions::check(config, name, unused);
+                let unused = matches!(cluster.look_up(name), Ok(Lookup::Missing));
+                let verdict = transactions::check(&cluster, name, unused);
                 record(&mut report, "transactions", verdict);
-                let verdict = check_marker_topic(&producer, config, &marker_topic);
+                let verdict = check_marker_topic(&cluster, &marker_topic);
                 record(&mut report, "marker topic", verdict);
                 if unused {
                     replicas.check_planned(name, &mut report);
@@ -88,7 +80,7 @@ pub(super) fn check(config: &Arc<Config>, relay: Option<&Relay>, topics: &[Strin
         }
     }
     for topic in topics {
-        let verdict = check_topic(&producer, config, topic);
+        let verdict = check_topic(&cluster, topic);
         let usable = matches!(verdict, Ok((Verdict::Ok | Verdict::Warn, _)));
         record(&mut report, "topic", verdict);
         if usable {
@@ -98,30 +90,26 @@ pub(super) fn check(config: &Arc<Config>, relay: Option<&Relay>, topics: &[Strin
     report
 }
 
-fn record(report: &mut Report, check: &'static str, result: Result<(Verdict, String), Fault>) {
+fn record(report: &mut Report, check: &'static str, result: Result<(Verdict, String), Error>) {
     if let Some((verdict, message)) = report.require(check, result) {
         report.add(verdict, check, message);
     }
 }
 
-fn check_marker_topic(
-    producer: &Producer,
-    config: &Config,
-    topic: &MarkerTopic,
-) -> Result<(Verdict, String), Fault> {
+fn check_marker_topic(cluster: &Cluster, topic: &MarkerTopic) -> Result<(Verdict, String), Error> {
     let name = topic.as_str();
-    match producer.look_up(name)? {
+    match cluster.look_up(name)? {
         Lookup::Missing => {
             return topic
-                .check_creatable(producer)
+                .check_creatable(cluster)
                 .map(|()| (Verdict::Ok, format!("the relay will create {name}")));
         }
         Lookup::Forbidden | Lookup::Invalid => return Err(topic.forbidden()),
         Lookup::Found { .. } => {}
     }
     match (
-        topic.check_policy(producer)?,
-        check_rights(producer, config, name, &[READ, WRITE]),
+        topic.check_policy(cluster)?,
+        check_rights(cluster, name, &[Right::Read, Right::Write]),
     ) {
         (false, (Verdict::Ok, _)) => Ok((
             Verdict::Warn,
@@ -131,29 +119,20 @@ fn check_marker_topic(
     }
 }
 
-fn check_topic(
-    producer: &Producer,
-    config: &Config,
-    topic: &str,
-) -> Result<(Verdict, String), Fault> {
-    let lookup = producer.look_up(topic)?;
+fn check_topic(cluster: &Cluster, topic: &str) -> Result<(Verdict, String), Error> {
+    let lookup = cluster.look_up(topic)?;
     Ok(match lookup.partitions() {
         Err(_) if lookup == Lookup::Missing => (
             Verdict::Fail,
-            format!("{topic}: {}", producer.explain_missing(topic)),
+            format!("{topic}: {}", cluster.explain_missing(topic)),
         ),
-        Ok(_) => check_rights(producer, config, topic, &[WRITE]),
+        Ok(_) => check_rights(cluster, topic, &[Right::Write]),
         Err(problem) => (Verdict::Fail, format!("{topic}: {problem}")),
     })
 }
 
-fn check_rights(
-    producer: &Producer,
-    config: &Config,
-    topic: &str,
-    wanted: &[Right],
-) -> (Verdict, String) {
-    match rights::lacking(producer, topic, wanted, config.timeout) {
+fn check_rights(cluster: &Cluster, topic: &str, wanted: &[Right]) -> (Verdict, String) {
+    match cluster.lacking_rights(topic, wanted) {
         Some(lacking) if lacking.is_empty() => (
             Verdict::Ok,
             format!("{topic} exists, and the relay may use it"),

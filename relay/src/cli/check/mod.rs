@@ -1,14 +1,12 @@
 //! `oncebox check`: tries what a relay or a service will need, and changes nothing.
 
-mod client;
 mod grants;
 mod kafka;
 mod postgres;
 mod replicas;
-mod rights;
 mod transactions;
 
-use std::{fmt::Display, sync::Arc};
+use std::fmt::Display;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -131,7 +129,7 @@ pub(super) async fn run(args: Args, database_args: &DatabaseArgs) -> Result<()> 
             .builder(database_args)
             .and_then(|builder| builder.into_config());
         if let Some(config) = report.require("kafka", config) {
-            let check = move || kafka::check(&Arc::new(config), relay.as_ref(), &topics);
+            let check = move || kafka::check(&config, relay.as_ref(), &topics);
             report.0.extend(tokio::task::spawn_blocking(check).await?.0);
         }
     }

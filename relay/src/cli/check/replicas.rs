@@ -1,12 +1,12 @@
 //! Whether a topic keeps its records, and takes new ones, when one broker is lost.
 
-use rdkafka::{metadata::Metadata, producer::Producer as _};
-
-use super::{
-    Report, Verdict,
-    client::{self, Client},
+use oncebox_connect::{
+    Error,
+    kafka::{Admin, Cluster},
 };
-use crate::{builder::Config, fault::Fault, publish::Admin};
+use rdkafka::metadata::Metadata;
+
+use super::{Report, Verdict};
 
 const CHECK: &str = "replicas";
 /// The fewest that allow two copies of each record while one broker is away.
@@ -14,17 +14,15 @@ const ENOUGH: usize = 3;
 
 /// Its methods block.
 pub(super) struct Replicas<'a> {
-    config: &'a Config,
-    client: Client,
+    cluster: &'a Cluster,
     admin: Admin,
 }
 
 impl<'a> Replicas<'a> {
-    pub(super) fn connect(config: &'a Config) -> Result<Self, Fault> {
+    pub(super) fn connect(cluster: &'a Cluster) -> Result<Self, Error> {
         Ok(Self {
-            config,
-            client: client::create(config, &client::settings(config))?.0,
-            admin: Admin::connect(config)?,
+            cluster,
+            admin: cluster.admin()?,
         })
     }
 
@@ -78,8 +76,7 @@ impl<'a> Replicas<'a> {
     }
 
     fn metadata(&self, topic: &str, report: &mut Report) -> Option<Metadata> {
-        let client = self.client.client();
-        let metadata = client.fetch_metadata(Some(topic), self.config.timeout);
+        let metadata = self.cluster.describe(topic);
         let warn = |error| {
             let message = format!("cannot count the replicas of {topic}: {error}");
             report.add(Verdict::Warn, CHECK, message);

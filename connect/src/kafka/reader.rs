@@ -5,7 +5,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use oncebox_connect::kafka::{self, Role};
 use rdkafka::{
     Message, Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
@@ -13,25 +12,29 @@ use rdkafka::{
     message::BorrowedMessage,
 };
 
-use super::producer::Producer;
-use crate::fault::Fault;
+use super::{
+    cluster::Cluster,
+    context::Context,
+    settings::{Role, creation_error},
+};
+use crate::error::Error;
 
 const ALLOW_READ: &str = "allow this Kafka user Read on it";
 
 /// Its methods block.
-pub(crate) struct Reader<'a> {
-    producer: &'a Producer,
+pub struct Reader<'a> {
+    cluster: &'a Cluster,
     topic: &'a str,
-    committed: BaseConsumer<kafka::Context>,
+    committed: BaseConsumer<Context>,
     /// A `read_committed` client would report the first open transaction as the end.
-    uncommitted: BaseConsumer<kafka::Context>,
+    uncommitted: BaseConsumer<Context>,
 }
 
 impl<'a> Reader<'a> {
-    /// `producer` lends its settings, and must have found the topic.
-    pub(crate) fn open(producer: &'a Producer, topic: &'a str) -> Result<Self, Fault> {
+    /// `cluster` lends its settings, and must have found the topic.
+    pub fn open(cluster: &'a Cluster, topic: &'a str) -> Result<Self, Error> {
         let consumer = |isolation| {
-            let settings = &producer.config.kafka;
+            let settings = cluster.settings();
             let mut client = settings.config(Role::Consumer, &[("client.id", "oncebox")]);
             client
                 // librdkafka wants a group even to assign. It is never joined or committed to.
@@ -45,13 +48,13 @@ impl<'a> Reader<'a> {
                 .set("isolation.level", isolation);
             let consumer: BaseConsumer<_> = client
                 .create_with_context(settings.context())
-                .map_err(kafka::creation_error)?;
+                .map_err(creation_error)?;
             // Serves the token callback, if there is one.
             let _ = consumer.poll(Duration::from_millis(1));
-            Ok::<_, Fault>(consumer)
+            Ok::<_, Error>(consumer)
         };
         Ok(Self {
-            producer,
+            cluster,
             topic,
             committed: consumer("read_committed")?,
             uncommitted: consumer("read_uncommitted")?,
@@ -59,48 +62,48 @@ impl<'a> Reader<'a> {
     }
 
     /// All of a partition's offsets, those of open transactions included.
-    pub(crate) fn offsets(&self, partition: i32) -> Result<Range<i64>, Fault> {
+    pub fn offsets(&self, partition: i32) -> Result<Range<i64>, Error> {
         let watermarks =
             self.uncommitted
-                .fetch_watermarks(self.topic, partition, self.producer.config.timeout);
+                .fetch_watermarks(self.topic, partition, self.cluster.timeout());
         watermarks
             .map(|(start, end)| start..end)
-            .map_err(|error| self.fault(error))
+            .map_err(|error| self.error(error))
     }
 
     /// Whether a transaction that began before `end` is still open.
-    pub(super) fn is_blocked(&self, partition: i32, end: i64) -> bool {
+    pub fn is_blocked(&self, partition: i32, end: i64) -> bool {
         self.committed
-            .fetch_watermarks(self.topic, partition, self.producer.config.timeout)
+            .fetch_watermarks(self.topic, partition, self.cluster.timeout())
             .is_ok_and(|(_, last_stable)| last_stable < end)
     }
 
     /// Fails unless we may read the partition. Only a fetch tells, even if there is nothing to read.
-    pub(crate) fn check_right(&self, partition: i32) -> Result<(), Fault> {
+    pub fn check_right(&self, partition: i32) -> Result<(), Error> {
         self.assign(&self.uncommitted, partition, Offset::End)?;
         let started = Instant::now();
-        while started.elapsed() < self.producer.config.timeout {
-            self.producer.dismissal.check()?;
+        while started.elapsed() < self.cluster.timeout() {
+            self.cluster.cancellation().check()?;
             match self.uncommitted.poll(Duration::from_millis(100)) {
                 Some(Ok(_) | Err(KafkaError::PartitionEOF(_))) => return Ok(()),
-                Some(Err(error)) if is_forbidden(&error) => return Err(self.fault(ALLOW_READ)),
+                Some(Err(error)) if is_forbidden(&error) => return Err(self.error(ALLOW_READ)),
                 _ => {}
             }
         }
-        Err(self.fault("no answer"))
+        Err(self.error("no answer"))
     }
 
     /// Visits the committed records at these offsets, in order.
-    pub(crate) fn read(
+    pub fn read(
         &self,
         partition: i32,
         offsets: Range<i64>,
         mut visit: impl FnMut(&BorrowedMessage<'_>),
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Error> {
         self.assign(&self.committed, partition, Offset::Offset(offsets.start))?;
         let (mut position, mut moved) = (offsets.start, Instant::now());
         while position < offsets.end {
-            self.producer.dismissal.check()?;
+            self.cluster.cancellation().check()?;
             let reached = match self.committed.poll(Duration::from_millis(100)) {
                 Some(Ok(record)) => {
                     if offsets.contains(&record.offset()) {
@@ -108,42 +111,42 @@ impl<'a> Reader<'a> {
                     }
                     record.offset() + 1
                 }
-                Some(Err(error)) if is_forbidden(&error) => return Err(self.fault(ALLOW_READ)),
+                Some(Err(error)) if is_forbidden(&error) => return Err(self.error(ALLOW_READ)),
                 // A log can end with a control record, which only the position shows. Other errors
                 // pass by themselves or run into the deadline.
                 _ => self.position()?,
             };
             if reached > position {
                 (position, moved) = (reached, Instant::now());
-            } else if moved.elapsed() > self.producer.config.timeout {
-                return Err(self.fault(
+            } else if moved.elapsed() > self.cluster.timeout() {
+                return Err(self.error(
                     "it stops short of its end, perhaps behind another producer's open transaction: if this \
                      lasts, look for it with kafka-transactions.sh find-hanging",
                 ));
             }
         }
         // A client remembers its position in a partition until it is unassigned.
-        self.committed.unassign().map_err(|error| self.fault(error))
+        self.committed.unassign().map_err(|error| self.error(error))
     }
 
     fn assign(
         &self,
-        consumer: &BaseConsumer<kafka::Context>,
+        consumer: &BaseConsumer<Context>,
         partition: i32,
         offset: Offset,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Error> {
         let mut assignment = TopicPartitionList::new();
         assignment
             .add_partition_offset(self.topic, partition, offset)
             .and_then(|()| consumer.assign(&assignment))
-            .map_err(|error| self.fault(error))
+            .map_err(|error| self.error(error))
     }
 
-    fn position(&self) -> Result<i64, Fault> {
+    fn position(&self) -> Result<i64, Error> {
         let list = self
             .committed
             .position()
-            .map_err(|error| self.fault(error))?;
+            .map_err(|error| self.error(error))?;
         Ok(
             match list.elements().first().map(|element| element.offset()) {
                 Some(Offset::Offset(offset)) => offset,
@@ -152,9 +155,9 @@ impl<'a> Reader<'a> {
         )
     }
 
-    fn fault(&self, error: impl std::fmt::Display) -> Fault {
-        self.producer
-            .fault(&format!("read the topic {}", self.topic), error)
+    fn error(&self, error: impl std::fmt::Display) -> Error {
+        self.cluster
+            .error(&format!("read the topic {}", self.topic), error)
     }
 }
 
