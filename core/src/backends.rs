@@ -65,7 +65,9 @@ impl BusyBackend {
     pub async fn all(mut connection: Connection<'_>) -> Result<Vec<Self>, DatabaseError> {
         let rows = match connection.query(BUSY, &[Param::Int(Some(CLASS))]).await {
             // Where the views are closed to this role, a lost connection must still be replaced.
-            Err(error) if error.sqlstate() == Some("42501") => Vec::new(),
+            Err(error) if error.class() == Some(crate::sqlstate::SqlClass::NoPrivilege) => {
+                Vec::new()
+            }
             rows => rows?,
         };
         let backends = rows.iter().map(|row| {

@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt};
 
-use crate::Schema;
+use crate::{schema::Schema, sqlstate::SqlClass};
 
 /// A database call that failed. The driver's own error is its [`source`](Error::source).
 pub struct DatabaseError {
@@ -18,6 +18,12 @@ impl DatabaseError {
         self.sqlstate.as_deref()
     }
 
+    /// What that code means.
+    #[doc(hidden)]
+    pub fn class(&self) -> Option<SqlClass> {
+        self.sqlstate().map(SqlClass::of)
+    }
+
     /// Whether oncebox's schema is missing, or at a version that this release cannot use.
     #[doc(hidden)]
     pub fn is_wrong_schema(&self) -> bool {
@@ -28,14 +34,13 @@ impl DatabaseError {
     #[doc(hidden)]
     #[must_use]
     pub fn in_schema(mut self, schema: &Schema) -> Self {
-        let advice = match self.sqlstate() {
-            // No such schema, table, column or function.
-            Some("3F000" | "42P01" | "42703" | "42883") => {
+        let advice = match self.class() {
+            Some(SqlClass::Missing) => {
                 self.wrong_schema = true;
                 let command = schema.command("migrate");
                 format!("schema \"{schema}\" is missing or too old, so run `{command}`")
             }
-            Some("42501") => {
+            Some(SqlClass::NoPrivilege) => {
                 let command = schema.command("sql --grants");
                 format!("`{command}` prints the grants that this role needs")
             }

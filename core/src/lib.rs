@@ -1,10 +1,12 @@
 //! What the oncebox crates share: the schema's name, one way to run a statement on any
-//! supported driver, and the stored form of Kafka headers.
+//! supported driver, the stored form of Kafka headers, SQLSTATE classes and back-off.
 //!
 //! Depend on `oncebox-outbox` or `oncebox-inbox` instead. They re-export the items meant for
 //! applications. Hidden items are internal and can change in any release.
 
+mod answer;
 mod backends;
+mod backoff;
 #[doc(hidden)]
 pub mod brokers;
 #[allow(
@@ -17,22 +19,30 @@ mod error;
 pub mod headers;
 mod limits;
 mod schema;
+mod sqlstate;
 mod standalone;
 #[cfg(feature = "opentelemetry")]
 #[doc(hidden)]
 pub mod trace_context;
 mod transaction;
+mod version;
 
 #[doc(hidden)]
+pub use answer::{Answer, is_unreachable};
+#[doc(hidden)]
 pub use backends::{BusyBackend, Tag};
+#[doc(hidden)]
+pub use backoff::Backoff;
 #[doc(hidden)]
 pub use connection::{Connection, Param, Row};
 pub use error::DatabaseError;
 #[doc(hidden)]
 pub use limits::Limits;
-#[doc(hidden)]
-pub use schema::SCHEMA_VERSION;
 pub use schema::{InvalidSchema, Schema};
+#[doc(hidden)]
+pub use sqlstate::SqlClass;
 #[doc(hidden)]
 pub use standalone::{Cork, Standalone};
 pub use transaction::Transaction;
+#[doc(hidden)]
+pub use version::SCHEMA_VERSION;

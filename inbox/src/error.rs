@@ -2,20 +2,15 @@
 
 use std::{error::Error as StdError, fmt};
 
-use oncebox_driver::DatabaseError;
+use oncebox_driver::{Answer, DatabaseError, SqlClass, is_unreachable};
 use tokio_postgres::error::DbError;
 
-use crate::{
-    Failure,
-    sqlstate::{Answer, is_unreachable},
-};
+use crate::Failure;
 
 pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// Longer descriptions are cut: they are logged, and stored with set-aside messages.
 const MAX_DESCRIPTION_CHARS: usize = 2000;
-/// Raised by the SQL function `inbox_enter`.
-const SERVER_CHANGED: &str = "OB001";
 
 /// What kind of trouble an [`Error`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +121,7 @@ impl Error {
             .filter_map(|cause| cause.downcast_ref())
             .any(needs_operator);
         let answer = answer(&*failure.source);
-        let kind = match answer.and_then(Answer::passing_trouble) {
+        let kind = match answer.and_then(passing_trouble) {
             Some(kind) => kind,
             // The handler may use other connections than its transaction's.
             None if causes().any(is_unreachable) => ErrorKind::Unavailable,
@@ -159,17 +154,17 @@ impl Error {
         let Some(answer) = answer(&error).filter(|answer| !answer.ends_connection()) else {
             return Self::wrapping(ErrorKind::Unavailable, error).suspect_if(true);
         };
-        let message = match answer.code {
-            "25P02" => {
+        let message = match answer.class() {
+            SqlClass::TransactionFailed => {
                 "the handler returned Ok after a statement had failed, so Postgres rolled \
                  its transaction back: return the error, or run that statement in a savepoint"
             }
-            "25P01" => {
+            SqlClass::NoTransaction => {
                 "the handler ended its transaction itself: leave COMMIT and ROLLBACK to the inbox"
             }
             // A deferred constraint or trigger is the handler's doing.
             _ => {
-                let kind = answer.passing_trouble().unwrap_or(ErrorKind::Handler);
+                let kind = passing_trouble(answer).unwrap_or(ErrorKind::Handler);
                 let suspect = answer.is_out_of_locks();
                 return Self::wrapping(kind, error).suspect_if(suspect);
             }
@@ -180,29 +175,29 @@ impl Error {
     /// Whether `statement_timeout` or `lock_timeout` ended a statement.
     #[cfg(feature = "kafka")]
     pub(crate) fn is_server_timeout(&self) -> bool {
-        answer(self).is_some_and(|answer| matches!(answer.code, "57014" | "55P03"))
+        answer(self).is_some_and(|answer| answer.class().is_timeout())
     }
 
     pub(crate) fn is_read_only(&self) -> bool {
-        answer(self).is_some_and(|answer| answer.code == "25006")
+        answer(self).is_some_and(|answer| answer.class() == SqlClass::ReadOnly)
     }
 
     /// Whether the server is another than the one on which a consumer's progress was made.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub(crate) fn is_server_change(&self) -> bool {
-        answer(self).is_some_and(|answer| answer.code == SERVER_CHANGED)
+        answer(self).is_some_and(|answer| answer.class() == SqlClass::ServerChanged)
     }
 }
 
 /// For the inbox's own statements, whose failure is never a message's fault.
 impl From<DatabaseError> for Error {
     fn from(error: DatabaseError) -> Self {
-        let kind = match error.sqlstate() {
+        let kind = match error.class() {
             _ if needs_operator(&error) => ErrorKind::Setup,
             // The caller's own transaction had failed already.
-            Some("25P02") => ErrorKind::Handler,
+            Some(SqlClass::TransactionFailed) => ErrorKind::Handler,
             _ => answer(&error)
-                .and_then(Answer::passing_trouble)
+                .and_then(passing_trouble)
                 .unwrap_or(ErrorKind::Unavailable),
         };
         Self::wrapping(kind, error)
@@ -227,12 +222,19 @@ impl fmt::Debug for Error {
 impl StdError for Error {}
 
 fn needs_operator(error: &DatabaseError) -> bool {
-    // No privilege, a refused login, no such database.
     error.is_wrong_schema()
         || matches!(
-            error.sqlstate(),
-            Some("42501" | "28000" | "28P01" | "3D000")
+            error.class(),
+            Some(SqlClass::NoPrivilege | SqlClass::RefusedLogin)
         )
+}
+
+/// The kind of an error that says nothing about the message at hand.
+fn passing_trouble(answer: Answer<'_>) -> Option<ErrorKind> {
+    match answer.class() {
+        SqlClass::Conflict => Some(ErrorKind::Conflict),
+        _ => answer.is_outage().then_some(ErrorKind::Unavailable),
+    }
 }
 
 pub(crate) fn chain<'a>(

@@ -33,7 +33,6 @@ mod payload;
 mod pool;
 mod process;
 mod prune;
-mod sqlstate;
 mod telemetry;
 mod transaction;
 

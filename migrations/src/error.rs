@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use oncebox_driver::DatabaseError;
+use oncebox_driver::{DatabaseError, SqlClass};
 
 /// Why the schema could not be migrated, or SQL for it could not be written.
 #[derive(Debug)]
@@ -22,12 +22,14 @@ impl Error {
 
 impl From<DatabaseError> for Error {
     fn from(error: DatabaseError) -> Self {
-        let advice = match error.sqlstate() {
-            Some("42501") => ": migrate as a role that owns the schema, or may create it",
-            Some("42P07" | "42723") => {
+        let advice = match error.class() {
+            Some(SqlClass::NoPrivilege) => {
+                ": migrate as a role that owns the schema, or may create it"
+            }
+            Some(SqlClass::Exists) => {
                 ": the schema holds objects that its history does not list, so choose another schema"
             }
-            Some("55P03") => {
+            Some(SqlClass::LockTimeout) => {
                 ": an open transaction is in the way, so run it again when that has ended"
             }
             _ => "",

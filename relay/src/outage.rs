@@ -5,10 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::Error;
+use oncebox_driver::Backoff;
 
-const FIRST_WAIT: Duration = Duration::from_millis(100);
-const LONGEST_WAIT: Duration = Duration::from_secs(3);
+use crate::error::Error;
+
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
 /// A long outage is mentioned again this often.
 const REMINDER: Duration = Duration::from_secs(300);
 
@@ -43,9 +44,8 @@ impl Outage {
         {
             tracing::error!(%error, "cannot publish; will keep trying");
         }
-        let wait = (FIRST_WAIT * (1 << outage.failures.min(8))).min(LONGEST_WAIT);
-        outage.failures += 1;
-        jitter(wait)
+        outage.failures = outage.failures.saturating_add(1);
+        BACKOFF.after(outage.failures)
     }
 
     pub(crate) fn duration(&self) -> Duration {
@@ -59,9 +59,4 @@ impl Outage {
             tracing::info!(seconds = outage.began.elapsed().as_secs(), "working again");
         }
     }
-}
-
-/// Between half of `wait` and all of it, so that relays do not retry in step.
-pub(crate) fn jitter(wait: Duration) -> Duration {
-    wait.mul_f64(0.5 + fastrand::f64() / 2.0)
 }

@@ -2,6 +2,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use oncebox_driver::Backoff;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -12,7 +13,6 @@ use crate::{
     builder::Config,
     fault::Fault,
     lead::{Leader, Stores},
-    outage::jitter,
     store::{Store, upkeep},
 };
 
@@ -159,7 +159,7 @@ impl Supervisor {
                 if self.fencings.len() >= RIVAL_FENCINGS {
                     self.leader.health.raise_alarm(RIVAL, RIVAL_WINDOW);
                     self.report(&Error::new(ErrorKind::Kafka, RIVAL)).await;
-                    return Ok(jitter(RIVAL_WAIT));
+                    return Ok(Backoff::new(RIVAL_WAIT, RIVAL_WAIT).after(1));
                 }
             }
             Fault::Failed(error)

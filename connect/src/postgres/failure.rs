@@ -2,6 +2,7 @@
 
 use std::{error::Error, fmt, iter, time::Duration};
 
+use oncebox_driver::SqlClass;
 use openssl::ssl;
 
 /// OpenSSL's `SSL_R_UNEXPECTED_EOF_WHILE_READING`: a cut connection, filed as a protocol error.
@@ -36,10 +37,11 @@ impl Failure {
 
 fn is_lasting(error: &tokio_postgres::Error) -> bool {
     if let Some(answer) = error.as_db_error() {
-        return match answer.code().code() {
-            // Refused login, no such database, no right to connect, and bad `options`.
-            "28000" | "28P01" | "3D000" | "42501" | "42601" | "42704" | "22023" => true,
-            "08P01" => POOLER_REFUSALS.iter().any(|r| answer.message().contains(r)),
+        return match SqlClass::of(answer.code().code()) {
+            SqlClass::RefusedLogin | SqlClass::NoPrivilege | SqlClass::BadInput => true,
+            SqlClass::ProtocolViolation => {
+                POOLER_REFUSALS.iter().any(|r| answer.message().contains(r))
+            }
             _ => false,
         };
     }

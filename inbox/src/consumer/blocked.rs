@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use oncebox_driver::{DatabaseError, Param};
+use oncebox_driver::{DatabaseError, Param, SqlClass};
 
 use super::{engine::Engine, retry::LONGEST_OUTAGE_WAIT};
 use crate::{Error, ErrorKind, inbox::millis};
@@ -77,6 +77,6 @@ impl Engine {
 }
 
 fn is_lasting(error: &Error) -> bool {
-    let code = error.downcast_ref().and_then(DatabaseError::sqlstate);
-    matches!(code, Some("42501" | "57014"))
+    let class = error.downcast_ref().and_then(DatabaseError::class);
+    matches!(class, Some(SqlClass::NoPrivilege | SqlClass::Cancelled))
 }

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use oncebox_driver::Backoff;
+
 use crate::ErrorKind;
 
 /// However long an outage lasted, work resumes this soon after it.
 pub(super) const LONGEST_OUTAGE_WAIT: Duration = Duration::from_secs(5);
+const CONFLICT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_secs(1));
 /// Beyond this many in a row, conflicts look like the message's own doing and spend attempts.
 const FREE_CONFLICTS: u32 = 100;
 /// After this many suspect failures in a row, a message's attempts get a witness.
@@ -57,18 +60,14 @@ impl RetryPolicy {
             _ if batch_size > 1 => Next::Split,
             ErrorKind::Conflict if tries.conflicts < FREE_CONFLICTS => {
                 tries.conflicts += 1;
-                Next::Again(backoff(
-                    Duration::from_millis(2),
-                    Duration::from_secs(1),
-                    tries.conflicts,
-                ))
+                Next::Again(CONFLICT_BACKOFF.after(tries.conflicts))
             }
             _ => {
                 tries.spent = tries.spent.saturating_add(1);
                 if error == ErrorKind::Rejected || tries.spent >= self.attempts {
                     return Next::SetAside;
                 }
-                Next::Again(backoff(self.first, self.longest, tries.spent))
+                Next::Again(Backoff::new(self.first, self.longest).after(tries.spent))
             }
         }
     }
@@ -101,33 +100,12 @@ impl Tries {
 }
 
 pub(super) fn outage_wait(failures: u32) -> Duration {
-    backoff(Duration::from_millis(100), LONGEST_OUTAGE_WAIT, failures)
-}
-
-pub(super) fn backoff(first: Duration, longest: Duration, failures: u32) -> Duration {
-    let doubled = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
-    doubled.min(longest).mul_f64(0.5 + fastrand::f64() / 2.0)
+    Backoff::new(Duration::from_millis(100), LONGEST_OUTAGE_WAIT).after(failures)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn waits_double_up_to_the_longest_with_jitter() {
-        let second = Duration::from_secs(1);
-        for (failures, full) in [(1, 1), (2, 2), (3, 4), (4, 5), (u32::MAX, 5)] {
-            let waits: Vec<_> = (0..50)
-                .map(|_| backoff(second, 5 * second, failures))
-                .collect();
-            assert!(
-                waits
-                    .iter()
-                    .all(|wait| (full * second / 2..=full * second).contains(wait))
-            );
-            assert!(waits.iter().any(|wait| *wait != waits[0]));
-        }
-    }
 
     #[test]
     fn endless_conflicts_end_but_endless_outages_do_not() {

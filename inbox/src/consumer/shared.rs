@@ -14,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 use super::{
     board::{Board, Job, Slot},
     engine::{Engine, Step},
-    retry::backoff,
 };
 use crate::{Error, message::Record};
 
@@ -127,7 +126,9 @@ impl Shared {
             }
             if outages > 0 {
                 // Otherwise every waiting key would knock on a service that is down.
-                let pause = backoff(Duration::from_millis(10), Duration::from_secs(1), outages);
+                let pause =
+                    oncebox_driver::Backoff::new(Duration::from_millis(10), Duration::from_secs(1))
+                        .after(outages);
                 self.stopping.run_until_cancelled(sleep(pause)).await;
             }
         }

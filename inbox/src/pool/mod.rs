@@ -103,10 +103,9 @@ impl AnyPool {
         let mut lease = self.lease().await.map_err(Trouble::Pool)?;
         let limits = Limits::within(patience).idle(STATEMENT_IDLE).tag(lease.tag);
         let rows = lease.connection().statement(limits, sql, params).await;
-        lease.condition = match rows.as_ref().map_err(DatabaseError::sqlstate) {
+        lease.condition = match rows.as_ref().map_err(DatabaseError::class) {
             Ok(_) => Condition::Idle,
-            // A timeout on the server says nothing against the connection.
-            Err(Some("57014" | "55P03")) => Condition::Busy,
+            Err(Some(class)) if class.is_timeout() => Condition::Busy,
             Err(_) => Condition::Unfit,
         };
         rows.map_err(Trouble::Statement)

@@ -15,7 +15,7 @@ use std::{
 };
 
 use oncebox_connect::postgres::Session;
-use oncebox_driver::{BusyBackend, DatabaseError, Limits};
+use oncebox_driver::{BusyBackend, DatabaseError, Limits, SqlClass};
 use tokio_postgres::{
     Row,
     types::{ToSql, Type},
@@ -138,10 +138,10 @@ impl Store {
     }
 
     fn explain(&self, error: &DatabaseError) -> Error {
-        match error.sqlstate() {
+        match error.class() {
             _ if error.is_wrong_schema() => Error::new(ErrorKind::Schema, error.to_string()),
-            Some("57014") => self.error(error).after(Timeout::Statement),
-            Some("55P03") => self
+            Some(SqlClass::Cancelled) => self.error(error).after(Timeout::Statement),
+            Some(SqlClass::LockTimeout) => self
                 .error(format_args!(
                     "{error}: another transaction holds a lock on oncebox's tables, perhaps while its \
                      commit waits for a synchronous standby. pg_stat_activity shows which"

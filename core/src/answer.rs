@@ -4,12 +4,12 @@ use std::error::Error as StdError;
 
 use tokio_postgres::error::{DbError, Severity};
 
-use crate::ErrorKind;
+use crate::sqlstate::SqlClass;
 
 /// An error message in Postgres's protocol, from either driver.
 #[derive(Clone, Copy)]
-pub(crate) struct Answer<'a> {
-    pub(crate) code: &'a str,
+pub struct Answer<'a> {
+    code: &'a str,
     hint: Option<&'a str>,
     /// Whether the session ended with it.
     fatal: bool,
@@ -18,7 +18,8 @@ pub(crate) struct Answer<'a> {
 }
 
 impl<'a> Answer<'a> {
-    pub(crate) fn of(error: &'a (dyn StdError + 'static)) -> Option<Self> {
+    /// `None` unless `error` is such a message.
+    pub fn of(error: &'a (dyn StdError + 'static)) -> Option<Self> {
         #[cfg(feature = "sqlx")]
         if let Some(sqlx::Error::Database(error)) = error.downcast_ref() {
             use sqlx::postgres::{PgDatabaseError, PgSeverity};
@@ -43,48 +44,45 @@ impl<'a> Answer<'a> {
         })
     }
 
-    /// The kind of an error that says nothing about the message at hand.
-    pub(crate) fn passing_trouble(self) -> Option<ErrorKind> {
-        match (self.code.get(..2)?, self.code) {
-            (_, "40001" | "40P01") => Some(ErrorKind::Conflict),
-            _ if self.ends_connection() => Some(ErrorKind::Unavailable),
-            // A value that the driver could not encode for its column's type, or a statement that
-            // went over a limit of its own, such as `temp_file_limit`.
-            (_, "08P01" | "53400") => None,
-            // Connection, resources, system; read-only, idle too long, outcome unknown; shutting
-            // down or starting.
-            ("08" | "53" | "58", _)
-            | (_, "25006" | "25P03" | "40003" | "57P01" | "57P02" | "57P03") => {
-                Some(ErrorKind::Unavailable)
-            }
-            _ => None,
-        }
+    /// What its SQLSTATE means.
+    pub fn class(self) -> SqlClass {
+        SqlClass::of(self.code)
+    }
+
+    /// Whether it reports an outage, which says nothing about the statement.
+    pub fn is_outage(self) -> bool {
+        self.ends_connection() || matches!(self.class(), SqlClass::Unavailable | SqlClass::ReadOnly)
     }
 
     /// Whether the server ended or refused the session, or a pooler reports a failure of its own
     /// under one of the two codes that stand for anything.
-    pub(crate) fn ends_connection(self) -> bool {
-        self.fatal || (!self.from_server && matches!(self.code, "08P01" | "XX000"))
+    pub fn ends_connection(self) -> bool {
+        self.fatal
+            || (!self.from_server
+                && matches!(
+                    self.class(),
+                    SqlClass::ProtocolViolation | SqlClass::Internal
+                ))
     }
 
     /// All transactions share the lock table, so the one that finds it full may or may not have filled
     /// it. Only the hint tells this from a server that is out of memory, in any language.
-    pub(crate) fn is_out_of_locks(self) -> bool {
+    pub fn is_out_of_locks(self) -> bool {
         let names_setting = |hint: &str| hint.contains("locks_per_transaction");
         self.code == "53200" && self.hint.is_some_and(names_setting)
     }
 }
 
 /// Whether a driver or a pool says that it has no working connection.
-pub(crate) fn is_unreachable(error: &(dyn StdError + 'static)) -> bool {
+pub fn is_unreachable(error: &(dyn StdError + 'static)) -> bool {
     #[cfg(feature = "sqlx")]
     if let Some(error) = error.downcast_ref::<sqlx::Error>() {
         use sqlx::Error::{Io, PoolClosed, PoolTimedOut};
         return matches!(error, Io(_) | PoolClosed | PoolTimedOut);
     }
     if let Some(error) = error.downcast_ref::<deadpool_postgres::PoolError>() {
-        use deadpool::managed::PoolError::{Closed, Timeout};
-        return matches!(error, Closed | Timeout(_));
+        use deadpool_postgres::PoolError;
+        return matches!(error, PoolError::Closed | PoolError::Timeout(_));
     }
     // The driver keeps its kinds private.
     let kinds = ["error communicating", "error connecting", "timeout waiting"];
@@ -102,20 +100,20 @@ mod tests {
 
     #[test]
     fn a_catch_all_code_is_an_outage_only_from_a_pooler() {
-        let kind = |code, from_server| {
+        let is_outage = |code, from_server| {
             let answer = Answer {
                 code,
                 hint: None,
                 fatal: false,
                 from_server,
             };
-            answer.passing_trouble()
+            answer.is_outage()
         };
         for code in ["08P01", "XX000"] {
-            assert_eq!(kind(code, false), Some(ErrorKind::Unavailable));
-            assert_eq!(kind(code, true), None);
+            assert!(is_outage(code, false));
+            assert!(!is_outage(code, true));
         }
         // A proxy may strip the source location from the server's errors.
-        assert_eq!(kind("23505", false), None);
+        assert!(!is_outage("23505", false));
     }
 }
