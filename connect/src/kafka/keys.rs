@@ -58,6 +58,7 @@ const SHORTEST_DELIVERY_TIMEOUT_MS: u64 = 30_000;
 
 const TRUE: &[&str] = &["true", "t", "1"];
 const FALSE: &[&str] = &["false", "f", "0"];
+const EITHER: &[&str] = &["false", "f", "0", "true", "t", "1"];
 const SAME_PARTITION: &str = "a key must stay on the partition that a Java producer picks";
 const OWN_RETRIES: &str =
     "the relay decides when to give up and resend, so that keys stay in order";
@@ -67,11 +68,11 @@ const OWN_EVENTS: &str = "the relay chooses what the client reports";
 const FIXED: &[Fixed] = &[
     fixed("acks", &["all", "-1"], "an event is deleted once acknowledged, so every in-sync replica must have it"),
     // Java's default, `true`, is for its consumers alone. The relay's clients never create a topic this way.
-    fixed("allow.auto.create.topics", &["false", "f", "0", "true", "t", "1"], "it must be true or false"),
+    fixed("allow.auto.create.topics", EITHER, "it must be true or false"),
     fixed("api.version.request", TRUE, "transactions and headers need a current protocol"),
     fixed("bootstrap.controllers", &[], "events go to brokers: name those in bootstrap.servers"),
     fixed("config.providers", &[], "Java's providers cannot run in the relay, so placeholders would not be filled in"),
-    fixed("delivery.report.only.error", TRUE, OWN_EVENTS),
+    fixed("delivery.report.only.error", EITHER, "it must be true or false"),
     fixed("enable.gapless.guarantee", &[], OWN_RETRIES),
     fixed("enable.idempotence", TRUE, "without it, retries duplicate and reorder events"),
     fixed("enabled_events", &[], OWN_EVENTS),

@@ -28,6 +28,6 @@ pub use cluster::{Cluster, Lookup, shape};
 pub use context::Context;
 pub use ffi::{Right, last_header};
 pub use marker_topic::MarkerTopic;
-pub use reader::Reader;
+pub use reader::{Reader, is_unreadable};
 pub use settings::{Role, Settings, creation_error};
 pub use token::OAuthToken;

@@ -42,6 +42,7 @@ impl<'a> Reader<'a> {
                 .set("enable.auto.commit", "false")
                 .set("enable.partition.eof", "true")
                 .set("auto.offset.reset", "error")
+                .set("check.crcs", "true")
                 .set("allow.auto.create.topics", "false")
                 .set("fetch.wait.max.ms", "10")
                 .set("fetch.queue.backoff.ms", "10")
@@ -112,6 +113,13 @@ impl<'a> Reader<'a> {
                     record.offset() + 1
                 }
                 Some(Err(error)) if is_forbidden(&error) => return Err(self.error(ALLOW_READ)),
+                // The client goes on behind such a batch, and an older marker would pass for the last.
+                Some(Err(error)) if error.rdkafka_error_code().is_some_and(is_unreadable) => {
+                    return Err(self.error(format_args!(
+                        "partition {partition} has a corrupt batch at or after offset {position} ({error}): \
+                         make a replica with a sound copy its leader"
+                    )));
+                }
                 // A log can end with a control record, which only the position shows. Other errors
                 // pass by themselves or run into the deadline.
                 _ => self.position()?,
@@ -159,6 +167,13 @@ impl<'a> Reader<'a> {
         self.cluster
             .error(&format!("read the topic {}", self.topic), error)
     }
+}
+
+/// Whether fetching again would only fail again, or skip what could not be read.
+pub fn is_unreadable(code: Code) -> bool {
+    matches!(code, Code::BadMessage | Code::BadCompression | Code::NotImplemented)
+        // The broker cannot find its way through the file, or a batch claims a length that it has not.
+        || matches!(code, Code::InvalidMessage | Code::MessageSizeTooLarge)
 }
 
 fn is_forbidden(error: &KafkaError) -> bool {

@@ -76,7 +76,7 @@ fn refuses_what_would_break_a_promise_under_any_alias() {
         ("transaction.two.phase.commit.enable", "true"),
         ("topic.delivery.timeout.ms", "1"),
         ("message.send.max.retries", "0"),
-        ("delivery.report.only.error", "false"),
+        ("enabled_events", "0"),
         ("test.mock.num.brokers", "1"),
         ("topic.blacklist", "orders"),
     ] {
