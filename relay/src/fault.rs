@@ -1,10 +1,11 @@
 //! Why a term of leadership ended. The answer to each is the same: recover.
 
-use std::{collections::BTreeSet, fmt};
+use std::fmt;
 
-use uuid::Uuid;
-
-use crate::{Error, ErrorKind};
+use crate::{
+    error::{Error, ErrorKind},
+    refusal::Refusal,
+};
 
 #[derive(Debug)]
 pub(crate) enum Fault {
@@ -18,70 +19,6 @@ pub(crate) enum Fault {
     Refused(Refusal),
     /// An outage or a fault in the set-up. Never counted against an event.
     Failed(Error),
-}
-
-/// What was found out about a refused batch.
-#[derive(Debug)]
-pub(crate) struct Refusal {
-    /// The end of the batch.
-    pub(crate) last_seq: i64,
-    pub(crate) holds: Holds,
-    /// The topics that refused some of their events, and may well refuse more.
-    pub(crate) topics: BTreeSet<String>,
-    /// Whether a record batch was refused although its events pass alone.
-    pub(crate) pack_fewer: bool,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Holds {
-    pub(crate) events: Vec<HeldEvent>,
-    pub(crate) topics: Vec<HeldTopic>,
-}
-
-#[derive(Debug)]
-pub(crate) struct HeldEvent {
-    pub(crate) seq: i64,
-    pub(crate) id: Uuid,
-    pub(crate) error: String,
-}
-
-#[derive(Debug)]
-pub(crate) struct HeldTopic {
-    pub(crate) topic: String,
-    pub(crate) error: String,
-}
-
-impl Refusal {
-    pub(crate) fn new(last_seq: i64) -> Self {
-        Self {
-            last_seq,
-            holds: Holds::default(),
-            topics: BTreeSet::new(),
-            pack_fewer: false,
-        }
-    }
-
-    pub(crate) fn hold_event(&mut self, seq: i64, id: Uuid, topic: &str, error: String) {
-        self.holds.events.push(HeldEvent { seq, id, error });
-        if !self.topics.contains(topic) {
-            self.topics.insert(topic.to_owned());
-        }
-    }
-}
-
-impl HeldTopic {
-    pub(crate) fn new(topic: &str, error: impl Into<String>) -> Self {
-        Self {
-            topic: topic.to_owned(),
-            error: error.into(),
-        }
-    }
-}
-
-impl Holds {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.events.is_empty() && self.topics.is_empty()
-    }
 }
 
 impl Fault {

@@ -9,7 +9,7 @@ use std::{
 #[derive(Clone, Debug)]
 pub struct Health {
     state: Arc<Mutex<State>>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl Health {
             return Some(alarm.to_owned());
         }
         let symptom = match state.last_progress.map(|at| at.elapsed()) {
-            Some(since) if since <= self.patience => return None,
+            Some(since) if since <= self.timeout => return None,
             Some(since) => format!("no progress for {} s", since.as_secs()),
             None => "no progress yet".to_owned(),
         };
@@ -47,7 +47,7 @@ impl Health {
         })
     }
 
-    pub(crate) fn new(patience: Duration) -> Self {
+    pub(crate) fn new(timeout: Duration) -> Self {
         let state = State {
             leader: false,
             last_progress: None,
@@ -56,7 +56,7 @@ impl Health {
         };
         Self {
             state: Arc::new(Mutex::new(state)),
-            patience,
+            timeout,
         }
     }
 

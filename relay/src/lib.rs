@@ -17,16 +17,20 @@ mod builder;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod config;
 mod error;
 mod fault;
 mod health;
 mod lead;
 mod outage;
 mod publish;
+mod refusal;
 mod relay;
 mod store;
+mod supervisor;
 
-pub use builder::{Delivery, RelayBuilder};
+pub use builder::RelayBuilder;
+pub use config::Delivery;
 pub use error::{Error, ErrorKind};
 pub use health::Health;
 pub use oncebox_connect::OAuthToken;

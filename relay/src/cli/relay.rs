@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Delivery, Error, RelayBuilder,
-    builder::{DEFAULT_BATCH_BYTES, DEFAULT_BATCH_EVENTS, DEFAULT_LEASE, DEFAULT_TIMEOUT},
+    config::{DEFAULT_BATCH_BYTES, DEFAULT_BATCH_EVENTS, DEFAULT_LEASE, DEFAULT_TIMEOUT},
 };
 
 const EXAMPLES: &str = "\

@@ -5,92 +5,95 @@ use std::{collections::BTreeSet, sync::Arc};
 use oncebox_connect::kafka::{Cancellation, MarkerTopic, Reader};
 use uuid::Uuid;
 
-use super::Leader;
+use super::{
+    holds::{hold_topics_ahead, load_held_topics, record_holds},
+    leader::Leader,
+    settle::settle_in_parts,
+};
 use crate::{
     Delivery,
-    builder::Config,
+    config::Config,
     fault::{Fault, step},
     publish::{Packing, Producer, Publisher, Worker, read_marker},
-    store::{Lease, Ledger, Store},
+    store::{Lease, LeasedOutbox, Store},
 };
 
 /// A recovered leader's means of publishing.
-pub(super) struct Term {
+pub(super) struct Recovered {
     pub(super) worker: Worker<Publisher>,
     /// `None` for at-least-once delivery.
     pub(super) marker_name: Option<String>,
     pub(super) problem_on_record: bool,
 }
 
-impl Leader {
-    pub(super) async fn recover(
-        &mut self,
-        store: &Store,
-        ledger: &mut Ledger<'_>,
-        lease: &Lease,
-        undisturbed: bool,
-    ) -> Result<Term, Fault> {
-        step("lease_taken");
-        let recorded = store.recorded_batches().await?;
-        let marker_name = (self.config.delivery == Delivery::ExactlyOnce).then(|| {
-            self.config
-                .name
-                .clone()
-                .unwrap_or_else(|| lease.default_name.clone())
-        });
-        let marker_topic = marker_name.as_deref().map(MarkerTopic::new);
+pub(super) async fn recover(
+    leader: &mut Leader,
+    store: &Store,
+    outbox: &mut LeasedOutbox<'_>,
+    lease: &Lease,
+    undisturbed: bool,
+) -> Result<Recovered, Fault> {
+    step("lease_taken");
+    let recorded = store.recorded_batches().await?;
+    let marker_name = (leader.config.delivery == Delivery::ExactlyOnce).then(|| {
+        leader
+            .config
+            .name
+            .clone()
+            .unwrap_or_else(|| lease.default_name.clone())
+    });
+    let marker_topic = marker_name.as_deref().map(MarkerTopic::new);
 
-        let takeover = Takeover {
-            config: self.config.clone(),
-            policy_checked: self.checked_topic == marker_topic,
-            own: marker_topic.clone(),
-            recorded: recorded
-                .iter()
-                .filter(|(token, _)| {
-                    !self.unmarked.contains(token) && !self.published.contains(token)
-                })
-                .filter_map(|(_, name)| name.clone())
-                .collect(),
-            packing: self.record_batches.packing(),
-        };
-        let (worker, committed) = self.threads.spawn(move |cancellation| {
-            let (producer, committed) = takeover.run(&cancellation)?;
-            Ok((Publisher::new(producer, takeover.own), committed))
-        })?;
-        let committed = ledger.renewing(committed).await?;
-        step("marker_read");
-
-        // Only an exact token deletes rows. After a restore, the same numbers name other events.
-        let (published, abandoned): (Vec<_>, Vec<_>) = recorded
+    let takeover = Takeover {
+        config: leader.config.clone(),
+        policy_checked: leader.checked_topic == marker_topic,
+        own: marker_topic.clone(),
+        recorded: recorded
             .iter()
-            .map(|(token, _)| *token)
-            .partition(|token| committed.contains(token) || self.published.contains(token));
-        self.settle_in_parts(ledger, &published).await?;
-        // Also with nothing to forget: it shows that the lease was ours all through the takeover.
-        ledger.settle(&[], &abandoned).await?;
-        self.published.clear();
-        step("recovered");
-        tracing::debug!(
-            published = published.len(),
-            abandoned = abandoned.len(),
-            "recovered recorded batches"
-        );
+            .filter(|(token, _)| {
+                !leader.unmarked.contains(token) && !leader.published.contains(token)
+            })
+            .filter_map(|(_, name)| name.clone())
+            .collect(),
+        packing: leader.record_batches.packing(),
+    };
+    let (worker, committed) = leader.threads.spawn(move |cancellation| {
+        let (producer, committed) = takeover.run(&cancellation)?;
+        Ok((Publisher::new(producer, takeover.own), committed))
+    })?;
+    let committed = outbox.renewing(committed).await?;
+    step("marker_read");
 
-        // Only now is it certain that no batch on its way contains these events.
-        // If this fails, they are tried again rather than held on old evidence.
-        let holds = std::mem::take(&mut self.unrecorded);
-        self.record_holds(ledger, holds).await?;
-        if !undisturbed {
-            self.load_held_topics(store).await?;
-        }
-        self.hold_topics_ahead(store, ledger, &worker).await?;
-        self.checked_topic = marker_topic;
-        Ok(Term {
-            worker,
-            marker_name,
-            problem_on_record: lease.problem.is_some(),
-        })
+    // Only an exact token deletes rows. After a restore, the same numbers name other events.
+    let (published, abandoned): (Vec<_>, Vec<_>) = recorded
+        .iter()
+        .map(|(token, _)| *token)
+        .partition(|token| committed.contains(token) || leader.published.contains(token));
+    settle_in_parts(leader, outbox, &published).await?;
+    // Also with nothing to forget: it shows that the lease was ours all through the takeover.
+    outbox.settle(&[], &abandoned).await?;
+    leader.published.clear();
+    step("recovered");
+    tracing::debug!(
+        published = published.len(),
+        abandoned = abandoned.len(),
+        "recovered recorded batches"
+    );
+
+    // Only now is it certain that no batch on its way contains these events.
+    // If this fails, they are tried again rather than held on old evidence.
+    let holds = std::mem::take(&mut leader.unrecorded);
+    record_holds(leader, outbox, holds).await?;
+    if !undisturbed {
+        load_held_topics(leader, store).await?;
     }
+    hold_topics_ahead(leader, store, outbox, &worker).await?;
+    leader.checked_topic = marker_topic;
+    Ok(Recovered {
+        worker,
+        marker_name,
+        problem_on_record: lease.problem.is_some(),
+    })
 }
 
 /// The blocking part of recovery.

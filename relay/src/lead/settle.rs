@@ -3,56 +3,54 @@
 
 use uuid::Uuid;
 
-use super::Leader;
-use crate::{fault::Fault, store::Ledger};
+use super::leader::Leader;
+use crate::{fault::Fault, store::LeasedOutbox};
 
-impl Leader {
-    pub(super) async fn settle(
-        &self,
-        ledger: &mut Ledger<'_>,
-        tokens: &[Uuid],
-    ) -> Result<(), Fault> {
-        match self.postgres_steps.time(ledger.settle(tokens, &[])).await {
-            Ok(()) => self.postgres_steps.end_batch(),
-            Err(fault) => {
-                self.bear_timeout(fault)?;
-                self.settle_in_parts(ledger, tokens).await?;
-            }
+pub(super) async fn settle(
+    leader: &Leader,
+    outbox: &mut LeasedOutbox<'_>,
+    tokens: &[Uuid],
+) -> Result<(), Fault> {
+    match leader.postgres_steps.time(outbox.settle(tokens, &[])).await {
+        Ok(()) => leader.postgres_steps.end_batch(),
+        Err(fault) => {
+            allow_timeout(leader, fault)?;
+            settle_in_parts(leader, outbox, tokens).await?;
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    pub(super) async fn settle_in_parts(
-        &self,
-        ledger: &mut Ledger<'_>,
-        tokens: &[Uuid],
-    ) -> Result<(), Fault> {
-        for &token in tokens {
-            loop {
-                let part = ledger.settle_part(token, self.postgres_steps.rows());
-                match self.postgres_steps.time(part).await {
-                    Ok(true) => break,
-                    Ok(false) => {
-                        self.postgres_steps.end_batch();
-                        self.health.note_progress();
-                    }
-                    Err(fault) => self.bear_timeout(fault)?,
+pub(super) async fn settle_in_parts(
+    leader: &Leader,
+    outbox: &mut LeasedOutbox<'_>,
+    tokens: &[Uuid],
+) -> Result<(), Fault> {
+    for &token in tokens {
+        loop {
+            let part = outbox.settle_part(token, leader.postgres_steps.rows());
+            match leader.postgres_steps.time(part).await {
+                Ok(true) => break,
+                Ok(false) => {
+                    leader.postgres_steps.end_batch();
+                    leader.health.note_progress();
                 }
+                Err(fault) => allow_timeout(leader, fault)?,
             }
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// Passes if the server has undone a statement for its time, and a smaller one can follow.
-    fn bear_timeout(&self, fault: Fault) -> Result<(), Fault> {
-        match (&fault, self.postgres_steps.rows()) {
-            (Fault::Failed(error), events @ 2..)
-                if error.is_too_slow() && error.is_server_timeout() =>
-            {
-                tracing::warn!(%error, events, "settling fewer events at a time");
-                Ok(())
-            }
-            _ => Err(fault),
+/// Passes if the server has undone a statement for its time, and a smaller one can follow.
+fn allow_timeout(leader: &Leader, fault: Fault) -> Result<(), Fault> {
+    match (&fault, leader.postgres_steps.rows()) {
+        (Fault::Failed(error), events @ 2..)
+            if error.is_too_slow() && error.is_server_timeout() =>
+        {
+            tracing::warn!(%error, events, "settling fewer events at a time");
+            Ok(())
         }
+        _ => Err(fault),
     }
 }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{builder::DEFAULT_BATCH_EVENTS, fault::Fault};
+use crate::{config::DEFAULT_BATCH_EVENTS, fault::Fault};
 
 /// This many leave one event of the largest batch that can be configured.
 const MAX_HALVINGS: u32 = 20;

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use oncebox_connect::kafka::advice::FORBIDDEN;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::reports::UNCONFIRMED;
+use super::delivery_reports::UNCONFIRMED;
 use crate::store::Event;
 
 /// A list of all topics leaves out those that the user may not describe.

@@ -7,8 +7,8 @@ use rdkafka::{Message, error::RDKafkaErrorCode as Code, producer::Producer as _}
 use uuid::Uuid;
 
 use super::{
+    delivery_reports::NO_EVENT,
     producer::{Producer, Record},
-    reports::NO_EVENT,
 };
 use crate::fault::Fault;
 

@@ -4,16 +4,18 @@
 
 mod advice;
 mod availability;
+mod check;
+mod delivery_reports;
+mod diagnose;
+mod findings;
 mod marker;
+mod one_by_one;
 mod producer;
 mod producer_settings;
 mod publisher;
-mod reports;
-mod screen;
 mod send;
 mod topics;
-mod trial;
-mod verdicts;
+mod transaction;
 mod worker;
 
 pub(crate) use marker::read_marker;

@@ -12,10 +12,10 @@ use rdkafka::{
 };
 
 use super::{
+    delivery_reports::{DeliveryReports, Failure},
     producer_settings::{Packing, client_config, shortest_backoff},
-    reports::{Failure, Reports},
 };
-use crate::{builder::Config, fault::Fault};
+use crate::{config::Config, fault::Fault};
 
 /// An abort only saves the next producer a wait, so it is not worth a long one.
 const ABORT_TIMEOUT: Duration = Duration::from_millis(100);
@@ -28,7 +28,7 @@ const FLUSH_STEP: Duration = Duration::from_millis(10);
 pub(super) type Record<'a> = BaseRecord<'a, [u8], [u8], usize>;
 
 pub(crate) struct Producer {
-    inner: Arc<ThreadedProducer<Reports>>,
+    inner: Arc<ThreadedProducer<DeliveryReports>>,
     /// Whether one failed record keeps all that are still queued from being sent.
     stops_at_failure: bool,
     pub(super) config: Arc<Config>,
@@ -45,7 +45,7 @@ impl Producer {
     ) -> Result<Self, Fault> {
         let client = client_config(config, transactional_id, packing);
         let context = config.kafka.context();
-        let inner = client.create_with_context(Reports::new(context.clone()));
+        let inner = client.create_with_context(DeliveryReports::new(context.clone()));
         let inner: Arc<ThreadedProducer<_>> = Arc::new(inner.map_err(kafka::creation_error)?);
         Ok(Self {
             cluster: Cluster::through(
@@ -66,10 +66,12 @@ impl Producer {
         let transactional_id =
             (config.delivery == crate::Delivery::ExactlyOnce).then_some("oncebox");
         let mut client = client_config(config, transactional_id, Packing::default());
-        let trial = client
+        let created = client
             .remove("bootstrap.servers")
-            .create_with_context::<_, BaseProducer<_>>(Reports::new(config.kafka.context()));
-        Ok(trial.map(drop).map_err(kafka::creation_error)?)
+            .create_with_context::<_, BaseProducer<_>>(DeliveryReports::new(
+                config.kafka.context(),
+            ));
+        Ok(created.map(drop).map_err(kafka::creation_error)?)
     }
 
     /// Fences the previous producer with this transactional id, and settles its open transaction.
@@ -82,7 +84,7 @@ impl Producer {
         )?)
     }
 
-    pub(super) fn inner(&self) -> &ThreadedProducer<Reports> {
+    pub(super) fn inner(&self) -> &ThreadedProducer<DeliveryReports> {
         &self.inner
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use oncebox_connect::kafka::{Role, transactional_id::transaction_timeout};
 use rdkafka::ClientConfig;
 
-use crate::builder::Config;
+use crate::config::Config;
 
 /// The largest event that can be staged, with room for its id and framing.
 const MESSAGE_MAX_BYTES: u64 = 8_400_000;
@@ -74,7 +74,7 @@ pub(super) fn client_config(
     };
     match (transactional_id, packing) {
         (Some(id), _) => client.set("transactional.id", id),
-        // A trial sends one event of a key at a time, and must go on after a refusal.
+        // One event of a key is sent at a time, and the producer must go on after a refusal.
         (None, Packing::Alone) => client.set("enable.idempotence", "false"),
         // Otherwise the producer would drop a refused or expired record and go on with later ones.
         (None, Packing::Together { .. }) => client

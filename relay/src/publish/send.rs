@@ -10,21 +10,25 @@ use rdkafka::{
 use uuid::Uuid;
 
 use super::{
+    delivery_reports::Failure,
     producer::{Producer, Record},
-    reports::Failure,
 };
 use crate::{
     fault::{Fault, step},
     store::{Batch, Event},
 };
 
-/// Sends the events at these indexes, one wave after another, and returns all that Kafka did not
-/// confirm. After the first failure, no more are sent.
-pub(super) fn send_waves(
+/// Sends the events, waits for Kafka's answers, and returns all that it did not confirm. After the
+/// first failure, no more are sent.
+pub(super) fn send_and_await(
     producer: &Producer,
     batch: &Batch,
-    waves: &[Vec<usize>],
+    in_transaction: bool,
 ) -> Result<Vec<Failure>, Fault> {
+    let waves = match in_transaction {
+        true => [(0..batch.len()).collect(), Vec::new()],
+        false => two_waves(batch),
+    };
     let mut failures = Vec::new();
     for wave in waves.iter().filter(|wave| !wave.is_empty()) {
         let mut unsent = wave.iter();
@@ -45,7 +49,7 @@ pub(super) fn send_waves(
 ///
 /// A broker refuses records that follow a refused one only if it already knows the producer on that
 /// partition. The first wave sees to that, and has no two events that could swap.
-pub(super) fn two_waves(batch: &Batch) -> [Vec<usize>; 2] {
+fn two_waves(batch: &Batch) -> [Vec<usize>; 2] {
     let (mut by_key, mut named) = (HashSet::new(), HashSet::new());
     let mut named_partitions = HashSet::new();
     let (first, rest) = (0..batch.len()).partition(|&index| {
@@ -87,7 +91,7 @@ fn wire_headers(event: &Event<'_>) -> OwnedHeaders {
             value: Some(id),
         });
     }
-    // Screening has made sure that the names are UTF-8.
+    // `check_batch` has made sure that the names are UTF-8.
     stored.fold(wire, |wire, (name, value)| {
         wire.insert(Header {
             key: &String::from_utf8_lossy(name),

@@ -1,7 +1,10 @@
 //! Looks topics up before sending to them. librdkafka would park a record for a missing topic, and
 //! its whole transaction with it.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use oncebox_connect::kafka::{
     BROKER_DEFAULT, Lookup,
@@ -10,13 +13,15 @@ use oncebox_connect::kafka::{
 };
 use rdkafka::metadata::MetadataTopic;
 
-use super::{advice, producer::Producer};
-use crate::fault::{Fault, HeldTopic};
+use super::{advice, availability::Availability, producer::Producer};
+use crate::{fault::Fault, refusal::HeldTopic};
 
 /// For more topics than this, one list of the whole cluster is quicker than a lookup for each.
 const MOST_LOOKUPS: usize = 20;
 /// Other events wait while topics are created.
 const MOST_CREATIONS: usize = 100;
+/// They also wait while held topics are looked at.
+const LOOK_TIME: Duration = Duration::from_millis(200);
 
 /// The partition counts of the topics that a producer has found.
 #[derive(Default)]
@@ -27,13 +32,45 @@ impl Topics {
         self.0.get(topic).copied()
     }
 
+    /// Those of these held topics that now look usable, up to `most`.
+    pub(super) fn usable(
+        &mut self,
+        producer: &Producer,
+        held: &[String],
+        most: usize,
+    ) -> Result<Vec<String>, Fault> {
+        let names: Vec<_> = held.iter().map(String::as_str).collect();
+        self.refresh(producer, &names)?;
+        let mut found: Vec<_> = (held.iter())
+            .filter(|topic| self.partitions(topic).is_some())
+            .collect();
+        fastrand::shuffle(&mut found);
+        let (availability, started) = (Availability::new(producer), Instant::now());
+        let mut usable = Vec::new();
+        for topic in found.into_iter().take(most) {
+            if availability.problems(topic)?.is_empty() {
+                usable.push(topic.clone());
+            }
+            if started.elapsed() > LOOK_TIME {
+                break;
+            }
+        }
+        Ok(usable)
+    }
+
     /// Asks the cluster about these topics, creates missing ones if the relay is to do so, and
-    /// returns those that cannot be used.
-    pub(super) fn refresh(
+    /// returns those that cannot be used, with the reason.
+    pub(super) fn unusable(
         &mut self,
         producer: &Producer,
         topics: &[&str],
     ) -> Result<Vec<HeldTopic>, Fault> {
+        let mut unusable = self.refresh(producer, topics)?;
+        name_look_alikes(producer, &mut unusable)?;
+        Ok(unusable)
+    }
+
+    fn refresh(&mut self, producer: &Producer, topics: &[&str]) -> Result<Vec<HeldTopic>, Fault> {
         let listed: Option<HashMap<_, _>> = match topics.len() > MOST_LOOKUPS {
             true => {
                 let metadata = producer.cluster.metadata(None)?;
@@ -96,7 +133,7 @@ impl Topics {
 }
 
 /// Corrects the advice for topics that nobody could create.
-pub(super) fn name_look_alikes(producer: &Producer, held: &mut [HeldTopic]) -> Result<(), Fault> {
+fn name_look_alikes(producer: &Producer, held: &mut [HeldTopic]) -> Result<(), Fault> {
     if held.iter().any(|held| held.topic.contains(['.', '_'])) {
         let existing = producer.cluster.topics_by_shape()?;
         for held in held {

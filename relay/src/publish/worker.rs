@@ -55,8 +55,8 @@ impl Threads {
         }))
     }
 
-    pub(crate) async fn wait_for_all(&self, patience: Duration) {
-        let _ = tokio::time::timeout(patience, self.0.closed()).await;
+    pub(crate) async fn wait_for_all(&self, timeout: Duration) {
+        let _ = tokio::time::timeout(timeout, self.0.closed()).await;
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
-use super::{Claim, Store};
+use super::{connection::Store, leased_outbox::Claim};
 use crate::Error;
 
 const FETCH: &str = "select * from {schema}.relay_fetch($1)";
@@ -92,7 +92,7 @@ impl Store {
         if batch.len() != claim.events {
             return Err(self.error("a claimed batch is gone: another relay took over, or this address also leads to a replica"));
         }
-        // Once a backlog is over, its memory goes back.
+        // A smaller batch gives back the memory of a backlog's.
         batch.rows.shrink_to(2 * batch.len());
         batch.bytes.shrink_to(2 * batch.size());
         Ok(batch)

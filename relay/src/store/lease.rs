@@ -3,7 +3,7 @@
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
-use super::{Params, Store, column};
+use super::connection::{Params, Store, column};
 use crate::Error;
 
 const TAKE: &str = "select * from {schema}.relay_take($1, $2, $3 * interval '1 s', $4)";

@@ -11,7 +11,7 @@ use super::{
     report::Report,
     topic::{Compaction, Partition, Place, Record, Topic, digest},
 };
-use crate::{builder::Config, cli::output::progress};
+use crate::{cli::output::progress, config::Config};
 
 pub(super) fn scan(config: &Arc<Config>, topic: &str) -> Result<(Topic, Report)> {
     let cluster = Cluster::connect(&config.kafka, config.timeout)?;

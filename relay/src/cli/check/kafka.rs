@@ -6,7 +6,7 @@ use oncebox_connect::{
 };
 
 use super::{Report, Verdict, replicas::Replicas, transactions};
-use crate::{Delivery, builder::Config, cli::status::Relay};
+use crate::{Delivery, cli::status::Relay, config::Config};
 
 pub(super) fn check(config: &Config, relay: Option<&Relay>, topics: &[String]) -> Report {
     let mut report = Report::default();

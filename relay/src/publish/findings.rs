@@ -12,18 +12,18 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::{
     advice::{self, Scope},
-    reports::{Failure, NO_EVENT},
+    delivery_reports::{Failure, NO_EVENT},
 };
 use crate::{
-    fault::{HeldTopic, Refusal},
+    refusal::{HeldTopic, Refusal},
     store::Batch,
 };
 
-/// A trial judges about this many events in the time that another term would take.
+/// About this many events can be sent one by one in the time that another term would take.
 const FEW: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Verdict {
+enum Finding {
     Accepted,
     /// It was not sent, got no answer, or was refused because of a neighbour.
     Unknown,
@@ -33,9 +33,9 @@ enum Verdict {
     Refused(Option<Code>),
 }
 
-pub(super) struct Verdicts<'a> {
+pub(super) struct Findings<'a> {
     batch: &'a Batch,
-    verdicts: Vec<Verdict>,
+    findings: Vec<Finding>,
     /// For each event, the earlier one of its key that Kafka must have first. Empty in a
     /// transaction, where nothing that is tried becomes visible.
     predecessors: Vec<Option<usize>>,
@@ -43,15 +43,16 @@ pub(super) struct Verdicts<'a> {
     refusing: HashSet<&'a str>,
     /// Topics that refuse everything.
     closed: BTreeMap<&'a str, Code>,
-    /// The events to try, in order, and the others of their topics, in case more are [guilty](Self::expect_more).
+    /// The events to try, in order, and the others of their topics, in case more are [refused](Self::expect_more).
     queue: Vec<usize>,
     sequel: Vec<usize>,
     singled_out: usize,
-    guilty_suspects: usize,
-    innocent_suspects: usize,
+    /// How the suspects fared when they were sent one by one.
+    refused_alone: usize,
+    accepted_alone: usize,
 }
 
-impl<'a> Verdicts<'a> {
+impl<'a> Findings<'a> {
     /// `failures` lists every event that Kafka did not confirm.
     pub(super) fn new(batch: &'a Batch, failures: &[Failure], transactional: bool) -> Self {
         let mut latest = HashMap::new();
@@ -60,7 +61,7 @@ impl<'a> Verdicts<'a> {
             .map(|(index, event)| latest.insert((event.topic, event.key?), index));
         let mut this = Self {
             batch,
-            verdicts: vec![Verdict::Accepted; batch.len()],
+            findings: vec![Finding::Accepted; batch.len()],
             predecessors: predecessors.collect(),
             refusing: HashSet::new(),
             closed: BTreeMap::new(),
@@ -72,15 +73,15 @@ impl<'a> Verdicts<'a> {
                     failure.singled_out && advice::scope(failure.code) == Scope::Event
                 })
                 .count(),
-            guilty_suspects: 0,
-            innocent_suspects: 0,
+            refused_alone: 0,
+            accepted_alone: 0,
         };
         for failure in failures.iter().filter(|failure| failure.tag != NO_EVENT) {
-            this.verdicts[failure.tag] = match (this.note_topic(failure), failure.code) {
-                (Scope::Event, _) if !failure.singled_out => Verdict::Suspect,
-                (Scope::Event, Code::InvalidRecord) => Verdict::Refused(None),
-                (Scope::Event, code) => Verdict::Refused(Some(code)),
-                _ => Verdict::Unknown,
+            this.findings[failure.tag] = match (this.note_topic(failure), failure.code) {
+                (Scope::Event, _) if !failure.singled_out => Finding::Suspect,
+                (Scope::Event, Code::InvalidRecord) => Finding::Refused(None),
+                (Scope::Event, code) => Finding::Refused(Some(code)),
+                _ => Finding::Unknown,
             };
         }
         this.plan();
@@ -90,13 +91,13 @@ impl<'a> Verdicts<'a> {
     fn plan(&mut self) {
         let (mut samples, mut kinds, mut suspects) = (HashSet::new(), HashSet::new(), Vec::new());
         for (index, event) in self.batch.events().enumerate() {
-            match self.verdicts[index] {
-                Verdict::Suspect => suspects.push(index),
-                Verdict::Unknown if self.refusing.contains(event.topic) => self.sequel.push(index),
+            match self.findings[index] {
+                Finding::Suspect => suspects.push(index),
+                Finding::Unknown if self.refusing.contains(event.topic) => self.sequel.push(index),
                 // One event of each other topic shows which of them refuse too.
-                Verdict::Unknown if samples.insert(event.topic) => self.queue.push(index),
+                Finding::Unknown if samples.insert(event.topic) => self.queue.push(index),
                 // One of its kind, sent alone, brings the error code for all.
-                Verdict::Refused(None)
+                Finding::Refused(None)
                     if self.may_try(index) && kinds.insert((event.topic, event.key.is_some())) =>
                 {
                     self.queue.push(index);
@@ -116,8 +117,8 @@ impl<'a> Verdicts<'a> {
         let sequel = self.sequel.iter().filter(|_| self.expect_more());
         let is_open = |&index: &usize| {
             matches!(
-                self.verdicts[index],
-                Verdict::Unknown | Verdict::Suspect | Verdict::Refused(None)
+                self.findings[index],
+                Finding::Unknown | Finding::Suspect | Finding::Refused(None)
             ) && self.may_try(index)
         };
         let candidates = self.queue.iter().chain(sequel).copied();
@@ -126,24 +127,24 @@ impl<'a> Verdicts<'a> {
 
     fn may_try(&self, index: usize) -> bool {
         let predecessor = self.predecessors.get(index).copied().flatten();
-        predecessor.is_none_or(|earlier| self.verdicts[earlier] == Verdict::Accepted)
+        predecessor.is_none_or(|earlier| self.findings[earlier] == Finding::Accepted)
             && !self.closed.contains_key(self.batch.event(index).topic)
     }
 
     /// Takes the outcome of events that were each sent alone, and says whether it taught anything.
-    pub(super) fn note_trial(&mut self, tried: &[usize], failures: &[Failure]) -> bool {
+    pub(super) fn note_round(&mut self, tried: &[usize], failures: &[Failure]) -> bool {
         let failures: HashMap<_, _> = failures.iter().map(|f| (f.tag, f)).collect();
         let mut learned = false;
         for &index in tried {
-            let was_suspect = usize::from(self.verdicts[index] == Verdict::Suspect);
+            let was_suspect = usize::from(self.findings[index] == Finding::Suspect);
             match failures.get(&index).map(|f| (self.note_topic(f), f.code)) {
                 None => {
-                    self.verdicts[index] = Verdict::Accepted;
-                    self.innocent_suspects += was_suspect;
+                    self.findings[index] = Finding::Accepted;
+                    self.accepted_alone += was_suspect;
                 }
                 Some((Scope::Event, code)) => {
-                    self.verdicts[index] = Verdict::Refused(Some(code));
-                    self.guilty_suspects += was_suspect;
+                    self.findings[index] = Finding::Refused(Some(code));
+                    self.refused_alone += was_suspect;
                 }
                 Some((Scope::Topic, _)) => {}
                 Some((Scope::Outage, _)) => continue,
@@ -166,33 +167,31 @@ impl<'a> Verdicts<'a> {
         scope
     }
 
-    /// Whether some events have proved guilty, and trying the rest alone beats sending them again.
+    /// Whether some events have been refused alone, and trying the rest alone beats sending them again.
     pub(super) fn expect_more(&self) -> bool {
-        self.guilty_suspects > 0 || (1..FEW).contains(&self.singled_out)
+        self.refused_alone > 0 || (1..FEW).contains(&self.singled_out)
     }
 
     /// Whether the next attempt would get further than the last.
     pub(super) fn show_a_way_on(&self) -> bool {
-        let is_refused = |verdict: &Verdict| matches!(verdict, Verdict::Refused(_));
-        !self.closed.is_empty()
-            || self.innocent_suspects > 0
-            || self.verdicts.iter().any(is_refused)
+        let is_refused = |finding: &Finding| matches!(finding, Finding::Refused(_));
+        !self.closed.is_empty() || self.accepted_alone > 0 || self.findings.iter().any(is_refused)
     }
 
     pub(super) fn into_refusal(self) -> Option<Refusal> {
         let mut refusal = Refusal::new(self.batch.last_seq());
-        let judged = || self.batch.events().zip(&self.verdicts);
+        let judged = || self.batch.events().zip(&self.findings);
         let mut codes = HashMap::new();
-        for (event, verdict) in judged() {
+        for (event, finding) in judged() {
             // Only these are singled out.
-            if let Verdict::Refused(Some(code @ (Code::InvalidRecord | Code::InvalidTimestamp))) =
-                verdict
+            if let Finding::Refused(Some(code @ (Code::InvalidRecord | Code::InvalidTimestamp))) =
+                finding
             {
                 codes.insert((event.topic, event.key.is_some()), *code);
             }
         }
-        for (event, verdict) in judged() {
-            if let Verdict::Refused(code) = verdict {
+        for (event, finding) in judged() {
+            if let Finding::Refused(code) = finding {
                 let code = code.or(codes.get(&(event.topic, event.key.is_some())).copied());
                 let error = advice::for_event(&event, code);
                 refusal.hold_event(event.seq, event.id, event.topic, error);
@@ -205,7 +204,7 @@ impl<'a> Verdicts<'a> {
         refusal
             .topics
             .extend(self.refusing.iter().map(|&topic| topic.to_owned()));
-        refusal.pack_fewer = self.innocent_suspects > 0 && self.guilty_suspects == 0;
+        refusal.pack_fewer = self.accepted_alone > 0 && self.refused_alone == 0;
         self.show_a_way_on().then_some(refusal)
     }
 }

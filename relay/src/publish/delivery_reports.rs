@@ -46,7 +46,7 @@ impl Failure {
 }
 
 /// It runs on librdkafka's callbacks, so it must not panic.
-pub(super) struct Reports {
+pub(super) struct DeliveryReports {
     common: kafka::Context,
     /// In the order of their reports, each with the identity of the broker's explanation, or 0.
     failures: Mutex<Vec<(Failure, usize)>>,
@@ -54,7 +54,7 @@ pub(super) struct Reports {
     unsent: Mutex<Vec<Failure>>,
 }
 
-impl Reports {
+impl DeliveryReports {
     pub(super) fn new(common: kafka::Context) -> Self {
         Self {
             common,
@@ -98,7 +98,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl ProducerContext for Reports {
+impl ProducerContext for DeliveryReports {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, tag: usize) {
@@ -116,7 +116,7 @@ impl ProducerContext for Reports {
     }
 }
 
-impl ClientContext for Reports {
+impl ClientContext for DeliveryReports {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = kafka::Context::ENABLE_REFRESH_OAUTH_TOKEN;
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::{
+    delivery_reports::Failure,
+    findings::Findings,
     producer::{GAP_BETWEEN_TRANSACTIONS, Producer},
     producer_settings::Packing,
-    reports::Failure,
     send::record,
-    verdicts::Verdicts,
 };
 use crate::{fault::Fault, store::Batch};
 
@@ -24,7 +24,7 @@ const MOST_AT_ONCE: usize = 500;
 /// partition's sequence numbers.
 const MOST_BLANK_ROUNDS: u32 = 3;
 
-pub(super) struct Trial<'a> {
+pub(super) struct OneByOne<'a> {
     /// Lends its settings.
     model: &'a Producer,
     transactional_id: Option<&'a str>,
@@ -33,7 +33,7 @@ pub(super) struct Trial<'a> {
     ready: bool,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> OneByOne<'a> {
     pub(super) fn new(
         model: &'a Producer,
         transactional_id: Option<&'a str>,
@@ -47,14 +47,14 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Stops after `time` if it has found anything. What is left is refused again, and gets another trial.
+    /// Stops after `time` if it has found anything. What is left is refused again, and is tried then.
     pub(super) fn run(
         mut self,
         batch: &Batch,
-        verdicts: &mut Verdicts<'_>,
+        findings: &mut Findings<'_>,
         time: Duration,
     ) -> Result<(), Fault> {
-        let result = self.try_events(batch, verdicts, time);
+        let result = self.try_events(batch, findings, time);
         if let (true, Some(_), Some(producer)) =
             (self.ready, self.transactional_id, self.producers.last())
         {
@@ -66,24 +66,24 @@ impl<'a> Trial<'a> {
     fn try_events(
         &mut self,
         batch: &Batch,
-        verdicts: &mut Verdicts<'_>,
+        findings: &mut Findings<'_>,
         time: Duration,
     ) -> Result<(), Fault> {
         let (mut at_once, mut blank_rounds) = (FEWEST_AT_ONCE, 0);
         let mut started = None;
         loop {
-            let events = verdicts.next_to_try(at_once);
+            let events = findings.next_to_try(at_once);
             if events.is_empty() {
                 return Ok(());
             }
             let failures = self.send_alone(batch, &events)?;
-            let learned = verdicts.note_trial(&events, &failures);
+            let learned = findings.note_round(&events, &failures);
             let is_forbidden = |failure: &Failure| failure.code == Code::TopicAuthorizationFailed;
             at_once = if !learned || failures.iter().any(is_forbidden) {
                 1
             } else if !failures.is_empty() {
                 FEWEST_AT_ONCE
-            } else if at_once == MOST_AT_ONCE && verdicts.expect_more() {
+            } else if at_once == MOST_AT_ONCE && findings.expect_more() {
                 // So many in a row are fine that the rest can go the usual way.
                 return Ok(());
             } else {
@@ -91,7 +91,7 @@ impl<'a> Trial<'a> {
             };
             blank_rounds = if learned { 0 } else { blank_rounds + 1 };
             let over = started.get_or_insert_with(Instant::now).elapsed() > time;
-            if blank_rounds == MOST_BLANK_ROUNDS || over && verdicts.show_a_way_on() {
+            if blank_rounds == MOST_BLANK_ROUNDS || over && findings.show_a_way_on() {
                 return Ok(());
             }
         }

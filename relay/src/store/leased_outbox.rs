@@ -6,8 +6,15 @@ use tokio::time::Instant;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
-use super::{Hint, Lease, Params, Store, column};
-use crate::fault::{Fault, HeldEvent, HeldTopic};
+use super::{
+    connection::{Params, Store, column},
+    hint::Hint,
+    lease::Lease,
+};
+use crate::{
+    fault::Fault,
+    refusal::{HeldEvent, HeldTopic},
+};
 
 const RENEW: &str = "select {schema}.relay_restamp($1, $2)";
 const CLAIM: &str = "select * from {schema}.relay_claim_lane($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
@@ -49,7 +56,7 @@ pub(crate) struct Claim {
 }
 
 /// The right to change the outbox, for as long as the stamp matches.
-pub(crate) struct Ledger<'a> {
+pub(crate) struct LeasedOutbox<'a> {
     store: &'a Store,
     stamp: Uuid,
     renewed: Instant,
@@ -57,7 +64,7 @@ pub(crate) struct Ledger<'a> {
     unsettled: Vec<Uuid>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> LeasedOutbox<'a> {
     pub(crate) fn new(store: &'a Store, lease: &Lease) -> Self {
         Self {
             store,

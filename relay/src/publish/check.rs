@@ -4,21 +4,22 @@ use std::collections::BTreeSet;
 
 use oncebox_driver::headers;
 
-use super::{
-    advice,
-    producer::Producer,
-    producer_settings::message_max_bytes,
-    topics::{Topics, name_look_alikes},
-};
+use super::{advice, producer::Producer, producer_settings::message_max_bytes, topics::Topics};
 use crate::{
-    fault::{Fault, Refusal},
+    fault::Fault,
+    refusal::Refusal,
     store::{Batch, Event},
 };
 
 /// More than a record's framing and its id header.
 const RECORD_OVERHEAD_BYTES: usize = 100;
 
-pub(super) fn screen(batch: &Batch, producer: &Producer, topics: &mut Topics) -> Result<(), Fault> {
+pub(super) fn check_batch(
+    batch: &Batch,
+    producer: &Producer,
+    topics: &mut Topics,
+) -> Result<(), Fault> {
+    producer.cluster.cancellation().check()?;
     let lacks_partition = |topics: &Topics, event: &Event<'_>| {
         let (partition, count) = (event.partition?, topics.partitions(event.topic)?);
         (!(0..count).contains(&partition)).then_some((partition, count))
@@ -29,8 +30,7 @@ pub(super) fn screen(batch: &Batch, producer: &Producer, topics: &mut Topics) ->
     let doubtful = BTreeSet::from_iter(new.map(String::as_str).chain(small.map(|e| e.topic)));
 
     let mut refusal = Refusal::new(batch.last_seq());
-    refusal.holds.topics = topics.refresh(producer, &Vec::from_iter(doubtful))?;
-    name_look_alikes(producer, &mut refusal.holds.topics)?;
+    refusal.holds.topics = topics.unusable(producer, &Vec::from_iter(doubtful))?;
 
     let max_size = message_max_bytes(&producer.config).saturating_sub(RECORD_OVERHEAD_BYTES);
     for event in batch.events() {

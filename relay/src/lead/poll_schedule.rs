@@ -12,7 +12,7 @@ const LONGEST_WAIT: Duration = Duration::from_millis(60);
 const SILENCE_PER_WAIT: u32 = 50;
 const FEWEST_EXAMINED: u32 = 64;
 
-pub(super) struct Pace {
+pub(super) struct PollSchedule {
     most_examined: u32,
     /// Follows the size of events, so that a poll does not read 30,000 large rows to take eight.
     max_examined: u32,
@@ -21,10 +21,10 @@ pub(super) struct Pace {
     next_poll: Instant,
 }
 
-impl Pace {
+impl PollSchedule {
     pub(super) fn new(batch_events: u32) -> Self {
         // Small batches should not slow the walk past held rows.
-        let most_examined = batch_events.max(crate::builder::DEFAULT_BATCH_EVENTS);
+        let most_examined = batch_events.max(crate::config::DEFAULT_BATCH_EVENTS);
         Self {
             most_examined,
             max_examined: most_examined,

@@ -5,8 +5,8 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use oncebox_driver::Limits;
 use tokio_postgres::types::Type;
 
-use super::{Params, Store, column};
-use crate::{Error, Health, builder::Config};
+use super::connection::{Params, Store, column};
+use crate::{Error, Health, config::Config};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 /// A chore can wait for the next round, and its backend is gone by then whatever befalls the connection.
@@ -28,7 +28,7 @@ const GAUGES: [&str; 4] = [
 /// What a failover brings back is pruned again, so the commit waits for no standby.
 const PRUNE: &str = "select {schema}.relay_prune($1 * interval '1 s', $2, $3), set_config('synchronous_commit', 'off', true)";
 
-pub(crate) async fn upkeep(config: &Arc<Config>, health: &Health) -> Infallible {
+pub(crate) async fn maintenance(config: &Arc<Config>, health: &Health) -> Infallible {
     let mut failing = false;
     loop {
         let outcome = round(config, health).await;

@@ -6,92 +6,93 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use super::{Leader, pace::Pace, recover::Term, step_size::halve};
+use super::{
+    leader::Leader, poll_schedule::PollSchedule, recover::Recovered, settle::settle,
+    step_size::halve,
+};
 use crate::{
     fault::{Fault, step},
     publish::Publisher,
-    store::{Claim, ClaimRequest, Ledger, Store},
+    store::{Claim, ClaimRequest, LeasedOutbox, Store},
 };
 
 /// Each costs a lookup, which delays the batch behind it.
 const MOST_RELEASES: u32 = 500;
 
-/// Word from the Kafka thread. Its channel needs no bound: at most two batches and one lookup are out.
+/// What the Kafka thread reports. The channel needs no bound: at most two batches and one lookup are out.
 enum Report {
     Published(Uuid),
     TopicsFound(Vec<String>),
     Failed(Fault),
 }
 
-struct Pump<'a, 'store> {
+struct Pipeline<'a, 'store> {
     leader: &'a mut Leader,
-    term: &'a Term,
+    recovered: &'a Recovered,
     control: &'a Store,
-    ledger: &'a mut Ledger<'store>,
-    pace: Pace,
+    outbox: &'a mut LeasedOutbox<'store>,
+    schedule: PollSchedule,
     to_fetch: mpsc::UnboundedSender<Claim>,
     reporter: mpsc::UnboundedSender<Report>,
     looking_up: bool,
-    /// Since when the Kafka thread has owed us word.
+    /// Since when the Kafka thread has owed us a report.
     waiting_since: Instant,
     problem_on_record: bool,
 }
 
-impl Leader {
-    pub(super) async fn pump(
-        &mut self,
-        term: Term,
-        control: &Store,
-        fetch: &Store,
-        ledger: &mut Ledger<'_>,
-        stopping: &mut watch::Receiver<bool>,
-    ) -> Result<(), Fault> {
-        let (to_fetch, mut claims) = mpsc::unbounded_channel::<Claim>();
-        let (reporter, reports) = mpsc::unbounded_channel();
-        let (to_reuse, mut spent) = mpsc::unbounded_channel();
-        let steps = self.postgres_steps.clone();
-        let carry_batches = async {
-            while let Some(claim) = claims.recv().await {
-                let token = claim.token;
-                let batch = async { Ok(fetch.fetch(claim, spent.try_recv().ok()).await?) };
-                let batch = steps.time(batch).await?;
-                step("fetched");
-                let (reporter, to_reuse) = (reporter.clone(), to_reuse.clone());
-                term.worker.submit(move |publisher: &mut Publisher| {
-                    let result = publisher.publish(&batch);
-                    // Before the report, which sets off the next fetch.
-                    let _ = to_reuse.send(batch);
-                    let _ = reporter
-                        .send(result.map_or_else(Report::Failed, |()| Report::Published(token)));
-                    if publisher.is_spent() {
-                        let _ = reporter.send(Report::Failed(Fault::ProducerSpent));
-                    }
-                });
-            }
-            Ok(())
-        };
-        let pump = Pump {
-            pace: Pace::new(self.config.batch_events),
-            leader: self,
-            term: &term,
-            control,
-            ledger,
-            to_fetch,
-            reporter: reporter.clone(),
-            looking_up: false,
-            waiting_since: Instant::now(),
-            problem_on_record: term.problem_on_record,
-        };
-        tokio::select! {
-            biased;
-            result = pump.run(reports, stopping) => result,
-            result = carry_batches => result,
-            fault = term.worker.death() => Err(fault),
+pub(super) async fn run_pipeline(
+    leader: &mut Leader,
+    recovered: Recovered,
+    control: &Store,
+    fetch: &Store,
+    outbox: &mut LeasedOutbox<'_>,
+    stopping: &mut watch::Receiver<bool>,
+) -> Result<(), Fault> {
+    let (to_fetch, mut claims) = mpsc::unbounded_channel::<Claim>();
+    let (reporter, reports) = mpsc::unbounded_channel();
+    let (to_reuse, mut spent) = mpsc::unbounded_channel();
+    let steps = leader.postgres_steps.clone();
+    let fetch_and_publish = async {
+        while let Some(claim) = claims.recv().await {
+            let token = claim.token;
+            let batch = async { Ok(fetch.fetch(claim, spent.try_recv().ok()).await?) };
+            let batch = steps.time(batch).await?;
+            step("fetched");
+            let (reporter, to_reuse) = (reporter.clone(), to_reuse.clone());
+            recovered.worker.submit(move |publisher: &mut Publisher| {
+                let result = publisher.publish(&batch);
+                // Before the report, which sets off the next fetch.
+                let _ = to_reuse.send(batch);
+                let _ = reporter
+                    .send(result.map_or_else(Report::Failed, |()| Report::Published(token)));
+                if publisher.is_spent() {
+                    let _ = reporter.send(Report::Failed(Fault::ProducerSpent));
+                }
+            });
         }
+        Ok(())
+    };
+    let pipeline = Pipeline {
+        schedule: PollSchedule::new(leader.config.batch_events),
+        leader,
+        recovered: &recovered,
+        control,
+        outbox,
+        to_fetch,
+        reporter: reporter.clone(),
+        looking_up: false,
+        waiting_since: Instant::now(),
+        problem_on_record: recovered.problem_on_record,
+    };
+    tokio::select! {
+        biased;
+        result = pipeline.run(reports, stopping) => result,
+        result = fetch_and_publish => result,
+        fault = recovered.worker.death() => Err(fault),
     }
 }
 
-impl Pump<'_, '_> {
+impl Pipeline<'_, '_> {
     async fn run(
         mut self,
         mut reports: mpsc::UnboundedReceiver<Report>,
@@ -107,12 +108,12 @@ impl Pump<'_, '_> {
                 self.poll().await?;
             }
             self.settle().await?;
-            if stop && self.ledger.unsettled().is_empty() {
+            if stop && self.outbox.unsettled().is_empty() {
                 return Ok(());
             }
-            self.keep_up().await?;
+            self.housekeep().await?;
 
-            let renewal = self.ledger.renewal_due();
+            let renewal = self.outbox.renewal_due();
             let wake = self
                 .next_poll()
                 .filter(|_| !stop)
@@ -128,22 +129,22 @@ impl Pump<'_, '_> {
     }
 
     fn publishing(&self) -> usize {
-        self.ledger.unsettled().len() - self.leader.published.len()
+        self.outbox.unsettled().len() - self.leader.published.len()
     }
 
     fn next_poll(&self) -> Option<Instant> {
-        self.pace.next_poll(self.publishing())
+        self.schedule.next_poll(self.publishing())
     }
 
     async fn poll(&mut self) -> Result<(), Fault> {
-        self.expect_word();
+        self.start_waiting();
         let leader = &mut *self.leader;
         let halvings = (leader.postgres_steps.halvings()).max(leader.kafka_steps.halvings());
         let request = ClaimRequest {
-            marker_name: self.term.marker_name.as_deref(),
+            marker_name: self.recovered.marker_name.as_deref(),
             scope: leader.lanes.next_turn(),
-            max_examined: (self.pace.max_examined()).min(halve(
-                self.pace.most_examined(),
+            max_examined: (self.schedule.max_examined()).min(halve(
+                self.schedule.most_examined(),
                 leader.postgres_steps.halvings(),
             )),
             max_events: halve(leader.config.batch_events, halvings),
@@ -151,10 +152,10 @@ impl Pump<'_, '_> {
         };
         let (claim, hint) = leader
             .postgres_steps
-            .time(self.ledger.claim(request))
+            .time(self.outbox.claim(request))
             .await?;
         leader.lanes.note_poll(hint, claim.first_seq, claim.more);
-        self.pace.note(&claim, leader.lanes.have_work());
+        self.schedule.note(&claim, leader.lanes.have_work());
         if claim.events > 0 {
             step("claimed");
             let _ = self.to_fetch.send(claim);
@@ -169,7 +170,7 @@ impl Pump<'_, '_> {
         if leader.published.is_empty() {
             return Ok(());
         }
-        leader.settle(self.ledger, &leader.published).await?;
+        settle(leader, self.outbox, &leader.published).await?;
         leader.lanes.note_settled(leader.published.len());
         leader.published.clear();
         step("settled");
@@ -192,7 +193,7 @@ impl Pump<'_, '_> {
                     self.leader
                         .lanes
                         .note_release(topics.iter().cloned().collect());
-                    let release = self.ledger.release_topics(&topics);
+                    let release = self.outbox.release_topics(&topics);
                     self.leader.postgres_steps.time(release).await?;
                 }
                 for topic in topics {
@@ -219,15 +220,16 @@ impl Pump<'_, '_> {
     }
 
     /// Renews the lease, watches the Kafka thread, and has it look at held topics.
-    async fn keep_up(&mut self) -> Result<(), Fault> {
-        if self.ledger.renewal_due() <= Instant::now() {
-            self.ledger.renew().await?;
+    async fn housekeep(&mut self) -> Result<(), Fault> {
+        if self.outbox.renewal_due() <= Instant::now() {
+            self.outbox.renew().await?;
         }
         // Each wait on that thread has its own deadline, except a few inside librdkafka.
-        let patience = self.leader.config.timeout * 8;
-        if (self.looking_up || self.publishing() > 0) && self.waiting_since.elapsed() > patience {
+        let longest_wait = self.leader.config.timeout * 8;
+        if (self.looking_up || self.publishing() > 0) && self.waiting_since.elapsed() > longest_wait
+        {
             return Err(Fault::kafka(format_args!(
-                "the Kafka client has been stuck for {patience:?}"
+                "the Kafka client has been stuck for {longest_wait:?}"
             )));
         }
         if !self.looking_up {
@@ -241,17 +243,17 @@ impl Pump<'_, '_> {
         if topics.is_empty() {
             return;
         }
-        self.expect_word();
+        self.start_waiting();
         self.looking_up = true;
         let reporter = self.reporter.clone();
         let most = halve(MOST_RELEASES, self.leader.postgres_steps.halvings());
-        self.term.worker.submit(move |publisher| {
-            let found = publisher.usable(&topics, most as usize);
+        self.recovered.worker.submit(move |publisher| {
+            let found = publisher.usable_topics(&topics, most as usize);
             let _ = reporter.send(found.map_or_else(Report::Failed, Report::TopicsFound));
         });
     }
 
-    fn expect_word(&mut self) {
+    fn start_waiting(&mut self) {
         if !self.looking_up && self.publishing() == 0 {
             self.waiting_since = Instant::now();
         }

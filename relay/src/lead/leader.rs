@@ -1,0 +1,88 @@
+//! What a relay remembers from one term of leadership to the next.
+
+use std::sync::Arc;
+
+use oncebox_connect::kafka::MarkerTopic;
+use uuid::Uuid;
+
+use super::{
+    held_topics::HeldTopics, lanes::Lanes, record_batches::RecordBatches, step_size::StepSize,
+};
+use crate::{
+    Health,
+    config::Config,
+    outage::Outage,
+    publish::Threads,
+    refusal::{Holds, Refusal},
+    store::Identity,
+};
+
+/// All of it may be forgotten at any time.
+pub(crate) struct Leader {
+    pub(crate) config: Arc<Config>,
+    pub(crate) identity: Identity,
+    pub(crate) health: Health,
+    pub(crate) outage: Outage,
+    pub(crate) threads: Threads,
+    pub(super) lanes: Lanes,
+    pub(super) record_batches: RecordBatches,
+    pub(super) postgres_steps: Arc<StepSize>,
+    pub(super) kafka_steps: StepSize,
+    /// Found in the last term. They are recorded once no batch on its way can contain their events.
+    pub(super) unrecorded: Holds,
+    /// Batches that no marker can name, since the term ended in a refusal before theirs was sent.
+    pub(super) unmarked: Vec<Uuid>,
+    /// Batches that Kafka has confirmed and that are not yet settled, oldest first.
+    pub(super) published: Vec<Uuid>,
+    /// The end of a batch that had an unusable topic, beyond which there may be more.
+    pub(super) look_ahead_from: Option<i64>,
+    pub(super) held_topics: HeldTopics,
+    /// The marker topic whose cleanup policy has been checked.
+    pub(super) checked_topic: Option<MarkerTopic>,
+    pub(super) paused: bool,
+}
+
+impl Leader {
+    pub(crate) fn new(config: Arc<Config>, health: Health) -> Self {
+        Self {
+            config,
+            identity: Identity::new(),
+            health,
+            outage: Outage::default(),
+            threads: Threads::default(),
+            lanes: Lanes::default(),
+            record_batches: RecordBatches::default(),
+            postgres_steps: Arc::default(),
+            kafka_steps: StepSize::default(),
+            unrecorded: Holds::default(),
+            unmarked: Vec::new(),
+            published: Vec::new(),
+            look_ahead_from: None,
+            held_topics: HeldTopics::default(),
+            checked_topic: None,
+            paused: false,
+        }
+    }
+
+    /// A standby is doing its job, unless the leader has found that nobody can.
+    pub(crate) fn stand_by(&mut self, leaders_problem: Option<String>) {
+        self.lanes.clear();
+        match leaders_problem {
+            Some(problem) => self.health.note_problem(problem),
+            None => {
+                self.health.note_progress();
+                self.outage.end();
+            }
+        }
+    }
+
+    pub(super) fn note_refusal(&mut self, lane: u64, refusal: &mut Refusal) {
+        let topics = std::mem::take(&mut refusal.topics);
+        self.lanes.note_refusal(lane, refusal.last_seq, topics);
+        self.look_ahead_from = refusal.holds.topics.first().map(|_| refusal.last_seq);
+        self.unrecorded = std::mem::take(&mut refusal.holds);
+        if refusal.pack_fewer {
+            self.record_batches.shrink();
+        }
+    }
+}

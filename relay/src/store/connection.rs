@@ -1,0 +1,150 @@
+//! A connection that runs the relay's statements under a deadline.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use oncebox_connect::postgres::Session;
+use oncebox_driver::{BusyBackend, DatabaseError, Limits, SqlClass};
+use tokio_postgres::{
+    Row,
+    types::{ToSql, Type},
+};
+
+use crate::{Error, ErrorKind, config::Config, error::Timeout};
+
+pub(super) type Params<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
+
+/// A statement that has just lost its connection usually ends within these looks.
+const LOOKS_FOR_EARLIER: u32 = 4;
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+
+/// One connection. Each statement is a transaction at read committed, which the server ends before
+/// the relay's timeout unless it is committing.
+pub(crate) struct Store {
+    session: Session,
+    pub(super) config: Arc<Config>,
+    broken: AtomicBool,
+}
+
+impl Store {
+    pub(crate) async fn connect(config: &Arc<Config>) -> Result<Self, Error> {
+        let limits = Limits::within(config.timeout)
+            // Before the statement's own limit, so that a lock is not taken for slowness.
+            .lock_wait(config.timeout * 3 / 4)
+            .idle(config.lease)
+            .tag(config.tag);
+        Self::connect_with(config, limits).await
+    }
+
+    pub(super) async fn connect_with(config: &Arc<Config>, limits: Limits) -> Result<Self, Error> {
+        Ok(Self {
+            session: Session::connect(&config.database)
+                .await?
+                .with_limits(limits),
+            config: config.clone(),
+            broken: AtomicBool::new(false),
+        })
+    }
+
+    /// Whether it fell silent or failed in a way that a new connection might mend.
+    pub(crate) fn is_broken(&self) -> bool {
+        self.broken.load(Relaxed)
+    }
+
+    pub(crate) async fn check_schema(&self) -> Result<(), Error> {
+        self.run(async |session| self.config.schema.check_version(session.connection()).await)
+            .await
+    }
+
+    /// A backend that is still busy with a statement from one of this relay's earlier connections.
+    pub(crate) async fn earlier_backend(&self) -> Result<Option<BusyBackend>, Error> {
+        let mut looks = 0;
+        loop {
+            let busy = self.run(async |session| session.busy_backends(self.config.timeout).await);
+            let ours = |backend: &BusyBackend| backend.tag == self.config.tag;
+            let found = match busy.await {
+                // A role's timeout that is too short for this look ends its waits for locks too.
+                Err(error) if error.is_server_timeout() => None,
+                busy => busy?.into_iter().find(ours),
+            };
+            looks += 1;
+            if found.is_none() || looks == LOOKS_FOR_EARLIER {
+                return Ok(found);
+            }
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        }
+    }
+
+    pub(super) async fn query(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>, Error> {
+        let sql = self.config.schema.render(sql);
+        self.run(async |session| {
+            session
+                .query_typed(&sql, params)
+                .await
+                .map_err(|error| self.advise(error))
+        })
+        .await
+    }
+
+    pub(super) async fn query_one(&self, sql: &str, params: Params<'_>) -> Result<Row, Error> {
+        self.query(sql, params)
+            .await?
+            .pop()
+            .ok_or_else(|| self.error("a statement returned no row"))
+    }
+
+    pub(crate) fn error(&self, what: impl std::fmt::Display) -> Error {
+        Error::new(
+            ErrorKind::Postgres,
+            format!("Postgres at {}: {what}", self.config.database),
+        )
+    }
+
+    pub(super) fn advise(&self, error: tokio_postgres::Error) -> DatabaseError {
+        DatabaseError::from(error).in_schema(&self.config.schema)
+    }
+
+    pub(super) async fn run<T>(
+        &self,
+        work: impl AsyncFnOnce(&Session) -> Result<T, DatabaseError>,
+    ) -> Result<T, Error> {
+        let timeout = self.config.timeout;
+        let error = match tokio::time::timeout(timeout, work(&self.session)).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => self.explain(&error),
+            Err(_) => self
+                .error(format_args!("it did not answer within {timeout:?}"))
+                .after(Timeout::NoAnswer),
+        };
+        self.broken.fetch_or(!error.is_server_timeout(), Relaxed);
+        Err(error)
+    }
+
+    fn explain(&self, error: &DatabaseError) -> Error {
+        match error.class() {
+            _ if error.is_wrong_schema() => Error::new(ErrorKind::Schema, error.to_string()),
+            Some(SqlClass::Cancelled) => self.error(error).after(Timeout::Statement),
+            Some(SqlClass::LockTimeout) => self
+                .error(format_args!(
+                    "{error}: another transaction holds a lock on oncebox's tables, perhaps while its \
+                     commit waits for a synchronous standby. pg_stat_activity shows which"
+                ))
+                .after(Timeout::Lock),
+            _ => self.error(error),
+        }
+    }
+}
+
+/// Reads a column without the panic of `Row::get`.
+pub(super) fn column<'a, T: tokio_postgres::types::FromSql<'a>>(
+    row: &'a Row,
+    index: usize,
+) -> Result<T, Error> {
+    row.try_get(index)
+        .map_err(|error| Error::new(ErrorKind::Postgres, DatabaseError::from(error).to_string()))
+}
