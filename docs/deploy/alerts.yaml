@@ -1,4 +1,4 @@
-# Prometheus alerts. Scrape the relays of one outbox as one job. What to do about each: ../operating.md
+# Prometheus alerts. Scrape the relays of one outbox as one job. What to do about each: ../operating/troubleshooting.md
 groups:
   - name: oncebox
     rules:

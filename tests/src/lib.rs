@@ -1,10 +1,12 @@
-//! Compiles the Rust snippets of the README and the guides as doctests.
+//! Compiles the Rust snippets of the README and the guides as doctests. The test program `tutorial`
+//! builds and runs the tutorial's.
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
-#[doc = include_str!("../../docs/outbox.md")]
-#[doc = include_str!("../../docs/inbox.md")]
-#[doc = include_str!("../../docs/consumer.md")]
-#[doc = include_str!("../../docs/windows.md")]
-#[doc = include_str!("../../docs/effects.md")]
+#[doc = include_str!("../../docs/guides/publish.md")]
+#[doc = include_str!("../../docs/guides/consume.md")]
+#[doc = include_str!("../../docs/guides/requests.md")]
+#[doc = include_str!("../../docs/guides/windows.md")]
+#[doc = include_str!("../../docs/guides/effects.md")]
+#[doc = include_str!("../../docs/guides/testing.md")]
 struct Guides;

@@ -68,9 +68,9 @@ fn relay(database: &Database, kafka: &Kafka) -> Result<Process> {
     Process::spawn("relay", command)
 }
 
-/// The block of docs/debezium.md that opens with this comment.
+/// The block of docs/guides/debezium.md that opens with this comment.
 fn guide_sql(comment: &str) -> Result<&'static str> {
-    let guide = include_str!("../../../docs/debezium.md");
+    let guide = include_str!("../../../docs/guides/debezium.md");
     let mut blocks = guide
         .split("```")
         .filter_map(|block| block.strip_prefix("sql\n"));

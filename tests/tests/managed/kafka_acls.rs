@@ -1,4 +1,4 @@
-//! A Kafka user with only the ACLs in docs/connecting.md, and with each of them missing.
+//! A Kafka user with only the ACLs in docs/reference/kafka.md, and with each of them missing.
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
@@ -9,7 +9,7 @@ use crate::{Route, assert_checks_pass};
 
 /// The rows of the page's table, for one user, relay name and data topic.
 fn documented(user: &str, name: &str, topic: &str) -> Vec<String> {
-    let page = include_str!("../../../docs/connecting.md");
+    let page = include_str!("../../../docs/reference/kafka.md");
     let mut rights = Vec::new();
     for line in page.lines().map(|line| line.replace('`', "")) {
         let cells: Vec<_> = line.split('|').map(str::trim).collect();

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 const ALERTS: &str = include_str!("../../../docs/deploy/alerts.yaml");
 const DASHBOARD: &str = include_str!("../../../docs/deploy/dashboard.json");
-const REFERENCE: &str = include_str!("../../../docs/reference.md");
+const REFERENCE: &str = include_str!("../../../docs/reference/metrics.md");
 
 #[tokio::test]
 async fn every_alert_is_quiet_when_all_is_well_and_fires_when_it_is_not() -> Result<()> {

@@ -26,7 +26,7 @@ async fn every_command_is_in_the_reference_and_the_completions() -> Result<()> {
             "{command}"
         );
         assert!(
-            include_str!("../../../docs/reference.md").contains(&format!("`{command}")),
+            include_str!("../../../docs/reference/commands.md").contains(&format!("`{command}")),
             "{command}"
         );
         let help = run(oncebox(&database, &format!("{command} --help"))).await?;
