@@ -4,6 +4,7 @@ use clap::{
     Parser,
     error::{ContextKind, ErrorKind},
 };
+use oncebox_admin::Selection;
 
 const ADVICE: &str = "It is not shown, since it may hold a password. Put quotes round a value that \
                       has spaces or semicolons; a database goes after --database-url";
@@ -51,4 +52,17 @@ fn place(argument: &str) -> Option<usize> {
 /// Whether `text` looks like a connection string, or like the content of a file of settings.
 pub(super) fn may_hold_a_secret(text: &str) -> bool {
     text.contains(['=', '@', ';', '\n']) || text.contains("://")
+}
+
+/// For `--reason`.
+pub(super) fn not_blank(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("say why, in a few words"),
+        text => Ok(text.to_owned()),
+    }
+}
+
+/// What either a list of ids or `--topic` chooses.
+pub(super) fn selection<Id>(ids: Vec<Id>, topic: Option<String>) -> Selection<Id> {
+    topic.map_or(Selection::Ids(ids), Selection::Topic)
 }

@@ -1,27 +1,14 @@
-//! The flags that say where Postgres and Kafka are, and an operator's connection to Postgres.
+//! The flags that say where Postgres and Kafka are.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use oncebox_connect::{
-    kafka,
-    postgres::{self, Session, Target},
-};
-use oncebox_driver::{DatabaseError, Schema};
-use oncebox_inbox::Inbox;
-use tokio_postgres::{
-    Row,
-    types::{ToSql, Type},
-};
+use anyhow::Result;
+use oncebox_admin::Admin;
+use oncebox_connect::{kafka, postgres::Target};
+use oncebox_driver::Schema;
 
 use super::arguments::may_hold_a_secret;
 use crate::{Error, RelayBuilder};
-
-/// Generous, since one statement may discard or count millions of rows.
-const STATEMENT_DEADLINE: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Postgres")]
@@ -89,24 +76,9 @@ impl DatabaseArgs {
         })
     }
 
-    /// Connects, and checks the schema's version.
-    pub(super) async fn connect(&self) -> Result<Database> {
-        let database = self.connect_unchecked().await?;
-        database.check_schema().await?;
-        Ok(database)
-    }
-
-    pub(super) async fn connect_unchecked(&self) -> Result<Database> {
-        Ok(Database {
-            session: Session::connect(&self.target()?).await?,
-            schema: self.schema.clone(),
-        })
-    }
-
-    /// The inbox of the consumer called `name`, on a pool of its own.
-    pub(super) fn inbox(&self, name: &str, connections: usize) -> Result<Inbox, Error> {
-        let pool = postgres::pool(&self.target()?, connections)?;
-        Ok(Inbox::new(pool, name).schema(self.schema.clone()))
+    /// Connects to nothing yet, and knows no Kafka.
+    pub(super) fn admin(&self) -> Result<Admin> {
+        Ok(Admin::from_parts(self.target()?, self.schema.clone())?)
     }
 
     /// The start of a relay's settings.
@@ -194,52 +166,4 @@ fn read_secret(flag: &str, file: &Path) -> Result<String, Error> {
         .trim_start_matches('\u{feff}')
         .trim_end_matches(['\r', '\n'])
         .to_owned())
-}
-
-pub(super) struct Database {
-    pub(super) session: Session,
-    pub(super) schema: Schema,
-}
-
-impl Database {
-    pub(super) async fn check_schema(&self) -> Result<()> {
-        in_time(self.schema.check_version(self.session.connection())).await
-    }
-
-    /// Runs one autocommit statement, with `{schema}` filled in.
-    pub(super) async fn query(
-        &self,
-        sql: &str,
-        params: &[(&(dyn ToSql + Sync), Type)],
-    ) -> Result<Vec<Row>> {
-        let sql = self.schema.render(sql);
-        let advise = |error| DatabaseError::from(error).in_schema(&self.schema);
-        in_time(async { self.session.query_typed(&sql, params).await.map_err(advise) }).await
-    }
-
-    pub(super) async fn query_one(
-        &self,
-        sql: &str,
-        params: &[(&(dyn ToSql + Sync), Type)],
-    ) -> Result<Row> {
-        self.query(sql, params)
-            .await?
-            .pop()
-            .context("Postgres returned no row")
-    }
-}
-
-pub(super) async fn in_time<T, E: Into<anyhow::Error>>(
-    work: impl Future<Output = Result<T, E>>,
-) -> Result<T> {
-    let late = || {
-        format!(
-            "Postgres did not answer within {}",
-            humantime::format_duration(STATEMENT_DEADLINE)
-        )
-    };
-    tokio::time::timeout(STATEMENT_DEADLINE, work)
-        .await
-        .with_context(late)?
-        .map_err(Into::into)
 }

@@ -7,7 +7,7 @@ use deadpool_postgres::Transaction;
 use futures_util::FutureExt;
 use humantime::Duration;
 use oncebox_connect::{kafka::Role, postgres};
-use oncebox_inbox::{Consumer, Failure, IdSource, Isolation, Message};
+use oncebox_inbox::{Consumer, Failure, IdSource, Inbox, Isolation, Message};
 use oncebox_outbox::{ErrorKind, Event, Outbox};
 use rdkafka::ClientContext;
 use tokio::sync::Notify;
@@ -92,8 +92,8 @@ fn consumer(args: &Args, database: &DatabaseArgs, outbox: Outbox) -> Result<Cons
         .consumer
         .clone()
         .unwrap_or_else(|| format!("dedup:{}:{}", args.from, args.to));
-    let inbox = database
-        .inbox(&name, CONNECTIONS)?
+    let inbox = Inbox::new(postgres::pool(&database.target()?, CONNECTIONS)?, &name)
+        .schema(database.schema.clone())
         .isolation(Isolation::ReadCommitted)
         .retention(*args.retention);
     let kafka = args.publishing.kafka.settings()?;
@@ -126,7 +126,7 @@ fn consumer(args: &Args, database: &DatabaseArgs, outbox: Outbox) -> Result<Cons
 
 /// Finds a bad topic name or a missing grant now, rather than once for each message.
 async fn try_staging(outbox: &Outbox, topic: &str, database: &DatabaseArgs) -> Result<()> {
-    database.connect().await?;
+    database.admin()?.connect().await?;
     let mut client = postgres::pool(&database.target()?, 1)?.get().await?;
     let tx = client
         .build_transaction()

@@ -1,4 +1,5 @@
-//! The `oncebox` command: one module for each subcommand.
+//! The `oncebox` command. Each subcommand has a module, which parses its flags, calls
+//! `oncebox-admin` or the relay, and renders the result.
 
 mod allocator;
 mod arguments;
@@ -109,11 +110,17 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     cli.logging.report(&error);
-    ExitCode::from(match error.downcast_ref::<crate::Error>() {
-        Some(error) if error.kind() == ErrorKind::Settings => 2,
+    ExitCode::from(exit_code(&error))
+}
+
+fn exit_code(error: &anyhow::Error) -> u8 {
+    let of_relay = error.downcast_ref().map(crate::Error::kind);
+    let of_admin = error.downcast_ref().map(oncebox_admin::Error::kind);
+    match (of_relay, of_admin) {
+        (Some(ErrorKind::Settings), _) | (_, Some(oncebox_admin::ErrorKind::Settings)) => 2,
         _ if error.is::<output::Findings>() => 3,
         _ => 1,
-    })
+    }
 }
 
 async fn run(command: Command, database: &DatabaseArgs) -> Result<()> {

@@ -3,13 +3,14 @@
 use std::{
     fmt,
     io::{self, Write},
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
-use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::{Value, json};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use oncebox_admin::Progress;
+pub(super) use oncebox_admin::{printable, timestamp};
 
 /// The command worked, and found something wrong.
 #[derive(Debug)]
@@ -49,45 +50,18 @@ pub(super) fn table<const N: usize>(
     table.trim_fmt()
 }
 
-/// Text as it is, except for control characters and bytes that are not UTF-8.
-pub(super) fn printable(bytes: impl AsRef<[u8]>) -> String {
-    let mut text = String::new();
-    for chunk in bytes.as_ref().utf8_chunks() {
-        for c in chunk.valid().chars() {
-            match c {
-                // These reverse the direction of what follows.
-                '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                    text.extend(c.escape_unicode())
-                }
-                _ if c.is_control() => text.extend(c.escape_default()),
-                _ => text.push(c),
-            }
-        }
-        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
-    }
-    text
+/// A key or other value, in full.
+pub(super) fn whole(bytes: Option<&[u8]>) -> String {
+    bytes.map_or("(none)".into(), printable)
 }
 
 /// A key or other value, cut to fit a table's cell.
 pub(super) fn cell(bytes: Option<&[u8]>) -> String {
     const WIDTH: usize = 48;
     match bytes {
-        None => "(none)".into(),
         Some(bytes) if bytes.len() > WIDTH => printable(&bytes[..WIDTH]) + "...",
-        Some(bytes) => printable(bytes),
+        _ => whole(bytes),
     }
-}
-
-/// Bytes in JSON: null, a string, or `{"hex": "..."}` if they are not UTF-8.
-pub(super) fn json_bytes(bytes: Option<&[u8]>) -> Value {
-    bytes.map_or(Value::Null, |bytes| match str::from_utf8(bytes) {
-        Ok(text) => text.into(),
-        Err(_) => json!({ "hex": hex::encode(bytes) }),
-    })
-}
-
-pub(super) fn timestamp(time: SystemTime) -> String {
-    humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH)).to_string()
 }
 
 /// A rough age, such as `3m 12s`.
@@ -104,24 +78,20 @@ pub(super) fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
-/// A bar on standard error, drawn only on a terminal.
-pub(super) fn progress(what: &'static str, total: u64) -> ProgressBar {
+/// Draws a bar on standard error, only on a terminal, from the first report until it is dropped.
+pub(super) fn progress(what: &'static str) -> impl FnMut(Progress) + Send {
+    let mut bar = None;
+    move |step| {
+        bar.get_or_insert_with(|| progress_bar(what, step.total))
+            .set_position(step.done);
+    }
+}
+
+fn progress_bar(what: &'static str, total: u64) -> ProgressBar {
     let style =
         ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len}, {eta} left");
     ProgressBar::new(total)
         .with_message(what)
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn escape_sequences_and_stray_bytes_are_shown_not_obeyed() {
-        assert_eq!(
-            printable(b"caf\xc3\xa9 \x1b[2J\n\xff"),
-            "café \\u{1b}[2J\\n\\xff"
-        );
-    }
+        .with_finish(ProgressFinish::AndClear)
 }

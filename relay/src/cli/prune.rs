@@ -1,6 +1,6 @@
 //! `oncebox prune`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::{
     connection::DatabaseArgs,
@@ -15,16 +15,6 @@ Examples:
   oncebox prune
   oncebox prune --consumer billing --forget-topic old-orders";
 
-/// Jumps from name to name in the primary key, instead of reading every id.
-const CONSUMERS: &str = "
-    with recursive found as (
-        select min(consumer) as name from {schema}.inbox
-        union all
-        select (select min(consumer) from {schema}.inbox where consumer > name)
-        from found where name is not null
-    )
-    select name from found where name is not null";
-
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
@@ -37,18 +27,11 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let rows = database.connect().await?.query(CONSUMERS, &[]).await?;
-    let mut consumers = rows
-        .iter()
-        .map(|row| row.try_get(0))
-        .collect::<Result<Vec<String>, _>>()?;
+    let admin = database.admin()?;
+    let mut consumers = admin.consumers_with_ids().await?;
     if let Some(consumer) = &args.consumer {
         if let Some(topic) = &args.forget_topic {
-            let known = database.inbox(consumer, 1)?.forget_topic(topic).await?;
-            ensure!(
-                known,
-                "consumer {consumer:?} has never read the topic {topic:?}"
-            );
+            admin.forget_topic(consumer, topic).await?;
         }
         consumers.retain(|name| name == consumer);
     }
@@ -60,7 +43,7 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
         ));
     }
     for consumer in consumers {
-        let pruned = database.inbox(&consumer, 1)?.prune().await?;
+        let pruned = admin.prune(&consumer).await?;
         let consumer = printable(consumer);
         print(format_args!(
             "{consumer}: forgot {}.",

@@ -2,14 +2,10 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
-use oncebox_connect::postgres::Session;
 use oncebox_driver::Schema;
 use oncebox_migrations::Access;
 
-use super::{
-    connection::{DatabaseArgs, in_time},
-    output::print,
-};
+use super::{connection::DatabaseArgs, output::print};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,7 +53,7 @@ impl Job {
         }
     }
 
-    pub(super) fn name(self) -> String {
+    fn name(self) -> String {
         self.to_possible_value()
             .map(|value| value.get_name().to_owned())
             .unwrap_or_default()
@@ -66,14 +62,7 @@ impl Job {
 
 pub(super) async fn migrate(database: &DatabaseArgs) -> Result<()> {
     let schema = &database.schema;
-    let mut session = Session::connect(&database.target()?).await?;
-    match in_time(oncebox_migrations::migrate(
-        session.client_for_migrations(),
-        schema,
-    ))
-    .await?
-    .last()
-    {
+    match database.admin()?.migrate().await?.last() {
         Some(version) => print(format_args!(
             "Migrated schema \"{schema}\" to version {version}."
         )),

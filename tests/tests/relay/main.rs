@@ -1,6 +1,7 @@
 //! The relay and its command line, as real processes against real Postgres and Kafka.
 
 mod acknowledgements;
+mod admin;
 mod audit;
 mod backends;
 mod bounds;

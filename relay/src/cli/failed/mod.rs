@@ -1,10 +1,12 @@
-//! `oncebox failed`: the flags that its outbox and inbox halves share.
+//! `oncebox failed`, for the outbox or for a consumer.
 
+mod action;
 mod inbox;
 mod outbox;
 
 use anyhow::Result;
 
+use self::action::Action;
 use super::connection::DatabaseArgs;
 
 const EXAMPLES: &str = "\
@@ -29,59 +31,12 @@ pub(super) struct Args {
     json: bool,
 }
 
-#[derive(clap::Subcommand)]
-enum Action {
-    /// List what is held, oldest first
-    List {
-        /// Only this topic
-        #[arg(long)]
-        topic: Option<String>,
-        /// List what was discarded instead, newest first
-        #[arg(long)]
-        discarded: bool,
-        /// The most to list
-        #[arg(long, default_value_t = 100, value_name = "N")]
-        limit: u32,
-    },
-    /// Show one in full, payload included
-    Show {
-        /// Its id, as `list` prints it
-        id: String,
-    },
-    /// Try again. The rest of the key follows in order
-    Retry(Selection),
-    /// Give up, and let the rest of the key go on. A copy is kept
-    Discard {
-        #[command(flatten)]
-        selection: Selection,
-        /// Why, for the record
-        #[arg(long, value_parser = not_blank)]
-        reason: String,
-    },
-}
-
-#[derive(clap::Args)]
-#[group(required = true, multiple = false)]
-struct Selection {
-    /// Ids, as `list` prints them
-    #[arg(value_name = "ID")]
-    ids: Vec<String>,
-    /// Everything that failed on this topic
-    #[arg(long)]
-    topic: Option<String>,
-}
-
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let connected = database.connect().await?;
+    let admin = database.admin()?;
+    // Trouble with the database is told before trouble with an id.
+    admin.connect().await?;
     match args.consumer {
-        Some(consumer) => inbox::run(args.action, args.json, &consumer, database).await,
-        None => outbox::run(args.action, args.json, &connected).await,
-    }
-}
-
-pub(super) fn not_blank(text: &str) -> Result<String, &'static str> {
-    match text.trim() {
-        "" => Err("say why, in a few words"),
-        text => Ok(text.to_owned()),
+        Some(consumer) => inbox::run(args.action, args.json, &consumer, &admin).await,
+        None => outbox::run(args.action, args.json, &admin).await,
     }
 }

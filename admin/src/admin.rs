@@ -1,0 +1,179 @@
+//! The entry point. Each call takes a connection and hands over to the module that does the work.
+
+use std::{fmt, time::Duration};
+
+use oncebox_connect::{kafka::Settings, postgres::Target};
+use oncebox_driver::Schema;
+
+use crate::{
+    audit::{self, report::AuditReport},
+    check::{self, options::CheckOptions, report::CheckReport},
+    error::{Error, ErrorKind, Result},
+    failed::{
+        events::FailedEvents,
+        messages::{self, FailedMessages},
+    },
+    gaps::calls::Gaps,
+    kafka::Kafka,
+    pause::{self, Paused},
+    pool::Pool,
+    progress::Progress,
+    prune::{self, Pruned},
+    replay::{self, ReplayFilter, ReplayPlan},
+    status::Status,
+};
+
+/// What an operator can ask of one schema, or do to it.
+///
+/// It connects on first use, and again after a failure. Clones share a small pool of connections,
+/// and calls may run at the same time. Only [`check`](Self::check) and [`audit`](Self::audit) use Kafka.
+#[derive(Clone)]
+pub struct Admin {
+    pool: Pool,
+    /// The error is for the calls that need Kafka. The others work without it.
+    kafka: Result<Kafka>,
+}
+
+impl Admin {
+    #[doc(hidden)]
+    pub fn from_parts(database: Target, schema: Schema) -> Result<Self> {
+        let no_kafka = "no Kafka brokers: give them to `AdminBuilder::brokers`";
+        Ok(Self {
+            pool: Pool::new(database, schema)?,
+            kafka: Err(Error::new(ErrorKind::Settings, no_kafka)),
+        })
+    }
+
+    /// `settings` must have been checked.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_kafka(mut self, settings: Settings, timeout: Duration) -> Self {
+        self.kafka = Ok(Kafka { settings, timeout });
+        self
+    }
+
+    /// Has the calls that need Kafka report this fault in its settings.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_kafka_error(mut self, problem: impl fmt::Display) -> Self {
+        self.kafka = Err(Error::new(ErrorKind::Settings, problem));
+        self
+    }
+
+    /// The schema that holds oncebox's tables.
+    pub fn schema(&self) -> &Schema {
+        self.pool.schema()
+    }
+
+    /// Connects now, unless a connection is at hand, and checks the schema's version as it does.
+    /// The other calls do this by themselves.
+    pub async fn connect(&self) -> Result<()> {
+        self.pool.get().await.map(drop)
+    }
+
+    /// Creates or upgrades oncebox's tables, and returns the versions that it applied.
+    pub async fn migrate(&self) -> Result<Vec<u32>> {
+        self.pool.connect_unchecked().await?.migrate().await
+    }
+
+    /// The leader, the backlog, and what waits for an operator.
+    pub async fn status(&self) -> Result<Status> {
+        Status::read(&*self.pool.get().await?).await
+    }
+
+    /// Tries the connections, grants and settings. It changes nothing and never disturbs a running
+    /// relay. What is wrong, a server that is down included, is in the report and is no error.
+    pub async fn check(&self, options: CheckOptions) -> Result<CheckReport> {
+        check::run::run(&self.pool, self.kafka.clone(), options).await
+    }
+
+    /// Reads a whole topic as a `read_committed` consumer, and compares it with the kept events.
+    ///
+    /// It holds about 150 bytes for each record. `progress` is called for each, on a thread that
+    /// reads to the end even if this future is dropped.
+    pub async fn audit(
+        &self,
+        topic: &str,
+        progress: impl FnMut(Progress) + Send + 'static,
+    ) -> Result<AuditReport> {
+        let kafka = self.kafka.clone()?;
+        audit::run::run(&*self.pool.get().await?, kafka, topic, progress).await
+    }
+
+    /// The events and topics that the relay holds, and the events that were discarded.
+    pub fn failed_events(&self) -> FailedEvents<'_> {
+        FailedEvents { pool: &self.pool }
+    }
+
+    /// The messages that a consumer has set aside, and those that were discarded.
+    pub fn failed_messages<'a>(&'a self, consumer: &'a str) -> FailedMessages<'a> {
+        let pool = &self.pool;
+        FailedMessages { pool, consumer }
+    }
+
+    /// The names of the consumers that have set messages aside.
+    pub async fn consumers_with_failures(&self) -> Result<Vec<String>> {
+        messages::consumers_with_failures(&*self.pool.get().await?).await
+    }
+
+    /// The offsets that consumers never read, or cannot read.
+    pub fn gaps(&self) -> Gaps<'_> {
+        Gaps {
+            pool: &self.pool,
+            consumer: None,
+        }
+    }
+
+    /// Stops publishing until [`resume`](Self::resume), also across restarts. It returns once
+    /// nothing more can reach Kafka, or says that something still might.
+    pub async fn pause(&self) -> Result<Paused> {
+        pause::pause(&*self.pool.get().await?).await
+    }
+
+    /// Starts publishing again, and returns whether it was paused.
+    pub async fn resume(&self) -> Result<bool> {
+        pause::resume(&*self.pool.get().await?).await
+    }
+
+    /// Counts the kept events that match, and changes nothing. It fails if none does.
+    pub async fn plan_replay(&self, filter: ReplayFilter) -> Result<ReplayPlan> {
+        replay::plan(&*self.pool.get().await?, filter).await
+    }
+
+    /// Stages the events of a plan that this `Admin` made, and returns how many. They go out in their
+    /// first order, with their ids and timestamps, behind those that are pending.
+    ///
+    /// It works in steps. After an error, or if this future is dropped, the earlier steps stay done.
+    pub async fn replay(
+        &self,
+        plan: &ReplayPlan,
+        progress: impl FnMut(Progress) + Send,
+    ) -> Result<u64> {
+        replay::run(&*self.pool.get().await?, plan, progress).await
+    }
+
+    /// The names of the consumers whose message ids the inbox holds.
+    pub async fn consumers_with_ids(&self) -> Result<Vec<String>> {
+        prune::consumers_with_ids(&*self.pool.get().await?).await
+    }
+
+    /// Forgets a consumer's expired message ids.
+    pub async fn prune(&self, consumer: &str) -> Result<Pruned> {
+        prune::prune(&self.pool.inbox(consumer).await?).await
+    }
+
+    /// Declares that a consumer no longer reads `topic`, so that pruning stops waiting for it.
+    /// It fails if the consumer never read it.
+    pub async fn forget_topic(&self, consumer: &str, topic: &str) -> Result<()> {
+        prune::forget_topic(&self.pool.inbox(consumer).await?, consumer, topic).await
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin")
+            .field("database", self.pool.target())
+            .field("schema", self.schema())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,103 @@
+//! The audit's statements: kept events, and which of them were replayed.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use oncebox_driver::headers;
+use tokio_postgres::{Row, types::Type};
+use uuid::Uuid;
+
+use crate::{
+    database::{Database, Param},
+    error::Result,
+};
+
+const LAST: &str = "select coalesce(max(number), 0) from {schema}.outbox_published";
+
+/// Pages by number alone, so that no statement's cost depends on how rare the topic is.
+const PAGE_END: &str = "
+    select max(number) from (
+        select number from {schema}.outbox_published where number > $1 and number <= $2 order by number limit 5000
+    ) as page";
+
+const PAGE: &str = "
+    select number, id, headers, key, partition, payload is null, staged_at, record_time, published_at, (
+        select count(*) from {schema}.outbox_replay as replay
+        where kept.number <= last_number
+            and (replay.topic is null or replay.topic = kept.topic) and (replay.key is null or replay.key = kept.key)
+            and (since is null or published_at >= since) and (until is null or published_at < until))
+    from {schema}.outbox_published as kept where topic = $1 and number > $2 and number <= $3 order by number";
+
+/// A published event. Times are in milliseconds since 1970.
+pub(super) struct Kept {
+    /// Its place in the order of publishing.
+    pub(super) number: i64,
+    /// Its record's `id` header.
+    pub(super) id: Option<Vec<u8>>,
+    pub(super) key: Option<Vec<u8>>,
+    /// Only if the application chose one.
+    pub(super) partition: Option<i32>,
+    pub(super) tombstone: bool,
+    /// Its record was written no earlier than this.
+    pub(super) staged_at: i64,
+    pub(super) record_time: i64,
+    pub(super) replays: i64,
+}
+
+impl Kept {
+    fn from_row(row: &Row) -> Result<Self> {
+        let stored = headers::decode(row.try_get::<_, Option<&[u8]>>(2)?.unwrap_or_default());
+        let copied = stored
+            .flatten()
+            .filter(|(name, _)| *name == headers::ID.as_bytes());
+        let staged_at = row.try_get(6)?;
+        Ok(Self {
+            number: row.try_get(0)?,
+            id: match copied.last() {
+                Some((_, id)) => id.map(Vec::from),
+                None => Some(row.try_get::<_, Uuid>(1)?.to_string().into_bytes()),
+            },
+            key: row.try_get(3)?,
+            partition: row.try_get(4)?,
+            tombstone: row.try_get(5)?,
+            staged_at: millis(staged_at).min(millis(row.try_get(8)?)),
+            record_time: millis(row.try_get::<_, Option<_>>(7)?.unwrap_or(staged_at)),
+            replays: row.try_get(9)?,
+        })
+    }
+}
+
+pub(super) fn millis(time: SystemTime) -> i64 {
+    let since_1970 = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    since_1970.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+pub(super) async fn last_number(database: &Database) -> Result<i64> {
+    Ok(database.query_one(LAST, &[]).await?.try_get(0)?)
+}
+
+/// Visits a topic's kept events up to number `last`, in the order of publishing.
+pub(super) async fn for_each(
+    database: &Database,
+    topic: &str,
+    last: i64,
+    mut visit: impl FnMut(Kept),
+) -> Result<()> {
+    let mut after = 0i64;
+    loop {
+        let page = database
+            .query_one(PAGE_END, &[(&after, Type::INT8), (&last, Type::INT8)])
+            .await?;
+        let Some(end) = page.try_get::<_, Option<i64>>(0)? else {
+            return Ok(());
+        };
+        let params: [Param<'_>; 3] = [
+            (&topic, Type::TEXT),
+            (&after, Type::INT8),
+            (&end, Type::INT8),
+        ];
+        for row in database.query(PAGE, &params).await? {
+            visit(Kept::from_row(&row)?);
+        }
+        after = end;
+    }
+}

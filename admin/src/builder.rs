@@ -1,0 +1,106 @@
+//! Where an `Admin` finds Postgres and Kafka.
+
+use std::{path::PathBuf, time::Duration};
+
+use oncebox_connect::{OAuthToken, kafka::Settings, postgres::Target};
+use oncebox_driver::Schema;
+
+use crate::{
+    admin::Admin,
+    error::{Error, ErrorKind, Result},
+};
+
+const DEFAULT_KAFKA_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Sets up an [`Admin`]. Kafka is optional.
+#[must_use]
+pub struct AdminBuilder {
+    database: Result<Target>,
+    schema: Schema,
+    /// The first bad setting waits here for `build`.
+    kafka: Result<Settings>,
+    kafka_timeout: Duration,
+}
+
+impl Admin {
+    /// `database_url` is a URL or a `key=value` string, as for psql.
+    pub fn builder(database_url: &str) -> AdminBuilder {
+        AdminBuilder {
+            database: Target::parse(database_url).map_err(Error::from),
+            schema: Schema::default(),
+            kafka: Ok(Settings::default()),
+            kafka_timeout: DEFAULT_KAFKA_TIMEOUT,
+        }
+    }
+}
+
+impl AdminBuilder {
+    /// The schema that holds oncebox's tables: `oncebox` by default.
+    pub fn schema(mut self, schema: Schema) -> Self {
+        self.schema = schema;
+        self
+    }
+
+    /// Kafka's bootstrap servers, separated by commas.
+    pub fn brokers(self, brokers: &str) -> Self {
+        self.kafka_setting("bootstrap.servers", brokers)
+    }
+
+    /// Sets a Kafka client property.
+    pub fn kafka_setting(self, key: &str, value: &str) -> Self {
+        self.change_kafka(|kafka| kafka.set(key, value))
+    }
+
+    /// Reads Kafka client properties from a file, in librdkafka's or Java's spelling.
+    pub fn kafka_config(self, path: impl Into<PathBuf>) -> Self {
+        self.change_kafka(|kafka| kafka.load_file(&path.into()))
+    }
+
+    /// Supplies tokens for `sasl.mechanism=OAUTHBEARER`. `source` runs outside the async runtime, so it may block.
+    pub fn oauth_tokens(
+        self,
+        source: impl Fn() -> Result<OAuthToken, Box<dyn std::error::Error + Send + Sync>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.change_kafka(|kafka| {
+            kafka.set_token_source(source);
+            Ok(())
+        })
+    }
+
+    /// How long to wait for each answer from Kafka: 15 seconds by default.
+    pub fn kafka_timeout(mut self, timeout: Duration) -> Self {
+        self.kafka_timeout = timeout;
+        self
+    }
+
+    /// Checks the settings. Connects to nothing yet.
+    ///
+    /// # Errors
+    /// For the first setting that is wrong.
+    pub fn build(self) -> Result<Admin> {
+        let (admin, kafka) = (Admin::from_parts(self.database?, self.schema)?, self.kafka?);
+        kafka.check()?;
+        if !(Duration::from_secs(1)..=Duration::from_secs(300)).contains(&self.kafka_timeout) {
+            let problem = "the Kafka timeout must be between 1s and 5m";
+            return Err(Error::new(ErrorKind::Settings, problem));
+        }
+        Ok(match kafka.get("bootstrap.servers") {
+            Some(_) => admin.with_kafka(kafka, self.kafka_timeout),
+            None => admin,
+        })
+    }
+
+    fn change_kafka(
+        mut self,
+        change: impl FnOnce(&mut Settings) -> Result<(), oncebox_connect::Error>,
+    ) -> Self {
+        self.kafka = self.kafka.and_then(|mut kafka| {
+            change(&mut kafka)?;
+            Ok(kafka)
+        });
+        self
+    }
+}

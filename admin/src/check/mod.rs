@@ -1,0 +1,10 @@
+//! Tries what a relay or a service will need, and changes nothing.
+
+mod grants;
+mod kafka;
+pub(crate) mod options;
+mod postgres;
+mod replicas;
+pub(crate) mod report;
+pub(crate) mod run;
+mod transactions;

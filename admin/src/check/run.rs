@@ -1,0 +1,62 @@
+//! The order of the checks.
+
+use oncebox_migrations::Access;
+
+use super::{
+    grants, kafka,
+    options::CheckOptions,
+    postgres,
+    report::{CheckReport, Verdict},
+};
+use crate::{
+    error::Result,
+    kafka::{Kafka, on_own_thread},
+    pool::Pool,
+    status::{self, RelayStatus},
+};
+
+pub(crate) async fn run(
+    pool: &Pool,
+    kafka: Result<Kafka>,
+    mut options: CheckOptions,
+) -> Result<CheckReport> {
+    let mut report = CheckReport::default();
+    let mut relay = None;
+    if let Some(database) = report.require("connection", pool.connect_unchecked().await) {
+        let reached = format!("Postgres at {}", pool.target());
+        report.add(Verdict::Ok, "connection", reached);
+        postgres::check_server(&database, &mut report).await;
+        if postgres::check_schema(&database, &mut report).await {
+            for &job in &options.access {
+                grants::check(&database, job, options.role.as_deref(), &mut report).await;
+            }
+            postgres::check_sequences(&database, &mut report).await;
+            // What this role may not read, the grants check has named.
+            relay = RelayStatus::read(&database).await.ok();
+            let pending = status::pending(&database).await.into_iter().flatten();
+            options.topics.extend(pending.map(|pending| pending.topic));
+        }
+    }
+    if options.access.contains(&Access::Relay)
+        && let Some(kafka) = report.require("kafka", kafka)
+    {
+        if let Some(relay) = relay {
+            check_relay(&relay, pool, &mut report);
+            options.relay_name = options.relay_name.or(relay.default_name);
+        }
+        options.topics.sort();
+        options.topics.dedup();
+        let found = on_own_thread(move || kafka::check(&kafka, &options)).await?;
+        report.checks.extend(found.checks);
+    }
+    Ok(report)
+}
+
+fn check_relay(relay: &RelayStatus, pool: &Pool, report: &mut CheckReport) {
+    let warning = match (&relay.problem, relay.paused_seconds) {
+        (Some(problem), _) => format!("it last reported: {problem}"),
+        (None, Some(_)) => format!("paused: run `{}`", pool.schema().command("resume")),
+        (None, None) => return,
+    };
+    report.add(Verdict::Warn, "relay", warning);
+}

@@ -1,0 +1,82 @@
+//! One connection to Postgres, on which each statement has a deadline.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use oncebox_connect::postgres::{Session, Target};
+use oncebox_driver::{DatabaseError, Schema};
+use tokio_postgres::{
+    Row,
+    types::{ToSql, Type},
+};
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// Generous, since one statement may discard or count millions of rows.
+const STATEMENT_DEADLINE: Duration = Duration::from_secs(600);
+
+pub(crate) type Param<'a> = (&'a (dyn ToSql + Sync), Type);
+
+pub(crate) struct Database {
+    session: Session,
+    pub(crate) schema: Schema,
+    failed: AtomicBool,
+}
+
+impl Database {
+    /// Does not check the schema's version.
+    pub(crate) async fn connect(target: &Target, schema: &Schema) -> Result<Self> {
+        Ok(Self {
+            session: Session::connect(target).await?,
+            schema: schema.clone(),
+            failed: AtomicBool::new(false),
+        })
+    }
+
+    /// After a failure, a new connection may reach another server. A caller that merely stopped
+    /// waiting is no reason for one: the old backend would go on waiting beside it.
+    pub(crate) fn is_reusable(&self) -> bool {
+        !self.failed.load(Relaxed) && !self.session.standalone().client.is_closed()
+    }
+
+    pub(crate) async fn check_schema(&self) -> Result<()> {
+        Ok(in_time(self.schema.check_version(self.session.connection())).await??)
+    }
+
+    pub(crate) async fn migrate(mut self) -> Result<Vec<u32>> {
+        let client = self.session.client_for_migrations();
+        Ok(in_time(oncebox_migrations::migrate(client, &self.schema)).await??)
+    }
+
+    /// Runs one statement in a transaction of its own, with `{schema}` filled in.
+    pub(crate) async fn query(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
+        let sql = self.schema.render(sql);
+        let rows = in_time(self.session.query_typed(&sql, params)).await;
+        self.failed.store(!matches!(rows, Ok(Ok(_))), Relaxed);
+        Ok(rows?.map_err(|error| DatabaseError::from(error).in_schema(&self.schema))?)
+    }
+
+    pub(crate) async fn query_one(&self, sql: &str, params: &[Param<'_>]) -> Result<Row> {
+        let row = self.query(sql, params).await?.pop();
+        row.ok_or_else(|| Error::new(ErrorKind::Postgres, "Postgres returned no row"))
+    }
+
+    /// The first column of each row, for a statement without parameters.
+    pub(crate) async fn query_texts(&self, sql: &str) -> Result<Vec<String>> {
+        let rows = self.query(sql, &[]).await?;
+        rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    }
+}
+
+async fn in_time<T>(work: impl Future<Output = T>) -> Result<T> {
+    let late = |_| {
+        let deadline = humantime::format_duration(STATEMENT_DEADLINE);
+        let message = format!("Postgres did not answer within {deadline}");
+        Error::new(ErrorKind::Postgres, message)
+    };
+    tokio::time::timeout(STATEMENT_DEADLINE, work)
+        .await
+        .map_err(late)
+}

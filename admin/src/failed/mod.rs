@@ -1,0 +1,7 @@
+//! What could not be published or handled: the outbox's events, and consumers' messages.
+
+pub(crate) mod event;
+pub(crate) mod events;
+pub(crate) mod listing;
+pub(crate) mod message;
+pub(crate) mod messages;

@@ -1,0 +1,89 @@
+//! A gap. These types are also the JSON of `gaps list` and `status`.
+
+use serde::{Serialize, Serializer};
+
+/// Offsets that a consumer never read, or cannot read.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Gap {
+    /// Names it in a [`Selection`](crate::Selection).
+    pub id: i64,
+    /// The consumer that met it.
+    pub consumer: String,
+    /// The topic that it lies in.
+    pub topic: String,
+    /// Its partition there.
+    pub partition: i32,
+    /// How it came about.
+    pub cause: GapCause,
+    /// Where it begins.
+    pub first_offset: i64,
+    /// The offset after the last, if that is known.
+    pub end_offset: Option<i64>,
+    /// Whether the consumer reads no further in this partition.
+    pub stopped: bool,
+    /// Since it was found.
+    pub seconds: f64,
+    /// The Postgres role that acknowledged it, or asked to skip it.
+    pub acknowledged_by: Option<String>,
+    /// That operator's reason.
+    pub reason: Option<String>,
+}
+
+/// Why a consumer did not read some offsets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GapCause {
+    /// They were deleted before they were read.
+    Deleted,
+    /// The log was truncated.
+    Truncated,
+    /// The topic was made anew.
+    Recreated,
+    /// The group's offset was moved past them.
+    Skipped,
+    /// Their records are damaged.
+    Corrupt,
+    /// A cause that a later release recorded.
+    Other(String),
+}
+
+impl GapCause {
+    /// Its name in the table and in JSON.
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Deleted => "deleted",
+            Self::Truncated => "truncated",
+            Self::Recreated => "recreated",
+            Self::Skipped => "skipped",
+            Self::Corrupt => "corrupt",
+            Self::Other(name) => name,
+        }
+    }
+
+    pub(super) fn from_stored(name: &str) -> Self {
+        use GapCause::*;
+
+        let mut known = [Deleted, Truncated, Recreated, Skipped, Corrupt].into_iter();
+        known
+            .find(|cause| cause.as_str() == name)
+            .unwrap_or_else(|| Other(name.to_owned()))
+    }
+}
+
+impl Serialize for GapCause {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+/// Some gaps, and how many there are in all.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct GapList {
+    /// Those that stop a partition, and then the newest.
+    pub gaps: Vec<Gap>,
+    /// How many there would be without the limit.
+    #[serde(rename = "gap_count")]
+    pub count: i64,
+}

@@ -1,0 +1,5 @@
+//! Offsets that a consumer never read, or cannot read.
+
+pub(crate) mod calls;
+pub(crate) mod gap;
+pub(crate) mod store;

@@ -1,0 +1,62 @@
+//! Pausing and resuming the relay.
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use tokio_postgres::types::Type;
+
+use crate::{
+    database::Database,
+    error::{Error, ErrorKind, Result},
+};
+
+/// The new stamp makes the leader notice.
+const SET_PAUSED: &str = "update {schema}.relay_lease
+    set paused_at = case when $1 then now() end, stamp = gen_random_uuid()
+    where (paused_at is not null) <> $1 and {schema}.relay_commit_durably() is not null
+    returning true";
+const UNSETTLED: &str = "select exists (select from {schema}.relay_batch),
+    exists (select from {schema}.relay_lease where expires_at > now()),
+    exists (select from {schema}.relay_lease)";
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How a pause took effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Paused {
+    /// False if the relay was paused already.
+    pub changed: bool,
+    /// False if one batch may or may not be in Kafka. A running relay will find out which.
+    pub settled: bool,
+}
+
+pub(crate) async fn pause(database: &Database) -> Result<Paused> {
+    let changed = set_paused(database, true).await?;
+    let started = Instant::now();
+    loop {
+        let row = database.query_one(UNSETTLED, &[]).await?;
+        let (unsettled, led): (bool, bool) = (row.try_get(0)?, row.try_get(1)?);
+        if !row.try_get::<_, bool>(2)? {
+            return Err(Error::new(
+                ErrorKind::Schema,
+                "cannot pause, since the table relay_lease was emptied: insert a row with DEFAULT VALUES",
+            ));
+        }
+        if !unsettled || !led || started.elapsed() > SETTLE_TIMEOUT {
+            let settled = !unsettled;
+            return Ok(Paused { changed, settled });
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+pub(crate) async fn resume(database: &Database) -> Result<bool> {
+    set_paused(database, false).await
+}
+
+async fn set_paused(database: &Database, paused: bool) -> Result<bool> {
+    Ok(!database
+        .query(SET_PAUSED, &[(&paused, Type::BOOL)])
+        .await?
+        .is_empty())
+}

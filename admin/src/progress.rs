@@ -1,0 +1,13 @@
+//! What a long call tells its callback.
+
+use serde::Serialize;
+
+/// How far a call has come. The first report has `done` at 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Events for a replay, and offsets for an audit.
+    pub done: u64,
+    /// As counted at the start. `done` may end below or above it.
+    pub total: u64,
+}

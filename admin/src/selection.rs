@@ -1,0 +1,36 @@
+//! What a retry, a discard or an acknowledgement acts on.
+
+use crate::error::{Error, Result};
+
+/// Some events, messages or gaps.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Selection<Id> {
+    /// These, by the ids that a list gave. If there is none or one is unknown, nothing is changed.
+    Ids(Vec<Id>),
+    /// All of one topic.
+    Topic(String),
+}
+
+impl<Id> Selection<Id> {
+    /// The ids or the topic, as statements take them. Some would take no ids to mean all.
+    pub(crate) fn parts(&self) -> Result<(&[Id], Option<&str>)> {
+        match self {
+            Self::Ids(ids) if ids.is_empty() => Err(Error::invalid(
+                "nothing is selected: give at least one id, or a topic",
+            )),
+            Self::Ids(ids) => Ok((ids, None)),
+            Self::Topic(topic) => Ok((&[], Some(topic))),
+        }
+    }
+}
+
+/// Whatever is given up needs a reason, for the record.
+pub(crate) fn check_reason(reason: &str) -> Result<&str> {
+    match reason.trim() {
+        "" => Err(Error::invalid(
+            "the reason is blank: say why, in a few words",
+        )),
+        _ => Ok(reason),
+    }
+}

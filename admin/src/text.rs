@@ -1,0 +1,50 @@
+//! Users' bytes as text and as JSON. The command and the results must spell them alike.
+
+use std::time::SystemTime;
+
+use serde_json::{Value, json};
+
+/// Text as it is, except for control characters and bytes that are not UTF-8.
+pub fn printable(bytes: impl AsRef<[u8]>) -> String {
+    let mut text = String::new();
+    for chunk in bytes.as_ref().utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match c {
+                // These reverse the direction of what follows.
+                '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                    text.extend(c.escape_unicode())
+                }
+                _ if c.is_control() => text.extend(c.escape_default()),
+                _ => text.push(c),
+            }
+        }
+        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
+    }
+    text
+}
+
+/// Bytes in JSON: null, a string, or `{"hex": "..."}` if they are not UTF-8.
+pub(crate) fn json_bytes(bytes: Option<&[u8]>) -> Value {
+    bytes.map_or(Value::Null, |bytes| match str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(_) => json!({ "hex": hex::encode(bytes) }),
+    })
+}
+
+/// RFC 3339, in UTC and to the second.
+pub fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH)).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_sequences_and_stray_bytes_are_shown_not_obeyed() {
+        assert_eq!(
+            printable(b"caf\xc3\xa9 \x1b[2J\n\xff"),
+            "café \\u{1b}[2J\\n\\xff"
+        );
+    }
+}

@@ -1,0 +1,96 @@
+//! `oncebox check`.
+
+use anyhow::Result;
+use oncebox_admin::{CheckOptions, CheckReport, Verdict};
+
+use super::{
+    connection::DatabaseArgs,
+    output::{Findings, count, print, print_json, printable},
+    relay::PublishingArgs,
+    schema::Job,
+};
+use crate::{Delivery, RelayBuilder};
+
+const EXAMPLES: &str = "\
+Run it with the relay's own flags and environment. It never disturbs a running relay, of this
+database or of another.
+
+Examples:
+  oncebox check --topic order-paid
+  oncebox check --access outbox,inbox --database-url \"$SERVICE_DATABASE_URL\"
+  oncebox check --access outbox,inbox --role shop_service";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Args {
+    /// The jobs to check for. Kafka is checked for the relay
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "relay",
+        value_name = "JOB"
+    )]
+    access: Vec<Job>,
+    /// Check this role's grants instead of the connection's own
+    #[arg(long)]
+    role: Option<String>,
+    /// Check this topic, as well as those with pending events
+    #[arg(long = "topic", value_name = "TOPIC")]
+    topics: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    publishing: PublishingArgs,
+}
+
+pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
+    let mut admin = database.admin()?;
+    let options = CheckOptions::default().access(args.access.iter().map(|job| job.access()));
+    let options = args.role.into_iter().fold(options, CheckOptions::role);
+    let mut options = args.topics.into_iter().fold(options, CheckOptions::topic);
+    if args.access.contains(&Job::Relay) {
+        if let Ok(settings) = args.publishing.kafka.settings() {
+            // Like a connection string that cannot be read, this leaves nothing to try.
+            settings.check_brokers().map_err(crate::Error::from)?;
+        }
+        admin = match args
+            .publishing
+            .builder(database)
+            .and_then(RelayBuilder::into_config)
+        {
+            Ok(config) => {
+                options = options.transactions(config.delivery == Delivery::ExactlyOnce);
+                options = config
+                    .name
+                    .into_iter()
+                    .fold(options, CheckOptions::relay_name);
+                admin.with_kafka(config.kafka, config.timeout)
+            }
+            Err(error) => admin.with_kafka_error(error),
+        };
+    }
+
+    let report = admin.check(options).await?;
+    if args.json {
+        print_json(&report)?;
+    } else {
+        print_text(&report)?;
+    }
+    match report.failures().count() {
+        0 => Ok(()),
+        failures => Err(Findings(format!("{} failed", count(failures, "check"))).into()),
+    }
+}
+
+fn print_text(report: &CheckReport) -> Result<()> {
+    report.checks.iter().try_for_each(|check| {
+        let verdict = match check.verdict {
+            Verdict::Ok => "ok",
+            Verdict::Warn => "warn",
+            _ => "FAIL",
+        };
+        let (name, message) = (check.name, printable(&check.message));
+        print(format_args!("{verdict:<5} {name:<13} {message}"))
+    })
+}

@@ -1,0 +1,198 @@
+//! `oncebox gaps`.
+
+use anyhow::Result;
+use oncebox_admin::{Gap, GapCause, GapFilter, GapList, Gaps, Schema, Selection};
+
+use super::{
+    arguments::{not_blank, selection},
+    connection::DatabaseArgs,
+    output::{age, count, print, print_json, table},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  oncebox gaps list
+  oncebox gaps ack 3 4 --reason 'the events were sent again'
+  oncebox gaps ack --topic orders --consumer billing --reason 'the topic was empty when we deleted it'
+  oncebox gaps retry 5
+  oncebox gaps skip 5 --reason 'no replica has a good copy'";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// Only this consumer's gaps
+    #[arg(long, global = true, value_name = "NAME")]
+    consumer: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the gaps that wait for an operator: stopped partitions first, then the newest
+    List {
+        /// Only this topic
+        #[arg(long)]
+        topic: Option<String>,
+        /// Include those that are acknowledged
+        #[arg(long)]
+        all: bool,
+        /// The most to list
+        #[arg(long, default_value_t = 100, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
+    /// Take a gap out of `status` and the metric. Its record is kept
+    Ack(Decision),
+    /// Read a partition again that is stopped at a corrupt record
+    Retry(Chosen),
+    /// Give up the batch of corrupt records at which a partition is stopped
+    Skip(Decision),
+}
+
+#[derive(clap::Args)]
+struct Decision {
+    #[command(flatten)]
+    chosen: Chosen,
+    /// Why, for the record
+    #[arg(long, value_parser = not_blank)]
+    reason: String,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Chosen {
+    /// Gaps, as `list` numbers them
+    #[arg(value_name = "GAP")]
+    ids: Vec<i64>,
+    /// Every such gap in this topic
+    #[arg(long)]
+    topic: Option<String>,
+}
+
+impl Chosen {
+    fn selection(self) -> Selection<i64> {
+        selection(self.ids, self.topic)
+    }
+}
+
+pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
+    let admin = database.admin()?;
+    let gaps = args
+        .consumer
+        .as_deref()
+        .into_iter()
+        .fold(admin.gaps(), Gaps::of_consumer);
+    let (changed, text) = match args.action {
+        Action::List { topic, all, limit } => {
+            let filter = GapFilter::default().all(all).limit(limit);
+            let listed = gaps
+                .list(topic.into_iter().fold(filter, GapFilter::topic))
+                .await?;
+            return match (args.json, listed.count) {
+                (true, _) => print_json(&listed.gaps),
+                (false, 0) if all => print("No gap is on record."),
+                (false, 0) => print("No gap waits for an operator."),
+                (false, _) => print(render(&listed, &database.schema)),
+            };
+        }
+        Action::Ack(Decision { chosen, reason }) => {
+            let changed = gaps.acknowledge(chosen.selection(), &reason).await?;
+            (changed, format!("Acknowledged {}.", count(changed, "gap")))
+        }
+        Action::Retry(chosen) => {
+            let changed = gaps.retry(chosen.selection()).await?;
+            let partitions = count(changed, "partition");
+            let text = format!("A running consumer will read {partitions} again within seconds.");
+            (changed, text)
+        }
+        Action::Skip(Decision { chosen, reason }) => {
+            let changed = gaps.skip(chosen.selection(), &reason).await?;
+            let text = format!(
+                "A running consumer will skip a corrupt batch in {}. `{}` then shows its offsets.",
+                count(changed, "partition"),
+                database.schema.command("gaps list --all")
+            );
+            (changed, text)
+        }
+    };
+    match args.json {
+        true => print_json(&serde_json::json!({ "gaps": changed })),
+        false => print(text),
+    }
+}
+
+/// A table, and under it the commands that apply.
+pub(super) fn render(GapList { gaps, count, .. }: &GapList, schema: &Schema) -> String {
+    let rows = gaps.iter().map(|gap| {
+        [
+            gap.id.to_string(),
+            gap.consumer.clone(),
+            gap.topic.clone(),
+            gap.partition.to_string(),
+            offsets(gap),
+            age(gap.seconds),
+            explanation(gap),
+        ]
+    });
+    let header = [
+        "GAP",
+        "CONSUMER",
+        "TOPIC",
+        "PARTITION",
+        "OFFSETS",
+        "AGE",
+        "CAUSE",
+    ];
+    let mut text = table(header, rows) + "\n";
+    if *count > gaps.len() as i64 {
+        let command = schema.command(&format!("gaps list --limit {count}"));
+        text += &format!("These are {} of {count}: see `{command}`.\n", gaps.len());
+    }
+    let open = || gaps.iter().filter(|gap| gap.acknowledged_by.is_none());
+    if let Some(Gap { id, .. }) = open().find(|gap| gap.stopped) {
+        text += &format!(
+            "Once the partition is repaired, run `{}`. To give up its corrupt records, run `{}`.\n",
+            schema.command(&format!("gaps retry {id}")),
+            schema.command(&format!("gaps skip {id} --reason TEXT")),
+        );
+    }
+    if let Some(Gap { id, .. }) = open().find(|gap| !gap.stopped) {
+        text += &format!(
+            "Once a gap is dealt with, acknowledge it as in `{}`.\n",
+            schema.command(&format!("gaps ack {id} --reason TEXT")),
+        );
+    }
+    text
+}
+
+fn offsets(gap: &Gap) -> String {
+    let first = gap.first_offset;
+    match gap.end_offset {
+        None if gap.stopped => format!("at {first}"),
+        None => format!("from {first}, if any"),
+        Some(end) if end - first == 1 => first.to_string(),
+        Some(end) => format!("{first} to {}", end - 1),
+    }
+}
+
+fn explanation(gap: &Gap) -> String {
+    let cause = match &gap.cause {
+        GapCause::Deleted => "deleted before they were read",
+        GapCause::Truncated => "the log was truncated",
+        GapCause::Recreated => "the topic was made anew",
+        GapCause::Skipped => "the group's offset was moved past them",
+        GapCause::Corrupt if gap.stopped => "corrupt, and the partition is stopped",
+        other => other.as_str(),
+    };
+    let done = match gap.stopped {
+        true => "a running consumer will skip them for",
+        false => "acknowledged by",
+    };
+    match (&gap.acknowledged_by, &gap.reason) {
+        (Some(who), Some(reason)) => format!("{cause}; {done} {who}: {reason}"),
+        _ => cause.to_owned(),
+    }
+}

@@ -1,0 +1,163 @@
+//! `oncebox status`.
+
+use std::{
+    io::{IsTerminal, stdout},
+    time::Duration,
+};
+
+use anyhow::Result;
+use oncebox_admin::{Schema, Status};
+
+use super::{
+    connection::DatabaseArgs,
+    output::{age, count, print, print_json, printable, table},
+};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[2J\x1b[H";
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  oncebox status --watch\n  oncebox status --json | jq .pending"
+)]
+pub(super) struct Args {
+    /// Print JSON, one line for each look
+    #[arg(long)]
+    json: bool,
+    /// Look again every two seconds
+    #[arg(long)]
+    watch: bool,
+}
+
+pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
+    let admin = database.admin()?;
+    loop {
+        let status = admin.status().await?;
+        if args.json {
+            print_json(&status)?;
+        } else {
+            let clear = if args.watch && stdout().is_terminal() {
+                CLEAR_SCREEN
+            } else {
+                ""
+            };
+            print(format_args!("{clear}{}", render(&status, &database.schema)))?;
+        }
+        if !args.watch {
+            return Ok(());
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+}
+
+fn render(status: &Status, schema: &Schema) -> String {
+    let Status {
+        relay,
+        pending,
+        held_keys,
+        consumers,
+        gaps,
+        oldest_transaction,
+        ..
+    } = status;
+    let mut lines = vec![(
+        "Leader",
+        relay
+            .leader
+            .clone()
+            .unwrap_or_else(|| format!("none: start `{}`", schema.command("relay"))),
+    )];
+    lines.extend(relay.problem.clone().map(|problem| ("Problem", problem)));
+    lines.extend(relay.paused_seconds.map(|seconds| {
+        (
+            "Paused",
+            format!(
+                "for {}: `{}` ends that",
+                age(seconds),
+                schema.command("resume")
+            ),
+        )
+    }));
+
+    let about = if pending.iter().any(|topic| topic.estimated) {
+        "about "
+    } else {
+        ""
+    };
+    lines.push((
+        "Pending",
+        format!(
+            "{about}{}",
+            count(
+                pending.iter().map(|topic| topic.events).sum::<i64>(),
+                "event"
+            )
+        ),
+    ));
+    let held_topics = pending.iter().filter(|topic| topic.held.is_some()).count();
+    lines.push((
+        "Held",
+        match (*held_keys, held_topics) {
+            (0, 0) => "nothing".to_owned(),
+            (keys, topics) => format!(
+                "{} and {}: see `{}`",
+                count(keys, "key"),
+                count(topics, "topic"),
+                schema.command("failed list")
+            ),
+        },
+    ));
+    lines.push((
+        "Oldest transaction",
+        oldest_transaction
+            .as_ref()
+            .map_or("none open".to_owned(), |open| {
+                format!(
+                    "{} ({})",
+                    open.seconds
+                        .map_or("of an age that this role may not see".to_owned(), age),
+                    open.who
+                )
+            }),
+    ));
+    let mut text: String = lines
+        .into_iter()
+        .map(|(name, value)| format!("{name:<19} {}\n", printable(value)))
+        .collect();
+
+    if !pending.is_empty() {
+        let rows = pending.iter().map(|topic| {
+            let events = format!("{}{}", if topic.estimated { "~" } else { "" }, topic.events);
+            [
+                topic.topic.clone(),
+                events,
+                topic.oldest_seconds.map(age).unwrap_or_default(),
+                topic.held.clone().unwrap_or_default(),
+            ]
+        });
+        text += &format!(
+            "\n{}\n",
+            table(["TOPIC", "PENDING", "OLDEST", "HELD"], rows)
+        );
+    }
+    if !consumers.is_empty() {
+        let rows = consumers.iter().map(|consumer| {
+            let see = (consumer.set_aside > 0)
+                .then(|| schema.command(&format!("failed list --consumer {}", consumer.name)));
+            [
+                consumer.name.clone(),
+                consumer.set_aside.to_string(),
+                consumer.waiting.to_string(),
+                see.unwrap_or_default(),
+            ]
+        });
+        text += &format!(
+            "\n{}\n",
+            table(["CONSUMER", "SET ASIDE", "WAITING BEHIND", "SEE"], rows)
+        );
+    }
+    if gaps.count > 0 {
+        text += &format!("\n{}", super::gaps::render(gaps, schema));
+    }
+    text
+}

@@ -1,0 +1,188 @@
+//! The crate `oncebox-admin`, used as a service would: without the command.
+
+use std::sync::mpsc;
+
+use anyhow::{Context, Result};
+use oncebox_admin::{
+    Admin, CheckOptions, ErrorKind, EventState, FailedFilter, GapCause, GapFilter, MessageState,
+    ReplayFilter, Selection,
+};
+use oncebox_harness::{Kafka, Postgres, eventually};
+use oncebox_relay::Relay;
+
+use crate::rig::{Rig, noise};
+
+fn kind<T>(result: Result<T, oncebox_admin::Error>) -> Option<ErrorKind> {
+    result.err().map(|error| error.kind())
+}
+
+/// Spawning shows that every future is `Send`.
+#[tokio::test]
+async fn an_outbox_is_set_up_inspected_and_repaired_through_typed_calls() -> Result<()> {
+    tokio::spawn(repair_an_outbox()).await?
+}
+
+async fn repair_an_outbox() -> Result<()> {
+    let (postgres, kafka) = (Postgres::shared().await?, Kafka::shared().await?);
+    let rig = Rig::at(postgres.database().await?, kafka).await?;
+    let (url, brokers) = (rig.database.url(), kafka.brokers());
+    let admin = Admin::builder(&url).brokers(&brokers).build()?;
+    assert_eq!(kind(admin.status().await), Some(ErrorKind::Schema));
+    assert!(!admin.migrate().await?.is_empty());
+
+    let topic = kafka.topic(1).await?;
+    let report = admin
+        .check(CheckOptions::default().topic("no-such-topic"))
+        .await?;
+    let failed = report.failures().find(|check| check.name == "topic");
+    assert!(failed.is_some_and(|check| check.message.starts_with("no-such-topic")));
+
+    let too_large = noise(2_000_000);
+    rig.sql(&format!(
+        "select oncebox.stage('{topic}', 'big', {too_large})"
+    ))
+    .await?;
+    rig.stage(&topic, 0..10).await?;
+    assert!(admin.pause().await?.changed);
+    let status = admin.status().await?;
+    assert!(status.relay.paused_seconds.is_some());
+    assert_eq!(
+        (&status.pending[0].topic, status.pending[0].events),
+        (&topic, 11)
+    );
+    assert!(admin.resume().await?);
+
+    let relay = Relay::builder(&url, &brokers).keep_published(std::time::Duration::from_secs(3600));
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    let relay = tokio::spawn(relay.build()?.run(stopped));
+    rig.until("(select count(*) from oncebox.outbox_published) = 10")
+        .await?;
+    let failed = admin.failed_events();
+    let held = failed.list(FailedFilter::default()).await?;
+    assert_eq!((held.items.len(), held.more), (1, false));
+    let id = held.items[0]
+        .id
+        .context("an event is held, not its topic")?;
+    let event = failed.show(id).await?;
+    assert_eq!(event.summary.state, EventState::Held);
+    assert_eq!(event.summary.key.as_deref(), Some(&b"big"[..]));
+    assert!(
+        event
+            .contents
+            .payload
+            .is_some_and(|payload| payload.len() >= 1_000_000)
+    );
+    let ended = failed
+        .discard(Selection::Ids(vec![id]), "too large")
+        .await?;
+    assert_eq!((ended.events, ended.topics), (1, 0));
+    assert_eq!(
+        kind(failed.retry(Selection::Ids(vec![id])).await),
+        Some(ErrorKind::NotFound)
+    );
+
+    assert_eq!(
+        kind(admin.plan_replay(ReplayFilter::default()).await),
+        Some(ErrorKind::Invalid)
+    );
+    let plan = admin
+        .plan_replay(ReplayFilter::default().topic(&topic))
+        .await?;
+    let mut steps = Vec::new();
+    assert_eq!(
+        admin
+            .replay(&plan, |step| steps.push((step.done, step.total)))
+            .await?,
+        10
+    );
+    assert_eq!(steps, [(0, 10), (10, 10)]);
+    rig.published(&topic, 20).await?;
+    drop(stop);
+    relay.await??;
+
+    let (send, steps) = mpsc::channel();
+    let audit = admin
+        .audit(&topic, move |step| _ = send.send(step.done))
+        .await?;
+    assert_eq!(
+        (audit.records, audit.duplicated.count, audit.problems()),
+        (20, 10, 10)
+    );
+    assert!(steps.try_iter().last() >= Some(20));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_consumer_is_repaired_without_kafka_and_after_a_lost_connection() -> Result<()> {
+    tokio::spawn(repair_a_consumer()).await?
+}
+
+async fn repair_a_consumer() -> Result<()> {
+    let rig = Rig::new().await?;
+    let admin = Admin::builder(&rig.database.url()).build()?;
+    assert_eq!(
+        kind(admin.audit("orders", drop).await),
+        Some(ErrorKind::Settings)
+    );
+    rig.sql(
+        "insert into oncebox.inbox_set_aside (consumer, id, lane, holds, state, attempts, topic, partition, kafka_offset, headers)
+         select 'billing', int4send(n), int4send(n), true, 'failed', 1, 'orders', 0, n, '' from generate_series(1, 3) n;
+         insert into oncebox.inbox_gaps (consumer, topic, partition, topic_id, cause, first_offset, end_offset)
+         values ('billing', 'orders', 0, gen_random_uuid(), 'deleted', 5, 9),
+                ('billing', 'orders', 1, gen_random_uuid(), 'corrupt', 7, null)",
+    )
+    .await?;
+
+    assert_eq!(admin.consumers_with_failures().await?, ["billing"]);
+    let failed = admin.failed_messages("billing");
+    let page = failed.list(FailedFilter::default().limit(2)).await?;
+    assert_eq!((page.items.len(), page.more), (2, true));
+    let first = || Selection::Ids(vec![page.items[0].id]);
+    assert_eq!(
+        kind(failed.discard(first(), " ").await),
+        Some(ErrorKind::Invalid)
+    );
+    assert_eq!(failed.discard(first(), "test data").await?, 1);
+    assert_eq!(
+        failed.show(page.items[0].id).await?.summary.state,
+        MessageState::Discarded
+    );
+    assert_eq!(failed.retry(Selection::Topic("orders".into())).await?, 2);
+    assert_eq!(admin.prune("billing").await?.ids, 0);
+    assert_eq!(
+        kind(admin.forget_topic("billing", "other").await),
+        Some(ErrorKind::NotFound)
+    );
+
+    let gaps = admin.gaps().of_consumer("billing");
+    let listed = gaps.list(GapFilter::default()).await?.gaps;
+    let causes: Vec<_> = listed.iter().map(|gap| &gap.cause).collect();
+    assert_eq!(causes, [&GapCause::Corrupt, &GapCause::Deleted]);
+    // No ids must not mean all of them.
+    assert_eq!(
+        kind(gaps.acknowledge(Selection::Ids(vec![]), "seen").await),
+        Some(ErrorKind::Invalid)
+    );
+    let gap = |place: usize| Selection::Ids(vec![listed[place].id]);
+    assert_eq!(
+        kind(gaps.skip(gap(1), "seen").await),
+        Some(ErrorKind::Invalid)
+    );
+    assert_eq!(gaps.acknowledge(gap(1), "sent again").await?, 1);
+    assert_eq!(gaps.retry(gap(0)).await?, 1);
+
+    let others = "from pg_stat_activity where datname = current_database()
+        and backend_type = 'client backend' and pid <> pg_backend_pid()";
+    assert!(
+        rig.value::<i64>(&format!("select count(pg_terminate_backend(pid)) {others}"))
+            .await?
+            > 0
+    );
+    rig.until(&format!("count(*) = 0 {others}")).await?;
+    eventually("a new connection", || async {
+        Ok(admin.status().await.is_ok())
+    })
+    .await?;
+    assert_eq!(admin.status().await?.gaps.count, 0);
+    Ok(())
+}
