@@ -1,4 +1,6 @@
 //! Reach Postgres and Kafka with the settings that their other clients take.
+//!
+//! `pool_builder` makes a service's Postgres pool from the connection string that the relay takes.
 
 mod error;
 #[cfg(feature = "kafka")]
@@ -11,3 +13,5 @@ pub mod postgres;
 pub use error::{Error, ErrorKind};
 #[cfg(feature = "kafka")]
 pub use kafka::OAuthToken;
+#[cfg(feature = "postgres")]
+pub use postgres::pool_builder;

@@ -18,6 +18,6 @@ mod target;
 mod tests;
 mod tls;
 
-pub use pool::pool;
+pub use pool::{pool, pool_builder};
 pub use session::Session;
 pub use target::Target;

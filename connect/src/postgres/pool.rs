@@ -1,19 +1,54 @@
 //! A pool whose connections are made like any other [`Target`]'s.
 
-use deadpool_postgres::{Connect, Manager, ManagerConfig, Pool};
+use deadpool_postgres::{Connect, Manager, ManagerConfig, Pool, PoolBuilder, Runtime};
 use futures_util::future::BoxFuture;
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Config};
 
-use super::{connect::try_servers, failure::Failure, target::Target};
+use super::{connect::try_servers, failure::Failure, parameters::Parameters, target::Target};
 use crate::error::Error;
 
-/// A pool of at most `size` connections. It connects on first use.
+/// Starts a service's deadpool pool from the string that `oncebox --database-url` takes.
+///
+/// The string is a URL or a list of `key=value`, as for psql. `PG*` variables, service files and
+/// `~/.pgpass` fill its gaps, and `sslmode` and the other TLS keywords mean what they do to libpq.
+///
+/// The pool has deadpool's default size and timeouts, and connects on first use. It puts no limit
+/// on statements, locks or transactions. Unless the string says otherwise, a connection has 10
+/// seconds to log in (`connect_timeout`), and is closed when the server's machine has taken no data
+/// for about 30 seconds (`keepalives_*` and `tcp_user_timeout`).
+///
+/// ```
+/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let url = "postgres://shop@localhost/shop?sslmode=require";
+/// let pool = oncebox_connect::pool_builder(url)?.max_size(16).build()?;
+/// assert_eq!(pool.status().max_size, 16);
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+/// If the string, a variable or a file that they name cannot be used. The message shows no password.
+pub fn pool_builder(database_url: &str) -> Result<PoolBuilder, Error> {
+    let mut target = Target::parse(database_url)?;
+    let given = Parameters::gather(database_url, &|name| std::env::var(name).ok())?;
+    let names = ["application_name", "fallback_application_name"];
+    if names.iter().all(|name| given.get(name).is_none()) {
+        // Under the default name, an operator would take the service's transactions for oncebox's.
+        target.login.application_name("");
+    }
+    Ok(builder(target))
+}
+
+/// For oncebox's own commands: a pool of at most `size` connections. It connects on first use.
 pub fn pool(target: &Target, size: usize) -> Result<Pool, Error> {
-    let connector = Connector(target.clone());
-    let manager = Manager::from_connect(Config::new(), connector, ManagerConfig::default());
-    let pool = Pool::builder(manager).max_size(size).build();
+    let pool = builder(target.clone()).max_size(size).build();
     pool.map_err(|error| Error::settings(error.to_string()))
+}
+
+fn builder(target: Target) -> PoolBuilder {
+    let manager = Manager::from_connect(Config::new(), Connector(target), ManagerConfig::default());
+    // Without a runtime, deadpool refuses every timeout.
+    Pool::builder(manager).runtime(Runtime::Tokio1)
 }
 
 struct Connector(Target);

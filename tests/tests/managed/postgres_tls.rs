@@ -1,6 +1,6 @@
 //! TLS to Postgres, with psql as the judge.
 
-use std::process::Command;
+use std::{process::Command, time::Duration};
 
 use anyhow::{Context, Result};
 use oncebox_harness::{Postgres, run, unique_name};
@@ -262,5 +262,48 @@ async fn client_certificates_and_the_other_tls_keywords_work_as_for_psql() -> Re
             .assert_refused(&format!("{base} {refused}"), cause)
             .await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_service_builds_its_pool_from_the_string_that_the_command_takes() -> Result<()> {
+    let server = Server::start().await?;
+    let passwords = server
+        .files
+        .write("passwords", "localhost:*:postgres:bound:secret")?;
+    let string = |authority: &str| {
+        format!(
+            "hostaddr=127.0.0.1 host=localhost port={} dbname=postgres user=bound passfile={passwords} \
+             sslmode=verify-full sslrootcert={} channel_binding=require",
+            server.postgres.port(),
+            server.files.path(authority),
+        )
+    };
+    let url = string("right.crt");
+    run(oncebox(&["migrate", "--database-url", &url])).await?;
+
+    let session = async |url: &str| -> Result<Vec<String>> {
+        let pool = oncebox_connect::pool_builder(url)?.wait_timeout(Some(Duration::from_secs(60)));
+        let facts = "select array[ssl::text, current_setting('application_name'),
+                current_setting('statement_timeout'), current_setting('lock_timeout'),
+                current_setting('idle_in_transaction_session_timeout')]
+            from pg_stat_ssl where pid = pg_backend_pid()";
+        Ok(pool
+            .build()?
+            .get()
+            .await?
+            .query_one(facts, &[])
+            .await?
+            .get(0))
+    };
+    assert_eq!(session(&url).await?, ["true", "", "0", "0", "0"]);
+    let own = format!("{url} application_name=shop options='-c lock_timeout=3s'");
+    assert_eq!(session(&own).await?, ["true", "shop", "0", "3s", "0"]);
+
+    let refused = format!("{:#}", session(&string("wrong.crt")).await.unwrap_err());
+    assert!(refused.contains("certificate verify failed"), "{refused}");
+    let unread = oncebox_connect::pool_builder(&string("typo.crt")).unwrap_err();
+    assert_eq!(unread.kind(), oncebox_connect::ErrorKind::Settings);
+    assert!(unread.to_string().contains("typo.crt"), "{unread}");
     Ok(())
 }
