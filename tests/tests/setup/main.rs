@@ -1,6 +1,7 @@
 //! The command line, installing the schema, and staging into it. These need Postgres alone.
 
 mod command_line;
+mod current_schema;
 mod migrating;
 mod staging_from_rust;
 mod staging_from_sql;

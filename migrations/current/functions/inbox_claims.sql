@@ -1,0 +1,245 @@
+-- Claiming message ids, and keeping them for their retention.
+--
+-- The inbox's functions pin their plans, because a plan can be made from the statistics of an empty
+-- table and then be cached. With the other methods turned off, each query has one index that can
+-- serve it. Where two indexes begin alike, `between x and x` with an `order by` rules one out.
+
+-- Changes with each restart and failover, after which recent commits may be gone.
+create function oncebox.inbox_server() returns bigint
+language sql stable
+as $$ select (date_part('epoch', pg_postmaster_start_time()) * 1000)::bigint $$;
+
+-- Prepares the current transaction for inbox work. Either argument may be null. Returns true.
+create function oncebox.inbox_enter(server bigint, timeout_ms integer) returns boolean
+language plpgsql
+as $$
+declare
+    -- Assigning is several times cheaper than PERFORM.
+    ignored text;
+begin
+    if server <> oncebox.inbox_server() then
+        raise exception 'Postgres restarted or failed over' using errcode = 'OB001';
+    end if;
+    if current_setting('synchronous_commit') = 'off' then
+        ignored := set_config('synchronous_commit', 'on', true);
+    end if;
+    if timeout_ms is not null then
+        -- Frees the locks of a frozen consumer. A running one gives up first.
+        ignored := set_config('idle_in_transaction_session_timeout', (timeout_ms + 5000)::text, true);
+        if current_setting('statement_timeout')::interval
+            not between interval '1 ms' and timeout_ms * interval '1 ms'
+        then
+            ignored := set_config('statement_timeout', timeout_ms::text, true);
+        end if;
+    end if;
+    return true;
+end
+$$;
+
+-- Claims messages for a Kafka consumer. For each, in order: 0 duplicate, 1 new, 2 new but held.
+--
+-- Release 1 takes any other verdict for "held". So the places of the duplicates that lie below a
+-- window's floor are left in the setting `oncebox.below_floor`, until the transaction ends.
+create function oncebox.inbox_accept(
+    consumer_name text,
+    ids bytea[],
+    lanes bytea[],
+    times bigint[],
+    window_ms bigint,
+    retention_ms bigint,
+    server bigint,
+    timeout_ms integer
+) returns integer[]
+language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+declare
+    entered boolean := oncebox.inbox_enter(server, timeout_ms);
+    expiry timestamptz := now() + retention_ms * interval '1 ms';
+    verdicts integer[];
+    held boolean[];
+begin
+    if window_ms is not null then
+        declare
+            -- A time is closed once its window has ended by the clock, and open until then.
+            max_closed constant integer := 256;
+            max_open constant integer := 4096;
+            -- Covers a producer in the wrong time zone, yet lets an absurd time expire.
+            max_lead_ms constant bigint := 86400000;
+            now_ms constant bigint := floor(date_part('epoch', now()) * 1000);
+            too_old integer[] := '{}';
+            copies record;
+            known record;
+            accepted bigint[];
+            floor_ms bigint;
+            changed boolean;
+            dropped integer;
+            copy_time bigint;
+            earlier integer;
+            closed integer;
+            i integer;
+        begin
+            verdicts := array_fill(0, array[cardinality(ids)]);
+            -- In the order of the ids, so that two batches cannot deadlock.
+            for copies in
+                select id, array_agg(place::integer order by place) as places,
+                    (array_agg(message_time order by place))[1] as first_time
+                from unnest(ids, times) with ordinality as given (id, message_time, place)
+                group by id order by id
+            loop
+                -- Retention begins when the copy's window ends. Numeric, since a time may be any bigint.
+                insert into oncebox.inbox (consumer, id, expires_at, message_time, accepted_times)
+                values (consumer_name, copies.id,
+                    expiry + interval '1 ms' * least(
+                        greatest(copies.first_time::numeric + window_ms - now_ms, 0), window_ms + max_lead_ms),
+                    copies.first_time, array_remove(array[copies.first_time], null))
+                -- Locks a row that is there already, and leaves it as it is.
+                on conflict (consumer, id) do update set below_floor = null where false;
+                if found then
+                    verdicts[copies.places[1]] := 1;
+                    continue when cardinality(copies.places) = 1;
+                end if;
+
+                select ctid, expires_at, message_time, accepted_times, window_floor into known
+                from oncebox.inbox
+                where consumer = consumer_name and id between copies.id and copies.id order by id limit 1;
+                -- An id that was claimed without a time has no window that could end.
+                continue when known.message_time is null;
+                accepted := known.accepted_times;
+                floor_ms := known.window_floor;
+                changed := accepted is null;
+                dropped := 0;
+                if accepted is null then
+                    -- Only the last accepted time is known. If that lies ahead, the moment at which
+                    -- it was accepted stands in for it.
+                    accepted := array[known.message_time];
+                    floor_ms := case when known.message_time <= now_ms then known.message_time
+                        else least(now_ms, floor(date_part('epoch', known.expires_at) * 1000) - retention_ms) end;
+                elsif known.message_time > accepted[cardinality(accepted)] then
+                    -- A call of release 1's function was under way during the migration.
+                    accepted := accepted || known.message_time;
+                end if;
+
+                foreach i in array copies.places loop
+                    copy_time := times[i];
+                    continue when copy_time is null;
+                    earlier := width_bucket(copy_time, accepted);
+                    continue when copy_time::numeric - accepted[earlier] < window_ms
+                        or accepted[earlier + 1]::numeric - copy_time < window_ms;
+                    changed := true;
+                    if copy_time < floor_ms then
+                        too_old := too_old || i;
+                        dropped := dropped + 1;
+                        continue;
+                    end if;
+
+                    verdicts[i] := 1;
+                    accepted := accepted[:earlier] || copy_time || accepted[earlier + 1:];
+                    known.expires_at := greatest(known.expires_at, expiry + interval '1 ms' * least(
+                        greatest(copy_time::numeric + window_ms - now_ms, 0), window_ms + max_lead_ms));
+                    -- Open times have room of their own, so they neither push out closed ones nor
+                    -- raise the floor past the present.
+                    closed := width_bucket(now_ms - window_ms, accepted);
+                    if cardinality(accepted) - closed > max_open then
+                        accepted := accepted[:closed + max_open - 1] || accepted[cardinality(accepted)];
+                    end if;
+                    if closed > max_closed then
+                        floor_ms := greatest(floor_ms, accepted[closed - max_closed] + window_ms);
+                        accepted := accepted[closed - max_closed + 1:];
+                    end if;
+                end loop;
+
+                if changed then
+                    update oncebox.inbox
+                    set accepted_times = accepted, message_time = accepted[cardinality(accepted)],
+                        window_floor = floor_ms, below_floor = nullif(coalesce(below_floor, 0) + dropped, 0),
+                        expires_at = known.expires_at
+                    where ctid = known.ctid;
+                end if;
+            end loop;
+            entered := set_config('oncebox.below_floor', too_old::text, true) is not null;
+        end;
+    elsif cardinality(ids) = 1 then
+        insert into oncebox.inbox (consumer, id, expires_at, message_time)
+        values (consumer_name, ids[1], expiry, times[1])
+        on conflict do nothing;
+        verdicts[1] := found::integer;
+    else
+        with copies as (
+            select *, row_number() over (partition by id order by place) = 1 as is_first
+            from unnest(ids, times) with ordinality as given (id, message_time, place)
+        ), claimed as (
+            insert into oncebox.inbox (consumer, id, expires_at, message_time)
+            select consumer_name, id, expiry, message_time from copies where is_first
+            on conflict do nothing
+            returning id
+        )
+        select array_agg((is_first and id in (select id from claimed))::integer order by place)
+        into verdicts from copies;
+    end if;
+
+    -- After the claims, with a new snapshot: a claim may have waited for the very transaction
+    -- that set an earlier message of the lane aside.
+    if exists (select from oncebox.inbox_set_aside where consumer = consumer_name and holds) then
+        -- One snapshot for all: were a hold to end between two looks, a later message of the lane
+        -- would pass an earlier one.
+        held := array(
+            select exists (
+                select from oncebox.inbox_set_aside as aside
+                where consumer = consumer_name and aside.lane = given.lane and holds offset 0)
+            from unnest(lanes) with ordinality as given (lane, place) order by place);
+        for i in 1 .. cardinality(ids) loop
+            if verdicts[i] = 1 and held[i] then
+                verdicts[i] := 2;
+            end if;
+        end loop;
+    end if;
+    return verdicts;
+end
+$$;
+
+-- The result that is stored for a request, if its id is still there.
+create function oncebox.inbox_response(consumer_name text, message_id bytea)
+returns table (request_hash bytea, response bytea) language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    select request_hash, response from oncebox.inbox
+    where consumer = consumer_name and id between message_id and message_id order by id limit 1
+$$;
+
+-- Starts an id's retention again. It lasts as long as it did at `since`, and at least `retention_ms`.
+create function oncebox.inbox_renew(consumer_name text, message_id bytea, since timestamptz, retention_ms bigint)
+returns void language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+declare
+    locked tid;
+begin
+    select ctid into locked from oncebox.inbox
+    where consumer = consumer_name and id between message_id and message_id order by id limit 1 for update;
+    update oncebox.inbox set expires_at = now() + greatest(expires_at - since, retention_ms * interval '1 ms')
+    where ctid = locked;
+end $$;
+
+-- Deletes some ids that expired between the two times. `next_ms` is where the next call can begin,
+-- which skips index entries that vacuum has yet to remove.
+create function oncebox.inbox_prune(
+    consumer_name text, from_ms bigint, until_ms bigint, max_ids bigint, out ids bigint, out next_ms bigint
+) language sql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    with deleted as (
+        delete from oncebox.inbox where ctid = any (array(
+            select ctid from oncebox.inbox as record
+            where consumer = consumer_name
+                and expires_at >= to_timestamp(from_ms / 1000.0) and expires_at < to_timestamp(until_ms / 1000.0)
+                -- `offset 0` keeps this a probe for each row.
+                and not exists (
+                    select from oncebox.inbox_set_aside as aside
+                    where aside.id = record.id and aside.consumer = consumer_name offset 0)
+            order by expires_at limit max_ids
+            for update skip locked))
+        returning expires_at
+    )
+    select count(*), floor(date_part('epoch', max(expires_at)) * 1000)::bigint - 1 from deleted
+$$;
