@@ -1,12 +1,12 @@
 //! The relay and the command beside an application whose transactions are serializable.
 
 use anyhow::Result;
-use oncebox_harness::{Mishap, PgBouncer, Proxy, contains};
+use oncebox_harness::{Kafka, Mishap, PgBouncer, Postgres, Proxy, contains};
 
 use crate::rig::{Rig, staging};
 
-async fn serializable_rig() -> Result<Rig<'static>> {
-    let rig = Rig::new().await?;
+async fn serializable_rig(postgres: &Postgres) -> Result<Rig<'static>> {
+    let rig = Rig::on(postgres, Kafka::shared().await?).await?;
     rig.sql(&format!(
         "create table price as select 1 as cents;
          alter database {} set default_transaction_isolation = serializable",
@@ -21,7 +21,7 @@ async fn serializable_rig() -> Result<Rig<'static>> {
 #[tokio::test]
 async fn publishing_aborts_no_serializable_writer() -> Result<()> {
     for pooled in [false, true] {
-        let rig = serializable_rig().await?;
+        let rig = serializable_rig(Postgres::shared().await?).await?;
         let topic = rig.kafka.topic(1).await?;
         let pooler = PgBouncer::start(&rig.database).await?;
         let port = if pooled {
@@ -47,7 +47,9 @@ async fn publishing_aborts_no_serializable_writer() -> Result<()> {
 /// Postgres keeps a serializable transaction's read locks while an older one is open.
 #[tokio::test]
 async fn no_command_reads_at_the_databases_default_level() -> Result<()> {
-    let rig = serializable_rig().await?;
+    // `check` fails on the shared server, which does not sync.
+    let postgres = Postgres::builder().setting("fsync", "on").start().await?;
+    let rig = serializable_rig(&postgres).await?;
     let (topic, copies) = (rig.kafka.topic(1).await?, rig.kafka.topic(1).await?);
     let older = rig.database.connect().await?;
     older.batch_execute("begin; select").await?;
