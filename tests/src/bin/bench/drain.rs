@@ -30,13 +30,18 @@ pub(crate) async fn plain(lab: &Lab, product: Product, workload: Workload) -> Re
 }
 
 /// Through proxies that add `round_trip` to Postgres and to Kafka.
-pub(crate) async fn distant(lab: &Lab, workload: Workload, round_trip: Duration) -> Result<Sample> {
+pub(crate) async fn distant(
+    lab: &Lab,
+    workload: Workload,
+    round_trip: Duration,
+    flags: &[&str],
+) -> Result<Sample> {
     let (bench, stream) = (lab.bench().await?, lab.stream(workload).await?);
     let postgres = Proxy::to(lab.postgres.port())?;
     postgres.delay(round_trip / 2);
     lab.kafka.proxy(0)?.delay(round_trip / 2);
     let url = bench.database.via(postgres.port()).url();
-    let publisher = Publisher::relay(Delivery::Once, &url, &lab.kafka.brokers());
+    let publisher = Publisher::relay(&url, &lab.kafka.brokers(), flags);
     let sample = measure(lab, &bench, &stream, ONCEBOX, publisher).await?;
     lab.clear(bench, &[stream]).await?;
     Ok(sample)

@@ -13,6 +13,7 @@ use crate::workload::CORPUS;
 
 /// The name under which this program acts as the `oncebox` command.
 pub(crate) const RELAY_NAME: &str = "oncebox";
+pub(crate) const AT_LEAST_ONCE: &str = "--delivery=at-least-once";
 
 /// Small enough for Postgres to decode a transaction in memory.
 const LOAD_CHUNK: u64 = 10_000;
@@ -121,7 +122,11 @@ impl Product {
         let (delivery, tuning) = match self {
             Self::Oncebox(delivery) => {
                 let brokers = lab.kafka.direct_brokers();
-                return Ok(Publisher::relay(delivery, &bench.database.url(), brokers));
+                let flags: &[&str] = match delivery {
+                    Delivery::Once => &[],
+                    Delivery::AtLeastOnce => &[AT_LEAST_ONCE],
+                };
+                return Ok(Publisher::relay(&bench.database.url(), brokers, flags));
             }
             Self::Debezium(delivery, tuning) => (delivery, tuning),
         };
@@ -140,15 +145,13 @@ impl Product {
 }
 
 impl Publisher {
-    /// `oncebox relay` at its defaults, in a process of its own.
-    pub(crate) fn relay(delivery: Delivery, database_url: &str, brokers: &str) -> Self {
+    /// `oncebox relay` with these flags, in a process of its own.
+    pub(crate) fn relay(database_url: &str, brokers: &str, flags: &[&str]) -> Self {
         // Unlike its path, this stays the same program if it is rebuilt during a long run.
         let mut command = Box::new(Command::new("/proc/self/exe"));
         command.arg0(RELAY_NAME).env_clear().arg("relay");
         command.args(["--database-url", database_url, "--brokers", brokers]);
-        if delivery == Delivery::AtLeastOnce {
-            command.args(["--delivery", "at-least-once"]);
-        }
+        command.args(flags);
         Self::Relay {
             command,
             process: None,

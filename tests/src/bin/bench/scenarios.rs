@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::inbox::Handling;
 use crate::publisher::Delivery::{AtLeastOnce, Once};
 use crate::publisher::Product::{Debezium, Oncebox};
-use crate::publisher::Tuning;
+use crate::publisher::{AT_LEAST_ONCE, Tuning};
 use crate::report::Bound::{self, AtLeast, AtMost};
 use crate::report::Target;
 use crate::sample::Metric::{self, *};
@@ -79,7 +79,7 @@ impl Scenario {
 
 /// In an order that restarts Kafka Connect only once.
 pub(crate) fn all(scale: Scale) -> Vec<Scenario> {
-    let groups = [drains, latencies, costs, inboxes, strains];
+    let groups = [drains, latencies, costs, inboxes, strains, in_flight];
     groups.into_iter().flat_map(|group| group(scale)).collect()
 }
 
@@ -273,6 +273,35 @@ fn inboxes(scale: Scale) -> Vec<Scenario> {
     ]
 }
 
+/// What one request at a time would cost, in place of checking each acknowledgement.
+fn in_flight(scale: Scale) -> Vec<Scenario> {
+    const ONE: &str = "-Xmax.in.flight=1";
+    let (one, weaker, weaker_one) = (
+        "max.in.flight=1",
+        "at least once",
+        "at least once, max.in.flight=1",
+    );
+    let flags: [(_, &[_]); 4] = [
+        (US, &[]),
+        (one, &[ONE]),
+        (weaker, &[AT_LEAST_ONCE]),
+        (weaker_one, &[AT_LEAST_ONCE, ONE]),
+    ];
+    let distant = |(name, flags)| {
+        (
+            name,
+            Trial::DistantDrain(million(scale), Duration::from_millis(2), flags),
+        )
+    };
+    let title = "A distant drain with one request in flight";
+    let scenario = Scenario::new("distance-in-flight", title, flags.map(distant));
+    vec![
+        scenario
+            .ratio(Rate, one, US, None)
+            .ratio(Rate, weaker_one, weaker, None),
+    ]
+}
+
 fn strains(scale: Scale) -> Vec<Scenario> {
     let (usual, strained) = ("oncebox, as usual", "oncebox, strained");
     let strain = |name, title, normal, hard| {
@@ -290,7 +319,8 @@ fn strains(scale: Scale) -> Vec<Scenario> {
         ..base
     };
 
-    let distant = |milliseconds| Trial::DistantDrain(base, Duration::from_millis(milliseconds));
+    let distant =
+        |milliseconds| Trial::DistantDrain(base, Duration::from_millis(milliseconds), &[]);
     let soak = Scenario::planned(
         "soak",
         "A soak at 1,000 a second",

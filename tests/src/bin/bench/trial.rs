@@ -22,8 +22,8 @@ const JVM_WARM_UP: u64 = 2_000_000;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Trial {
     Drain(Product, Workload),
-    /// With this much added to each round trip.
-    DistantDrain(Workload, Duration),
+    /// With this much added to each round trip, and these flags for the relay.
+    DistantDrain(Workload, Duration, &'static [&'static str]),
     /// After a snapshot has been held this long.
     DrainBehindSnapshot(Workload, Duration),
     /// With this value of `acks`.
@@ -43,7 +43,9 @@ impl Trial {
     async fn run(self, lab: &Lab) -> Result<Sample> {
         match self {
             Self::Drain(product, workload) => drain::plain(lab, product, workload).await,
-            Self::DistantDrain(workload, delay) => drain::distant(lab, workload, delay).await,
+            Self::DistantDrain(workload, delay, flags) => {
+                drain::distant(lab, workload, delay, flags).await
+            }
             Self::DrainBehindSnapshot(workload, held) => {
                 drain::behind_snapshot(lab, workload, held).await
             }
