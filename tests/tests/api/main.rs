@@ -1,0 +1,96 @@
+//! Compares the public API with the released commit's. `.ci/api` runs it.
+//!
+//! It reads rustdoc's pages, since they show a type where users find it, whichever crate defines it.
+
+use std::{
+    collections::BTreeSet,
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use regex::Regex;
+
+const CRATES: [&str; 5] = ["driver", "migrations", "outbox", "inbox", "relay"];
+
+#[test]
+fn all_that_was_released_is_still_there() -> Result<()> {
+    let folder = |name| env::var_os(name).map(PathBuf::from);
+    let docs = folder("ONCEBOX_TEST_DOCS").context("run this test through .ci/api")?;
+    let list = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/api/released.txt");
+    if let Some(released_docs) = folder("ONCEBOX_TEST_RELEASED_DOCS") {
+        fs::write(&list, String::from_iter(api(&released_docs)?))?;
+    }
+
+    let (released, current) = (fs::read_to_string(list)?, api(&docs)?);
+    assert!(released.contains("pub fn builder("));
+    let lines = released.split_inclusive('\n');
+    let gone: String = lines.filter(|line| !current.contains(*line)).collect();
+    assert!(
+        gone.is_empty(),
+        "changed or removed since the release:\n{gone}"
+    );
+    Ok(())
+}
+
+/// A line for each feature, item, method, field, variant and trait implementation.
+fn api(docs: &Path) -> Result<BTreeSet<String>> {
+    let features = fs::read_to_string(docs.join("features.txt"))?;
+    let mut lines: BTreeSet<_> = features.split_inclusive('\n').map(String::from).collect();
+    let mut folders = CRATES
+        .map(|name| docs.join(format!("oncebox_{name}")))
+        .to_vec();
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            if path.is_dir() {
+                folders.push(path);
+            } else if path.extension().is_some_and(|ending| ending == "html") {
+                let item = path.strip_prefix(docs)?.with_extension("");
+                let signatures = signatures(&fs::read_to_string(&path)?)?;
+                lines.extend(
+                    signatures
+                        .iter()
+                        .map(|text| format!("{}: {text}\n", item.display())),
+                );
+            }
+        }
+    }
+    Ok(lines)
+}
+
+fn signatures(page: &str) -> Result<Vec<String>> {
+    // Blanket implementations and methods from `Deref` come with our dependencies.
+    let borrowed =
+        Regex::new(r#"(?s)<h2 id="blanket-implementations".*|<h2 id="deref-methods.*?<h2 "#)?;
+    // A declaration counts whole, so that a new variant, field or required method shows as a change.
+    let signature = Regex::new(
+        r#"(?s)<pre class="rust item-decl">(.*?)</pre>|<h\d class="code-header">(.*?)</h\d>"#,
+    )?;
+    let markup = Regex::new(r"<summary.*?</summary>|<[^>]*>|ⓘ")?;
+    let page = borrowed.replace_all(page, "");
+    let text = |found: regex::Captures<'_>| {
+        let (_, [html]) = found.extract();
+        let text = markup
+            .replace_all(&html.replace("<div", " <div"), "")
+            .into_owned();
+        let text = text
+            .replace("&lt;", "<")
+            .replace("&gt;", ">")
+            .replace("&amp;", "&");
+        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        // What is non-exhaustive may grow, and its variants and fields have headers of their own.
+        match text.split_once(" {") {
+            Some((head, _)) if head.starts_with("#[non_exhaustive]") => head.to_owned(),
+            _ => text,
+        }
+    };
+    let field = Regex::new(r#"(?s)<span id="structfield[^>]*>.*?<code>(.*?)</code>"#)?;
+    let found = signature
+        .captures_iter(&page)
+        .chain(field.captures_iter(&page));
+    // No program can name these traits.
+    let is_unstable =
+        |text: &String| text.contains("Freeze for") || text.contains("UnsafeUnpin for");
+    Ok(found.map(text).filter(|text| !is_unstable(text)).collect())
+}
