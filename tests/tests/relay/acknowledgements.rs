@@ -4,7 +4,7 @@
 //! has a new topic. The cases share one broker behind a proxy.
 
 use anyhow::{Context, Result};
-use oncebox_harness::{Kafka, Postgres, Record};
+use oncebox_harness::{Kafka, Record};
 
 use crate::rig::{Rig, check_once, first_arrivals, noise};
 
@@ -63,7 +63,7 @@ async fn a_refused_request_loses_and_reorders_nothing() -> Result<()> {
     kafka.proxy(0)?.delay(std::time::Duration::from_millis(5));
     for delivery in ["exactly-once", "at-least-once"] {
         let runs = cases.map(async |(flags, code, keys, sizes)| {
-            let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+            let rig = Rig::on_kafka(&kafka).await?;
             let topic = kafka.topic(1).await?;
             stage(&rig, &topic, 0, keys, sizes).await?;
             let refusal = kafka.proxy(0)?.refuse_produce(code, Some(&topic));
@@ -76,7 +76,7 @@ async fn a_refused_request_loses_and_reorders_nothing() -> Result<()> {
         futures_util::future::try_join_all(runs).await?;
 
         // A topic that is made anew does not know a producer that has written to its name.
-        let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+        let rig = Rig::on_kafka(&kafka).await?;
         let topic = kafka.topic(1).await?;
         let _relay = rig.relay(&format!("--delivery {delivery}"))?;
         rig.stage(&topic, 0..10).await?;

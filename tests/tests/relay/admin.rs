@@ -7,7 +7,7 @@ use oncebox_admin::{
     Admin, CheckOptions, ErrorKind, EventState, FailedFilter, GapCause, GapFilter, MessageState,
     ReplayFilter, Selection,
 };
-use oncebox_harness::{Kafka, Postgres, eventually};
+use oncebox_harness::eventually;
 use oncebox_relay::Relay;
 
 use crate::rig::{Rig, noise};
@@ -23,14 +23,13 @@ async fn an_outbox_is_set_up_inspected_and_repaired_through_typed_calls() -> Res
 }
 
 async fn repair_an_outbox() -> Result<()> {
-    let (postgres, kafka) = (Postgres::shared().await?, Kafka::shared().await?);
-    let rig = Rig::at(postgres.database().await?, kafka).await?;
-    let (url, brokers) = (rig.database.url(), kafka.brokers());
+    let rig = Rig::unmigrated().await?;
+    let (url, brokers) = (rig.database.url(), rig.kafka.brokers());
     let admin = Admin::builder(&url).brokers(&brokers).build()?;
     assert_eq!(kind(admin.status().await), Some(ErrorKind::Schema));
     assert!(!admin.migrate().await?.is_empty());
 
-    let topic = kafka.topic(1).await?;
+    let topic = rig.kafka.topic(1).await?;
     let report = admin
         .check(CheckOptions::default().topic("no-such-topic"))
         .await?;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Result, anyhow};
-use oncebox_harness::{Kafka, NewRecord, Postgres, Process, eventually};
+use oncebox_harness::{Kafka, NewRecord, Process, eventually};
 use rdkafka::{
     Offset, TopicPartitionList,
     admin::{AdminOptions, NewPartitions},
@@ -265,8 +265,8 @@ async fn compaction_excuses_only_what_a_later_record_or_an_old_tombstone_explain
 async fn a_real_compaction_raises_no_false_alarm() -> Result<()> {
     // The shared broker's cleaner rests for 15 s between rounds.
     let kafka = Kafka::builder().property("log.cleaner.backoff.ms", "100");
-    let (postgres, kafka) = tokio::try_join!(Postgres::shared(), kafka.start())?;
-    let rig = Rig::on(postgres, &kafka).await?;
+    let kafka = kafka.start().await?;
+    let rig = Rig::on_kafka(&kafka).await?;
     let eager = [
         COMPACT,
         ("segment.ms", "1"),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use oncebox_harness::{Database, Kafka, PgBouncer, Postgres, Process, eventually};
+use oncebox_harness::{Database, PgBouncer, Postgres, Process, eventually};
 
 use crate::rig::Rig;
 
@@ -30,7 +30,7 @@ struct Pair<'a> {
 
 impl Pair<'static> {
     async fn start(postgres: &Postgres, route: Route) -> Result<Self> {
-        let rig = Rig::on(postgres, Kafka::shared().await?).await?;
+        let rig = Rig::on_postgres(postgres).await?;
         let topic = rig.kafka.topic(2).await?;
         let role = rig.database.with_own_role().await?;
         let pooler = PgBouncer::builder(&role);
@@ -43,7 +43,7 @@ impl Pair<'static> {
             Route::Direct => role.clone(),
             _ => role.via(pooler.port()),
         };
-        let guest = Rig::at(guest, rig.kafka).await?;
+        let guest = rig.at(guest).await?;
         let flags = format!("--lease 1s --timeout {timeout} --keep-published 1s");
         let relays = [guest.relay(&flags)?, guest.relay(&flags)?];
         rig.stage(&topic, 0..10).await?;

@@ -1,7 +1,7 @@
 //! Memory, work per poll and table size do not grow with the backlog.
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, Postgres};
+use oncebox_harness::Postgres;
 
 use crate::rig::{Rig, check_once};
 
@@ -85,7 +85,7 @@ async fn buffers_per_statement(rig: &Rig<'_>) -> Result<f64> {
 #[tokio::test]
 async fn r11_a_poll_stays_cheap_while_an_old_snapshot_keeps_a_million_dead_rows() -> Result<()> {
     let postgres = counting_server().await?;
-    let rig = Rig::on(&postgres, Kafka::shared().await?).await?;
+    let rig = Rig::on_postgres(&postgres).await?;
     let topic = rig.kafka.topic(2).await?;
     let _relay = rig.leader("").await?;
     let holder = rig.database.connect().await?;
@@ -105,7 +105,7 @@ async fn r11_a_poll_stays_cheap_while_an_old_snapshot_keeps_a_million_dead_rows(
 #[tokio::test]
 async fn a_million_events_behind_a_held_key_cost_other_keys_nothing() -> Result<()> {
     let postgres = counting_server().await?;
-    let rig = Rig::on(&postgres, Kafka::shared().await?).await?;
+    let rig = Rig::on_postgres(&postgres).await?;
     let topic = rig.kafka.topic(1).await?;
     let _relay = rig.leader("").await?;
     rig.sql(&format!(
@@ -133,7 +133,7 @@ async fn under_steady_load_the_table_reuses_its_space() -> Result<()> {
         .setting("autovacuum_vacuum_insert_threshold", "-1")
         .start()
         .await?;
-    let rig = Rig::on(&postgres, Kafka::shared().await?).await?;
+    let rig = Rig::on_postgres(&postgres).await?;
     let topic = rig.kafka.topic(1).await?;
     let _relay = rig.leader("").await?;
     let mut sizes = Vec::new();

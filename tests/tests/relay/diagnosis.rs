@@ -1,7 +1,7 @@
 //! `status`, `check` and `audit`.
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, NewRecord, Postgres, Process, Proxy, unique_name};
+use oncebox_harness::{NewRecord, Postgres, Process, Proxy, unique_name};
 use serde_json::{Value, json};
 
 use crate::rig::{BRISK, Rig};
@@ -102,7 +102,7 @@ async fn status_estimates_a_large_backlog_and_says_so() -> Result<()> {
 #[tokio::test]
 async fn check_passes_a_sound_set_up_without_disturbing_its_leader() -> Result<()> {
     let postgres = Postgres::builder().setting("fsync", "on").start().await?;
-    let rig = Rig::on(&postgres, Kafka::shared().await?).await?;
+    let rig = Rig::on_postgres(&postgres).await?;
     let topic = rig.kafka.topic(1).await?;
     let check = format!("check --access relay,outbox,inbox,operator --topic {topic}");
     assert!(

@@ -3,7 +3,7 @@
 //! These tests count batches and compare moments in the database, so they hold on a slow machine too.
 
 use anyhow::{Context, Result};
-use oncebox_harness::{Kafka, Postgres};
+use oncebox_harness::Kafka;
 
 use crate::rig::{Rig, check_once, first_arrivals, noise};
 
@@ -254,7 +254,7 @@ async fn refusals_that_name_no_record_or_do_not_last_hold_nothing_good() -> Resu
         .refuse_content(INVALID_RECORD, "forbidden words");
     for delivery in ["exactly-once", "at-least-once"] {
         let flags = format!("--delivery {delivery} -X compression.type=none");
-        let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+        let rig = Rig::on_kafka(&kafka).await?;
         let topic = kafka.topic(2).await?;
         let flaw = Flaw {
             payload: "'forbidden words'::bytea".into(),

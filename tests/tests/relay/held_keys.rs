@@ -53,10 +53,7 @@ async fn r5_an_event_over_the_clients_limit_goes_out_in_order_after_a_retry() ->
 async fn r5_an_event_over_the_topics_limit_goes_out_in_order_after_a_retry() -> Result<()> {
     for delivery in ["exactly-once", "at-least-once"] {
         let rig = Rig::new().await?;
-        let topic = rig
-            .kafka
-            .topic_with(1, &[("max.message.bytes", "10000")])
-            .await?;
+        let topic = rig.topic_limited_to(10_000).await?;
         stage_spoiled_key(&rig, &topic).await?;
         rig.stage(&topic, 4..204).await?;
         let _relay = rig.relay(&format!("--delivery {delivery}"))?;

@@ -1,12 +1,12 @@
 //! The relay and the command beside an application whose transactions are serializable.
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, Mishap, PgBouncer, Postgres, Proxy, contains};
+use oncebox_harness::{Mishap, PgBouncer, Postgres, Proxy, contains};
 
 use crate::rig::{Rig, staging};
 
 async fn serializable_rig(postgres: &Postgres) -> Result<Rig<'static>> {
-    let rig = Rig::on(postgres, Kafka::shared().await?).await?;
+    let rig = Rig::on_postgres(postgres).await?;
     rig.sql(&format!(
         "create table price as select 1 as cents;
          alter database {} set default_transaction_isolation = serializable",
@@ -29,7 +29,7 @@ async fn publishing_aborts_no_serializable_writer() -> Result<()> {
         } else {
             rig.database.port()
         };
-        let guest = Rig::at(rig.database.via(port), rig.kafka).await?;
+        let guest = rig.via(port).await?;
         let _relay = guest.leader("").await?;
         let (writer, pricer) = (rig.database.connect().await?, rig.database.connect().await?);
 
@@ -96,7 +96,7 @@ async fn a_statement_goes_out_in_one_write_with_its_begin_and_commit() -> Result
         contains(chunk, ".relay_") && !(contains(chunk, "begin ") && contains(chunk, "commit\0"))
     });
     rig.stage(&topic, 0..100).await?;
-    let through_proxy = Rig::at(rig.database.via(proxy.port()), rig.kafka).await?;
+    let through_proxy = rig.via(proxy.port()).await?;
     let _relay = through_proxy.relay("--batch-events 2")?;
     rig.expect_once(&topic, 100).await?;
     assert!(!torn.has_fired());

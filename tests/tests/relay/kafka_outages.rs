@@ -3,14 +3,14 @@
 use std::{collections::HashSet, time::Duration};
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, Mishap, Postgres, is_kafka_commit};
+use oncebox_harness::{Kafka, Mishap, is_kafka_commit};
 
 use crate::rig::{BRISK, Rig};
 
 #[tokio::test]
 async fn r4_a_long_outage_loses_nothing_and_holds_no_key() -> Result<()> {
     let kafka = Kafka::builder().proxied().start().await?;
-    let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+    let rig = Rig::on_kafka(&kafka).await?;
     let topic = kafka.topic(3).await?;
     let flags = "--lease 1s --timeout 2s --batch-events 100";
     rig.stage(&topic, 0..2000).await?;
@@ -63,7 +63,7 @@ async fn r4_a_long_outage_loses_nothing_and_holds_no_key() -> Result<()> {
 #[tokio::test]
 async fn r8_whatever_befalls_a_commit_request_nothing_is_repeated() -> Result<()> {
     let kafka = Kafka::builder().proxied().start().await?;
-    let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+    let rig = Rig::on_kafka(&kafka).await?;
     let topic = kafka.topic(2).await?;
     let _relay = rig.relay(&format!("{BRISK} --batch-events 50"))?;
     let mishaps = [
@@ -110,7 +110,7 @@ async fn a_cluster_without_transactions_is_named_with_both_fixes_and_never_used_
         .default_property("auto.create.topics.enable")
         .start()
         .await?;
-    let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+    let rig = Rig::on_kafka(&kafka).await?;
     let (topic, typo) = (kafka.topic(1).await?, kafka.topic_name());
     rig.stage(&typo, 0..1).await?;
     rig.stage(&topic, 0..10).await?;
@@ -171,7 +171,7 @@ async fn a_batch_too_large_for_a_slow_link_gives_way_to_smaller_ones() -> Result
         )
         .start()
         .await?;
-    let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+    let rig = Rig::on_kafka(&kafka).await?;
     let topic = kafka.topic(1).await?;
     // Five events a round trip, so the whole backlog takes longer than a transaction may.
     let _relay = rig.relay("--timeout 2s --batch-events 400 -X batch.num.messages=1")?;

@@ -19,6 +19,7 @@ mod publishing;
 mod refusals;
 mod repair;
 mod restore;
+#[path = "../rig/mod.rs"]
 mod rig;
 mod settings;
 mod slow_postgres;

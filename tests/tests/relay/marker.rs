@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, NewRecord, PATIENCE, Postgres, eventually, unique_name};
+use oncebox_harness::{Kafka, NewRecord, PATIENCE, eventually, unique_name};
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
@@ -81,7 +81,7 @@ async fn a_marker_behind_a_strangers_open_transaction_is_waited_for() -> Result<
 async fn a_transaction_that_the_broker_left_hanging_is_aborted_and_its_batch_resent() -> Result<()>
 {
     let kafka = Kafka::builder().brokers(3).start().await?;
-    let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+    let rig = Rig::on_kafka(&kafka).await?;
     let topic = kafka.topic(1).await?;
     let lone_replica = TopicReplication::Variable(&[&[2]]);
     let marker_topic =

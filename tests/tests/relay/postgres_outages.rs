@@ -1,7 +1,7 @@
 //! Postgres restarts, goes silent, turns read-only or loses replies.
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, Postgres, Proxy, contains, eventually};
+use oncebox_harness::{Postgres, Proxy, contains, eventually};
 
 use crate::rig::{BRISK, Rig, http_get};
 
@@ -10,7 +10,7 @@ async fn r8_a_lost_reply_to_any_write_repeats_nothing() -> Result<()> {
     let rig = Rig::new().await?;
     let topic = rig.kafka.topic(2).await?;
     let proxy = Proxy::to(rig.database.port())?;
-    let through_proxy = Rig::at(rig.database.via(proxy.port()), rig.kafka).await?;
+    let through_proxy = rig.via(proxy.port()).await?;
     let _relay = through_proxy
         .leader(&format!("{BRISK} --batch-events 20"))
         .await?;
@@ -35,14 +35,12 @@ async fn r8_a_lost_reply_to_any_write_repeats_nothing() -> Result<()> {
 #[tokio::test]
 async fn r9_the_relay_outlasts_a_crash_silence_and_a_read_only_server_and_says_so() -> Result<()> {
     let postgres = Postgres::start().await?;
-    let mut rig = Rig::on(&postgres, Kafka::shared().await?).await?;
+    let mut rig = Rig::on_postgres(&postgres).await?;
     let topic = rig.kafka.topic(2).await?;
     let proxy = Proxy::to(postgres.port())?;
     let port = oncebox_harness::free_port()?;
     let flags = format!("--lease 1s --timeout 2s --batch-events 20 --listen 127.0.0.1:{port}");
-    let relay = Rig::at(rig.database.via(proxy.port()), rig.kafka)
-        .await?
-        .relay(&flags)?;
+    let relay = rig.via(proxy.port()).await?.relay(&flags)?;
     let health_is = async |status, text: &str| {
         let check = || async {
             http_get(port, "/health")

@@ -26,10 +26,7 @@ async fn a_refusal_is_acted_on_without_waiting_for_the_records_behind_it() -> Re
 #[tokio::test]
 async fn at_least_once_lets_nothing_pass_a_producers_very_first_record() -> Result<()> {
     let rig = Rig::new().await?;
-    let topic = rig
-        .kafka
-        .topic_with(1, &[("max.message.bytes", "10000")])
-        .await?;
+    let topic = rig.topic_limited_to(10_000).await?;
     rig.sql(&format!(
         "select oncebox.stage('{topic}', 'k', {}), oncebox.stage('{topic}', 'k', 'second')",
         noise(20_000)
@@ -48,10 +45,7 @@ async fn at_least_once_lets_nothing_pass_a_producers_very_first_record() -> Resu
 #[tokio::test]
 async fn a_topic_with_a_low_limit_holds_none_of_its_small_events() -> Result<()> {
     let rig = Rig::new().await?;
-    let topic = rig
-        .kafka
-        .topic_with(1, &[("max.message.bytes", "20000")])
-        .await?;
+    let topic = rig.topic_limited_to(20_000).await?;
     rig.stage(&topic, 0..6000).await?;
     let _relay = rig.relay("--batch-events 1000")?;
     rig.expect_once(&topic, 6000).await
@@ -83,10 +77,7 @@ async fn a_steady_trickle_of_bad_events_does_not_starve_good_ones() -> Result<()
 #[tokio::test]
 async fn a_larger_event_that_compresses_is_not_held_for_anothers_size() -> Result<()> {
     let rig = Rig::new().await?;
-    let topic = rig
-        .kafka
-        .topic_with(1, &[("max.message.bytes", "10000")])
-        .await?;
+    let topic = rig.topic_limited_to(10_000).await?;
     rig.sql(&format!(
         "select oncebox.stage('{topic}', n, {}) from generate_series(1, 5) n",
         noise(20_000)

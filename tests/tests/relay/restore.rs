@@ -1,7 +1,7 @@
 //! The database is copied, or goes back in time.
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, PgBouncer, Postgres, Replication, run, scratch_folder};
+use oncebox_harness::{PgBouncer, Postgres, Replication, run, scratch_folder};
 
 use crate::rig::{BRISK, Rig, check_once, first_arrivals, staging};
 
@@ -15,7 +15,7 @@ async fn copy<'a>(rig: &Rig<'a>, to: &Postgres, dump_flags: &[&str]) -> Result<R
         .arg("-f")
         .arg(&dump))
     .await?;
-    let copy = Rig::at(to.database().await?, rig.kafka).await?;
+    let copy = rig.at(to.database().await?).await?;
     run(copy.database.psql()?.arg("-f").arg(&dump)).await?;
     Ok(copy)
 }
@@ -64,7 +64,7 @@ async fn a_schema_only_copy_works_under_a_name_of_its_own() -> Result<()> {
 /// It then hands the same row numbers to 300..600.
 async fn fail_over(pooled: bool) -> Result<()> {
     let primary = Postgres::start().await?;
-    let rig = Rig::on(&primary, Kafka::shared().await?).await?;
+    let rig = Rig::on_postgres(&primary).await?;
     let topic = rig.kafka.topic(2).await?;
     let replica = primary.replica(Replication::Asynchronous).await?;
     let pooler = PgBouncer::start(&rig.database).await?;
@@ -99,7 +99,7 @@ async fn fail_over(pooled: bool) -> Result<()> {
     primary.crash().await?;
     replica.restart().await?;
     replica.promote().await?;
-    let promoted = Rig::at(rig.database.via(replica.port()), rig.kafka).await?;
+    let promoted = rig.via(replica.port()).await?;
     promoted.stage(&topic, 300..600).await?;
     if pooled {
         pooler.retarget(replica.port()).await?;

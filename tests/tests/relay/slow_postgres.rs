@@ -1,7 +1,7 @@
 //! A statement that is too slow gives way to smaller ones, and no statistics make one slow.
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, Postgres};
+use oncebox_harness::Postgres;
 
 use crate::rig::{Rig, check_once};
 
@@ -64,7 +64,7 @@ async fn a_successor_goes_on_with_a_batch_that_is_half_settled() -> Result<()> {
 
 /// Drains 60,000 events that two transactions staged in turns, and returns the buffers that took.
 async fn buffers_for_a_drain(postgres: &Postgres, before: &str, between: &str) -> Result<i64> {
-    let rig = Rig::on(postgres, Kafka::shared().await?).await?;
+    let rig = Rig::on_postgres(postgres).await?;
     let (topic, missing) = (rig.kafka.topic(2).await?, rig.kafka.topic_name());
     rig.sql("create extension pg_stat_statements").await?;
     // A quiet outbox: its pages are there, and its rows are gone.

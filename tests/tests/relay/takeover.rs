@@ -146,7 +146,7 @@ async fn a_leader_frozen_amid_a_large_fetch_holds_no_lock() -> Result<()> {
     let rig = Rig::new().await?;
     let topic = rig.kafka.topic(2).await?;
     let proxy = oncebox_harness::Proxy::to(rig.database.port())?;
-    let through_proxy = Rig::at(rig.database.via(proxy.port()), rig.kafka).await?;
+    let through_proxy = rig.via(proxy.port()).await?;
     let leader = through_proxy.leader(BRISK).await?;
     let pid = nix::unistd::Pid::from_raw(leader.pid() as i32);
     let frozen = proxy.on_request(oncebox_harness::Mishap::SwallowReply, move |chunk| {

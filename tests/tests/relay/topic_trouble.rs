@@ -1,7 +1,7 @@
 //! Advice for a topic names the true cause, and a topic without brokers holds only itself.
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, Postgres, eventually, unique_name};
+use oncebox_harness::{Kafka, eventually, unique_name};
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::producer::{BaseProducer, Producer};
 
@@ -75,7 +75,7 @@ async fn the_marker_gets_three_replicas_and_a_topic_without_its_brokers_holds_on
         .default_property("min.insync.replicas")
         .start()
         .await?;
-    let rig = Rig::on(Postgres::shared().await?, &kafka).await?;
+    let rig = Rig::on_kafka(&kafka).await?;
     let topics = [
         NewTopic::new("alone", 1, TopicReplication::Variable(&[&[2]])),
         NewTopic::new("short", 1, TopicReplication::Variable(&[&[0, 2]]))
@@ -115,7 +115,7 @@ async fn the_marker_gets_three_replicas_and_a_topic_without_its_brokers_holds_on
     assert!(said.contains("has no leader"), "{said}");
 
     // Without a transaction, a topic that is short of replicas holds only itself.
-    let plain = Rig::on(Postgres::shared().await?, &kafka).await?;
+    let plain = Rig::on_kafka(&kafka).await?;
     let _plain_relay = plain.relay(&format!("{BRISK} --delivery at-least-once"))?;
     plain.stage("short", 10..20).await?;
     let said = advice(&plain, "outbox_held_topic", "short").await?;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use oncebox_harness::{PgBouncer, Postgres, free_port, unique_name};
+use oncebox_harness::{PgBouncer, free_port, unique_name};
 
 use self::replication::{Move, USE_TRANSACTION_IDS, copy, faults, mend, set_aside, stage};
 use crate::rig::{BRISK, Rig, check_once, http_get, payloads};
@@ -261,8 +261,7 @@ async fn a_move_that_sets_the_sequences_before_it_stages_needs_no_mend() -> Resu
 
 #[tokio::test]
 async fn a_dump_raises_no_alarm_however_the_clock_behaves() -> Result<()> {
-    let (old, postgres) = (Rig::new().await?, Postgres::shared().await?);
-    let new = Rig::at(postgres.database().await?, old.kafka).await?;
+    let (old, new) = (Rig::new().await?, Rig::unmigrated().await?);
     let topic = old.kafka.topic(1).await?;
     stage(&old, &topic, 1..=2).await?;
     copy(&old.database, &new.database, "--no-comments").await?;

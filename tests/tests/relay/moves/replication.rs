@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use anyhow::{Context, Result};
-use oncebox_harness::{Database, Kafka, Postgres, Process, eventually, run, scratch_folder};
+use oncebox_harness::{Database, Postgres, Process, eventually, run, scratch_folder};
 
 use crate::rig::{Rig, payloads};
 
@@ -21,17 +21,16 @@ pub(super) struct Move {
 impl Move {
     pub(super) async fn prepare() -> Result<Self> {
         let logical = Postgres::builder().setting("wal_level", "logical").start();
-        let (source, target, kafka) =
-            tokio::try_join!(logical, Postgres::start(), Kafka::shared())?;
-        let old = Rig::on(&source, kafka).await?;
+        let (source, target) = tokio::try_join!(logical, Postgres::start())?;
+        let old = Rig::on_postgres(&source).await?;
         let create = format!("create database {}", old.database.name());
         target.connect().await?.batch_execute(&create).await?;
-        let new = Rig::at(old.database.via(target.port()), kafka).await?;
+        let new = old.via(target.port()).await?;
         copy(&old.database, &new.database, "--schema-only").await?;
         Ok(Self {
+            topic: old.kafka.topic(1).await?,
             old,
             new,
-            topic: kafka.topic(1).await?,
             _servers: [source, target],
         })
     }

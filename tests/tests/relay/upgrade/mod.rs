@@ -7,7 +7,7 @@ mod load;
 mod locks;
 
 use anyhow::Result;
-use oncebox_harness::{Database, Kafka, Postgres};
+use oncebox_harness::Database;
 
 use crate::rig::Rig;
 
@@ -21,10 +21,9 @@ struct Release1 {
 
 impl Release1 {
     async fn load() -> Result<Self> {
-        let (postgres, kafka) = tokio::try_join!(Postgres::shared(), Kafka::shared())?;
-        let (database, name) = (postgres.database().await?, kafka.topic_name());
+        let rig = Rig::unmigrated().await?;
+        let name = rig.kafka.topic_name();
         let dump = include_str!("schema-1.sql").replace("name-of-this-run", &name);
-        let rig = Rig::at(database, kafka).await?;
         // As on a hardened server, so that a missing grant shows.
         rig.sql("alter default privileges revoke execute on functions from public")
             .await?;
@@ -52,7 +51,7 @@ impl Release1 {
     }
 
     async fn rig_of(&self, job: &str) -> Result<Rig<'static>> {
-        Rig::at(self.login(job), self.rig.kafka).await
+        self.rig.at(self.login(job)).await
     }
 
     fn topic(&self, suffix: &str) -> String {

@@ -1,4 +1,9 @@
 //! A migrated database, a cluster, and the `oncebox` command aimed at both.
+//!
+//! A test in the suites `relay`, `managed`, `monitoring` and `interop` starts from [`Rig::new`],
+//! or from [`Rig::on_postgres`] or [`Rig::on_kafka`] if it needs a server of its own.
+
+#![allow(dead_code, reason = "each suite uses a part")]
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,6 +20,7 @@ use tokio_postgres::{Client, types::FromSqlOwned};
 /// Short waits, so that tests can outlast them.
 pub(crate) const BRISK: &str = "--lease 1s --timeout 3s";
 const KEYS: i32 = 50;
+const ONCEBOX: &str = env!("CARGO_BIN_EXE_oncebox-under-test");
 
 pub(crate) struct Rig<'a> {
     /// Where the command is aimed. The test's own `client` stays where it began.
@@ -26,19 +32,42 @@ pub(crate) struct Rig<'a> {
 impl Rig<'static> {
     pub(crate) async fn new() -> Result<Self> {
         let (postgres, kafka) = tokio::try_join!(Postgres::shared(), Kafka::shared())?;
-        Self::on(postgres, kafka).await
+        Self::migrated(postgres, kafka).await
+    }
+
+    pub(crate) async fn on_postgres(postgres: &Postgres) -> Result<Self> {
+        Self::migrated(postgres, Kafka::shared().await?).await
+    }
+
+    /// Its database is empty, without oncebox's schema.
+    pub(crate) async fn unmigrated() -> Result<Self> {
+        let (postgres, kafka) = tokio::try_join!(Postgres::shared(), Kafka::shared())?;
+        Self::connect(postgres.database().await?, kafka).await
     }
 }
 
 impl<'a> Rig<'a> {
-    pub(crate) async fn on(postgres: &Postgres, kafka: &'a Kafka) -> Result<Self> {
-        let mut rig = Self::at(postgres.database().await?, kafka).await?;
+    pub(crate) async fn on_kafka(kafka: &'a Kafka) -> Result<Self> {
+        Self::migrated(Postgres::shared().await?, kafka).await
+    }
+
+    /// The same cluster, with another database or login as it is.
+    pub(crate) async fn at(&self, database: Database) -> Result<Self> {
+        Self::connect(database, self.kafka).await
+    }
+
+    /// The same database, through a proxy, a pooler or a replica.
+    pub(crate) async fn via(&self, port: u16) -> Result<Self> {
+        self.at(self.database.via(port)).await
+    }
+
+    async fn migrated(postgres: &Postgres, kafka: &'a Kafka) -> Result<Self> {
+        let mut rig = Self::connect(postgres.database().await?, kafka).await?;
         oncebox_migrations::migrate(&mut rig.client, &Schema::default()).await?;
         Ok(rig)
     }
 
-    /// On a database as it is.
-    pub(crate) async fn at(database: Database, kafka: &'a Kafka) -> Result<Self> {
+    async fn connect(database: Database, kafka: &'a Kafka) -> Result<Self> {
         let client = database.connect().await?;
         Ok(Self {
             database,
@@ -49,7 +78,7 @@ impl<'a> Rig<'a> {
 
     /// `oncebox` with these words as its arguments.
     pub(crate) fn command(&self, arguments: &str) -> Command {
-        self.program(env!("CARGO_BIN_EXE_oncebox-under-test"), arguments)
+        self.program(ONCEBOX, arguments)
     }
 
     pub(crate) async fn oncebox(&self, arguments: &str) -> Result<String> {
@@ -103,6 +132,12 @@ impl<'a> Rig<'a> {
         command
     }
 
+    /// A topic of one partition that refuses batches above this size.
+    pub(crate) async fn topic_limited_to(&self, bytes: usize) -> Result<String> {
+        let limit = [("max.message.bytes", &*bytes.to_string())];
+        self.kafka.topic_with(1, &limit).await
+    }
+
     /// Stages one event for each number, which is its payload and picks its key.
     pub(crate) async fn stage(&self, topic: &str, numbers: Range<i32>) -> Result<()> {
         self.sql(&staging(topic, numbers)).await
@@ -141,6 +176,13 @@ impl<'a> Rig<'a> {
         let records = self.published(topic, count as usize).await?;
         check_once(&records, 0..count)
     }
+}
+
+/// The command aimed at nothing, with none of the caller's variables.
+pub(crate) fn oncebox(arguments: &[&str]) -> Command {
+    let mut command = Command::new(ONCEBOX);
+    command.env_clear().args(arguments);
+    command
 }
 
 pub(crate) fn staging(topic: &str, numbers: Range<i32>) -> String {
