@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use oncebox_harness::{Database, OutboxRouter, eventually, unique_name};
+use oncebox_harness::{Database, Debezium, OutboxRouter, eventually, unique_name};
 use oncebox_outbox::{Event, Outbox};
 
-use crate::{JSON_CONVERTER, Servers, guide_sql, relay};
+use crate::{
+    debezium::{JSON_CONVERTER, guide_sql, with_debezium},
+    rig::Rig,
+};
 
 const WRITERS: usize = 4;
 const KEYS: usize = 8;
@@ -66,38 +69,27 @@ impl Application {
 }
 
 async fn move_there_and_back(
-    servers: &Servers,
+    rig: &Rig<'_>,
+    debezium: &Debezium,
     application: &Application,
     first: &OutboxRouter,
 ) -> Result<()> {
-    let (
-        Servers {
-            kafka, debezium, ..
-        },
-        database,
-    ) = (servers, &application.database);
-    let client = database.connect().await?;
+    let (kafka, database) = (rig.kafka, &rig.database);
     application.commits_some_more().await?;
 
-    client.batch_execute(guide_sql("To oncebox")?).await?;
+    rig.sql(guide_sql("To oncebox")?).await?;
     kafka.wait_for_records("outbox.event.handover", 1).await?;
     debezium.delete(first).await?;
     application.commits_some_more().await?;
-    let relay = relay(database, kafka)?;
+    let relay = rig.relay("--lease 2s")?;
     application.upgraded.store(WRITERS / 2, Relaxed);
     application.commits_some_more().await?;
 
     let second = router(database);
     debezium.create(&second).await?;
     debezium.stop(&second).await?;
-    client.batch_execute(guide_sql("Back to Debezium")?).await?;
-    let drained = || async {
-        Ok(client
-            .query("select from oncebox.outbox", &[])
-            .await?
-            .is_empty())
-    };
-    eventually("the outbox is empty", drained).await?;
+    rig.sql(guide_sql("Back to Debezium")?).await?;
+    rig.until("not exists (select from oncebox.outbox)").await?;
     relay.terminate().await?;
     debezium.resume(&second).await?;
     application.commits_some_more().await
@@ -113,30 +105,28 @@ fn router(database: &Database) -> OutboxRouter {
 
 #[tokio::test]
 async fn moving_from_debezium_and_back_loses_repeats_and_reorders_nothing() -> Result<()> {
-    let servers = Servers::shared().await?;
+    let (rig, debezium) = with_debezium().await?;
     let application = Application {
-        database: servers.database().await?,
+        database: rig.database.clone(),
         aggregate: unique_name("counter"),
         upgraded: AtomicUsize::new(0),
         commits: AtomicUsize::new(0),
         stopping: AtomicBool::new(false),
     };
-    let (kafka, topic) = (servers.kafka, application.topic());
+    let (kafka, topic) = (rig.kafka, application.topic());
     kafka.create_topic(&topic, 5, &[]).await?;
     // The guide fixes this name, so an earlier run on a long-lived broker may have left it.
     if kafka.topic_exists("outbox.event.handover").await? {
         kafka.delete_topic("outbox.event.handover").await?;
     }
     kafka.create_topic("outbox.event.handover", 1, &[]).await?;
-    let client = application.database.connect().await?;
-    client
-        .batch_execute("create table counter (key text primary key, n integer)")
+    rig.sql("create table counter (key text primary key, n integer)")
         .await?;
     let first = router(&application.database);
-    servers.debezium.create(&first).await?;
+    debezium.create(&first).await?;
 
     let moving = async {
-        move_there_and_back(servers, &application, &first).await?;
+        move_there_and_back(&rig, debezium, &application, &first).await?;
         application.stopping.store(true, Relaxed);
         Ok(())
     };

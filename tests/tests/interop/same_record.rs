@@ -6,7 +6,7 @@ use anyhow::Result;
 use oncebox_harness::{OutboxRouter, Record, eventually, unique_name};
 use oncebox_inbox::{Consumer, Inbox};
 
-use crate::{JSON_CONVERTER, Servers, relay};
+use crate::debezium::{JSON_CONVERTER, with_debezium};
 
 const EVENTS: usize = 60;
 
@@ -29,15 +29,12 @@ fn compared(record: &Record) -> impl PartialEq + std::fmt::Debug + use<> {
 
 /// `key` and `value` are the guide's expressions for these converter settings.
 async fn assert_same_records(converters: &[(&str, &str)], key: &str, value: &str) -> Result<()> {
-    let servers @ Servers {
-        kafka, debezium, ..
-    } = Servers::shared().await?;
-    let (database, aggregate) = (servers.database().await?, unique_name("order"));
+    let (rig, debezium) = with_debezium().await?;
+    let (kafka, client, aggregate) = (rig.kafka, &rig.client, unique_name("order"));
     let topic = format!("outbox.event.{aggregate}");
     kafka.create_topic(&topic, 7, &[]).await?;
-    let router = OutboxRouter::new(&database, "public.outbox").with(converters);
+    let router = OutboxRouter::new(&rig.database, "public.outbox").with(converters);
     debezium.create(&router).await?;
-    let client = database.connect().await?;
     client.execute(INSERT, &[&aggregate]).await?;
     let theirs = kafka.wait_for_records(&topic, EVENTS).await?;
     assert!(
@@ -54,7 +51,7 @@ async fn assert_same_records(converters: &[(&str, &str)], key: &str, value: &str
          from (select * from public.outbox order by payload -> 'number') event"
     );
     client.batch_execute(&stage).await?;
-    let _relay = relay(&database, kafka)?;
+    let _relay = rig.relay("--lease 2s")?;
     let mut ours = kafka.wait_for_records(&topic, 2 * EVENTS).await?;
     ours.retain(|record| !theirs.contains(record));
     assert_eq!(
@@ -87,19 +84,16 @@ async fn records_match_debeziums_with_the_json_converter() -> Result<()> {
 
 #[tokio::test]
 async fn the_inbox_handles_debeziums_events_once_with_no_settings() -> Result<()> {
-    let servers @ Servers {
-        kafka, debezium, ..
-    } = Servers::shared().await?;
-    let (database, aggregate) = (servers.database().await?, unique_name("order"));
+    let (rig, debezium) = with_debezium().await?;
+    let (kafka, client, aggregate) = (rig.kafka, &rig.client, unique_name("order"));
     let topic = format!("outbox.event.{aggregate}");
     kafka.create_topic(&topic, 1, &[]).await?;
     debezium
-        .create(&OutboxRouter::new(&database, "public.outbox"))
+        .create(&OutboxRouter::new(&rig.database, "public.outbox"))
         .await?;
 
     // Inserting the rows again makes the router send each event twice, as it does after a crash.
     // One more event after those shows when the inbox has passed them.
-    let client = database.connect().await?;
     client.execute(INSERT, &[&aggregate]).await?;
     let again = format!(
         "create table handled (id uuid);
@@ -111,7 +105,7 @@ async fn the_inbox_handles_debeziums_events_once_with_no_settings() -> Result<()
     client.batch_execute(&again).await?;
     kafka.wait_for_records(&topic, 2 * EVENTS + 1).await?;
 
-    let inbox = Inbox::new(database.pool(2), &aggregate);
+    let inbox = Inbox::new(rig.database.pool(2), &aggregate);
     let consumer = Consumer::builder(inbox, kafka.brokers())
         .topic(&topic)
         .build(async |tx, message| {

@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use anyhow::Result;
-use oncebox_harness::{Jars, KAFKA_VERSION, Kafka, Postgres, Process, eventually, scratch_folder};
+use oncebox_harness::{Jars, KAFKA_VERSION, Process, eventually, scratch_folder};
 
-use crate::{migrated, relay};
+use crate::rig::Rig;
 
 const KEYS: i64 = 10;
 /// Events in each of four waves.
@@ -13,14 +13,11 @@ const WAVE: i64 = 1000;
 
 #[tokio::test]
 async fn counts_are_exact_through_kafka_streams_whichever_part_is_killed() -> Result<()> {
-    let (kafka, database) = (
-        Kafka::shared().await?,
-        migrated(Postgres::shared().await?).await?,
-    );
+    let rig = Rig::new().await?;
+    let (kafka, client) = (rig.kafka, &rig.client);
     let (input, output) = (kafka.topic(2).await?, kafka.topic(2).await?);
     let jars = Jars::resolve(&[&format!("org.apache.kafka:kafka-streams:{KAFKA_VERSION}")]).await?;
     let state = scratch_folder("streams")?;
-    let client = database.connect().await?;
     client
         .batch_execute("create table handled (place bigserial, key text, payload text)")
         .await?;
@@ -39,9 +36,10 @@ async fn counts_are_exact_through_kafka_streams_whichever_part_is_killed() -> Re
             .arg(mode);
         Process::spawn("streams", command)
     };
+    let relay = || rig.relay("--lease 2s");
     let consumer = || {
         let mut command = Command::new(env!("CARGO_BIN_EXE_recording-consumer"));
-        command.args([&database.url(), &kafka.brokers(), &output]);
+        command.args([&rig.database.url(), &kafka.brokers(), &output]);
         Process::spawn("consumer", command)
     };
     let stage_wave = async || {
@@ -49,18 +47,12 @@ async fn counts_are_exact_through_kafka_streams_whichever_part_is_killed() -> Re
         client.execute(stage, &[&input, &KEYS, &WAVE]).await
     };
     let handled = async |at_least: i64| {
-        let count = || async {
-            Ok(client
-                .query_one("select count(*) from handled", &[])
-                .await?
-                .get::<_, i64>(0)
-                >= at_least)
-        };
-        eventually(&format!("{at_least} counts are handled"), count).await
+        rig.until(&format!("count(*) >= {at_least} from handled"))
+            .await
     };
 
     // Streams dies with a whole wave of wrong counts written but not committed.
-    let (first_relay, first_consumer) = (relay(&database, kafka)?, consumer()?);
+    let (first_relay, first_consumer) = (relay()?, consumer()?);
     stage_wave().await?;
     let doomed = streams("doomed").await?;
     let written = || async { Ok(kafka.read_uncommitted(&output).await?.len() as i64 == WAVE) };
@@ -81,7 +73,7 @@ async fn counts_are_exact_through_kafka_streams_whichever_part_is_killed() -> Re
     stage_wave().await?;
     eventually("the relay has begun on the third wave", taken).await?;
     tokio::try_join!(first_relay.kill(), running.kill())?;
-    let _survivors = (relay(&database, kafka)?, streams("commit").await?);
+    let _survivors = (relay()?, streams("commit").await?);
     handled(4 * WAVE).await?;
 
     let by_key = "select key, array_agg(payload::bigint order by place) from handled group by key";

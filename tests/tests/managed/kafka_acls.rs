@@ -4,8 +4,8 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use oncebox_harness::{eventually, unique_name};
 
+use crate::route::{Route, assert_checks_pass};
 use crate::secure_broker::{PASSWORD, SecureBroker};
-use crate::{Route, assert_checks_pass};
 
 /// The rows of the page's table, for one user, relay name and data topic.
 fn documented(user: &str, name: &str, topic: &str) -> Vec<String> {
@@ -37,24 +37,14 @@ async fn s4_the_documented_acls_are_enough() -> Result<()> {
         .allow(&documented("documented", &name, &route.topic))
         .await?;
     let login = broker.login("documented", PASSWORD)?;
+    let flags = ["--name", &name, "--topic", &route.topic];
+    let check = async || assert_checks_pass(route.command("check", &login)?.args(flags)).await;
     // Before the first start, too.
-    assert_checks_pass(route.command("check", &login)?.args([
-        "--name",
-        &name,
-        "--topic",
-        &route.topic,
-    ]))
-    .await?;
+    check().await?;
     for payload in ["first", "after recovery"] {
         let relay = route.relay(&login, &["--name", &name])?;
         route.carry(payload).await?;
-        assert_checks_pass(route.command("check", &login)?.args([
-            "--name",
-            &name,
-            "--topic",
-            &route.topic,
-        ]))
-        .await?;
+        check().await?;
         relay.terminate().await?;
         assert!(
             !relay.log().to_lowercase().contains("allow"),
@@ -145,7 +135,8 @@ async fn s4_a_topic_without_write_is_held_until_it_is_granted() -> Result<()> {
         for topic in closed {
             let held =
                 "select from oncebox.outbox_held_topic where topic = $1 and error like '%Write%'";
-            let is_held = || async { Ok(route.client.query_opt(held, &[topic]).await?.is_some()) };
+            let is_held =
+                || async { Ok(route.rig.client.query_opt(held, &[topic]).await?.is_some()) };
             eventually("the topic is held, and its right is named", is_held).await?;
             writes.push(format!("lacking TOPIC {topic} WRITE"));
         }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use oncebox_harness::{Process, unique_name};
 
-use crate::Route;
+use crate::route::Route;
 use crate::secure_broker::{PASSWORD, SecureBroker};
 
 #[tokio::test]

@@ -7,8 +7,8 @@ use futures_util::future::try_join_all;
 use oncebox_harness::{Kafka, NewRecord, Process, unique_name};
 use oncebox_relay::{OAuthToken, Relay};
 
-use crate::Route;
 use crate::certificates::Identity;
+use crate::route::Route;
 use crate::secure_broker::{PASSWORD, SecureBroker, TRUSTED, token};
 
 /// Each of the relay's clients must log in: to create the marker topic, to publish, and after a
@@ -22,6 +22,14 @@ async fn assert_works(broker: &SecureBroker, properties: String) -> Result<()> {
         route.leave_a_batch(&name).await?;
     }
     Ok(())
+}
+
+async fn assert_each_works<const N: usize>(
+    broker: &SecureBroker,
+    files: [String; N],
+) -> Result<()> {
+    let each = files.map(|file| assert_works(broker, file));
+    try_join_all(each).await.map(drop)
 }
 
 #[tokio::test]
@@ -42,9 +50,7 @@ async fn s4_every_sasl_mechanism_logs_in() -> Result<()> {
             "{base}sasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=file://{token_file}"
         ),
     ];
-    try_join_all(files.map(|file| assert_works(broker, file)))
-        .await
-        .map(drop)
+    assert_each_works(broker, files).await
 }
 
 #[tokio::test]
@@ -81,9 +87,7 @@ async fn s4_certificates_load_from_every_kind_of_store() -> Result<()> {
             inline(&certificate),
         ),
     ];
-    try_join_all(files.map(|file| assert_works(broker, file)))
-        .await
-        .map(drop)
+    assert_each_works(broker, files).await
 }
 
 /// It hands the settings on to the inbox's consumer, secrets and token source included.
@@ -121,7 +125,7 @@ async fn s4_dedup_logs_in_with_the_same_file() -> Result<()> {
 async fn s4_the_library_takes_tokens_from_a_callback() -> Result<()> {
     let broker = SecureBroker::shared().await?;
     let route = Route::to(&broker.kafka).await?;
-    let relay = Relay::builder(route.database.url(), broker.kafka.listener("SASL")?)
+    let relay = Relay::builder(route.rig.database.url(), broker.kafka.listener("SASL")?)
         .kafka_setting("security.protocol", "SASL_SSL")
         .kafka_setting("ssl.ca.location", &broker.files.path("ca.pem"))
         .kafka_setting("sasl.mechanism", "OAUTHBEARER")

@@ -6,7 +6,7 @@ use anyhow::Result;
 use oncebox_harness::{Kafka, Postgres, Process, Replication, free_port, run};
 
 use crate::certificates::Files;
-use crate::oncebox;
+use crate::rig::oncebox;
 
 #[tokio::test]
 async fn of_several_hosts_the_relay_follows_the_writable_one() -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use oncebox_harness::{Postgres, run, unique_name};
 
 use crate::certificates::{Files, Identity};
-use crate::oncebox;
+use crate::rig::oncebox;
 
 const MODES: [&str; 6] = [
     "disable",

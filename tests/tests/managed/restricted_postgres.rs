@@ -9,7 +9,7 @@ use oncebox_inbox::{Consumer, Failure, Inbox, Outcome};
 use oncebox_outbox::{Event, Outbox};
 use tokio_postgres::types::Type;
 
-use crate::{assert_checks_pass, oncebox};
+use crate::{rig::oncebox, route::assert_checks_pass};
 
 const PASSWORD: &str = "secret";
 

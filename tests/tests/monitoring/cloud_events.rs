@@ -3,15 +3,17 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
-use oncebox_harness::{Jars, KAFKA_VERSION, Kafka, run};
+use oncebox_harness::{Jars, KAFKA_VERSION, run};
 use oncebox_outbox::{Event, Outbox};
+
+use crate::rig::Rig;
 
 #[tokio::test]
 async fn the_sdk_reads_our_record_as_a_binary_mode_event() -> Result<()> {
-    let (database, _relay) = crate::relayed_database(&[]).await?;
-    let kafka = Kafka::shared().await?;
+    let rig = Rig::new().await?;
+    let (kafka, _relay) = (rig.kafka, rig.relay("")?);
     let (topic, time) = (kafka.topic(1).await?, SystemTime::now());
-    let mut client = database.connect().await?;
+    let mut client = rig.database.connect().await?;
     let tx = client.transaction().await?;
     let event = Event::json(&topic, &[1, 2])?
         .cloud_event("/shop/orders", "com.example.order.paid")

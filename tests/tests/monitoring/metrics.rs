@@ -4,10 +4,12 @@ use std::{collections::BTreeSet, future::ready, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use metrics_exporter_prometheus::PrometheusBuilder;
-use oncebox_harness::{Kafka, NewRecord, Process, eventually, free_port, run, scratch_folder};
+use oncebox_harness::{NewRecord, Process, eventually, free_port, run, scratch_folder};
 use oncebox_inbox::{Consumer, Inbox};
 use oncebox_outbox::{Event, Outbox};
 use serde_json::Value;
+
+use crate::rig::Rig;
 
 const ALERTS: &str = include_str!("../../../docs/deploy/alerts.yaml");
 const DASHBOARD: &str = include_str!("../../../docs/deploy/dashboard.json");
@@ -27,9 +29,9 @@ async fn every_alert_is_quiet_when_all_is_well_and_fires_when_it_is_not() -> Res
 #[tokio::test]
 async fn every_query_finds_real_data_and_every_metric_is_documented() -> Result<()> {
     let (relay_port, prometheus_port) = (free_port()?, free_port()?);
-    let (database, _relay) =
-        crate::relayed_database(&["--listen", &format!("127.0.0.1:{relay_port}")]).await?;
-    let kafka = Kafka::shared().await?;
+    let rig = Rig::new().await?;
+    let _relay = rig.relay(&format!("--listen 127.0.0.1:{relay_port}"))?;
+    let kafka = rig.kafka;
     let (input, output) = (kafka.topic(1).await?, kafka.topic(1).await?);
 
     let recorder = PrometheusBuilder::new().install_recorder()?;
@@ -40,7 +42,10 @@ async fn every_query_finds_real_data_and_every_metric_is_documented() -> Result<
         axum::routing::get(move || ready(recorder.render())),
     );
     tokio::spawn(axum::serve(listener, routes).into_future());
-    let inbox = Inbox::new(database.pool(4), &oncebox_harness::unique_name("watched"));
+    let inbox = Inbox::new(
+        rig.database.pool(4),
+        &oncebox_harness::unique_name("watched"),
+    );
     let consumer = Consumer::builder(inbox, kafka.brokers())
         .topic(&input)
         .build(async move |tx, message| {
