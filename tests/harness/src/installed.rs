@@ -69,7 +69,7 @@ pub(crate) fn server_command(program: &Path, folder: &Path) -> Result<Command> {
 }
 
 /// A `PGHOST` or `PGOPTIONS` that was meant for another server must not steer a test.
-pub(crate) fn ignore_libpq_variables(command: &mut Command) {
+fn ignore_libpq_variables(command: &mut Command) {
     for (name, _) in env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"PG") {
             command.env_remove(name);
@@ -83,4 +83,11 @@ pub(crate) fn give_to_server(path: &Path) -> Result<()> {
         nix::unistd::chown(path, Some(user.uid), Some(user.gid))?;
     }
     Ok(())
+}
+
+/// One of Postgres's client programs, with no arguments yet.
+pub(crate) fn postgres_client(name: &str) -> Result<Command> {
+    let mut command = Command::new(postgres_binaries()?.join(name));
+    ignore_libpq_variables(&mut command);
+    Ok(command)
 }

@@ -29,6 +29,7 @@ mod installed;
 mod janitor;
 mod java;
 mod kafka;
+mod names;
 mod network;
 mod pgbouncer;
 mod postgres;
@@ -41,6 +42,7 @@ pub use debezium::{DEBEZIUM_VERSION, Debezium, OutboxRouter};
 pub use janitor::scratch_folder;
 pub use java::{Jars, Jvm, KAFKA_VERSION};
 pub use kafka::{Kafka, KafkaBuilder, NewRecord, Record};
+pub use names::unique_name;
 pub use network::free_port;
 pub use nix::sys::signal::Signal;
 pub use pgbouncer::{PgBouncer, PgBouncerBuilder};
@@ -48,9 +50,3 @@ pub use postgres::{Database, Postgres, PostgresBuilder, Replication, connect};
 pub use process::{Process, run};
 pub use proxy::{Mishap, Proxy, Trigger, contains, is_kafka_commit};
 pub use wait::{PATIENCE, eventually, eventually_within};
-
-/// A name that no other test uses, valid for a topic, a consumer group, a role or a database.
-pub fn unique_name(prefix: &str) -> String {
-    let random = uuid::Uuid::new_v4().simple().to_string();
-    format!("{prefix}_{}", &random[..12])
-}

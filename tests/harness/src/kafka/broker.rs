@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
-use super::metadata;
+use super::client::metadata;
 use crate::{Jars, Jvm, Process, Proxy, free_port, run, scratch_folder};
 
 /// The listener for the other brokers and for the harness's own clients.

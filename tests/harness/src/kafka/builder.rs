@@ -30,6 +30,18 @@ const BASE_PROPERTIES: [(&str, &str); 13] = [
     ("log.cleaner.dedupe.buffer.size", "8388608"),
 ];
 
+impl Kafka {
+    /// One broker for the caller alone.
+    pub async fn start() -> Result<Self> {
+        Self::builder().start().await
+    }
+
+    /// A cluster for the caller alone, with more brokers, other properties or proxies.
+    pub fn builder() -> KafkaBuilder {
+        KafkaBuilder::default()
+    }
+}
+
 /// Describes a cluster to start. See [`Kafka::builder`].
 #[derive(Debug)]
 #[must_use]

@@ -10,7 +10,8 @@ use rdkafka::admin::{
 use rdkafka::client::DefaultClientContext;
 use rdkafka::producer::{BaseProducer, Producer};
 
-use super::{ATTEMPT, Kafka, metadata};
+use super::Kafka;
+use super::client::{ATTEMPT, metadata};
 use crate::{PATIENCE, eventually, unique_name};
 
 impl Kafka {
@@ -99,13 +100,13 @@ impl Kafka {
 
     /// Whether the cluster has this topic.
     pub async fn topic_exists(&self, topic: &str) -> Result<bool> {
-        let cluster = metadata(&self.direct, Some(topic)).await?;
+        let cluster = metadata(self.direct_brokers(), Some(topic)).await?;
         Ok(cluster.topics().iter().any(|t| !t.partitions().is_empty()))
     }
 
     /// The broker that leads each partition of a topic, or -1 where none does.
     pub async fn leaders(&self, topic: &str) -> Result<Vec<i32>> {
-        let cluster = metadata(&self.direct, Some(topic)).await?;
+        let cluster = metadata(self.direct_brokers(), Some(topic)).await?;
         let partitions = cluster.topics().iter().flat_map(|topic| topic.partitions());
         let leaders: BTreeMap<_, _> = partitions.map(|p| (p.id(), p.leader())).collect();
         Ok(leaders.into_values().collect())

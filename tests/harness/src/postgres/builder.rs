@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use anyhow::Result;
 
-use super::{LocalServer, Postgres};
+use super::local::LocalServer;
+use super::server::{Postgres, quote};
 use crate::installed::give_to_server;
 use crate::run;
 
@@ -17,6 +18,18 @@ max_prepared_transactions = 20
 # In the data folder, so that a killed server leaves nothing in /dev/shm.
 dynamic_shared_memory_type = mmap
 ";
+
+impl Postgres {
+    /// A server for the caller alone.
+    pub async fn start() -> Result<Self> {
+        Self::builder().start().await
+    }
+
+    /// A server for the caller alone, with other settings or files.
+    pub fn builder() -> PostgresBuilder {
+        PostgresBuilder::default()
+    }
+}
 
 /// Describes a server to start. See [`Postgres::builder`].
 #[derive(Debug, Default)]
@@ -70,8 +83,4 @@ impl PostgresBuilder {
         server.launch().await?;
         Ok(Postgres::from_local(server))
     }
-}
-
-pub(super) fn quote(value: &str) -> String {
-    format!("'{}'", value.replace('\'', "''"))
 }

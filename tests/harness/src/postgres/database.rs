@@ -7,7 +7,7 @@ use deadpool_postgres::{Manager, Pool};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use tokio_postgres::{Client, Config, NoTls};
 
-use super::Postgres;
+use crate::installed::postgres_client;
 
 #[derive(Clone, Debug)]
 pub(super) struct Login {
@@ -110,7 +110,7 @@ impl Database {
 
     /// `psql` on this database, stopping at the first error and printing bare values.
     pub fn psql(&self) -> Result<Command> {
-        let mut command = Postgres::program("psql")?;
+        let mut command = postgres_client("psql")?;
         command.args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only"]);
         command.args(["--set", "ON_ERROR_STOP=1", "--dbname", &self.url()]);
         Ok(command)
@@ -118,14 +118,14 @@ impl Database {
 
     /// `pg_dump` of this database.
     pub fn pg_dump(&self) -> Result<Command> {
-        let mut command = Postgres::program("pg_dump")?;
+        let mut command = postgres_client("pg_dump")?;
         command.args(["--dbname", &self.url()]);
         Ok(command)
     }
 
     /// `pgbench` on this database, without its vacuum of the standard tables.
     pub fn pgbench(&self) -> Result<Command> {
-        let mut command = Postgres::program("pgbench")?;
+        let mut command = postgres_client("pgbench")?;
         // Its only argument for a database must come last, where it would be in the caller's way.
         command.env("PGHOST", &self.host);
         command.env("PGPORT", self.port.to_string());

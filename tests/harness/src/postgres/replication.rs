@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::{LocalServer, Postgres};
+use super::Postgres;
+use super::local::LocalServer;
 use crate::{eventually, run};
 
 /// Whether a commit on the primary waits for the replica.

@@ -11,8 +11,8 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
-use crate::lab::{Bench, Lab, Stream};
-use crate::publisher::{Delivery, Product, Publisher};
+use crate::lab::{Bench, Delivery, Lab, Stream};
+use crate::publisher::{Product, Publisher};
 use crate::sample::{Metric, Sample};
 use crate::workload::Workload;
 

@@ -10,8 +10,8 @@ use oncebox_inbox::{Consumer, Failure, Inbox, Message};
 use oncebox_outbox::{Event, Outbox};
 
 use crate::drain::produce;
-use crate::lab::{Bench, Lab, Stream};
-use crate::publisher::{Delivery, Product};
+use crate::lab::{Bench, Delivery, Lab, Stream};
+use crate::publisher::Product;
 use crate::sample::{Metric, Sample};
 use crate::workload::{Ledger, Workload};
 

@@ -9,7 +9,6 @@ use oncebox_migrations::{Schema, migrate};
 use tokio::sync::Mutex;
 use tokio_postgres::Client;
 
-use crate::publisher::Delivery;
 use crate::reader::Reader;
 use crate::scale::Scale;
 use crate::workload::Workload;
@@ -21,6 +20,12 @@ const TABLES: &str = "
         with (autovacuum_enabled = off);
     -- Where the business writes go.
     create table public.orders (number bigint primary key, note text not null);";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Delivery {
+    Once,
+    AtLeastOnce,
+}
 
 pub(crate) struct Lab {
     pub(crate) scale: Scale,

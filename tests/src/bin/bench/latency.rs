@@ -6,8 +6,8 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::lab::{Bench, Lab, Stream};
-use crate::publisher::{Delivery, Product, Publisher};
+use crate::lab::{Bench, Delivery, Lab, Stream};
+use crate::publisher::{Product, Publisher};
 use crate::sample::{Metric, Sample, percentile};
 use crate::workload::Workload;
 use crate::writer::{Staging, WRITERS, Writer};

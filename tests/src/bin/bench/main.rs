@@ -6,11 +6,13 @@ mod drain;
 mod inbox;
 mod lab;
 mod latency;
+mod output;
 mod publisher;
 mod reader;
 mod report;
 mod sample;
 mod scale;
+mod scenario;
 mod scenarios;
 mod trial;
 mod workload;
@@ -27,11 +29,11 @@ use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use oncebox_harness::{DEBEZIUM_VERSION, KAFKA_VERSION};
 
-use crate::lab::Lab;
-use crate::publisher::{Delivery, Product, RELAY_NAME};
+use crate::lab::{Delivery, Lab};
+use crate::publisher::{Product, RELAY_NAME};
 use crate::report::Report;
 use crate::scale::Scale;
-use crate::scenarios::Scenario;
+use crate::scenario::Scenario;
 
 /// What `--quick` runs unless it is given names.
 const HEADLINES: [&str; 4] = ["drain", "latency-exactly-once-500", "stage", "inbox"];

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use oncebox_harness::{Debezium, OutboxRouter, Process};
 
-use crate::lab::{Bench, Lab, Stream};
+use crate::lab::{Bench, Delivery, Lab, Stream};
 use crate::workload::CORPUS;
 
 /// The name under which this program acts as the `oncebox` command.
@@ -57,12 +57,6 @@ const FOR_LATENCY: &[(&str, &str)] = &[
     ("producer.override.linger.ms", "0"),
     ("producer.override.retry.backoff.ms", "1"),
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Delivery {
-    Once,
-    AtLeastOnce,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Tuning {

@@ -1,14 +1,11 @@
 //! Results, as JSON and as Markdown tables.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets::ASCII_MARKDOWN};
 use serde::Serialize;
 
-use crate::chart;
 use crate::sample::{Metric, Sample, medians, show};
 use crate::scale::Scale;
 
@@ -165,21 +162,4 @@ fn table<'a>(header: impl IntoIterator<Item = &'a str>) -> Table {
         .load_style(ASCII_MARKDOWN)
         .set_header(header.into_iter().collect::<Vec<_>>());
     table
-}
-
-impl Report {
-    pub(crate) fn write(&self, folder: &Path) -> Result<()> {
-        let tables: Vec<_> = self.scenarios.iter().map(Outcome::markdown).collect();
-        let markdown = format!("# Benchmark\n\n{}\n\n{}", self.setting, tables.join("\n"));
-        for (name, contents) in [
-            ("results.json", serde_json::to_string_pretty(self)?),
-            ("results.md", markdown),
-            ("results.svg", chart::draw(self)),
-        ] {
-            let path = folder.join(name);
-            fs::write(&path, contents)
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        Ok(())
-    }
 }

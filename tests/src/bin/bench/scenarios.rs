@@ -3,79 +3,20 @@
 use std::time::Duration;
 
 use crate::inbox::Handling;
-use crate::publisher::Delivery::{AtLeastOnce, Once};
+use crate::lab::Delivery::{AtLeastOnce, Once};
 use crate::publisher::Product::{Debezium, Oncebox};
 use crate::publisher::{AT_LEAST_ONCE, Tuning};
-use crate::report::Bound::{self, AtLeast, AtMost};
-use crate::report::Target;
-use crate::sample::Metric::{self, *};
+use crate::report::Bound::{AtLeast, AtMost};
+use crate::sample::Metric::*;
 use crate::scale::Scale;
-use crate::trial::{QUARTERS, Trial};
+use crate::scenario::{Plan, QUARTERS, Scenario, US};
+use crate::trial::Trial;
 use crate::workload::Workload;
 use crate::writer::{Staging, WRITERS};
 
-const US: &str = "oncebox";
 const TUNED: &str = "Debezium, tuned";
 const DEFAULTS: &str = "Debezium, defaults";
 const BARE: &str = "bare producer";
-
-pub(crate) struct Scenario {
-    pub(crate) name: String,
-    pub(crate) title: String,
-    pub(crate) plan: Plan,
-    pub(crate) targets: Vec<Target>,
-}
-
-pub(crate) enum Plan {
-    Compare(Vec<(&'static str, Trial)>),
-    /// One long run at this many transactions a second, compared with itself.
-    Soak(u64, Duration),
-}
-
-impl Scenario {
-    fn new(
-        name: &str,
-        title: &str,
-        contenders: impl IntoIterator<Item = (&'static str, Trial)>,
-    ) -> Self {
-        Self::planned(name, title, Plan::Compare(contenders.into_iter().collect()))
-    }
-
-    fn planned(name: &str, title: &str, plan: Plan) -> Self {
-        Self {
-            name: name.to_owned(),
-            title: title.to_owned(),
-            plan,
-            targets: Vec::new(),
-        }
-    }
-
-    fn ratio(
-        mut self,
-        metric: Metric,
-        of: &'static str,
-        against: &'static str,
-        bound: impl Into<Option<Bound>>,
-    ) -> Self {
-        self.targets.push(Target {
-            metric,
-            of,
-            against: Some(against),
-            bound: bound.into(),
-        });
-        self
-    }
-
-    fn limit(mut self, metric: Metric, most: f64) -> Self {
-        self.targets.push(Target {
-            metric,
-            of: US,
-            against: None,
-            bound: Some(AtMost(most)),
-        });
-        self
-    }
-}
 
 /// In an order that restarts Kafka Connect only once.
 pub(crate) fn all(scale: Scale) -> Vec<Scenario> {

@@ -1,17 +1,14 @@
-//! One kind of run, and running a scenario's contenders in turn.
+//! One kind of run, and the warm-up.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use indicatif::ProgressBar;
+use anyhow::Result;
 
 use crate::inbox::Handling;
 use crate::lab::Lab;
 use crate::publisher::{Product, Tuning};
-use crate::report::{Outcome, Runs};
 use crate::sample::Sample;
 use crate::scale::Scale;
-use crate::scenarios::{Plan, Scenario};
 use crate::workload::Workload;
 use crate::writer::Staging;
 use crate::{drain, inbox, latency, writer};
@@ -40,7 +37,7 @@ pub(crate) enum Trial {
 }
 
 impl Trial {
-    async fn run(self, lab: &Lab) -> Result<Sample> {
+    pub(crate) async fn run(self, lab: &Lab) -> Result<Sample> {
         match self {
             Self::Drain(product, workload) => drain::plain(lab, product, workload).await,
             Self::DistantDrain(workload, delay, flags) => {
@@ -60,7 +57,7 @@ impl Trial {
         }
     }
 
-    fn product(self) -> Option<Product> {
+    pub(crate) fn product(self) -> Option<Product> {
         match self {
             Self::Drain(product, _) | Self::Latency(product, ..) => Some(product),
             _ => None,
@@ -87,89 +84,3 @@ pub(crate) async fn warm_up(lab: &Lab, product: Product) -> Result<()> {
         .await
         .map(drop)
 }
-
-impl Scenario {
-    /// How many steps it adds to the progress bar.
-    pub(crate) fn steps(&self, rounds: usize) -> u64 {
-        match &self.plan {
-            Plan::Compare(contenders) => (contenders.len() * rounds) as u64,
-            Plan::Soak(..) => 1,
-        }
-    }
-
-    pub(crate) async fn run(
-        &self,
-        lab: &Lab,
-        rounds: usize,
-        progress: &ProgressBar,
-    ) -> Result<Outcome> {
-        let contenders = match &self.plan {
-            Plan::Compare(contenders) => self.compare(lab, contenders, rounds, progress).await?,
-            Plan::Soak(rate, time) => {
-                lab.stop_worker().await;
-                progress.set_message(self.name.clone());
-                let stretches = latency::soak(lab, *rate, *time).await?;
-                progress.inc(1);
-                let quarters = QUARTERS
-                    .into_iter()
-                    .zip(stretches.chunks(stretches.len() / 4));
-                quarters
-                    .map(|(name, stretches)| Runs::new(name, stretches.to_vec()))
-                    .collect()
-            }
-        };
-        let targets = self.targets.iter().map(|target| target.judge(&contenders));
-        Ok(Outcome {
-            name: self.name.clone(),
-            title: self.title.clone(),
-            targets: targets.collect::<Result<_>>()?,
-            contenders,
-        })
-    }
-
-    async fn compare(
-        &self,
-        lab: &Lab,
-        contenders: &[(&'static str, Trial)],
-        rounds: usize,
-        progress: &ProgressBar,
-    ) -> Result<Vec<Runs>> {
-        let mut products = contenders.iter().filter_map(|(_, trial)| trial.product());
-        match products.find(|product| matches!(product, Product::Debezium(..))) {
-            Some(product @ Product::Debezium(delivery, _)) => {
-                progress.set_message(format!("{}: warming up Debezium", self.name));
-                if let (_, true) = lab.worker(delivery).await? {
-                    warm_up(lab, product).await.context("warming up Debezium")?;
-                }
-            }
-            _ => lab.stop_worker().await,
-        }
-
-        let mut samples = vec![Vec::new(); contenders.len()];
-        let mut order: Vec<_> = contenders.iter().enumerate().collect();
-        for round in 1..=rounds {
-            for &(index, (name, trial)) in &order {
-                let run = format!("{}: {name}, run {round} of {rounds}", self.name);
-                progress.set_message(run.clone());
-                samples[index].push(trial.run(lab).await.context(run)?);
-                progress.inc(1);
-            }
-            // So that no contender always follows the same other one.
-            order.reverse();
-        }
-        if let Some(bench) = lab.kept.lock().await.take() {
-            lab.clear(bench, &[]).await?;
-        }
-        let runs = contenders.iter().zip(samples);
-        Ok(runs
-            .map(|((name, _), samples)| Runs::new(name, samples))
-            .collect())
-    }
-}
-
-pub(crate) const QUARTERS: [&str; 4] = [
-    "first quarter",
-    "second quarter",
-    "third quarter",
-    "last quarter",
-];

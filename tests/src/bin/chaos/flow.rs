@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::bank::{CREDITED, Movement, PARTITIONS};
-use crate::workload::Stop;
+use crate::stop::Stop;
 
 /// A pause shorter than this is the pipeline's ordinary rhythm.
 const STALL: Duration = Duration::from_secs(1);

@@ -8,7 +8,7 @@ use oncebox_harness::Database;
 use oncebox_migrations::{Access, Schema, grants};
 use tokio_postgres::Client;
 
-use crate::node::{Plan, Role};
+use crate::plan::{Plan, Role};
 
 /// The role that sends parcels and changes their price.
 pub(crate) const SENDERS: &str = "senders";

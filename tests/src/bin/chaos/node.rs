@@ -9,38 +9,11 @@ use std::sync::Mutex;
 use anyhow::{Result, ensure};
 use oncebox_harness::{Database, Process, Proxy, Signal};
 
+use crate::plan::{Plan, ROLE_VARIABLE, Role};
 use crate::{logins, service};
 
 /// What a relay promises, also of the connections that it has given up on.
 const RELAY_CONNECTIONS: usize = 3;
-
-const ROLE_VARIABLE: &str = "ONCEBOX_CHAOS_ROLE";
-
-/// What this program is when the chaos run starts it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Role {
-    /// The real `oncebox` command.
-    Relay,
-    Service,
-    ServiceWithoutInbox,
-}
-
-impl Role {
-    pub(crate) fn of_this_process() -> Option<Self> {
-        let name = std::env::var(ROLE_VARIABLE).ok()?;
-        let mut roles = [Self::Relay, Self::Service, Self::ServiceWithoutInbox].into_iter();
-        roles.find(|role| format!("{role:?}") == name)
-    }
-}
-
-/// A node that is yet to be started.
-pub(crate) struct Plan {
-    pub(crate) name: &'static str,
-    pub(crate) role: Role,
-    pub(crate) program: PathBuf,
-    pub(crate) arguments: Vec<&'static str>,
-    pub(crate) is_pooled: bool,
-}
 
 pub(crate) struct Node {
     pub(crate) name: String,

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::bank;
 use crate::checker::{Evidence, Findings, Kind, Testimony, Told};
-use crate::faults::{Family, Recovery};
+use crate::family::Family;
+use crate::faults::Recovery;
 use crate::flow::Stalls;
 use crate::scenario::{Scenario, name};
 

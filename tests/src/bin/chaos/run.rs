@@ -12,11 +12,12 @@ use tokio::time::{Instant, sleep};
 
 use crate::checker::{self, Evidence};
 use crate::faults::Faults;
+use crate::options::Options;
 use crate::report::Report;
 use crate::scenario::{Profile, Scenario, name};
 use crate::system::System;
 use crate::workload::Workload;
-use crate::{Options, bank, healing};
+use crate::{bank, healing};
 
 pub(crate) async fn run(options: &Options) -> Result<ExitCode> {
     ensure!(

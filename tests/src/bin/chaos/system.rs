@@ -9,11 +9,13 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use oncebox_harness::{Database, Kafka, Mishap, Postgres, Proxy, Replication, contains};
 
-use crate::node::{Node, Plan, Role};
+use crate::node::Node;
+use crate::options::Options;
+use crate::plan::{Plan, Role};
 use crate::pooler::Pooler;
 use crate::scenario::{Profile, Scenario};
 use crate::service::SESSION_MS;
-use crate::{Options, bank, logins, parcel};
+use crate::{bank, logins, parcel};
 
 /// The relays' `--name`.
 const OUTBOX_NAME: &str = "chaos";

@@ -8,23 +8,12 @@ use fastrand::Rng;
 use oncebox_harness::{Mishap, Proxy, Signal, contains, eventually_within, is_kafka_commit};
 use tokio::time::sleep;
 
-use super::seconds;
+use super::catalog::{Harm, Step, seconds};
 use crate::node::Node;
 use crate::system::System;
 
 /// Another lane may have stopped all traffic, so an ambush gives up after this long.
 const WAIT_LIMIT: Duration = Duration::from_secs(8);
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Step {
-    Claim,
-    Fetch,
-    KafkaCommit,
-    Settle,
-    /// Not the settle of a recovery, which may have nothing to delete.
-    SettleOfPublished,
-    HandlerCommit,
-}
 
 impl Step {
     /// `fetched` remembers whether the sender has fetched a batch since its last recovery.
@@ -42,16 +31,6 @@ impl Step {
             Self::HandlerCommit => contains(chunk, "commit\0"),
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Harm {
-    Kill,
-    Freeze,
-    LoseRequest,
-    LoseReply,
-    SwallowReply,
-    Delay,
 }
 
 impl Harm {

@@ -9,7 +9,8 @@ use oncebox_outbox::Event;
 use tokio::time::sleep;
 use tokio_postgres::GenericClient;
 
-use super::{Fault, Faults};
+use super::Faults;
+use super::catalog::{Fault, Flaw, Moment};
 use crate::bank;
 use crate::parcel::{self, Fate, Parcel};
 
@@ -21,26 +22,6 @@ const STRICT_CONFIG: [(&str, &str); 3] = [
 ];
 const COMPACTED_TOPIC: &str = "compacted";
 const CLOCK_ERROR: Duration = Duration::from_secs(3 * 3600);
-
-/// Why Kafka cannot take the events of a flood.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Flaw {
-    TooOld,
-    FromTheFuture,
-    TooLarge,
-    NoKey,
-    NoSuchPartition,
-    NoSuchTopic,
-}
-
-/// When the statistics are taken.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Moment {
-    /// They then describe a quiet outbox while it is full.
-    BeforeBacklog,
-    /// They then describe a full outbox while it is quiet.
-    AtPeakOfBacklog,
-}
 
 pub(super) fn faults() -> Vec<Fault> {
     use {Flaw::*, Moment::*};

@@ -8,27 +8,15 @@ use fastrand::Rng;
 use oncebox_harness::PATIENCE;
 use tokio::time::{Instant, sleep};
 
-use super::processes::Victim;
-use super::{Family, Fault, Faults, leaders};
+use super::catalog::{Fault, Victim};
+use super::{Faults, Recovery, leaders};
 use crate::healing;
-use crate::workload::Stop;
+use crate::stop::Stop;
 
 /// A recovery is over once the transfers that were sent for this long after it have arrived in
 /// time. That is enough of them to cross every partition.
 const CONFIRMATION: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-
-/// What one fault cost.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Recovery {
-    pub(crate) family: Family,
-    /// From its beginning to its repair.
-    pub(crate) lasted: Duration,
-    /// From a transfer's request to its credit, during the fault or after it.
-    pub(crate) slowest_transfer: Duration,
-    /// From the repair until nothing was late. `None` if that time never came.
-    pub(crate) took: Option<Duration>,
-}
 
 impl Faults<'_> {
     /// Waits until the start of the processes, which is a disturbance too, is over.

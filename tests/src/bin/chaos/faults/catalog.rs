@@ -1,16 +1,11 @@
 //! Every fault, and the kind under which it is chosen and reported.
 
-use clap::ValueEnum;
+use std::ops::Range;
+use std::time::Duration;
 
-use super::ambush::{Harm, Step};
-use super::backlogs::{Flaw, Moment};
-use super::leaders::Partitions;
-use super::network::{Link, Trouble};
-use super::pooler::PoolerFault;
-use super::processes::{Blow, Victim};
-use super::servers::{BrokerRole, PostgresFault};
-use super::topics::{Creation, Request};
-use super::waits::Obstacle;
+use fastrand::Rng;
+
+use crate::family::Family;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Fault {
@@ -32,34 +27,136 @@ pub(super) enum Fault {
     LongTransaction,
 }
 
-/// A kind of fault: a value of `--faults`, and a row of the report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-pub(crate) enum Family {
-    RelayKilled,
-    RelayFrozen,
-    RelayRestarted,
-    RelayRequestLost,
-    ServiceKilled,
-    ServiceFrozen,
-    ServiceRestarted,
-    HandlerCommitLost,
-    Rebalance,
-    Network,
-    Pooler,
-    PostgresCrashed,
-    PostgresFrozen,
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Victim {
+    Leader,
+    AnyRelay,
+    Service,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Blow {
+    Kill,
+    Freeze,
+    Terminate,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Step {
+    Claim,
+    Fetch,
+    KafkaCommit,
+    Settle,
+    /// Not the settle of a recovery, which may have nothing to delete.
+    SettleOfPublished,
+    HandlerCommit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Harm {
+    Kill,
+    Freeze,
+    LoseRequest,
+    LoseReply,
+    SwallowReply,
+    Delay,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Link {
+    LeaderToPostgres,
+    ServiceToPostgres,
+    TellersToPostgres,
+    ClientsToBroker,
+    PoolerToPostgres,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Trouble {
+    Cut,
+    Refuse,
+    Delay,
+    Swallow,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum PoolerFault {
+    Freeze,
+    /// It drops all connections on both sides, and lets new clients wait.
+    DropConnections,
+    /// It replaces each connection to Postgres once that is free.
+    Reconnect,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum PostgresFault {
+    CrashPrimary,
+    CrashReplica,
+    FreezePrimary,
+    FreezeReplica,
     Failover,
-    StandbyAway,
-    LockHeld,
-    BrokerKilled,
-    BrokerFrozen,
-    LeadersMoved,
-    Reassignment,
-    NewTopic,
-    ProduceRefused,
-    Flood,
-    Analyze,
-    LongTransaction,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum BrokerRole {
+    Any,
+    TransactionCoordinator,
+    GroupCoordinator,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Obstacle {
+    /// Every commit waits.
+    AbsentStandby,
+    /// The lease's row and the accounts, as under a forgotten transaction.
+    LockedRows,
+    /// The lease's table and the inbox, as under a careless migration.
+    LockedTables,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Partitions {
+    Bank,
+    Parcels,
+    Marker,
+    /// Those whose leaders coordinate transactions and groups.
+    Coordinators,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Creation {
+    /// The relay may learn of the topic before its leaders do.
+    JustBeforeItsEvents,
+    /// The relay must hold the topic, and release it unaided.
+    AfterItsEvents,
+}
+
+/// The Produce request to refuse.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Request {
+    FirstToNewTopic,
+    FirstOfNewLeader,
+    NextTo(&'static str),
+}
+
+/// Why Kafka cannot take the events of a flood.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Flaw {
+    TooOld,
+    FromTheFuture,
+    TooLarge,
+    NoKey,
+    NoSuchPartition,
+    NoSuchTopic,
+}
+
+/// When the statistics are taken.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Moment {
+    /// They then describe a quiet outbox while it is full.
+    BeforeBacklog,
+    /// They then describe a full outbox while it is quiet.
+    AtPeakOfBacklog,
 }
 
 impl Fault {
@@ -109,4 +206,9 @@ impl Fault {
                 | Self::RefuseProduce(Request::FirstOfNewLeader)
         )
     }
+}
+
+/// How long a fault lasts.
+pub(super) fn seconds(random: &mut Rng, range: Range<u64>) -> Duration {
+    Duration::from_millis(random.u64(range.start * 1000..range.end * 1000))
 }

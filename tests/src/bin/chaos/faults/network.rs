@@ -6,25 +6,8 @@ use anyhow::Result;
 use fastrand::Rng;
 use tokio::time::sleep;
 
-use super::{Fault, seconds};
+use super::catalog::{Fault, Link, Trouble, seconds};
 use crate::system::System;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Link {
-    LeaderToPostgres,
-    ServiceToPostgres,
-    TellersToPostgres,
-    ClientsToBroker,
-    PoolerToPostgres,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Trouble {
-    Cut,
-    Refuse,
-    Delay,
-    Swallow,
-}
 
 pub(super) fn faults() -> Vec<Fault> {
     use {Link::*, Trouble::*};

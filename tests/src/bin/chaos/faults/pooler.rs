@@ -4,18 +4,8 @@ use anyhow::Result;
 use fastrand::Rng;
 use tokio::time::sleep;
 
-use super::network::{Link, Trouble};
-use super::{Fault, seconds};
+use super::catalog::{Fault, Link, PoolerFault, Trouble, seconds};
 use crate::system::System;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum PoolerFault {
-    Freeze,
-    /// It drops all connections on both sides, and lets new clients wait.
-    DropConnections,
-    /// It replaces each connection to Postgres once that is free.
-    Reconnect,
-}
 
 pub(super) fn faults() -> Vec<Fault> {
     use {PoolerFault::*, Trouble::*};

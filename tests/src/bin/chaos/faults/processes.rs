@@ -5,24 +5,9 @@ use fastrand::Rng;
 use oncebox_harness::Signal;
 use tokio::time::sleep;
 
-use super::ambush::{Harm, Step};
-use super::{Fault, seconds};
+use super::catalog::{Blow, Fault, Harm, Step, Victim, seconds};
 use crate::scenario::Scenario;
 use crate::system::System;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Victim {
-    Leader,
-    AnyRelay,
-    Service,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Blow {
-    Kill,
-    Freeze,
-    Terminate,
-}
 
 const BLOWS: [Blow; 3] = [Blow::Kill, Blow::Freeze, Blow::Terminate];
 

@@ -5,26 +5,10 @@ use fastrand::Rng;
 use oncebox_harness::{Postgres, Replication, Signal, eventually};
 use tokio::time::sleep;
 
-use super::{Fault, seconds};
+use super::catalog::{BrokerRole, Fault, PostgresFault, seconds};
 use crate::scenario::Scenario;
 use crate::service::DEBIT_CONSUMER;
 use crate::system::{MARKER, Servers, System};
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum PostgresFault {
-    CrashPrimary,
-    CrashReplica,
-    FreezePrimary,
-    FreezeReplica,
-    Failover,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum BrokerRole {
-    Any,
-    TransactionCoordinator,
-    GroupCoordinator,
-}
 
 pub(super) fn postgres_faults(scenario: Scenario) -> Vec<Fault> {
     use PostgresFault::*;

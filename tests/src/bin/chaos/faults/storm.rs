@@ -12,9 +12,9 @@ use fastrand::Rng;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, timeout};
 
-use super::{Fault, Faults, backlogs, leaders, network, pooler, processes, seconds};
-use super::{servers, topics, waits};
-use crate::workload::{Stop, go_on_at};
+use super::catalog::{Fault, seconds};
+use super::{Faults, backlogs, leaders, network, pooler, processes, servers, topics, waits};
+use crate::stop::{Stop, go_on_at};
 
 /// A fault that strikes a stalled system finds little to break, so each lane lets it get going.
 const WAIT_FOR_FLOW: Duration = Duration::from_secs(5);

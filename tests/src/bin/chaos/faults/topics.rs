@@ -12,7 +12,8 @@ use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tokio::time::sleep;
 
-use super::{Fault, Faults, seconds};
+use super::Faults;
+use super::catalog::{Creation, Fault, Request, seconds};
 use crate::bank;
 use crate::parcel::{self, Parcel};
 use crate::system::MARKER;
@@ -30,22 +31,6 @@ const PASSING_ERRORS: [Code; 6] = [
     Code::NotEnoughReplicasAfterAppend,
     Code::KafkaStorageError,
 ];
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Creation {
-    /// The relay may learn of the topic before its leaders do.
-    JustBeforeItsEvents,
-    /// The relay must hold the topic, and release it unaided.
-    AfterItsEvents,
-}
-
-/// The Produce request to refuse.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Request {
-    FirstToNewTopic,
-    FirstOfNewLeader,
-    NextTo(&'static str),
-}
 
 pub(super) fn faults() -> Vec<Fault> {
     use {Creation::*, Request::*};

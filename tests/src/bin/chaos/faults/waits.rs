@@ -9,26 +9,17 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Fault, Faults};
+use super::Faults;
+use super::catalog::{Fault, Obstacle};
 use crate::bank::ACCOUNTS;
 use crate::checker::Census;
 use crate::scenario::{Profile, Scenario};
-use crate::workload::{Stop, go_on_at};
+use crate::stop::{Stop, go_on_at};
 
 const COUNT_INTERVAL: Duration = Duration::from_millis(500);
 /// For the nodes to connect again after the cut that precedes a count.
 const RECONNECTION: Duration = Duration::from_secs(3);
 const WAIT_FOR_FLOW: Duration = Duration::from_secs(15);
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Obstacle {
-    /// Every commit waits.
-    AbsentStandby,
-    /// The lease's row and the accounts, as under a forgotten transaction.
-    LockedRows,
-    /// The lease's table and the inbox, as under a careless migration.
-    LockedTables,
-}
 
 pub(super) fn faults(scenario: Scenario) -> Vec<Fault> {
     use Obstacle::*;

@@ -10,8 +10,8 @@ use rdkafka::{ClientConfig, Message};
 use tokio_postgres::IsolationLevel::ReadCommitted;
 use uuid::Uuid;
 
+use super::common::{HANDLER_TIMEOUT, SESSION_MS, pool, source};
 use super::work::{Work, parse};
-use super::{HANDLER_TIMEOUT, SESSION_MS, pool, source};
 use crate::bank::{self, Booking, Leg, Transfer};
 
 pub(crate) async fn without_inbox() -> Result<ExitCode> {

@@ -1,5 +1,6 @@
 //! The bank's service: one consumer debits each request, and another credits each debit.
 
+mod common;
 mod control;
 mod work;
 
@@ -9,27 +10,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
-use deadpool_postgres::{Manager, Pool};
 use oncebox_inbox::{Consumer, ConsumerBuilder, Inbox, Isolation};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_postgres::NoTls;
 
+pub(crate) use common::{CONNECTIONS, DEBIT_CONSUMER, SESSION_MS};
 pub(crate) use control::without_inbox;
 
-use crate::bank::{self, Leg};
+use crate::bank::Leg;
+use common::{HANDLER_TIMEOUT, POOL_SIZE, pool, source};
 use work::Work;
 
-pub(crate) const DEBIT_CONSUMER: &str = "debit";
-
-const POOL_SIZE: usize = 6;
-/// Each of its two consumers has a pool.
-pub(crate) const CONNECTIONS: usize = 2 * POOL_SIZE;
 const BATCH_SIZE: usize = 20;
 
-/// Short, so that a storm spends its time meeting faults rather than waiting them out.
-pub(crate) const SESSION_MS: &str = "6000";
-const HANDLER_TIMEOUT: Duration = Duration::from_secs(3);
 const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 /// How one service differs from another.
@@ -47,19 +40,6 @@ pub(crate) struct Setup {
     batch_credits: bool,
     #[arg(long)]
     short_timeouts: bool,
-}
-
-/// Each leg's consumer name and topic.
-fn source(leg: Leg) -> (&'static str, &'static str) {
-    match leg {
-        Leg::Debit => (DEBIT_CONSUMER, bank::REQUESTS),
-        Leg::Credit => ("credit", bank::DEBITED),
-    }
-}
-
-fn pool() -> Result<Pool> {
-    let manager = Manager::new(std::env::var("DATABASE_URL")?.parse()?, NoTls);
-    Ok(Pool::builder(manager).max_size(POOL_SIZE).build()?)
 }
 
 fn sqlx_pool() -> Result<sqlx::PgPool> {

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use tokio::time::Instant;
 use tokio_postgres::error::SqlState;
 
 use crate::checker::{Testimony, Told};
 use crate::flow::Flow;
+use crate::stop::Stop;
 use crate::system::System;
 
 const TELLERS: u32 = 4;
@@ -31,9 +31,6 @@ const ABORTS: [SqlState; 5] = [
 
 /// The time between two poison messages, on each of the two ways in.
 const POISON_INTERVAL: Duration = Duration::from_secs(90);
-
-/// Tells everything that runs beside the faults when to stop.
-pub(crate) type Stop = tokio::sync::watch::Receiver<bool>;
 
 pub(crate) struct Workload<'a> {
     system: &'a System,
@@ -96,14 +93,5 @@ impl<'a> Workload<'a> {
             self.testify(|testimony| testimony.aborts.push(abort));
         }
         outcome.ok()
-    }
-}
-
-/// Sleeps until `moment`. False if the time to stop comes first.
-pub(crate) async fn go_on_at(moment: Instant, stop: &mut Stop) -> bool {
-    tokio::select! {
-        biased;
-        _ = stop.wait_for(|&stop| stop) => false,
-        () = tokio::time::sleep_until(moment) => true,
     }
 }

@@ -8,9 +8,10 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 use tokio::time::{Instant, timeout};
 
-use super::{POISON_INTERVAL, Stop, Workload, go_on_at};
+use super::{POISON_INTERVAL, Workload};
 use crate::bank::{self, Transfer};
 use crate::checker::Told;
+use crate::stop::{Stop, go_on_at};
 
 /// One request in this many is followed by a copy of an earlier one.
 const DUPLICATE_ODDS: u8 = 20;

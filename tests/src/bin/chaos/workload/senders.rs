@@ -10,9 +10,10 @@ use fastrand::Rng;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::Client;
 
-use super::{Stop, Workload, go_on_at};
+use super::Workload;
 use crate::logins;
 use crate::parcel::{self, Parcel};
+use crate::stop::{Stop, go_on_at};
 
 const KEYS: u8 = 8;
 const SENDING_INTERVAL: Duration = Duration::from_millis(500);

@@ -6,9 +6,10 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::Client;
 
-use super::{POISON_INTERVAL, Stop, Workload, go_on_at};
+use super::{POISON_INTERVAL, Workload};
 use crate::bank::{self, Booking, Leg, Transfer};
 use crate::checker::Told;
+use crate::stop::{Stop, go_on_at};
 
 /// After this long a teller gives up its connection.
 const TIME_LIMIT: Duration = Duration::from_secs(10);

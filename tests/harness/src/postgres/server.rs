@@ -1,0 +1,110 @@
+//! A running server: its databases, and the ways to break it.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
+use tokio_postgres::Client;
+
+use super::Database;
+use super::local::LocalServer;
+use crate::{eventually, installed, unique_name};
+
+/// A Postgres server. One that was started here has the superuser `postgres`, trusts every
+/// loopback connection, and ends when dropped.
+#[derive(Debug)]
+pub struct Postgres {
+    admin: Database,
+    local: Option<LocalServer>,
+}
+
+impl Postgres {
+    pub(super) fn running_at(admin: Database) -> Self {
+        Self { admin, local: None }
+    }
+
+    pub(super) fn from_local(local: LocalServer) -> Self {
+        Self {
+            admin: Database::superuser(local.port),
+            local: Some(local),
+        }
+    }
+
+    fn local(&self) -> Result<&LocalServer> {
+        let local = self.local.as_ref();
+        local.context("this needs a server of the test's own: use Postgres::start")
+    }
+
+    /// Creates an empty database.
+    pub async fn database(&self) -> Result<Database> {
+        let name = unique_name("oncebox_test");
+        let create = format!("create database {name} template template0");
+        self.connect().await?.batch_execute(&create).await?;
+        Ok(self.admin.named(&name))
+    }
+
+    /// Connects to the maintenance database.
+    pub async fn connect(&self) -> Result<Client> {
+        self.admin.connect().await
+    }
+
+    /// Its port.
+    pub fn port(&self) -> u16 {
+        self.admin.port()
+    }
+
+    /// `host:port`.
+    pub fn address(&self) -> String {
+        self.admin.address()
+    }
+
+    /// One of the installed client programs, such as `pg_restore`, with no arguments yet.
+    pub fn program(name: &str) -> Result<Command> {
+        installed::postgres_client(name)
+    }
+
+    /// Kills every process of the server with SIGKILL.
+    pub async fn crash(&self) -> Result<()> {
+        self.local()?.crash().await
+    }
+
+    /// Shuts down cleanly, ending the open sessions.
+    pub async fn stop(&self) -> Result<()> {
+        self.local()?.stop().await
+    }
+
+    /// Starts again on the same port and data, after a clean stop if it is still running.
+    pub async fn restart(&self) -> Result<()> {
+        self.stop().await?;
+        self.local()?.launch().await
+    }
+
+    /// Signals the postmaster and all its children: SIGSTOP freezes the server, SIGCONT thaws it.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        self.local()?.signal(signal).map(drop)
+    }
+
+    /// Changes a setting with `ALTER SYSTEM`, and waits until new sessions have it.
+    pub async fn set(&self, name: &str, value: &str) -> Result<()> {
+        const LOADED: &str = "select pg_conf_load_time()::text";
+        self.local()?;
+        let client = self.connect().await?;
+        let before: String = client.query_one(LOADED, &[]).await?.get(0);
+        let alter = format!("alter system set {name} = {}", quote(value));
+        client.batch_execute(&alter).await?;
+        client.batch_execute("select pg_reload_conf()").await?;
+        eventually("Postgres reloads its settings", || async {
+            Ok(client.query_one(LOADED, &[]).await?.get::<_, String>(0) != before)
+        })
+        .await
+    }
+
+    /// The server's log, over all its restarts.
+    pub fn log(&self) -> Result<String> {
+        Ok(self.local()?.log())
+    }
+}
+
+pub(super) fn quote(value: &str) -> String {
+    format!("'{}'", value.replace('\'', "''"))
+}

@@ -1,0 +1,40 @@
+//! What the writers were told, and what the faults saw.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// What the one who started a transfer knows of its fate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Told {
+    /// Kafka acknowledged the request.
+    Queued,
+    /// Kafka acknowledged it, behind an unreadable message of the same key.
+    BehindPoison,
+    Committed,
+    /// No commit was ever sent.
+    RolledBack,
+    /// A commit was sent, and no answer came.
+    Unknown,
+}
+
+/// The most backends that Postgres had for one process, while a fault kept them waiting.
+#[derive(Clone, Debug)]
+pub(crate) struct Census {
+    pub(crate) node: String,
+    pub(crate) fault: String,
+    pub(crate) backends: usize,
+    pub(crate) allowed: usize,
+}
+
+/// All that the writers were told, and that the faults saw.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Testimony {
+    pub(crate) transfers: BTreeMap<i64, Told>,
+    pub(crate) copies_sent: usize,
+    /// Under each, an oversized event and then a small one were committed.
+    pub(crate) unsendable_keys: Vec<String>,
+    /// The topics that were created during the run.
+    pub(crate) new_topics: BTreeSet<String>,
+    /// A line for each of the writers' transactions that Postgres aborted.
+    pub(crate) aborts: Vec<String>,
+    pub(crate) censuses: Vec<Census>,
+}

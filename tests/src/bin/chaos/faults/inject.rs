@@ -1,0 +1,66 @@
+//! Causing and repairing one fault.
+
+use anyhow::{Context, Result};
+use fastrand::Rng;
+use tokio::time::Instant;
+
+use super::catalog::{Fault, seconds};
+use super::{Faults, ambush, network, pooler, processes, servers};
+use crate::stop::{Stop, go_on_at};
+
+impl Faults<'_> {
+    /// Causes and repairs one fault. False, and not counted, if it found nothing to strike.
+    pub(super) async fn inject(&self, fault: Fault, mut random: Rng, stop: &Stop) -> Result<bool> {
+        let (_alone, _beside_others);
+        if matches!(fault, Fault::Wait(_)) {
+            _alone = self.census.write().await;
+        } else if fault.disturbs_a_census() {
+            _beside_others = self.census.read().await;
+        }
+        if *stop.borrow() {
+            return Ok(false);
+        }
+        self.note(fault, "begins")?;
+        let struck = self.strike(fault, &mut random, stop.clone()).await;
+        let struck = struck.with_context(|| format!("during the fault {fault:?}"))?;
+        self.note(fault, if struck { "ends" } else { "missed" })?;
+        if struck {
+            let mut counts = self.counts.lock().unwrap();
+            *counts.entry(fault.family()).or_default() += 1;
+        }
+        Ok(struck)
+    }
+
+    async fn strike(&self, fault: Fault, random: &mut Rng, stop: Stop) -> Result<bool> {
+        let system = self.system;
+        match fault {
+            Fault::Process(victim, blow) => processes::strike(system, victim, blow, random).await,
+            Fault::Ambush(step, harm) => ambush::lay(system, step, harm, random).await,
+            Fault::Rebalance => processes::rebalance(system, random).await,
+            Fault::Network(link, trouble) => network::disturb(system, link, trouble, random).await,
+            Fault::Pooler(fault) => pooler::disturb(system, fault, random).await,
+            Fault::Postgres(fault) => servers::break_postgres(system, fault, random).await,
+            Fault::Wait(obstacle) => self.keep_waiting(obstacle, stop).await,
+            Fault::KillBroker(role) => servers::kill_broker(system, role, random).await,
+            Fault::FreezeBroker(role) => servers::freeze_broker(system, role, random).await,
+            Fault::MoveLeaders(partitions) => self.move_leaders(partitions, random).await,
+            Fault::Reassign(partitions) => self.reassign(partitions).await,
+            Fault::NewTopic(creation) => self.new_topic(creation, random).await,
+            Fault::RefuseProduce(request) => self.refuse_produce(request, random).await,
+            Fault::Flood(flaw) => self.flood(flaw, random).await,
+            Fault::Analyze(moment) => Ok(self.analyze(moment, random).await),
+            Fault::LongTransaction => Ok(self.long_transaction(random, stop).await),
+        }
+    }
+
+    async fn long_transaction(&self, random: &mut Rng, mut stop: Stop) -> bool {
+        let (length, mut opened) = (seconds(random, 10..70), false);
+        let pause = async {
+            opened = true;
+            go_on_at(Instant::now() + length, &mut stop).await
+        };
+        // Another lane may crash the server under it.
+        let _ = self.workload.long_transaction(random, pause).await;
+        opened
+    }
+}
