@@ -1,24 +1,11 @@
 //! Telling a backend that still waits from a connection that is lost. To the client, both are silence.
-//!
-//! A transaction holds a *tag*: a shared advisory lock that nothing ever waits for. Unlike a process
-//! id, it is known before the server has answered, holds behind a pooler, lasts through the
-//! commit's wait for a standby, and is gone after a restart or a failover.
 
-use std::{
-    fmt,
-    sync::{
-        LazyLock,
-        atomic::{AtomicU32, Ordering},
-    },
-    time::Duration,
+use std::{fmt, time::Duration};
+
+use crate::{
+    Connection, DatabaseError, Limits, Param,
+    tag::{CLASS, Tag},
 };
-
-use uuid::Uuid;
-
-use crate::{Connection, DatabaseError, Limits, Param};
-
-/// The first key of every tag.
-const CLASS: i32 = i32::from_be_bytes(*b"once");
 
 /// A backend that waits for its client is no reason to wait: its connection is lost.
 const BUSY: &str = "
@@ -26,23 +13,6 @@ const BUSY: &str = "
     from pg_catalog.pg_locks as tag join pg_catalog.pg_stat_activity as backend using (pid)
     where tag.locktype = 'advisory' and tag.classid = $1::oid and tag.objsubid = 2
       and backend.wait_event_type is distinct from 'Client'";
-
-/// Names a transaction on the server. See [`Limits::tag`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tag(i32);
-
-impl Tag {
-    /// Should another process pick the same, one of the two only waits a little longer.
-    pub fn unique() -> Self {
-        static NEXT: LazyLock<AtomicU32> =
-            LazyLock::new(|| AtomicU32::new(Uuid::new_v4().as_fields().0));
-        Self((NEXT.fetch_add(1, Ordering::Relaxed) & (u32::MAX >> 1)).cast_signed())
-    }
-
-    pub(crate) fn take(self) -> String {
-        format!("pg_try_advisory_xact_lock_shared({CLASS}, {})", self.0)
-    }
-}
 
 /// A backend that is at work on a tagged transaction, or waits for something other than its client.
 #[derive(Debug)]

@@ -21,6 +21,7 @@ mod limits;
 mod schema;
 mod sqlstate;
 mod standalone;
+mod tag;
 #[cfg(feature = "opentelemetry")]
 #[doc(hidden)]
 pub mod trace_context;
@@ -30,7 +31,7 @@ mod version;
 #[doc(hidden)]
 pub use answer::{Answer, is_unreachable};
 #[doc(hidden)]
-pub use backends::{BusyBackend, Tag};
+pub use backends::BusyBackend;
 #[doc(hidden)]
 pub use backoff::Backoff;
 #[doc(hidden)]
@@ -43,6 +44,8 @@ pub use schema::{InvalidSchema, Schema};
 pub use sqlstate::SqlClass;
 #[doc(hidden)]
 pub use standalone::{Cork, Standalone};
+#[doc(hidden)]
+pub use tag::Tag;
 pub use transaction::Transaction;
 #[doc(hidden)]
 pub use version::SCHEMA_VERSION;
