@@ -8,10 +8,7 @@ use crate::Error;
 /// A released file is never edited: its checksum is in users' databases.
 const FILES: [(&str, &str); SCHEMA_VERSION as usize] = [
     ("V1__install", include_str!("../sql/V1__install.sql")),
-    (
-        "V2__cluster_changes",
-        include_str!("../sql/V2__cluster_changes.sql"),
-    ),
+    ("V2__release_2", include_str!("../sql/V2__release_2.sql")),
 ];
 
 /// Our own history, apart from that of an application that uses refinery too.

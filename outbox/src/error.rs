@@ -4,21 +4,22 @@ use std::fmt;
 
 use oncebox_driver::DatabaseError;
 
-/// Why an event was not staged.
+/// Why an event was not staged, or a call about a timer failed.
 #[derive(Debug)]
 pub struct Error(Cause);
 
 #[derive(Debug)]
 enum Cause {
     InvalidEvent(String),
-    Database(DatabaseError),
+    /// With what was being done.
+    Database(DatabaseError, &'static str),
 }
 
 /// What an [`Error`] means for the caller's transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The event was refused before any SQL ran. The transaction can go on.
+    /// The event or timer was refused before any SQL ran. The transaction can go on.
     InvalidEvent,
     /// oncebox's schema is missing or too old. The transaction has failed.
     Schema,
@@ -31,8 +32,8 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match &self.0 {
             Cause::InvalidEvent(_) => ErrorKind::InvalidEvent,
-            Cause::Database(error) if error.is_wrong_schema() => ErrorKind::Schema,
-            Cause::Database(_) => ErrorKind::Database,
+            Cause::Database(error, _) if error.is_wrong_schema() => ErrorKind::Schema,
+            Cause::Database(..) => ErrorKind::Database,
         }
     }
 
@@ -40,8 +41,8 @@ impl Error {
         Self(Cause::InvalidEvent(message.into()))
     }
 
-    pub(crate) fn database(error: DatabaseError) -> Self {
-        Self(Cause::Database(error))
+    pub(crate) fn database(action: &'static str, error: DatabaseError) -> Self {
+        Self(Cause::Database(error, action))
     }
 }
 
@@ -49,7 +50,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Cause::InvalidEvent(message) => f.write_str(message),
-            Cause::Database(error) => write!(f, "cannot stage the event: {error}"),
+            Cause::Database(error, action) => write!(f, "cannot {action}: {error}"),
         }
     }
 }
@@ -58,7 +59,7 @@ impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match &self.0 {
             Cause::InvalidEvent(_) => None,
-            Cause::Database(error) => Some(error),
+            Cause::Database(error, _) => Some(error),
         }
     }
 }

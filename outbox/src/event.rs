@@ -13,7 +13,7 @@ use crate::{Error, IntoKey};
 
 const MAX_TOPIC_LENGTH: usize = 249;
 /// The end of the year 9999, beyond which timestamps have no standard text.
-const LATEST_TIME: Duration = Duration::from_secs(253_402_300_799);
+pub(crate) const LATEST_TIME: Duration = Duration::from_secs(253_402_300_799);
 
 /// One Kafka record to be published.
 ///
@@ -163,9 +163,18 @@ impl Event {
 
     /// Settles the id and the headers that depend on it, and checks the result.
     pub(crate) fn complete(&mut self, max_bytes: usize) -> Result<Uuid, Error> {
+        self.complete_at(|| Some(SystemTime::now()), max_bytes)
+    }
+
+    /// `now` gives the time for a CloudEvent that has no timestamp.
+    pub(crate) fn complete_at(
+        &mut self,
+        now: fn() -> Option<SystemTime>,
+        max_bytes: usize,
+    ) -> Result<Uuid, Error> {
         self.check_fields()?;
         let id = *self.id.get_or_insert_with(Uuid::now_v7);
-        self.add_cloud_event_headers(id)?;
+        self.add_cloud_event_headers(id, now)?;
         #[cfg(feature = "opentelemetry")]
         oncebox_driver::trace_context::inject(&mut self.headers);
         let size = self.size();
@@ -209,7 +218,11 @@ impl Event {
         Err(Error::invalid(problem))
     }
 
-    fn add_cloud_event_headers(&mut self, id: Uuid) -> Result<(), Error> {
+    fn add_cloud_event_headers(
+        &mut self,
+        id: Uuid,
+        now: fn() -> Option<SystemTime>,
+    ) -> Result<(), Error> {
         let Some((source, event_type)) = self.cloud_event.take() else {
             return Ok(());
         };
@@ -218,7 +231,7 @@ impl Event {
                 "a CloudEvent needs a source and a type that are not empty",
             ));
         }
-        let time = self.timestamp.unwrap_or_else(SystemTime::now);
+        let time = self.timestamp.or_else(now);
         let attributes = [
             ("ce_specversion", Some("1.0".to_owned())),
             ("ce_id", Some(id.to_string())),
@@ -226,7 +239,7 @@ impl Event {
             ("ce_type", Some(event_type)),
             (
                 "ce_time",
-                Some(humantime::format_rfc3339_millis(time).to_string()),
+                time.map(|time| humantime::format_rfc3339_millis(time).to_string()),
             ),
             (
                 "content-type",

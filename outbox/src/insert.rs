@@ -56,11 +56,7 @@ impl Insert {
             ];
             return connection.execute(&self.plain, &params).await;
         }
-        let (locked_topics, locked_keys): (Vec<_>, Vec<_>) = events
-            .iter()
-            .filter(|event| event.lock_key)
-            .map(|event| (event.topic.as_str(), event.key.as_deref()))
-            .unzip();
+        let (locked_topics, locked_keys) = keys_to_lock(events);
         let params = [
             Param::Uuids(ids),
             Param::Texts(&column(events, |event| event.topic.as_str())),
@@ -76,11 +72,21 @@ impl Insert {
     }
 }
 
-fn column<'a, T>(events: &'a [Event], field: impl Fn(&'a Event) -> T) -> Vec<T> {
-    events.iter().map(field).collect()
+/// The arguments of the SQL function `lock_keys`.
+pub(crate) fn keys_to_lock<'a>(
+    events: impl IntoIterator<Item = &'a Event>,
+) -> (Vec<&'a str>, Vec<Option<&'a [u8]>>) {
+    let locking = events.into_iter().filter(|event| event.lock_key);
+    locking
+        .map(|event| (event.topic.as_str(), event.key.as_deref()))
+        .unzip()
 }
 
-fn headers(event: &Event) -> Option<&[u8]> {
+pub(crate) fn column<'a, R, T>(rows: &'a [R], field: impl Fn(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(field).collect()
+}
+
+pub(crate) fn headers(event: &Event) -> Option<&[u8]> {
     Some(&event.headers[..]).filter(|headers| !headers.is_empty())
 }
 

@@ -12,6 +12,8 @@
 //! # Ok(()) }
 //! ```
 //!
+//! [`Outbox::schedule`] has an event published later, and [`Outbox::cancel`] takes that back.
+//!
 //! `oncebox migrate` creates the tables, and `oncebox relay` does the publishing.
 //!
 //! | Feature | Adds |
@@ -24,11 +26,15 @@ mod event;
 mod insert;
 mod key;
 mod outbox;
+mod schedule;
 mod staged;
+mod timer;
 
 pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use key::IntoKey;
 pub use oncebox_driver::{DatabaseError, InvalidSchema, Schema, Transaction};
 pub use outbox::Outbox;
+pub use schedule::Scheduled;
 pub use staged::Staged;
+pub use timer::Timer;

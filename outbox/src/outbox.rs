@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oncebox_driver::{Schema, Transaction};
+use oncebox_driver::{DatabaseError, Schema, Transaction};
 use uuid::Uuid;
 
 use crate::{Error, Event, insert::Insert};
@@ -16,7 +16,7 @@ const MAX_CALL_BYTES: usize = 256 << 20;
 /// A generous allowance for an event's other parameters.
 const EVENT_OVERHEAD_BYTES: usize = 64;
 
-/// Stages events in your transactions. Holds no connection, and is cheap to clone.
+/// Stages events and sets timers in your transactions. Holds no connection, and is cheap to clone.
 ///
 /// Only a transaction will do. A connection or a pool does not compile:
 ///
@@ -37,7 +37,7 @@ const EVENT_OVERHEAD_BYTES: usize = 64;
 pub struct Outbox {
     pub(crate) schema: Schema,
     insert: Arc<Insert>,
-    max_event_bytes: usize,
+    pub(crate) max_event_bytes: usize,
 }
 
 impl Outbox {
@@ -95,15 +95,7 @@ impl Outbox {
                 .iter_mut()
                 .map(complete)
                 .collect::<Result<Vec<_>, _>>()?;
-            let bytes: usize = events
-                .iter()
-                .map(|e| e.size() + e.topic.len() + EVENT_OVERHEAD_BYTES)
-                .sum();
-            if bytes > MAX_CALL_BYTES {
-                return Err(Error::invalid(format!(
-                    "the events come to {bytes} bytes, and one call takes {MAX_CALL_BYTES}: stage them in several calls"
-                )));
-            }
+            check_call_size(&events, 0)?;
             if !events.is_empty() {
                 self.insert(tx, &ids, &events).await?;
             }
@@ -118,10 +110,28 @@ impl Outbox {
         events: &[Event],
     ) -> Result<(), Error> {
         let inserted = self.insert.run(tx.connection(), ids, events).await;
-        let count = inserted.map_err(|error| Error::database(error.in_schema(&self.schema)))?;
+        let count = inserted.map_err(|error| self.failed("stage the event", error))?;
         metrics::counter!("oncebox_outbox_staged_total").increment(count);
         Ok(())
     }
+
+    pub(crate) fn failed(&self, action: &'static str, error: DatabaseError) -> Error {
+        Error::database(action, error.in_schema(&self.schema))
+    }
+}
+
+pub(crate) fn check_call_size<'a>(
+    events: impl IntoIterator<Item = &'a Event>,
+    other_bytes: usize,
+) -> Result<(), Error> {
+    let size = |event: &Event| event.size() + event.topic.len() + EVENT_OVERHEAD_BYTES;
+    let bytes = events.into_iter().map(size).sum::<usize>() + other_bytes;
+    if bytes > MAX_CALL_BYTES {
+        return Err(Error::invalid(format!(
+            "the events come to {bytes} bytes, and one call takes {MAX_CALL_BYTES}: stage them in several calls"
+        )));
+    }
+    Ok(())
 }
 
 impl Default for Outbox {

@@ -8,7 +8,7 @@ use crate::Outbox;
 
 const PENDING: &str = "select id, topic, key, payload, headers from {schema}.outbox order by seq";
 
-/// An event that is staged and not yet published.
+/// An event that is staged or scheduled, and not yet published.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Staged {
@@ -38,7 +38,7 @@ impl Staged {
         all.filter(|(found, _)| *found == name.as_bytes()).last()?.1
     }
 
-    fn from_row(row: &Row) -> Result<Self, DatabaseError> {
+    pub(crate) fn from_row(row: &Row) -> Result<Self, DatabaseError> {
         Ok(Self {
             id: row.get(0)?,
             topic: row.get(1)?,

@@ -38,8 +38,12 @@ begin
         order by t.relname <> 'outbox', t.relname
     loop
         execute format(position_sql, numbers) into handed_out;
-        execute format('select %1$I from %2$s where %1$I > $1 order by 1 desc limit 1', column_name, of_table)
-        into behind using handed_out;
+        behind := null;
+        -- No index leads to the timers' numbers, so they are read only after a move.
+        if of_table <> 'oncebox.outbox_timer'::regclass or not oncebox.sequence_canary_intact() then
+            execute format('select %1$I from %2$s where %1$I > $1 order by 1 desc limit 1', column_name, of_table)
+            into behind using handed_out;
+        end if;
         if of_table = 'oncebox.inbox_set_aside'::regclass then
             -- A discarded message keeps its number.
             behind := greatest(behind, (
@@ -106,6 +110,20 @@ create function oncebox.inbox_out_of_order() returns bigint[] language sql set j
         order by set_aside_at, seq)
 $$;
 
+-- The timers, in their true order, of each due time at which a later one has a lower number.
+create function oncebox.outbox_timers_out_of_order() returns tid[] language sql set jit = off as $$
+    select array(
+        select ctid from oncebox.outbox_timer
+        where due_at in (
+            select due_at from (
+                select due_at, lag(scheduled_at) over (partition by due_at order by seq) - scheduled_at as passed_by
+                from oncebox.outbox_timer
+            ) compared
+            -- Less is a race between two writers.
+            where passed_by > interval '10 ms')
+        order by scheduled_at, seq)
+$$;
+
 -- Each sequence that needs mending, what is wrong with it, and how to mend it. Only reads.
 create function oncebox.sequence_faults() returns table (numbers regclass, of_table regclass, fault text, advice text)
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
@@ -130,6 +148,10 @@ begin
         elsif of_table = 'oncebox.inbox_set_aside'::regclass then
             if cardinality(oncebox.inbox_out_of_order()) > 0 then
                 fault := format('the sequence %s has given old numbers to messages that were set aside', numbers);
+            end if;
+        elsif of_table = 'oncebox.outbox_timer'::regclass then
+            if cardinality(oncebox.outbox_timers_out_of_order()) > 0 then
+                fault := format('the sequence %s has numbered new timers ahead of older ones', numbers);
             end if;
         end if;
         if fault is not null then
@@ -180,6 +202,8 @@ declare
     tables regclass[];
     faulty record;
     late bigint[];
+    late_timers tid[];
+    address tid;
     held bigint[];
     old_seq bigint;
     new_seq bigint;
@@ -212,7 +236,7 @@ begin
     end loop;
 
     for faulty in select * from oncebox.sequence_positions() where of_table = any (tables) loop
-        late := '{}';
+        late := '{}'; late_timers := '{}';
         if faulty.of_table = 'oncebox.outbox'::regclass then
             late := oncebox.outbox_staged_after(oncebox.outbox_last_moved(faulty.behind), faulty.handed_out);
             held := array(select seq from oncebox.outbox_held_event intersect select unnest(late));
@@ -221,10 +245,12 @@ begin
                 (select max(bounds[cardinality(bounds)]) - 1 from oncebox.relay_batch));
         elsif faulty.of_table = 'oncebox.inbox_set_aside'::regclass then
             late := oncebox.inbox_out_of_order();
+        elsif faulty.of_table = 'oncebox.outbox_timer'::regclass then
+            late_timers := oncebox.outbox_timers_out_of_order();
         end if;
         -- Unlike setval, this is undone if the transaction fails.
         execute format('alter sequence %s restart with %s', faulty.numbers, greatest(faulty.behind, faulty.handed_out) + 1);
-        if cardinality(late) > 100 then
+        if cardinality(late) + cardinality(late_timers) > 100 then
             -- With the statistics of an empty table, each update could read all of it.
             execute format('analyze %s (seq)', faulty.of_table);
         end if;
@@ -238,7 +264,10 @@ begin
                 update oncebox.inbox_set_aside set seq = default where seq = old_seq;
             end if;
         end loop;
-        return next format('mended %s; rows renumbered: %s', faulty.numbers, cardinality(late));
+        foreach address in array late_timers loop
+            update oncebox.outbox_timer set seq = default where ctid = address;
+        end loop;
+        return next format('mended %s; rows renumbered: %s', faulty.numbers, cardinality(late) + cardinality(late_timers));
     end loop;
     perform oncebox.sequence_canary_reset();
     update oncebox.relay_lease set stamp = gen_random_uuid(), problem = null;

@@ -1,4 +1,4 @@
--- Staging events. Of all functions, only `stage` is meant for applications.
+-- Staging events. `stage` is meant for applications.
 
 -- Stages one event in the current transaction and returns its id.
 -- A bytea key or payload goes out as it is; any other type goes out as its text, in UTF-8.

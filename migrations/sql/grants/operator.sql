@@ -13,3 +13,5 @@ grant execute on function
     {schema}.inbox_renew, {schema}.inbox_prune, {schema}.inbox_prune_attempts, {schema}.inbox_offsets_of
     to {role};
 grant update, delete on {schema}.inbox_gaps to {role};
+grant update, delete on {schema}.outbox_timer to {role};
+grant execute on function {schema}.outbox_fire_timers_now to {role};

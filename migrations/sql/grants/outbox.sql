@@ -5,3 +5,10 @@ grant execute on function
     {schema}.stage(text, anycompatible, anyelement, jsonb, uuid, integer, boolean),
     {schema}.encode_headers, {schema}.lock_keys
     to {role};
+grant select, insert, update, delete on {schema}.outbox_timer to {role};
+grant execute on function
+    {schema}.schedule(text, anycompatible, bytea, timestamptz, jsonb, uuid, integer, boolean, text, boolean),
+    {schema}.schedule(text, anycompatible, text, timestamptz, jsonb, uuid, integer, boolean, text, boolean),
+    {schema}.schedule(text, anycompatible, anyelement, timestamptz, jsonb, uuid, integer, boolean, text, boolean),
+    {schema}.cancel(text), {schema}.outbox_find_timer, {schema}.outbox_put_timer
+    to {role};

@@ -9,3 +9,6 @@ grant execute on function
     {schema}.relay_pending_topics, {schema}.relay_oldest_pending, {schema}.relay_prune
     to {role};
 grant execute on function {schema}.relay_review_sequences, {schema}.relay_trusts_sequences to {role};
+grant insert on {schema}.outbox to {role};
+grant select, update, delete on {schema}.outbox_timer to {role};
+grant execute on function {schema}.relay_find_due_timers, {schema}.relay_fire_timers, {schema}.outbox_timer_overdue to {role};

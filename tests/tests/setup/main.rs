@@ -3,6 +3,7 @@
 mod command_line;
 mod current_schema;
 mod migrating;
+mod scheduling;
 mod staging_from_rust;
 mod staging_from_sql;
 

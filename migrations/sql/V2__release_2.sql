@@ -413,6 +413,299 @@ do $$ begin
     perform {schema}.grant_like('update on {schema}.relay_batch', '{schema}.relay_batch', 'insert');
 end $$;
 
+-- Timers ----------------------------------------------------------------------------------------
+
+-- Events that wait for their time. Firing moves them to `outbox`.
+create table {schema}.outbox_timer (
+    due_at timestamptz not null,
+    -- The order of scheduling. A timer that is replaced draws a new one.
+    seq bigint generated always as identity (cache 1),
+    -- Only speeds up the relay's next look, as in `outbox`.
+    xid xid8 not null default pg_current_xact_id(),
+    scheduled_at timestamptz not null default clock_timestamp(),
+    id uuid not null,
+    partition integer,
+    name text collate "C",
+    topic text not null,
+    key bytea,
+    headers bytea,
+    payload bytea,
+    primary key (due_at, seq)
+) with (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000);
+create unique index outbox_timer_by_name on {schema}.outbox_timer (name) where name is not null;
+-- The condition holds for every row. It keeps the planner from using this index in place of the key.
+create index outbox_timer_by_xid on {schema}.outbox_timer (xid, due_at, seq) where xid > '0';
+alter table {schema}.outbox_timer
+    alter key set statistics 0, alter headers set statistics 0, alter payload set statistics 0;
+
+-- Schedules one event in the current transaction, and returns the id of the timer that now stands.
+-- Under a name that is in use it replaces that timer, or with `keep_first` leaves it as it is.
+create function {schema}.schedule(
+    topic text, key anycompatible, payload bytea, due_at timestamptz, headers jsonb default null,
+    id uuid default null, partition integer default null, lock_key boolean default false,
+    name text default null, keep_first boolean default false
+) returns uuid language plpgsql as $$
+declare
+    key_bytes bytea := case
+        when pg_typeof(key) = 'bytea'::regtype then key::text::bytea
+        else convert_to(key::text, 'UTF8')
+    end;
+    header_bytes bytea := {schema}.encode_headers(headers);
+    size bigint := coalesce(length(key_bytes), 0)::bigint + coalesce(length(header_bytes), 0)
+        + coalesce(length(payload), 0);
+    problem text := case
+        when topic is null or topic collate "C" !~ '^[A-Za-z0-9._-]+$' or length(topic) > 249 or topic in ('.', '..')
+        then format('%s is not a Kafka topic name: use 1 to 249 ASCII letters, digits, ".", "_" or "-"',
+            coalesce(to_json(left(topic, 80))::text, 'null'))
+        when schedule.partition < 0 then 'partition must be 0 or more, or null to go by the key'
+        when (due_at between '0001-01-01 00:00Z' and '9999-12-31 23:59:59Z') is not true
+        then format('the due time is %s: give a time between the years 1 and 9999, or now() to fire at once',
+            coalesce(due_at::text, 'null'))
+        when octet_length(name) not between 1 and 512
+        then format('the timer''s name is %s bytes: use 1 to 512, or null for no name', octet_length(name))
+        when keep_first and name is null then 'keep_first needs a name, by which it finds the first timer'
+    end;
+begin
+    if problem is not null then
+        raise invalid_parameter_value using message = problem;
+    elsif size > 8388608 then
+        raise program_limit_exceeded using message = format(
+            'the event is %s bytes, and the limit is 8388608: store the data elsewhere and schedule a reference to it',
+            size);
+    elsif lock_key then
+        perform {schema}.lock_keys(array[topic], array[key_bytes]);
+    end if;
+    -- A UUIDv7, as from `stage`.
+    id := coalesce(id, overlay(overlay(
+        replace(gen_random_uuid()::text, '-', '') placing '7' from 13)
+        placing lpad(to_hex(floor(date_part('epoch', clock_timestamp()) * 1000)::bigint), 12, '0') from 1)::uuid);
+    return {schema}.outbox_put_timer(
+        due_at, id, schedule.partition, name, topic, key_bytes, header_bytes, payload, keep_first);
+end $$;
+
+-- Postgres picks this one for a plain literal or null.
+create function {schema}.schedule(
+    topic text, key anycompatible, payload text, due_at timestamptz, headers jsonb default null,
+    id uuid default null, partition integer default null, lock_key boolean default false,
+    name text default null, keep_first boolean default false
+) returns uuid language sql as $$
+    select {schema}.schedule($1, $2, convert_to($3, 'UTF8'), $4, $5, $6, $7, $8, $9, $10)
+$$;
+
+create function {schema}.schedule(
+    topic text, key anycompatible, payload anyelement, due_at timestamptz, headers jsonb default null,
+    id uuid default null, partition integer default null, lock_key boolean default false,
+    name text default null, keep_first boolean default false
+) returns uuid language sql as $$
+    select {schema}.schedule($1, $2, convert_to($3::text, 'UTF8'), $4, $5, $6, $7, $8, $9, $10)
+$$;
+
+-- True if the timer will never be published, once this transaction commits. False if it has fired,
+-- or there was none. The row's lock decides a race with the relay.
+create function {schema}.cancel(name text) returns boolean
+language plpgsql set enable_seqscan = off set jit = off as $$
+begin
+    loop
+        delete from {schema}.outbox_timer t where t.name = cancel.name collate "C";
+        if found then
+            return true;
+        end if;
+        -- Another transaction can have cancelled the timer and set a new one, while the delete waited.
+        if not exists (select from {schema}.outbox_find_timer(name)) then
+            return false;
+        end if;
+    end loop;
+end $$;
+
+-- The timer of this name, if it has not fired.
+create function {schema}.outbox_find_timer(wanted text) returns setof {schema}.outbox_timer
+language sql stable set enable_seqscan = off set jit = off as $$
+    select * from {schema}.outbox_timer where name = wanted collate "C"
+$$;
+
+-- Stores a timer that has been checked, for `schedule` and for the Rust crate.
+create function {schema}.outbox_put_timer(
+    new_due_at timestamptz, new_id uuid, new_partition integer, new_name text, new_topic text,
+    new_key bytea, new_headers bytea, new_payload bytea, keep_first boolean
+) returns uuid language plpgsql as $$
+declare
+    first_id uuid;
+begin
+    if keep_first is not true then
+        -- In place: after a delete and an insert, a cancel that waits for this row would miss the new one.
+        insert into {schema}.outbox_timer (due_at, id, partition, name, topic, key, headers, payload)
+        values (new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload)
+        on conflict (name) where name is not null do update
+        set due_at = new_due_at, seq = default, xid = default, scheduled_at = default, id = new_id,
+            partition = new_partition, topic = new_topic, key = new_key, headers = new_headers, payload = new_payload;
+        return new_id;
+    end if;
+    -- The first timer can fire between these two statements.
+    while first_id is null loop
+        insert into {schema}.outbox_timer (due_at, id, partition, name, topic, key, headers, payload)
+        values (new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload)
+        on conflict (name) where name is not null do nothing;
+        first_id := case when found then new_id else (select id from {schema}.outbox_find_timer(new_name)) end;
+    end loop;
+    return first_id;
+end $$;
+
+-- Lists the first 100 due timers. Its result, as JSON, is the `hint` for the next call.
+--
+-- The hint lets a look skip dead rows. It says: of the timers that `snapshot` could see, none is left
+-- up to (`until_due_at`, `until_seq`) but those listed. So any other below that place belongs to a
+-- transaction that has finished since. A locked timer stays on the list, and holds nothing back.
+--
+-- It is stable so that all of it runs on the caller's snapshot.
+create function {schema}.relay_find_due_timers(
+    hint json, out due_ats timestamptz[], out seqs bigint[], out until_due_at timestamptz, out until_seq bigint,
+    out snapshot pg_snapshot, out server timestamptz
+) language plpgsql stable
+set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    most constant integer := 100;
+    -- After this many transactions, one plain scan is cheaper than a probe for each.
+    max_probes constant bigint := 200000;
+    -- Earlier than the snapshot, so a timer that was committed before its time is always seen.
+    due_by constant timestamptz := statement_timestamp();
+    seen pg_snapshot := hint ->> 'snapshot';
+    seen_xmax bigint := pg_snapshot_xmax(seen)::text::bigint;
+    now_xmax bigint;
+begin
+    snapshot := pg_current_snapshot();
+    now_xmax := pg_snapshot_xmax(snapshot)::text::bigint;
+    -- After a failover, timers that had fired can be back.
+    server := pg_postmaster_start_time();
+    if server = (hint ->> 'server')::timestamptz and now_xmax - seen_xmax between 0 and max_probes then
+        select * into due_ats, seqs, until_due_at, until_seq
+        from json_to_record(hint) as h (due_ats timestamptz[], seqs bigint[], until_due_at timestamptz, until_seq bigint);
+    else
+        seen := null; seen_xmax := null; until_due_at := '-infinity'; until_seq := 0;
+    end if;
+
+    with finished as (
+        select xid from (
+            select pg_snapshot_xip(seen) union all select generate_series(seen_xmax, now_xmax - 1)::text::xid8
+        ) unfinished (xid)
+        where pg_visible_in_snapshot(xid, snapshot)
+    ), candidate as (
+        select t.* from unnest(due_ats, seqs) as listed (due_at, seq), lateral (
+            select due_at, seq from {schema}.outbox_timer where (due_at, seq) = (listed.due_at, listed.seq) limit 1) t
+        union all
+        select t.* from finished, lateral (
+            select due_at, seq from {schema}.outbox_timer where xid between finished.xid and finished.xid and xid > '0'
+            order by xid, due_at, seq limit most) t
+        union all
+        (select due_at, seq from {schema}.outbox_timer where (due_at, seq) > (until_due_at, until_seq) and due_at <= due_by
+        order by due_at, seq limit most)
+    )
+    select coalesce(array_agg(due_at order by due_at, seq), '{}'), coalesce(array_agg(seq order by due_at, seq), '{}')
+    into due_ats, seqs
+    from (select distinct due_at, seq from candidate where due_at <= due_by order by due_at, seq limit most) first;
+
+    until_due_at := coalesce(due_ats[most], due_by);
+    until_seq := coalesce(seqs[most], 9223372036854775807);
+end $$;
+
+-- Moves due timers to the outbox, in order, and passes over those that are locked. `more` says that a
+-- limit was reached, `last_seq` is the outbox's, and `late` is how many seconds the first one waited.
+create function {schema}.relay_fire_timers(
+    hint json, max_events integer, max_bytes bigint,
+    out next_hint json, out fired integer, out bytes bigint, out more boolean, out last_seq bigint,
+    out late double precision
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
+set work_mem = '32MB'
+as $$
+begin
+    -- Two of these at once would reorder a key.
+    if not pg_try_advisory_xact_lock(hashtextextended('oncebox timers', '{schema}.outbox_timer'::regclass::oid::bigint)) then
+        next_hint := hint; fired := 0; bytes := 0; more := false;
+        return;
+    end if;
+    perform {schema}.relay_commit_durably();
+    -- One statement, so that it fires nothing from a transaction that the look did not see. A timer
+    -- that is replaced meanwhile gets locked here, but its new row is not visible to the delete.
+    with look as materialized (
+        select * from {schema}.relay_find_due_timers(hint)
+    ), locked as materialized (
+        select address, sum(size) over (rows between unbounded preceding and 1 preceding) as bytes_before
+        from (
+            select t.* from look, unnest(look.due_ats, look.seqs) as listed (due_at, seq), lateral (
+                select ctid, coalesce(length(key), 0) + coalesce(length(headers), 0) + coalesce(length(payload), 0)
+                from {schema}.outbox_timer where (due_at, seq) = (listed.due_at, listed.seq)
+                for update skip locked) t
+            union all
+            select * from (
+                select ctid, coalesce(length(key), 0) + coalesce(length(headers), 0) + coalesce(length(payload), 0)
+                from {schema}.outbox_timer
+                where (due_at, seq) > ((select until_due_at from look), (select until_seq from look))
+                    and due_at <= statement_timestamp()
+                order by due_at, seq limit max_events for update skip locked) t
+            limit max_events
+        ) due (address, size)
+    ), taken as (
+        delete from {schema}.outbox_timer
+        where ctid = any (array(select address from locked where coalesce(bytes_before, 0) < max_bytes))
+        returning *
+    ), staged as (
+        insert into {schema}.outbox (id, partition, topic, key, headers, payload)
+        select id, partition, topic, key, headers, payload from taken order by due_at, seq
+        returning seq
+    )
+    select (select to_json(look) from look), count(*),
+        coalesce(sum(coalesce(length(key), 0) + coalesce(length(headers), 0) + coalesce(length(payload), 0)), 0),
+        (select count(*) = max_events or coalesce(max(bytes_before), 0) >= max_bytes from locked),
+        (select max(seq) from staged), date_part('epoch', statement_timestamp() - min(greatest(due_at, scheduled_at)))
+    into next_hint, fired, bytes, more, last_seq, late
+    from taken;
+end $$;
+
+-- For how many seconds the first due timer has waited to be fired.
+create function {schema}.outbox_timer_overdue() returns double precision
+language sql stable set enable_seqscan = off set enable_sort = off set jit = off as $$
+    select date_part('epoch', statement_timestamp() - greatest(due_at, scheduled_at))
+    from {schema}.outbox_timer where due_at <= statement_timestamp() order by due_at, seq limit 1
+$$;
+
+-- Fires these timers now, for an operator. It passes over those that are locked, as the relay does.
+create function {schema}.outbox_fire_timers_now(due_ats timestamptz[], seqs bigint[]) returns bigint
+language plpgsql set enable_seqscan = off set jit = off as $$
+declare
+    fired bigint;
+begin
+    perform {schema}.relay_commit_durably();
+    perform pg_advisory_xact_lock(hashtextextended('oncebox timers', '{schema}.outbox_timer'::regclass::oid::bigint));
+    with taken as (
+        delete from {schema}.outbox_timer where ctid = any (array(
+            select t.ctid from unnest(due_ats, seqs) as listed (due_at, seq), lateral (
+                select ctid from {schema}.outbox_timer where (due_at, seq) = (listed.due_at, listed.seq)
+                for update skip locked) t))
+        returning *
+    )
+    insert into {schema}.outbox (id, partition, topic, key, headers, payload)
+    select id, partition, topic, key, headers, payload from taken order by due_at, seq;
+    get diagnostics fired = row_count;
+    return fired;
+end $$;
+
+do $$ begin
+    -- Whoever may stage may schedule. This comes first, since the relay then gets the right to stage.
+    perform {schema}.grant_like('select, insert, update, delete on {schema}.outbox_timer', '{schema}.outbox', 'insert');
+    perform {schema}.grant_like('execute on function
+        {schema}.schedule(text, anycompatible, bytea, timestamptz, jsonb, uuid, integer, boolean, text, boolean),
+        {schema}.schedule(text, anycompatible, text, timestamptz, jsonb, uuid, integer, boolean, text, boolean),
+        {schema}.schedule(text, anycompatible, anyelement, timestamptz, jsonb, uuid, integer, boolean, text, boolean),
+        {schema}.cancel(text), {schema}.outbox_find_timer, {schema}.outbox_put_timer', '{schema}.outbox', 'insert');
+    perform {schema}.grant_like('insert on {schema}.outbox', '{schema}.relay_batch', 'insert');
+    perform {schema}.grant_like('select, update, delete on {schema}.outbox_timer', '{schema}.relay_batch', 'insert');
+    perform {schema}.grant_like(
+        'execute on function {schema}.relay_find_due_timers, {schema}.relay_fire_timers, {schema}.outbox_timer_overdue',
+        '{schema}.relay_batch', 'insert');
+    perform {schema}.grant_like('execute on function {schema}.outbox_fire_timers_now', '{schema}.outbox_discarded', 'insert');
+end $$;
+
 -- Sequences that a move left behind -------------------------------------------------------------
 
 -- Logical replication copies rows and no sequences. The new database then hands out old numbers
@@ -473,8 +766,12 @@ begin
         order by t.relname <> 'outbox', t.relname
     loop
         execute format(position_sql, numbers) into handed_out;
-        execute format('select %1$I from %2$s where %1$I > $1 order by 1 desc limit 1', column_name, of_table)
-        into behind using handed_out;
+        behind := null;
+        -- No index leads to the timers' numbers, so they are read only after a move.
+        if of_table <> '{schema}.outbox_timer'::regclass or not {schema}.sequence_canary_intact() then
+            execute format('select %1$I from %2$s where %1$I > $1 order by 1 desc limit 1', column_name, of_table)
+            into behind using handed_out;
+        end if;
         if of_table = '{schema}.inbox_set_aside'::regclass then
             -- A discarded message keeps its number.
             behind := greatest(behind, (
@@ -541,6 +838,20 @@ create function {schema}.inbox_out_of_order() returns bigint[] language sql set 
         order by set_aside_at, seq)
 $$;
 
+-- The timers, in their true order, of each due time at which a later one has a lower number.
+create function {schema}.outbox_timers_out_of_order() returns tid[] language sql set jit = off as $$
+    select array(
+        select ctid from {schema}.outbox_timer
+        where due_at in (
+            select due_at from (
+                select due_at, lag(scheduled_at) over (partition by due_at order by seq) - scheduled_at as passed_by
+                from {schema}.outbox_timer
+            ) compared
+            -- Less is a race between two writers.
+            where passed_by > interval '10 ms')
+        order by scheduled_at, seq)
+$$;
+
 -- The next three run as the owner, since reading a sequence takes a right that no role of release 1
 -- has. They take no argument and show no row, so whoever may use the schema may call them.
 
@@ -568,6 +879,10 @@ begin
         elsif of_table = '{schema}.inbox_set_aside'::regclass then
             if cardinality({schema}.inbox_out_of_order()) > 0 then
                 fault := format('the sequence %s has given old numbers to messages that were set aside', numbers);
+            end if;
+        elsif of_table = '{schema}.outbox_timer'::regclass then
+            if cardinality({schema}.outbox_timers_out_of_order()) > 0 then
+                fault := format('the sequence %s has numbered new timers ahead of older ones', numbers);
             end if;
         end if;
         if fault is not null then
@@ -621,6 +936,8 @@ declare
     tables regclass[];
     faulty record;
     late bigint[];
+    late_timers tid[];
+    address tid;
     held bigint[];
     old_seq bigint;
     new_seq bigint;
@@ -653,7 +970,7 @@ begin
     end loop;
 
     for faulty in select * from {schema}.sequence_positions() where of_table = any (tables) loop
-        late := '{}';
+        late := '{}'; late_timers := '{}';
         if faulty.of_table = '{schema}.outbox'::regclass then
             late := {schema}.outbox_staged_after({schema}.outbox_last_moved(faulty.behind), faulty.handed_out);
             held := array(select seq from {schema}.outbox_held_event intersect select unnest(late));
@@ -662,10 +979,12 @@ begin
                 (select max(bounds[cardinality(bounds)]) - 1 from {schema}.relay_batch));
         elsif faulty.of_table = '{schema}.inbox_set_aside'::regclass then
             late := {schema}.inbox_out_of_order();
+        elsif faulty.of_table = '{schema}.outbox_timer'::regclass then
+            late_timers := {schema}.outbox_timers_out_of_order();
         end if;
         -- Unlike setval, this is undone if the transaction fails.
         execute format('alter sequence %s restart with %s', faulty.numbers, greatest(faulty.behind, faulty.handed_out) + 1);
-        if cardinality(late) > 100 then
+        if cardinality(late) + cardinality(late_timers) > 100 then
             -- With the statistics of an empty table, each update could read all of it.
             execute format('analyze %s (seq)', faulty.of_table);
         end if;
@@ -679,7 +998,10 @@ begin
                 update {schema}.inbox_set_aside set seq = default where seq = old_seq;
             end if;
         end loop;
-        return next format('mended %s; rows renumbered: %s', faulty.numbers, cardinality(late));
+        foreach address in array late_timers loop
+            update {schema}.outbox_timer set seq = default where ctid = address;
+        end loop;
+        return next format('mended %s; rows renumbered: %s', faulty.numbers, cardinality(late) + cardinality(late_timers));
     end loop;
     perform {schema}.sequence_canary_reset();
     update {schema}.relay_lease set stamp = gen_random_uuid(), problem = null;

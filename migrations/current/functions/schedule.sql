@@ -1,0 +1,113 @@
+-- Scheduling and cancelling timers. `schedule` and `cancel` are meant for applications.
+
+-- Schedules one event in the current transaction, and returns the id of the timer that now stands.
+-- Under a name that is in use it replaces that timer, or with `keep_first` leaves it as it is.
+create function oncebox.schedule(
+    topic text, key anycompatible, payload bytea, due_at timestamptz, headers jsonb default null,
+    id uuid default null, partition integer default null, lock_key boolean default false,
+    name text default null, keep_first boolean default false
+) returns uuid language plpgsql as $$
+declare
+    key_bytes bytea := case
+        when pg_typeof(key) = 'bytea'::regtype then key::text::bytea
+        else convert_to(key::text, 'UTF8')
+    end;
+    header_bytes bytea := oncebox.encode_headers(headers);
+    size bigint := coalesce(length(key_bytes), 0)::bigint + coalesce(length(header_bytes), 0)
+        + coalesce(length(payload), 0);
+    problem text := case
+        when topic is null or topic collate "C" !~ '^[A-Za-z0-9._-]+$' or length(topic) > 249 or topic in ('.', '..')
+        then format('%s is not a Kafka topic name: use 1 to 249 ASCII letters, digits, ".", "_" or "-"',
+            coalesce(to_json(left(topic, 80))::text, 'null'))
+        when schedule.partition < 0 then 'partition must be 0 or more, or null to go by the key'
+        when (due_at between '0001-01-01 00:00Z' and '9999-12-31 23:59:59Z') is not true
+        then format('the due time is %s: give a time between the years 1 and 9999, or now() to fire at once',
+            coalesce(due_at::text, 'null'))
+        when octet_length(name) not between 1 and 512
+        then format('the timer''s name is %s bytes: use 1 to 512, or null for no name', octet_length(name))
+        when keep_first and name is null then 'keep_first needs a name, by which it finds the first timer'
+    end;
+begin
+    if problem is not null then
+        raise invalid_parameter_value using message = problem;
+    elsif size > 8388608 then
+        raise program_limit_exceeded using message = format(
+            'the event is %s bytes, and the limit is 8388608: store the data elsewhere and schedule a reference to it',
+            size);
+    elsif lock_key then
+        perform oncebox.lock_keys(array[topic], array[key_bytes]);
+    end if;
+    -- A UUIDv7, as from `stage`.
+    id := coalesce(id, overlay(overlay(
+        replace(gen_random_uuid()::text, '-', '') placing '7' from 13)
+        placing lpad(to_hex(floor(date_part('epoch', clock_timestamp()) * 1000)::bigint), 12, '0') from 1)::uuid);
+    return oncebox.outbox_put_timer(
+        due_at, id, schedule.partition, name, topic, key_bytes, header_bytes, payload, keep_first);
+end $$;
+
+-- Postgres picks this one for a plain literal or null.
+create function oncebox.schedule(
+    topic text, key anycompatible, payload text, due_at timestamptz, headers jsonb default null,
+    id uuid default null, partition integer default null, lock_key boolean default false,
+    name text default null, keep_first boolean default false
+) returns uuid language sql as $$
+    select oncebox.schedule($1, $2, convert_to($3, 'UTF8'), $4, $5, $6, $7, $8, $9, $10)
+$$;
+
+create function oncebox.schedule(
+    topic text, key anycompatible, payload anyelement, due_at timestamptz, headers jsonb default null,
+    id uuid default null, partition integer default null, lock_key boolean default false,
+    name text default null, keep_first boolean default false
+) returns uuid language sql as $$
+    select oncebox.schedule($1, $2, convert_to($3::text, 'UTF8'), $4, $5, $6, $7, $8, $9, $10)
+$$;
+
+-- True if the timer will never be published, once this transaction commits. False if it has fired,
+-- or there was none. The row's lock decides a race with the relay.
+create function oncebox.cancel(name text) returns boolean
+language plpgsql set enable_seqscan = off set jit = off as $$
+begin
+    loop
+        delete from oncebox.outbox_timer t where t.name = cancel.name collate "C";
+        if found then
+            return true;
+        end if;
+        -- Another transaction can have cancelled the timer and set a new one, while the delete waited.
+        if not exists (select from oncebox.outbox_find_timer(name)) then
+            return false;
+        end if;
+    end loop;
+end $$;
+
+-- The timer of this name, if it has not fired.
+create function oncebox.outbox_find_timer(wanted text) returns setof oncebox.outbox_timer
+language sql stable set enable_seqscan = off set jit = off as $$
+    select * from oncebox.outbox_timer where name = wanted collate "C"
+$$;
+
+-- Stores a timer that has been checked, for `schedule` and for the Rust crate.
+create function oncebox.outbox_put_timer(
+    new_due_at timestamptz, new_id uuid, new_partition integer, new_name text, new_topic text,
+    new_key bytea, new_headers bytea, new_payload bytea, keep_first boolean
+) returns uuid language plpgsql as $$
+declare
+    first_id uuid;
+begin
+    if keep_first is not true then
+        -- In place: after a delete and an insert, a cancel that waits for this row would miss the new one.
+        insert into oncebox.outbox_timer (due_at, id, partition, name, topic, key, headers, payload)
+        values (new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload)
+        on conflict (name) where name is not null do update
+        set due_at = new_due_at, seq = default, xid = default, scheduled_at = default, id = new_id,
+            partition = new_partition, topic = new_topic, key = new_key, headers = new_headers, payload = new_payload;
+        return new_id;
+    end if;
+    -- The first timer can fire between these two statements.
+    while first_id is null loop
+        insert into oncebox.outbox_timer (due_at, id, partition, name, topic, key, headers, payload)
+        values (new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload)
+        on conflict (name) where name is not null do nothing;
+        first_id := case when found then new_id else (select id from oncebox.outbox_find_timer(new_name)) end;
+    end loop;
+    return first_id;
+end $$;
