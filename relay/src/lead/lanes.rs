@@ -89,6 +89,14 @@ impl Lanes {
         !self.main.caught_up || self.side.iter().any(|lane| !lane.caught_up)
     }
 
+    /// The main lane has claimed or passed over the rows below this, as of its last poll.
+    pub(super) fn main_position(&self) -> i64 {
+        match self.main.caught_up {
+            true => i64::MAX,
+            false => self.main.hint.next_seq(),
+        }
+    }
+
     pub(super) fn note_settled(&mut self, batches: usize) {
         self.unsettled.drain(..batches.min(self.unsettled.len()));
     }

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::{
     held_topics::HeldTopics, lanes::Lanes, record_batches::RecordBatches, step_size::StepSize,
+    timers::Timers,
 };
 use crate::{
     Health,
@@ -40,6 +41,7 @@ pub(crate) struct Leader {
     /// The marker topic whose cleanup policy has been checked.
     pub(super) checked_topic: Option<MarkerTopic>,
     pub(super) paused: bool,
+    pub(super) timers: Timers,
 }
 
 impl Leader {
@@ -61,6 +63,7 @@ impl Leader {
             held_topics: HeldTopics::default(),
             checked_topic: None,
             paused: false,
+            timers: Timers::default(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod held_topics;
 mod holds;
+mod jobs;
 mod lanes;
 mod leader;
 mod pipeline;
@@ -11,6 +12,7 @@ mod recover;
 mod settle;
 mod step_size;
 mod term;
+mod timers;
 
 pub(crate) use leader::Leader;
 pub(crate) use term::{Stores, lead};

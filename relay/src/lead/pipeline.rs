@@ -4,27 +4,22 @@ use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep_until},
 };
-use uuid::Uuid;
 
 use super::{
-    leader::Leader, poll_schedule::PollSchedule, recover::Recovered, settle::settle,
+    jobs::{Job, KafkaReport, Report, run_jobs},
+    leader::Leader,
+    poll_schedule::PollSchedule,
+    recover::Recovered,
+    settle::settle,
     step_size::halve,
 };
 use crate::{
     fault::{Fault, step},
-    publish::Publisher,
-    store::{Claim, ClaimRequest, LeasedOutbox, Store},
+    store::{ClaimRequest, LeasedOutbox, Store},
 };
 
 /// Each costs a lookup, which delays the batch behind it.
 const MOST_RELEASES: u32 = 500;
-
-/// What the Kafka thread reports. The channel needs no bound: at most two batches and one lookup are out.
-enum Report {
-    Published(Uuid),
-    TopicsFound(Vec<String>),
-    Failed(Fault),
-}
 
 struct Pipeline<'a, 'store> {
     leader: &'a mut Leader,
@@ -32,7 +27,7 @@ struct Pipeline<'a, 'store> {
     control: &'a Store,
     outbox: &'a mut LeasedOutbox<'store>,
     schedule: PollSchedule,
-    to_fetch: mpsc::UnboundedSender<Claim>,
+    jobs: mpsc::UnboundedSender<Job>,
     reporter: mpsc::UnboundedSender<Report>,
     looking_up: bool,
     /// Since when the Kafka thread has owed us a report.
@@ -48,37 +43,17 @@ pub(super) async fn run_pipeline(
     outbox: &mut LeasedOutbox<'_>,
     stopping: &mut watch::Receiver<bool>,
 ) -> Result<(), Fault> {
-    let (to_fetch, mut claims) = mpsc::unbounded_channel::<Claim>();
+    let (jobs, queued) = mpsc::unbounded_channel();
     let (reporter, reports) = mpsc::unbounded_channel();
-    let (to_reuse, mut spent) = mpsc::unbounded_channel();
     let steps = leader.postgres_steps.clone();
-    let fetch_and_publish = async {
-        while let Some(claim) = claims.recv().await {
-            let token = claim.token;
-            let batch = async { Ok(fetch.fetch(claim, spent.try_recv().ok()).await?) };
-            let batch = steps.time(batch).await?;
-            step("fetched");
-            let (reporter, to_reuse) = (reporter.clone(), to_reuse.clone());
-            recovered.worker.submit(move |publisher: &mut Publisher| {
-                let result = publisher.publish(&batch);
-                // Before the report, which sets off the next fetch.
-                let _ = to_reuse.send(batch);
-                let _ = reporter
-                    .send(result.map_or_else(Report::Failed, |()| Report::Published(token)));
-                if publisher.is_spent() {
-                    let _ = reporter.send(Report::Failed(Fault::ProducerSpent));
-                }
-            });
-        }
-        Ok(())
-    };
+    let jobs_run = run_jobs(queued, fetch, &steps, &recovered.worker, &reporter);
     let pipeline = Pipeline {
         schedule: PollSchedule::new(leader.config.batch_events),
         leader,
         recovered: &recovered,
         control,
         outbox,
-        to_fetch,
+        jobs,
         reporter: reporter.clone(),
         looking_up: false,
         waiting_since: Instant::now(),
@@ -87,7 +62,7 @@ pub(super) async fn run_pipeline(
     tokio::select! {
         biased;
         result = pipeline.run(reports, stopping) => result,
-        result = fetch_and_publish => result,
+        result = jobs_run => result,
         fault = recovered.worker.death() => Err(fault),
     }
 }
@@ -103,9 +78,12 @@ impl Pipeline<'_, '_> {
                 self.receive(report).await?;
             }
             let stop = *stopping.borrow_and_update();
+            // Before a poll so that they overlap, and after it in case it has found timers due.
+            self.fire_timers(stop);
             // The publisher's next batch comes first. Settling overlaps its fetch.
             if !stop && self.next_poll().is_some_and(|due| due <= Instant::now()) {
                 self.poll().await?;
+                self.fire_timers(stop);
             }
             self.settle().await?;
             if stop && self.outbox.unsettled().is_empty() {
@@ -149,20 +127,35 @@ impl Pipeline<'_, '_> {
             )),
             max_events: halve(leader.config.batch_events, halvings),
             max_bytes: leader.config.batch_bytes >> halvings,
+            timer_hint: leader.timers.next_look().filter(|_| !leader.paused),
         };
-        let (claim, hint) = leader
-            .postgres_steps
-            .time(self.outbox.claim(request))
-            .await?;
+        let (is_main_lane, looks) = (!request.scope.only_these, request.timer_hint.is_some());
+        let claimed = leader.postgres_steps.time(self.outbox.claim(request)).await;
+        if let (Err(Fault::Failed(error)), true) = (&claimed, looks) {
+            leader.timers.note_failure(error);
+        }
+        let (claim, hint, look) = claimed?;
         leader.lanes.note_poll(hint, claim.first_seq, claim.more);
+        if is_main_lane {
+            leader.timers.note_claimed(leader.lanes.main_position());
+        }
+        if let Some(look) = look {
+            leader.timers.note_look(look);
+        }
         self.schedule.note(&claim, leader.lanes.have_work());
         if claim.events > 0 {
             step("claimed");
-            let _ = self.to_fetch.send(claim);
+            let _ = self.jobs.send(Job::Fetch(claim));
         } else if claim.examined == 0 && self.publishing() == 0 {
             self.note_progress().await?;
         }
         Ok(())
+    }
+
+    fn fire_timers(&mut self, stop: bool) {
+        if !stop && let Some(request) = self.leader.timers.next_firing(&self.leader.config) {
+            let _ = self.jobs.send(Job::FireTimers(request));
+        }
     }
 
     async fn settle(&mut self) -> Result<(), Fault> {
@@ -178,15 +171,36 @@ impl Pipeline<'_, '_> {
     }
 
     async fn receive(&mut self, report: Report) -> Result<(), Fault> {
+        match report {
+            Report::Kafka(report) => return self.receive_from_kafka(report).await,
+            Report::TimersFired(Ok(fired)) => {
+                if fired.events > 0 {
+                    self.schedule.poll_now();
+                }
+                self.leader.timers.note_fired(fired, &self.leader.config);
+            }
+            Report::TimersFired(Err(error)) => {
+                self.leader.timers.note_failure(&error);
+                if !error.is_server_timeout() {
+                    self.settle().await?;
+                    return Err(error.into());
+                }
+                tracing::warn!(%error, "cannot fire timers in time; will try again");
+            }
+        }
+        Ok(())
+    }
+
+    async fn receive_from_kafka(&mut self, report: KafkaReport) -> Result<(), Fault> {
         let waited = std::mem::replace(&mut self.waiting_since, Instant::now()).elapsed();
         let timeout = self.leader.config.timeout;
         match report {
-            Report::Published(token) => {
+            KafkaReport::Published(token) => {
                 self.leader.published.push(token);
                 self.leader.kafka_steps.note_time(waited);
                 self.leader.kafka_steps.end_batch();
             }
-            Report::TopicsFound(topics) => {
+            KafkaReport::TopicsFound(topics) => {
                 self.looking_up = false;
                 if !topics.is_empty() {
                     // First, in case the statement takes effect and its reply is lost.
@@ -201,7 +215,7 @@ impl Pipeline<'_, '_> {
                     self.leader.held_topics.note_release(topic);
                 }
             }
-            Report::Failed(fault) => {
+            KafkaReport::Failed(fault) => {
                 // Without markers, another relay would send these again.
                 self.settle().await?;
                 if waited > timeout && matches!(fault, Fault::Failed(_) | Fault::Fenced) {
@@ -249,7 +263,8 @@ impl Pipeline<'_, '_> {
         let most = halve(MOST_RELEASES, self.leader.postgres_steps.halvings());
         self.recovered.worker.submit(move |publisher| {
             let found = publisher.usable_topics(&topics, most as usize);
-            let _ = reporter.send(found.map_or_else(Report::Failed, Report::TopicsFound));
+            let report = found.map_or_else(KafkaReport::Failed, KafkaReport::TopicsFound);
+            let _ = reporter.send(Report::Kafka(report));
         });
     }
 

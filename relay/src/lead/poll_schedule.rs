@@ -50,6 +50,11 @@ impl PollSchedule {
         (publishing <= usize::from(self.backlog)).then_some(self.next_poll)
     }
 
+    /// For when the relay itself has added events.
+    pub(super) fn poll_now(&mut self) {
+        self.next_poll = Instant::now();
+    }
+
     /// `behind` says that some lane still has rows to look at.
     pub(super) fn note(&mut self, claim: &Claim, behind: bool) {
         let now = Instant::now();

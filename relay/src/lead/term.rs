@@ -48,6 +48,7 @@ pub(crate) async fn lead(
         leader.lanes.drop_hints();
         leader.unrecorded = Holds::default();
     }
+    leader.timers.begin_term(undisturbed);
     let mut outbox = LeasedOutbox::new(&stores.control, &lease);
     let fetch = match &mut stores.fetch {
         Some(fetch) => fetch,

@@ -11,6 +11,10 @@ pub(crate) struct Hint {
 }
 
 impl Hint {
+    pub(crate) fn next_seq(&self) -> i64 {
+        self.next_seq
+    }
+
     /// Has the rows from `seq` on examined again.
     pub(crate) fn rewind(&mut self, seq: i64) {
         self.next_seq = self.next_seq.min(seq);

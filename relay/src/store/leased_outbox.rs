@@ -10,6 +10,7 @@ use super::{
     connection::{Params, Store, column},
     hint::Hint,
     lease::Lease,
+    timers::{TimerHint, TimerLook},
 };
 use crate::{
     fault::Fault,
@@ -18,6 +19,10 @@ use crate::{
 
 const RENEW: &str = "select {schema}.relay_restamp($1, $2)";
 const CLAIM: &str = "select * from {schema}.relay_claim_lane($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
+/// One statement, so that timers cost an idle relay no more queries.
+const CLAIM_AND_LOOK: &str = "select claim.*, to_json(look)::text, cardinality(look.seqs) > 0
+    from {schema}.relay_find_due_timers($14::json) look,
+        {schema}.relay_claim_lane($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) claim";
 const SETTLE: &str = "select {schema}.relay_settle($1, $2, $3, $4, $5)";
 const SETTLE_PART: &str = "select * from {schema}.relay_settle_part($1, $2, $3, $4, $5)";
 const HOLD: &str = "select {schema}.relay_hold($1, $2, $3, $4, $5, $6, $7)";
@@ -38,6 +43,8 @@ pub(crate) struct ClaimRequest<'a> {
     pub(crate) max_examined: u32,
     pub(crate) max_events: u32,
     pub(crate) max_bytes: u64,
+    /// Given, the statement also looks for due timers.
+    pub(crate) timer_hint: Option<&'a TimerHint>,
 }
 
 /// The result of one poll. A batch was recorded under `token` if `events` is not 0.
@@ -106,11 +113,11 @@ impl<'a> LeasedOutbox<'a> {
         }
     }
 
-    /// Also returns the hint for the next poll of the same topics.
+    /// Also returns the hint for the next poll of the same topics, and what a look for timers found.
     pub(crate) async fn claim(
         &mut self,
         request: ClaimRequest<'_>,
-    ) -> Result<(Claim, Hint), Fault> {
+    ) -> Result<(Claim, Hint, Option<TimerLook>), Fault> {
         let (token, scope) = (Uuid::new_v4(), request.scope);
         let params: Params = &[
             (&token, Type::UUID),
@@ -125,7 +132,13 @@ impl<'a> LeasedOutbox<'a> {
             (&scope.topics, Type::TEXT_ARRAY),
             (&scope.only_these, Type::BOOL),
         ];
-        let (row, new_stamp) = self.stamped(CLAIM, params).await?;
+        let (row, new_stamp) = match request.timer_hint {
+            Some(hint) => {
+                let params = [params, &[(&hint.0, Type::TEXT)]].concat();
+                self.stamped(CLAIM_AND_LOOK, &params).await?
+            }
+            None => self.stamped(CLAIM, params).await?,
+        };
         let examined = column::<i32>(&row, 1)? as u32;
         if examined > 0 {
             self.adopt(new_stamp);
@@ -152,7 +165,14 @@ impl<'a> LeasedOutbox<'a> {
             more: cut_short || examined == request.max_examined,
             first_seq,
         };
-        Ok((claim, hint))
+        let look = match request.timer_hint {
+            Some(_) => Some(TimerLook {
+                hint: TimerHint(column(&row, 7)?),
+                any_due: column(&row, 8)?,
+            }),
+            None => None,
+        };
+        Ok((claim, hint, look))
     }
 
     /// Deletes the events of `published` batches. Those of `abandoned` ones stay, to be sent again.

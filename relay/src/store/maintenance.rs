@@ -17,12 +17,14 @@ const MEASURE: &str = "select
     coalesce({schema}.relay_oldest_pending(), 0),
     (select count(*) from {schema}.outbox_held_event)::float8,
     (select count(*) from {schema}.outbox_held_topic)::float8,
-    (select count(paused_at) from {schema}.relay_lease)::float8";
-const GAUGES: [&str; 4] = [
+    (select count(paused_at) from {schema}.relay_lease)::float8,
+    coalesce({schema}.outbox_timer_overdue(), 0)";
+const GAUGES: [&str; 5] = [
     "oncebox_outbox_oldest_pending_seconds",
     "oncebox_outbox_held_events",
     "oncebox_outbox_held_topics",
     "oncebox_outbox_paused",
+    "oncebox_outbox_timer_overdue_seconds",
 ];
 
 /// What a failover brings back is pruned again, so the commit waits for no standby.

@@ -6,6 +6,7 @@ mod hint;
 mod lease;
 mod leased_outbox;
 mod maintenance;
+mod timers;
 
 pub(crate) use batch::{Batch, Event};
 pub(crate) use connection::Store;
@@ -13,3 +14,4 @@ pub(crate) use hint::Hint;
 pub(crate) use lease::{Identity, Lease};
 pub(crate) use leased_outbox::{Claim, ClaimRequest, LeasedOutbox, Scope};
 pub(crate) use maintenance::maintenance;
+pub(crate) use timers::{FireRequest, Fired, TimerHint, TimerLook};

@@ -1,0 +1,69 @@
+//! What the leader's loop has done beside it: fetching and publishing batches, and firing timers.
+
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use uuid::Uuid;
+
+use super::step_size::StepSize;
+use crate::{
+    error::Error,
+    fault::{Fault, step},
+    publish::{Publisher, Worker},
+    store::{Claim, FireRequest, Fired, Store},
+};
+
+/// Work for the second connection.
+pub(super) enum Job {
+    Fetch(Claim),
+    FireTimers(FireRequest),
+}
+
+/// The channel needs no bound: at most two batches, one lookup and one firing are out.
+pub(super) enum Report {
+    Kafka(KafkaReport),
+    TimersFired(Result<Fired, Error>),
+}
+
+pub(super) enum KafkaReport {
+    Published(Uuid),
+    TopicsFound(Vec<String>),
+    Failed(Fault),
+}
+
+/// Runs jobs in order on the connection `fetch`, and hands each batch to the Kafka thread.
+pub(super) async fn run_jobs(
+    mut queued: UnboundedReceiver<Job>,
+    fetch: &Store,
+    steps: &StepSize,
+    worker: &Worker<Publisher>,
+    reporter: &UnboundedSender<Report>,
+) -> Result<(), Fault> {
+    let (to_reuse, mut spent) = mpsc::unbounded_channel();
+    while let Some(job) = queued.recv().await {
+        let claim = match job {
+            Job::Fetch(claim) => claim,
+            Job::FireTimers(request) => {
+                let fired = fetch.fire_timers(request).await;
+                step("fired");
+                let _ = reporter.send(Report::TimersFired(fired));
+                continue;
+            }
+        };
+        let token = claim.token;
+        let batch = async { Ok(fetch.fetch(claim, spent.try_recv().ok()).await?) };
+        let batch = steps.time(batch).await?;
+        step("fetched");
+        let (reporter, to_reuse) = (reporter.clone(), to_reuse.clone());
+        worker.submit(move |publisher: &mut Publisher| {
+            let result = publisher.publish(&batch);
+            // Before the report, which sets off the next fetch.
+            let _ = to_reuse.send(batch);
+            let report =
+                result.map_or_else(KafkaReport::Failed, |()| KafkaReport::Published(token));
+            let _ = reporter.send(Report::Kafka(report));
+            if publisher.is_spent() {
+                let _ = reporter.send(Report::Kafka(KafkaReport::Failed(Fault::ProducerSpent)));
+            }
+        });
+    }
+    Ok(())
+}
