@@ -21,6 +21,7 @@ use crate::{
     prune::{self, Pruned},
     replay::{self, ReplayFilter, ReplayPlan},
     status::Status,
+    timers::calls::Timers,
 };
 
 /// What an operator can ask of one schema, or do to it.
@@ -122,6 +123,11 @@ impl Admin {
             pool: &self.pool,
             consumer: None,
         }
+    }
+
+    /// The timers that have not fired.
+    pub fn timers(&self) -> Timers<'_> {
+        Timers { pool: &self.pool }
     }
 
     /// Stops publishing until [`resume`](Self::resume), also across restarts. It returns once

@@ -30,6 +30,7 @@ mod error;
 mod failed;
 mod gaps;
 mod kafka;
+mod listing;
 mod pause;
 mod pool;
 mod progress;
@@ -38,6 +39,7 @@ mod replay;
 mod selection;
 mod status;
 mod text;
+mod timers;
 
 pub use admin::Admin;
 pub use audit::report::{AuditReport, Doubt, Finding};
@@ -50,7 +52,7 @@ pub use error::{Error, ErrorKind};
 pub use failed::{
     event::{EventDetails, EventState, FailedEvent},
     events::{EndedHolds, FailedEvents},
-    listing::{Contents, FailedFilter, Page},
+    filter::FailedFilter,
     message::{FailedMessage, MessageDetails, MessageState},
     messages::FailedMessages,
 };
@@ -58,6 +60,7 @@ pub use gaps::{
     calls::{GapFilter, Gaps},
     gap::{Gap, GapCause, GapList},
 };
+pub use listing::{Contents, Page};
 pub use oncebox_connect::OAuthToken;
 pub use oncebox_driver::{InvalidSchema, Schema};
 pub use oncebox_inbox::MessageId;
@@ -70,3 +73,8 @@ pub use selection::Selection;
 pub use status::{ConsumerStatus, OpenTransaction, PendingTopic, RelayStatus, Status};
 #[doc(hidden)]
 pub use text::{printable, timestamp};
+pub use timers::{
+    calls::{ChangedTimers, TimerFilter, Timers},
+    summary::TimerStatus,
+    timer::{ScheduledTimer, TimerDetails},
+};

@@ -1,8 +1,8 @@
-//! What a retry, a discard or an acknowledgement acts on.
+//! What an operator's action is aimed at.
 
 use crate::error::{Error, Result};
 
-/// Some events, messages or gaps.
+/// Some events, messages, gaps or timers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Selection<Id> {

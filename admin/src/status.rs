@@ -6,6 +6,7 @@ use crate::{
     database::Database,
     error::Result,
     gaps::{gap::GapList, store::Scope},
+    timers::summary::TimerStatus,
 };
 
 /// `gaps list` shows more.
@@ -67,6 +68,8 @@ pub struct Status {
     pub pending: Vec<PendingTopic>,
     /// How many keys wait behind an event that Kafka refused.
     pub held_keys: i64,
+    /// The timers that have not fired.
+    pub timers: TimerStatus,
     /// Each consumer that reads Kafka or has set messages aside, by name.
     pub consumers: Vec<ConsumerStatus>,
     /// The first 20 gaps that wait for an operator.
@@ -149,6 +152,7 @@ impl Status {
             relay: RelayStatus::read(database).await?,
             pending: pending(database).await?,
             held_keys: database.query_one(HELD_KEYS, &[]).await?.try_get(0)?,
+            timers: TimerStatus::read(database).await?,
             consumers,
             gaps: Scope::default().list(database, false, GAPS_SHOWN).await?,
             oldest_transaction,

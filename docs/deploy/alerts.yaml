@@ -22,6 +22,16 @@ groups:
         for: 2m
         labels: { severity: warning }
         annotations: { summary: "An event has waited five minutes: run oncebox status" }
+      - alert: OnceboxTimersOverdue
+        expr: max by (job) (oncebox_outbox_timer_overdue_seconds) > 60
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: "A timer has been due for a minute: run oncebox check" }
+      - alert: OnceboxTimersNotFired
+        expr: sum(oncebox_outbox_timers_scheduled_total) > 0 and absent(oncebox_outbox_timer_overdue_seconds)
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "Services set timers, and no relay that fires them is being scraped: upgrade the relays" }
       - alert: OnceboxEventsHeld
         expr: max by (job) (oncebox_outbox_held_events + oncebox_outbox_held_topics) > 0
         for: 2m

@@ -1,9 +1,9 @@
-//! Checks of the server's settings, the schema's version and its sequences.
+//! Checks of the server's settings, the schema's version, its sequences and its timers.
 
 use oncebox_driver::SCHEMA_VERSION;
 
 use super::report::{CheckReport, Verdict};
-use crate::{database::Database, error::ErrorKind};
+use crate::{database::Database, error::ErrorKind, timers::summary::TimerStatus};
 
 const SEQUENCE_FAULTS: &str = "select fault || '. ' || advice from {schema}.sequence_faults()";
 
@@ -95,5 +95,23 @@ pub(super) async fn check_sequences(database: &Database, report: &mut CheckRepor
     }
     for fault in faults {
         report.add(Verdict::Fail, "sequences", fault);
+    }
+}
+
+pub(super) async fn check_timers(database: &Database, report: &mut CheckReport) {
+    if let Ok(TimerStatus {
+        overdue_seconds: Some(seconds),
+        ..
+    }) = TimerStatus::read(database).await
+    {
+        let list = database.schema.command("timers list --overdue");
+        report.add(
+            Verdict::Warn,
+            "timers",
+            format_args!(
+                "some have been due for {seconds:.0} s: see `{list}`. They wait while no relay publishes, \
+                 while one of release 1 leads, and while an open transaction has them locked"
+            ),
+        );
     }
 }

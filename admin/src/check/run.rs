@@ -33,6 +33,7 @@ pub(crate) async fn run(
             postgres::check_sequences(&database, &mut report).await;
             // What this role may not read, the grants check has named.
             relay = RelayStatus::read(&database).await.ok();
+            postgres::check_timers(&database, &mut report).await;
             let pending = status::pending(&database).await.into_iter().flatten();
             options.topics.extend(pending.map(|pending| pending.topic));
         }

@@ -7,11 +7,12 @@ use uuid::Uuid;
 
 use super::{
     event::{EventDetails, EventState, FailedEvent},
-    listing::{Contents, FailedFilter, Page},
+    filter::FailedFilter,
 };
 use crate::{
     database::Param,
     error::{Error, Result},
+    listing::{Contents, Page},
     pool::Pool,
     selection::{Selection, check_reason},
 };

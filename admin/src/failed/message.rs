@@ -7,8 +7,10 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::listing::Contents;
-use crate::text::{json_bytes, timestamp};
+use crate::{
+    listing::Contents,
+    text::{json_bytes, timestamp},
+};
 
 /// What has become of a [`FailedMessage`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,12 +3,13 @@
 use oncebox_inbox::Selection as InboxSelection;
 
 use super::{
-    listing::{FailedFilter, Page},
+    filter::FailedFilter,
     message::{FailedMessage, MessageDetails},
 };
 use crate::{
     database::Database,
     error::{Error, Result},
+    listing::Page,
     pool::Pool,
     selection::{Selection, check_reason},
     text::printable,

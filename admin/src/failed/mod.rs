@@ -2,6 +2,6 @@
 
 pub(crate) mod event;
 pub(crate) mod events;
-pub(crate) mod listing;
+pub(crate) mod filter;
 pub(crate) mod message;
 pub(crate) mod messages;

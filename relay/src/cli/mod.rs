@@ -19,6 +19,7 @@ mod replay;
 mod schema;
 mod signal;
 mod status;
+mod timers;
 
 use std::process::ExitCode;
 
@@ -71,6 +72,8 @@ enum Command {
     Failed(failed::Args),
     /// List or acknowledge the offsets that a consumer never read, or get past a corrupt record
     Gaps(gaps::Args),
+    /// List, show, cancel or fire the timers that wait
+    Timers(timers::Args),
     /// Stop publishing until `resume`, also across restarts
     #[command(after_help = "Example:\n  oncebox pause && ./maintain-kafka.sh && oncebox resume")]
     Pause,
@@ -130,6 +133,7 @@ async fn run(command: Command, database: &DatabaseArgs) -> Result<()> {
         Command::Relay(args) => relay::run(args, database).await,
         Command::Failed(args) => failed::run(args, database).await,
         Command::Gaps(args) => gaps::run(args, database).await,
+        Command::Timers(args) => timers::run(args, database).await,
         Command::Status(args) => status::run(args, database).await,
         Command::Check(args) => check::run(args, database).await,
         Command::Audit(args) => audit::run(args, database).await,

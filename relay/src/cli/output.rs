@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use oncebox_admin::Progress;
+use oncebox_admin::{Contents, Progress};
 pub(super) use oncebox_admin::{printable, timestamp};
 
 /// The command worked, and found something wrong.
@@ -34,6 +34,25 @@ pub(super) fn print(text: impl fmt::Display) -> Result<()> {
 
 pub(super) fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(serde_json::to_string(value)?)
+}
+
+/// One line of an event's details.
+pub(super) fn print_field(name: &str, value: &str) -> Result<()> {
+    print(format_args!("{name:<10} {}", printable(value)))
+}
+
+/// The last lines of an event's details.
+pub(super) fn print_contents(partition: Option<i32>, contents: &Contents) -> Result<()> {
+    if let Some(partition) = partition {
+        print_field("partition", &partition.to_string())?;
+    }
+    for (name, value) in &contents.headers {
+        print_field(
+            "header",
+            &format!("{}: {}", printable(name), whole(value.as_deref())),
+        )?;
+    }
+    print_field("payload", &whole(contents.payload.as_deref()))
 }
 
 /// Columns without borders, so that ids are easy to copy. Cells are escaped.

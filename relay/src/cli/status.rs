@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use oncebox_admin::{Schema, Status};
+use oncebox_admin::{Schema, Status, TimerStatus};
 
 use super::{
     connection::DatabaseArgs,
@@ -55,6 +55,7 @@ fn render(status: &Status, schema: &Schema) -> String {
         relay,
         pending,
         held_keys,
+        timers,
         consumers,
         gaps,
         oldest_transaction,
@@ -107,6 +108,9 @@ fn render(status: &Status, schema: &Schema) -> String {
             ),
         },
     ));
+    if timers.waiting > 0 {
+        lines.push(("Timers", describe_timers(timers, schema)));
+    }
     lines.push((
         "Oldest transaction",
         oldest_transaction
@@ -160,4 +164,18 @@ fn render(status: &Status, schema: &Schema) -> String {
         text += &format!("\n{}", super::gaps::render(gaps, schema));
     }
     text
+}
+
+fn describe_timers(timers: &TimerStatus, schema: &Schema) -> String {
+    let about = if timers.estimated { "about " } else { "" };
+    let waiting = format!("{about}{} waiting", timers.waiting);
+    match timers.overdue_seconds {
+        None => waiting,
+        Some(seconds) => format!(
+            "{waiting}, {} overdue by up to {} (a relay of release 1 fires none): see `{}`",
+            timers.overdue,
+            age(seconds),
+            schema.command("timers list --overdue")
+        ),
+    }
 }

@@ -6,6 +6,8 @@ tests:
       - { series: 'oncebox_relay_healthy{job="j"}', values: 1x10 0x70 }
       - { series: 'oncebox_relay_leader{job="j"}', values: 1x10 0x70 }
       - { series: 'oncebox_outbox_oldest_pending_seconds{job="j"}', values: 1x10 60+60x70 }
+      - { series: 'oncebox_outbox_timer_overdue_seconds{job="j"}', values: 0x10 60+60x70 }
+      - { series: 'oncebox_outbox_timers_scheduled_total{job="service"}', values: 1+1x100 }
       - { series: 'oncebox_outbox_held_events{job="j"}', values: 0x81 }
       - { series: 'oncebox_outbox_held_topics{job="j"}', values: 0x10 1x70 }
       - { series: 'oncebox_outbox_paused{job="j"}', values: 0x10 1x70 }
@@ -23,6 +25,7 @@ tests:
           - { labels: '{alertname="OnceboxNoLeader"}', value: 1 }
           - { labels: '{alertname="OnceboxRelayUnhealthy"}', value: 1 }
           - { labels: '{alertname="OnceboxEventsLate"}', value: 1 }
+          - { labels: '{alertname="OnceboxTimersOverdue"}', value: 1 }
           - { labels: '{alertname="OnceboxEventsHeld"}', value: 1 }
           - { labels: '{alertname="OnceboxPaused"}', value: 1 }
           - { labels: '{alertname="OnceboxMessagesSetAside"}', value: 1 }
@@ -33,3 +36,4 @@ tests:
         eval_time: 100m
         exp_samples:
           - { labels: '{alertname="OnceboxRelayAbsent"}', value: 1 }
+          - { labels: '{alertname="OnceboxTimersNotFired"}', value: 1 }

@@ -1,6 +1,6 @@
 //! The shipped alerts and dashboard, against a real Prometheus that scrapes a relay and a consumer.
 
-use std::{collections::BTreeSet, future::ready, process::Command};
+use std::{collections::BTreeSet, future::ready, process::Command, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -53,6 +53,9 @@ async fn every_query_finds_real_data_and_every_metric_is_documented() -> Result<
             Outbox::new()
                 .stage(tx, Event::new(&output, "v").partition(message.json()?))
                 .await?;
+            let soon = Event::new(&output, "v").key("timer").after(Duration::ZERO);
+            Outbox::new().schedule(tx, soon).await?;
+            Outbox::new().cancel(tx, "none").await?;
             Ok(())
         })?;
     tokio::spawn(async move { consumer.run(std::future::pending::<()>()).await });

@@ -5,7 +5,9 @@ use oncebox_admin::{Admin, EventDetails, FailedEvent};
 use uuid::Uuid;
 
 use super::action::{Action, List};
-use crate::cli::output::{cell, count, print, print_json, printable, table, timestamp, whole};
+use crate::cli::output::{
+    cell, count, print, print_contents, print_field, print_json, printable, table, timestamp, whole,
+};
 
 pub(super) async fn run(action: Action, json: bool, admin: &Admin) -> Result<()> {
     let failed = admin.failed_events();
@@ -86,27 +88,17 @@ async fn point_to_consumers(admin: &Admin) -> Result<()> {
 
 fn print_details(id: Uuid, details: EventDetails) -> Result<()> {
     let (event, contents) = (details.summary, details.contents);
-    let line = |name: &str, value: &str| print(format_args!("{name:<10} {}", printable(value)));
     let (state, since) = (event.state.as_str(), timestamp(event.since));
-    line("id", &id.to_string())?;
-    line("state", &format!("{state} since {since}"))?;
-    line("error", &event.error)?;
+    print_field("id", &id.to_string())?;
+    print_field("state", &format!("{state} since {since}"))?;
+    print_field("error", &event.error)?;
     if let Some(reason) = &event.reason {
-        line("reason", reason)?;
+        print_field("reason", reason)?;
     }
-    line("staged", &timestamp(details.staged_at))?;
-    line("topic", &event.topic)?;
-    line("key", &whole(event.key.as_deref()))?;
-    if let Some(partition) = details.partition {
-        line("partition", &partition.to_string())?;
-    }
-    for (name, value) in &contents.headers {
-        line(
-            "header",
-            &format!("{}: {}", printable(name), whole(value.as_deref())),
-        )?;
-    }
-    line("payload", &whole(contents.payload.as_deref()))
+    print_field("staged", &timestamp(details.staged_at))?;
+    print_field("topic", &event.topic)?;
+    print_field("key", &whole(event.key.as_deref()))?;
+    print_contents(details.partition, &contents)
 }
 
 fn parse_id(text: &str) -> Result<Uuid> {

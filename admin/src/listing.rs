@@ -1,48 +1,9 @@
-//! What the failures of the outbox and of a consumer share: asking for a list, and showing one in full.
+//! What all lists share: a page of items, and the contents of one.
 
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::text::json_bytes;
-
-/// Which failures to list. By default, the oldest 100 of those that wait for an operator.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct FailedFilter {
-    pub(super) topic: Option<String>,
-    pub(super) discarded: bool,
-    pub(super) limit: u32,
-}
-
-impl Default for FailedFilter {
-    fn default() -> Self {
-        Self {
-            topic: None,
-            discarded: false,
-            limit: 100,
-        }
-    }
-}
-
-impl FailedFilter {
-    /// Only this topic.
-    pub fn topic(mut self, topic: impl Into<String>) -> Self {
-        self.topic = Some(topic.into());
-        self
-    }
-
-    /// Lists what was discarded instead, newest first.
-    pub fn discarded(mut self, discarded: bool) -> Self {
-        self.discarded = discarded;
-        self
-    }
-
-    /// The most to list.
-    pub fn limit(mut self, limit: u32) -> Self {
-        self.limit = limit;
-        self
-    }
-}
 
 /// The start of a list.
 #[derive(Clone, Debug, Serialize)]
@@ -56,7 +17,7 @@ pub struct Page<T> {
 
 impl<T> Page<T> {
     /// `items` were asked for with a limit that was higher by one.
-    pub(super) fn new(mut items: Vec<T>, limit: u32) -> Self {
+    pub(crate) fn new(mut items: Vec<T>, limit: u32) -> Self {
         let more = items.len() > limit as usize;
         items.truncate(limit as usize);
         Self { items, more }
@@ -74,7 +35,7 @@ pub struct Contents {
 }
 
 impl Contents {
-    pub(super) fn new<'a>(
+    pub(crate) fn new<'a>(
         headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
         payload: Option<&[u8]>,
     ) -> Self {
@@ -87,7 +48,7 @@ impl Contents {
     }
 
     /// Writes one object, with our fields added to `whole`.
-    pub(super) fn serialize_with<S: Serializer>(
+    pub(crate) fn serialize_with<S: Serializer>(
         &self,
         mut whole: Value,
         serializer: S,

@@ -1,0 +1,5 @@
+//! The timers that have not fired.
+
+pub(crate) mod calls;
+pub(crate) mod summary;
+pub(crate) mod timer;

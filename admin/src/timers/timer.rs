@@ -1,0 +1,106 @@
+//! A timer, and its JSON.
+
+use std::time::SystemTime;
+
+use oncebox_driver::headers;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+use tokio_postgres::Row;
+use uuid::Uuid;
+
+use crate::{
+    error::Result,
+    listing::Contents,
+    text::{json_bytes, timestamp},
+};
+
+/// What [`ScheduledTimer::from_row`] reads.
+pub(super) const COLUMNS: &str =
+    "id, name, topic, key, due_at, date_part('epoch', due_at - now()), scheduled_at";
+
+/// A timer that has not fired.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ScheduledTimer {
+    /// The id of its event.
+    pub id: Uuid,
+    /// By which the application cancels or replaces it.
+    pub name: Option<String>,
+    /// Where its event will go.
+    pub topic: String,
+    /// Its event's key.
+    pub key: Option<Vec<u8>>,
+    /// When it fires.
+    pub due_at: SystemTime,
+    /// How long that is from now, by the database's clock. Negative once the time has passed.
+    pub due_in_seconds: f64,
+    /// When the application set it.
+    pub scheduled_at: SystemTime,
+}
+
+/// A timer in full.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TimerDetails {
+    /// What a list shows.
+    pub summary: ScheduledTimer,
+    /// Only if the application chose one.
+    pub partition: Option<i32>,
+    /// Its headers and payload.
+    pub contents: Contents,
+}
+
+impl ScheduledTimer {
+    pub(super) fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self {
+            id: row.try_get(0)?,
+            name: row.try_get(1)?,
+            topic: row.try_get(2)?,
+            key: row.try_get(3)?,
+            due_at: row.try_get(4)?,
+            due_in_seconds: row.try_get(5)?,
+            scheduled_at: row.try_get(6)?,
+        })
+    }
+
+    fn json(&self) -> Value {
+        json!({
+            "id": self.id,
+            "name": self.name,
+            "topic": self.topic,
+            "key": json_bytes(self.key.as_deref()),
+            "due_at": timestamp(self.due_at),
+            "due_in_seconds": self.due_in_seconds,
+            "scheduled_at": timestamp(self.scheduled_at),
+        })
+    }
+}
+
+impl TimerDetails {
+    /// The row has `partition`, `headers` and `payload` after the [`COLUMNS`].
+    pub(super) fn from_row(row: &Row) -> Result<Self> {
+        let stored: Option<&[u8]> = row.try_get("headers")?;
+        Ok(Self {
+            summary: ScheduledTimer::from_row(row)?,
+            partition: row.try_get("partition")?,
+            contents: Contents::new(
+                headers::decode(stored.unwrap_or_default()).flatten(),
+                row.try_get("payload")?,
+            ),
+        })
+    }
+}
+
+impl Serialize for ScheduledTimer {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.json().serialize(serializer)
+    }
+}
+
+impl Serialize for TimerDetails {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut timer = self.summary.json();
+        timer["partition"] = self.partition.into();
+        self.contents.serialize_with(timer, serializer)
+    }
+}
