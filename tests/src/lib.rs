@@ -4,6 +4,7 @@
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/guides/publish.md")]
+#[doc = include_str!("../../docs/guides/timers.md")]
 #[doc = include_str!("../../docs/guides/consume.md")]
 #[doc = include_str!("../../docs/guides/requests.md")]
 #[doc = include_str!("../../docs/guides/windows.md")]

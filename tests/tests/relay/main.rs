@@ -24,5 +24,6 @@ mod rig;
 mod settings;
 mod slow_postgres;
 mod takeover;
+mod timers;
 mod topic_trouble;
 mod upgrade;

@@ -247,6 +247,35 @@ async fn every_sequence_is_named_and_what_refers_to_its_numbers_stays_right() ->
 }
 
 #[tokio::test]
+async fn timers_that_share_a_due_time_keep_their_order() -> Result<()> {
+    // With more timers set after the move than before, the sequence no longer looks behind.
+    for last in [3, 6] {
+        let moved = Move::prepare().await?;
+        let (old, new, topic) = (&moved.old, &moved.new, &moved.topic);
+        let set = |n| {
+            format!("select oncebox.schedule('{topic}', 'k', '{n}', '2020-01-01', name => '{n}')")
+        };
+        old.sql(&format!(
+            "{}; select oncebox.cancel('0'); {}; {}",
+            set(0),
+            set(1),
+            set(2)
+        ))
+        .await?;
+        moved.subscribe().await?;
+        moved.cut_over().await?;
+        for number in 3..=last {
+            while new.sql(&set(number)).await.is_err() {}
+        }
+        let relay = new.relay("")?;
+        relay.wait_for_log("outbox_timer_seq_seq").await?;
+        mend(new, "outbox_timer_seq_seq").await?;
+        moved.expect(1..=last).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_move_that_sets_the_sequences_before_it_stages_needs_no_mend() -> Result<()> {
     let moved = Move::with_two_pending().await?;
     moved
