@@ -7,8 +7,6 @@
 mod answer;
 mod backends;
 mod backoff;
-#[doc(hidden)]
-pub mod brokers;
 #[allow(
     missing_docs,
     reason = "internal, and each variant is named for its type"

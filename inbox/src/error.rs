@@ -5,8 +5,6 @@ use std::{error::Error as StdError, fmt};
 use oncebox_driver::{Answer, DatabaseError, SqlClass, is_unreachable};
 use tokio_postgres::error::DbError;
 
-use crate::Failure;
-
 pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// Longer descriptions are cut: they are logged, and stored with set-aside messages.
@@ -110,29 +108,29 @@ impl Error {
         self
     }
 
-    #[cfg(feature = "kafka")]
     pub(crate) fn is_suspect(&self) -> bool {
         self.suspect
     }
 
-    pub(crate) fn from_handler(failure: Failure) -> Self {
-        let causes = || chain(&*failure.source);
+    /// `kind` is the handler's own word, which counts unless the causes say more.
+    pub(crate) fn from_handler(kind: ErrorKind, source: BoxError) -> Self {
+        let causes = || chain(&*source);
         let missing_setup = causes()
             .filter_map(|cause| cause.downcast_ref())
             .any(needs_operator);
-        let answer = answer(&*failure.source);
+        let answer = answer(&*source);
         let kind = match answer.and_then(passing_trouble) {
             Some(kind) => kind,
             // The handler may use other connections than its transaction's.
             None if causes().any(is_unreachable) => ErrorKind::Unavailable,
             // Staging an event failed for want of a grant or a migration, as it would for any message.
             None if missing_setup => ErrorKind::Setup,
-            None => failure.kind,
+            None => kind,
         };
         let suspect = answer.is_some_and(Answer::is_out_of_locks);
         Self {
             from_handler: true,
-            ..Self::wrapping(kind, failure.source).suspect_if(suspect)
+            ..Self::wrapping(kind, source).suspect_if(suspect)
         }
     }
 
@@ -173,7 +171,6 @@ impl Error {
     }
 
     /// Whether `statement_timeout` or `lock_timeout` ended a statement.
-    #[cfg(feature = "kafka")]
     pub(crate) fn is_server_timeout(&self) -> bool {
         answer(self).is_some_and(|answer| answer.class().is_timeout())
     }
@@ -183,7 +180,6 @@ impl Error {
     }
 
     /// Whether the server is another than the one on which a consumer's progress was made.
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub(crate) fn is_server_change(&self) -> bool {
         answer(self).is_some_and(|answer| answer.class() == SqlClass::ServerChanged)
     }

@@ -1,171 +1,11 @@
 //! What an operator can do about messages that a consumer has set aside.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
-
-use oncebox_driver::{Param, Row};
-use uuid::Uuid;
-
 use crate::{
-    Error, Inbox, Message, Pool,
-    message::{Record, time_from_millis},
+    error::Error,
+    inbox::Inbox,
+    pool::Pool,
+    store::set_aside::failed::{self, Selection, SetAside},
 };
-
-/// Generous, since one statement may retry or discard millions of messages.
-const PATIENCE: Duration = Duration::from_secs(600);
-
-/// The rows that parameters 1 to 4 select; with `failed`, only those that need an operator.
-macro_rules! selected {
-    () => {
-        " consumer = $1 and (cardinality($2) = 0 or seq = any($2))
-          and ($3 is null or topic = $3) and ($4 is null or key = $4) "
-    };
-    (failed) => {
-        concat!(
-            selected!(),
-            "and state <> 'waiting' and busy_until < now() "
-        )
-    };
-}
-
-const LIST: &str = concat!(
-    "select topic, partition, kafka_offset, message_time, key, payload, headers,
-            seq, coalesce(handler_id, id), state = 'in_doubt', attempts, coalesce(error, ''),
-            (date_part('epoch', set_aside_at) * 1000)::bigint, holds,
-            (select count(*) filter (where later.seq > aside.seq) from {schema}.inbox_set_aside as later
-             where later.consumer = $1 and later.lane = aside.lane and later.holds and aside.holds),
-            null::text, consumer, windowed, idempotency_key
-     from {schema}.inbox_set_aside as aside where",
-    selected!(failed),
-    "order by seq limit $5"
-);
-
-const LIST_DISCARDED: &str = concat!(
-    "select topic, partition, kafka_offset, message_time, key, payload, headers,
-            seq, coalesce(handler_id, id), in_doubt, attempts, coalesce(error, ''),
-            (date_part('epoch', discarded_at) * 1000)::bigint, false, 0::bigint,
-            reason, consumer, windowed, idempotency_key
-     from {schema}.inbox_discarded where",
-    selected!(),
-    "order by discarded_at desc, seq desc limit $5"
-);
-
-/// A retried message holds its key again, so that retries of one key run in their first order.
-const RETRY: &str = concat!(
-    "with changed as (update {schema}.inbox_set_aside set state = 'waiting', holds = true where",
-    selected!(failed),
-    "returning 1) select count(*), {schema}.inbox_enter(null, null) from changed"
-);
-
-/// Retention starts again. An operator's inbox may not know the consumer's, but the claim shows it.
-const DISCARD: &str = concat!(
-    "with removed as (delete from {schema}.inbox_set_aside where",
-    selected!(failed),
-    "returning *
-     ), copied as (
-         insert into {schema}.inbox_discarded (seq, consumer, id, in_doubt, attempts, error, reason,
-             topic, partition, kafka_offset, message_time, key, payload, headers,
-             handler_id, windowed, idempotency_key)
-         select seq, consumer, id, state = 'in_doubt', attempts, error, $5,
-             topic, partition, kafka_offset, message_time, key, payload, headers,
-             handler_id, windowed, idempotency_key
-         from removed
-     ), renewed as (
-         select messages, {schema}.inbox_renew($1, id, since, $6)
-         from (select id, count(*), max(set_aside_at) from removed group by id order by id)
-             as each_once (id, messages, since)
-     )
-     select coalesce(sum(messages), 0)::bigint, {schema}.inbox_enter(null, null) from renewed"
-);
-
-/// A message that is set aside until an operator retries or discards it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct SetAside {
-    /// Names it in a [`Selection`] and to `oncebox failed`. It is not the message's own id.
-    pub id: i64,
-    /// The whole message, as the handler saw it.
-    pub message: Message,
-    /// The [key](Message::idempotency_key) that the handler had. `None` if the message has no id.
-    pub idempotency_key: Option<Uuid>,
-    /// Whether an at-most-once effect was begun, and may or may not have happened.
-    pub in_doubt: bool,
-    /// How often it was tried.
-    pub attempts: u32,
-    /// Why the last attempt failed.
-    pub error: String,
-    /// When it was set aside, or discarded.
-    pub since: SystemTime,
-    /// Whether later messages with its key wait for it.
-    pub holds_key: bool,
-    /// How many do.
-    pub waiting: u64,
-    /// The operator's reason, if it is discarded.
-    pub discarded: Option<String>,
-}
-
-impl SetAside {
-    fn from_row(row: &Row) -> Result<Self, Error> {
-        let mut message = Message::of(Arc::new(Record::from_row(row)?));
-        message.id = row.get::<Vec<u8>>(8)?.into();
-        message.consumer = Some(row.get::<String>(16)?.into());
-        message.windowed = row.get(17)?;
-        Ok(Self {
-            idempotency_key: row.get(18)?,
-            id: row.get(7)?,
-            message,
-            in_doubt: row.get(9)?,
-            attempts: row.get::<i32>(10)?.unsigned_abs(),
-            error: row.get(11)?,
-            since: time_from_millis(row.get(12)?).unwrap_or(SystemTime::UNIX_EPOCH),
-            holds_key: row.get(13)?,
-            waiting: row.get::<i64>(14)?.unsigned_abs(),
-            discarded: row.get(15)?,
-        })
-    }
-}
-
-/// Which failed messages to act on. Each condition narrows it.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Selection {
-    /// Empty for any.
-    ids: Vec<Option<i64>>,
-    topic: Option<String>,
-    key: Option<Vec<u8>>,
-}
-
-impl Selection {
-    /// Every failed message of the consumer.
-    pub fn all() -> Self {
-        Self {
-            ids: Vec::new(),
-            topic: None,
-            key: None,
-        }
-    }
-
-    /// The messages with these [ids](SetAside::id).
-    pub fn ids(ids: impl IntoIterator<Item = i64>) -> Self {
-        // The null matches nothing, so that no ids never means all messages.
-        let ids = ids.into_iter().map(Some).chain([None]).collect();
-        Self { ids, ..Self::all() }
-    }
-
-    /// Only those from `topic`.
-    pub fn topic(mut self, topic: &str) -> Self {
-        self.topic = Some(topic.to_owned());
-        self
-    }
-
-    /// Only those with `key`.
-    pub fn key(mut self, key: impl Into<Vec<u8>>) -> Self {
-        self.key = Some(key.into());
-        self
-    }
-}
 
 impl<P: Pool> Inbox<P> {
     /// The oldest `limit` selected messages that failed or are in doubt.
@@ -173,10 +13,7 @@ impl<P: Pool> Inbox<P> {
     /// # Errors
     /// If Postgres fails.
     pub async fn failed(&self, selection: &Selection, limit: u32) -> Result<Vec<SetAside>, Error> {
-        let rows = self
-            .on_selected(LIST, selection, &[Param::BigInt(Some(limit.into()))])
-            .await?;
-        rows.iter().map(SetAside::from_row).collect()
+        failed::list(&self.store(), selection, limit).await
     }
 
     /// Has the running consumer try the selected messages again, and then those that wait behind
@@ -185,12 +22,7 @@ impl<P: Pool> Inbox<P> {
     /// # Errors
     /// If Postgres fails.
     pub async fn retry(&self, selection: &Selection) -> Result<u64, Error> {
-        Ok(self
-            .on_selected(RETRY, selection, &[])
-            .await?
-            .remove(0)
-            .get::<i64>(0)?
-            .unsigned_abs())
+        failed::retry(&self.store(), selection).await
     }
 
     /// Gives up on the selected messages, which releases those that wait behind them. A copy of
@@ -200,15 +32,7 @@ impl<P: Pool> Inbox<P> {
     /// # Errors
     /// If Postgres fails.
     pub async fn discard(&self, selection: &Selection, reason: &str) -> Result<u64, Error> {
-        let reason = reason.replace('\0', "");
-        let mut rows = self
-            .on_selected(
-                DISCARD,
-                selection,
-                &[Param::Text(Some(&reason)), self.records.retention_ms()],
-            )
-            .await?;
-        Ok(rows.remove(0).get::<i64>(0)?.unsigned_abs())
+        failed::discard(&self.store(), selection, reason).await
     }
 
     /// The copies of the last `limit` selected messages that were discarded.
@@ -220,30 +44,6 @@ impl<P: Pool> Inbox<P> {
         selection: &Selection,
         limit: u32,
     ) -> Result<Vec<SetAside>, Error> {
-        let rows = self
-            .on_selected(
-                LIST_DISCARDED,
-                selection,
-                &[Param::BigInt(Some(limit.into()))],
-            )
-            .await?;
-        rows.iter().map(SetAside::from_row).collect()
-    }
-
-    async fn on_selected(
-        &self,
-        sql: &str,
-        selection: &Selection,
-        more: &[Param<'_>],
-    ) -> Result<Vec<Row>, Error> {
-        let selected = [
-            self.records.consumer(),
-            Param::BigInts(&selection.ids),
-            Param::Text(selection.topic.as_deref()),
-            Param::Bytes(selection.key.as_deref()),
-        ];
-        self.store()
-            .statement_within(PATIENCE, sql, &[&selected[..], more].concat())
-            .await
+        failed::list_discarded(&self.store(), selection, limit).await
     }
 }

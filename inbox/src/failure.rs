@@ -2,10 +2,7 @@
 
 use std::{any::Any, fmt};
 
-use crate::{
-    Error, ErrorKind,
-    error::{BoxError, chain, describe},
-};
+use crate::error::{BoxError, Error, ErrorKind, chain, describe};
 
 /// A handler's error, with what to do about it. `?` turns any error into [`Failure::retry`].
 ///
@@ -30,6 +27,10 @@ impl Failure {
     /// Something that the handler needs is down. A consumer tries again without spending an attempt.
     pub fn unavailable(error: impl Into<BoxError> + 'static) -> Self {
         Self::new(ErrorKind::Unavailable, error)
+    }
+
+    pub(crate) fn into_error(self) -> Error {
+        Error::from_handler(self.kind, self.source)
     }
 
     fn new(kind: ErrorKind, error: impl Into<BoxError> + 'static) -> Self {

@@ -21,31 +21,48 @@
 //! | `sqlx` | sqlx pools and transactions |
 //! | `opentelemetry` | The handler's span continues the trace in the message's headers |
 
+#![forbid(unsafe_code)]
+#![cfg_attr(
+    not(feature = "kafka"),
+    allow(dead_code, reason = "only the consumer uses much of the store")
+)]
+
 #[cfg(feature = "kafka")]
 mod consumer;
 mod error;
 mod failed;
 mod failure;
 mod id;
+#[cfg(feature = "kafka")]
+mod id_source;
 mod inbox;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod message;
 mod payload;
 mod pool;
 mod process;
 mod prune;
+mod record;
+#[cfg(feature = "kafka")]
+mod runtime;
+mod store;
 mod telemetry;
+mod time;
 mod transaction;
 
 #[cfg(feature = "kafka")]
-pub use consumer::{Consumer, ConsumerBuilder, IdSource, InvalidIdSource, SendHandler};
+pub use consumer::{Consumer, ConsumerBuilder, SendHandler};
 pub use error::{Error, ErrorKind};
-pub use failed::{Selection, SetAside};
 pub use failure::Failure;
 pub use id::MessageId;
+#[cfg(feature = "kafka")]
+pub use id_source::{IdSource, InvalidIdSource};
 pub use inbox::Inbox;
 pub use message::Message;
 pub use oncebox_driver::{DatabaseError, InvalidSchema, Schema, Transaction};
 pub use pool::Pool;
 pub use process::{Outcome, Response};
 pub use prune::Pruned;
+pub use store::set_aside::failed::{Selection, SetAside};
 pub use transaction::Isolation;

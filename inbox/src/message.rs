@@ -1,16 +1,25 @@
 //! A Kafka record as handlers see it.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     fmt,
     sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{SystemTime, UNIX_EPOCH},
 };
 
-use oncebox_driver::{Row, headers};
+use oncebox_driver::headers;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use crate::{Error, ErrorKind, MessageId, id::hash_of, inbox::millis, payload};
+use crate::{
+    error::{Error, ErrorKind},
+    id::{MessageId, hash_of},
+    payload,
+    record::Record,
+    time::{millis, time_from_millis},
+};
 
 /// A Kafka record. A consumer makes these; [`Message::new`] is for your tests.
 #[derive(Clone)]
@@ -20,40 +29,6 @@ pub struct Message {
     pub(crate) consumer: Option<Arc<str>>,
     /// Under a window, one id is accepted many times, and the timestamp tells those apart.
     pub(crate) windowed: bool,
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Record {
-    pub(crate) topic: Arc<str>,
-    pub(crate) partition: i32,
-    pub(crate) offset: i64,
-    /// Milliseconds since 1970.
-    pub(crate) time: Option<i64>,
-    pub(crate) key: Option<Vec<u8>>,
-    pub(crate) payload: Option<Vec<u8>>,
-    pub(crate) headers: Vec<u8>,
-    /// Nil unless it comes straight from brokers that give topics an id.
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
-    pub(crate) topic_id: Uuid,
-    /// Whether another record may have had this offset: the topic was made anew, or truncated.
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
-    pub(crate) offset_reused: bool,
-}
-
-impl Record {
-    /// Reads `topic, partition, kafka_offset, message_time, key, payload, headers`, which lead `row`.
-    pub(crate) fn from_row(row: &Row) -> Result<Self, Error> {
-        Ok(Self {
-            topic: row.get::<String>(0)?.into(),
-            partition: row.get(1)?,
-            offset: row.get(2)?,
-            time: row.get(3)?,
-            key: row.get(4)?,
-            payload: row.get(5)?,
-            headers: row.get(6)?,
-            ..Self::default()
-        })
-    }
 }
 
 impl Message {
@@ -228,25 +203,5 @@ impl fmt::Debug for Message {
             .field("partition", &self.partition())
             .field("offset", &self.offset())
             .finish_non_exhaustive()
-    }
-}
-
-pub(crate) fn time_from_millis(millis: i64) -> Option<SystemTime> {
-    UNIX_EPOCH.checked_add(Duration::from_millis(millis.try_into().ok()?))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_payload_that_does_not_parse_is_not_quoted() {
-        let error = Message::new("t", r#""4111-1111""#)
-            .json::<u32>()
-            .unwrap_err();
-        assert_eq!(error.kind(), crate::ErrorKind::Rejected);
-        assert!(error.downcast_ref::<serde_json::Error>().is_none());
-        let text = format!("{error} {error:?}");
-        assert!(text.contains("u32") && !text.contains("4111"), "{text}");
     }
 }

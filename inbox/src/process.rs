@@ -2,13 +2,18 @@
 
 use std::time::Instant;
 
-use oncebox_driver::Param;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Error, ErrorKind, Failure, Inbox, MessageId,
-    id::hash_of,
-    inbox::{Records, Store},
+    error::{Error, ErrorKind},
+    failure::Failure,
+    id::{MessageId, hash_of},
+    inbox::Inbox,
+    store::{
+        config::InboxConfig,
+        handle::Store,
+        ids::{self, StoredResponse},
+    },
     telemetry,
     transaction::Tx,
 };
@@ -16,13 +21,6 @@ use crate::{
 /// Above READ COMMITTED, a claim that waited for a simultaneous copy fails, and a new
 /// transaction sees that copy. More than one round takes a prune in between.
 const CLAIM_ROUNDS: u32 = 5;
-
-/// The row is this transaction's own claim. A conflict finds it without a plan that could go wrong.
-const STORE_RESPONSE: &str = "
-    insert into {schema}.inbox (consumer, id, expires_at) values ($1, $2, now())
-    on conflict (consumer, id) do update set request_hash = $3, response = $4";
-const STORED_RESPONSE: &str = "
-    select request_hash is not distinct from $3, response from {schema}.inbox_response($1, $2)";
 
 /// What became of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,9 +56,8 @@ macro_rules! process_with {
                 id: impl Into<MessageId>,
                 handler: impl AsyncFnOnce($transaction) -> Result<T, Failure>,
             ) -> Result<Outcome<T>, Error> {
-                self.store()
-                    .process(&id.into(), async |tx| handler(tx.$lend()).await)
-                    .await
+                let store = self.store();
+                process(&store, &id.into(), async |tx| handler(tx.$lend()).await).await
             }
 
             /// Like [`process`](Self::process), but stores the handler's result as JSON and returns
@@ -78,9 +75,8 @@ macro_rules! process_with {
                 handler: impl AsyncFnOnce($transaction) -> Result<T, Failure>,
             ) -> Result<Response<T>, Error> {
                 let request = hash_of(&[Some(request.as_ref())]);
-                self.store()
-                    .process_request(&id.into(), &request, async |tx| handler(tx.$lend()).await)
-                    .await
+                let (store, id) = (self.store(), id.into());
+                process_request(&store, &id, &request, async |tx| handler(tx.$lend()).await).await
             }
         }
     };
@@ -110,11 +106,11 @@ impl Inbox<()> {
         handler: impl AsyncFnOnce(&tokio_postgres::Transaction<'_>) -> Result<T, Failure>,
     ) -> Result<Outcome<T>, Error> {
         let id = id.into();
-        let mut run = Run::new(&self.records, &id, async |tx: &mut Tx<'_>| {
+        let mut run = Run::new(&self.config, &id, async |tx: &mut Tx<'_>| {
             handler(tx.tokio()).await
         });
         loop {
-            let mut tx = Tx::on_tokio(client, self.records.isolation).await?;
+            let mut tx = Tx::on_tokio(client, self.config.isolation).await?;
             let result = run.in_transaction(&mut tx).await;
             let (result, _) = tx.end(result, None).await;
             if run.is_over(&result) {
@@ -124,95 +120,80 @@ impl Inbox<()> {
     }
 }
 
-impl Store {
-    async fn process<T>(
-        &self,
-        id: &MessageId,
-        handler: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
-    ) -> Result<Outcome<T>, Error> {
-        let mut run = Run::new(&self.records, id, handler);
-        loop {
-            let work = async |tx: &mut Tx<'_>| run.in_transaction(tx).await;
-            let result = self
-                .pool
-                .handler_transaction(self.records.isolation, None, work)
-                .await;
-            if run.is_over(&result) {
-                return result;
-            }
+async fn process<T>(
+    store: &Store,
+    id: &MessageId,
+    handler: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
+) -> Result<Outcome<T>, Error> {
+    let mut run = Run::new(&store.config, id, handler);
+    loop {
+        let work = async |tx: &mut Tx<'_>| run.in_transaction(tx).await;
+        let result = store
+            .pool
+            .handler_transaction(store.config.isolation, None, work)
+            .await;
+        if run.is_over(&result) {
+            return result;
         }
     }
+}
 
-    async fn process_request<T: Serialize + DeserializeOwned>(
-        &self,
-        id: &MessageId,
-        request_hash: &[u8],
-        handler: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
-    ) -> Result<Response<T>, Error> {
-        let stored_id = id.stored();
-        let (consumer, key, request) = (
-            self.records.consumer(),
-            Param::Bytes(Some(&stored_id)),
-            Param::Bytes(Some(request_hash)),
-        );
-        let handle_and_store = async |tx: &mut Tx<'_>| {
-            let value = handler(tx).await?;
-            let response = serde_json::to_vec(&value)?;
-            // Found out now, this is an error. Found out by a repeat, it is a lost response.
-            serde_json::from_slice::<T>(&response)?;
-            let params = [consumer, key, request, Param::Bytes(Some(&response))];
-            self.records
-                .query(tx.connection(), STORE_RESPONSE, &params)
-                .await?;
-            Ok(value)
-        };
-        if let Outcome::Processed(value) = self.process(id, handle_and_store).await? {
-            return Ok(Response {
-                value,
-                replayed: false,
-            });
-        }
-        let rows = self
-            .statement(STORED_RESPONSE, &[consumer, key, request])
-            .await?;
-        let Some(row) = rows.first() else {
-            return Err(Error::new(
-                ErrorKind::Conflict,
-                "the id expired during this request",
-            ));
-        };
-        if !row.get::<bool>(0)? {
-            return Err(Error::new(
-                ErrorKind::IdReused,
-                "this id was already used for another request",
-            ));
-        }
-        let value = serde_json::from_slice(&row.get::<Vec<u8>>(1)?).map_err(|error| {
-            let problem = format!(
-                "the stored result no longer fits the handler's type, at column {}",
-                error.column()
-            );
-            Error::new(ErrorKind::Invalid, problem)
-        })?;
-        Ok(Response {
+async fn process_request<T: Serialize + DeserializeOwned>(
+    store: &Store,
+    id: &MessageId,
+    request_hash: &[u8],
+    handler: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
+) -> Result<Response<T>, Error> {
+    let handle_and_store = async |tx: &mut Tx<'_>| {
+        let value = handler(tx).await?;
+        let response = serde_json::to_vec(&value)?;
+        // Found out now, this is an error. Found out by a repeat, it is a lost response.
+        serde_json::from_slice::<T>(&response)?;
+        ids::store_response(&store.config, tx, id, request_hash, &response).await?;
+        Ok(value)
+    };
+    if let Outcome::Processed(value) = process(store, id, handle_and_store).await? {
+        return Ok(Response {
             value,
-            replayed: true,
-        })
+            replayed: false,
+        });
     }
+    let stored = match ids::read_response(store, id, request_hash).await? {
+        StoredResponse::Found(stored) => stored,
+        StoredResponse::ForAnotherRequest => {
+            let problem = "this id was already used for another request";
+            return Err(Error::new(ErrorKind::IdReused, problem));
+        }
+        StoredResponse::Expired => {
+            let problem = "the id expired during this request";
+            return Err(Error::new(ErrorKind::Conflict, problem));
+        }
+    };
+    let value = serde_json::from_slice(&stored).map_err(|error| {
+        let problem = format!(
+            "the stored result no longer fits the handler's type, at column {}",
+            error.column()
+        );
+        Error::new(ErrorKind::Invalid, problem)
+    })?;
+    Ok(Response {
+        value,
+        replayed: true,
+    })
 }
 
 /// One call of `process`, which may take several transactions to get its claim.
 struct Run<'a, H> {
-    records: &'a Records,
+    config: &'a InboxConfig,
     id: &'a MessageId,
     handler: Option<H>,
     rounds: u32,
 }
 
 impl<'a, H> Run<'a, H> {
-    fn new(records: &'a Records, id: &'a MessageId, handler: H) -> Self {
+    fn new(config: &'a InboxConfig, id: &'a MessageId, handler: H) -> Self {
         Self {
-            records,
+            config,
             id,
             handler: Some(handler),
             rounds: 0,
@@ -223,11 +204,7 @@ impl<'a, H> Run<'a, H> {
     where
         H: AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
     {
-        if !self
-            .records
-            .claim(tx.claiming_connection(), self.id)
-            .await?
-        {
+        if !ids::claim(self.config, tx.claiming_connection(), self.id).await? {
             return Ok(Outcome::Duplicate);
         }
         let handler = self
@@ -236,13 +213,13 @@ impl<'a, H> Run<'a, H> {
             .expect("a run is over once its handler has run");
         let started = Instant::now();
         let result = handler(tx).await;
-        telemetry::handler_time(&self.records.name, started.elapsed());
-        result.map(Outcome::Processed).map_err(Error::from_handler)
+        telemetry::handler_time(&self.config.name, started.elapsed());
+        result.map(Outcome::Processed).map_err(Failure::into_error)
     }
 
     fn is_over<T>(&mut self, result: &Result<Outcome<T>, Error>) -> bool {
         self.rounds += 1;
-        let name = &self.records.name;
+        let name = &self.config.name;
         match result {
             Err(error)
                 if error.kind() == ErrorKind::Conflict

@@ -1,26 +1,12 @@
 //! Forgetting ids whose retention has passed.
 
-use oncebox_driver::Param;
-
-use crate::{Error, Inbox, Pool, inbox::Store, telemetry};
-
-/// Small enough that a claim which meets a row being deleted waits only milliseconds.
-const BATCH_ROWS: i64 = 2000;
-
-/// Ids expire by the clock of the partition that is furthest behind. Whatever the group may still
-/// deliver was written after that time, so its earlier copies are still within their retention.
-const HORIZON: &str = "
-    select (date_part('epoch', least(now(), min(caught_up_at))) * 1000)::bigint,
-           (array_agg(topic order by caught_up_at) filter (where caught_up_at < now() - interval '1 hour'))[1]
-    from {schema}.inbox_offsets_of($1) where not forgotten";
-
-const DELETE_BATCH: &str = "select ids, next_ms from {schema}.inbox_prune($1, $2, $3, $4)";
-
-const DELETE_OLD_ATTEMPTS: &str = "select from {schema}.inbox_prune_attempts($1)";
-
-const FORGET_TOPIC: &str = "
-    update {schema}.inbox_offsets set forgotten = true
-    where consumer = $1 and topic = $2 returning partition";
+use crate::{
+    error::Error,
+    inbox::Inbox,
+    pool::Pool,
+    store::{attempts, handle::Store, ids, offsets::progress},
+    telemetry,
+};
 
 /// What [`Inbox::prune`] did.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +26,7 @@ impl<P: Pool> Inbox<P> {
     /// # Errors
     /// If Postgres fails. The batches before that stay deleted.
     pub async fn prune(&self) -> Result<Pruned, Error> {
-        self.store().prune().await
+        prune(&self.store()).await
     }
 
     /// Declares that this consumer no longer reads `topic`, so that pruning stops waiting for it.
@@ -49,38 +35,22 @@ impl<P: Pool> Inbox<P> {
     /// # Errors
     /// If Postgres fails.
     pub async fn forget_topic(&self, topic: &str) -> Result<bool, Error> {
-        let params = [self.records.consumer(), Param::Text(Some(topic))];
-        Ok(!self
-            .store()
-            .statement(FORGET_TOPIC, &params)
-            .await?
-            .is_empty())
+        progress::forget_topic(&self.store(), topic).await
     }
 }
 
-impl Store {
-    pub(crate) async fn prune(&self) -> Result<Pruned, Error> {
-        let consumer = self.records.consumer();
-        self.statement(DELETE_OLD_ATTEMPTS, &[consumer]).await?;
-        let horizon = self.statement(HORIZON, &[consumer]).await?.remove(0);
-        let mut pruned = Pruned {
-            ids: 0,
-            held_back_by: horizon.get(1)?,
-        };
-        let (mut from, until) = (Some(0), horizon.get(0)?);
-        while from.is_some() {
-            let params = [
-                consumer,
-                Param::BigInt(from),
-                Param::BigInt(until),
-                Param::BigInt(Some(BATCH_ROWS)),
-            ];
-            let batch = self.statement(DELETE_BATCH, &params).await?.remove(0);
-            let count = batch.get::<i64>(0)?;
-            pruned.ids += count.unsigned_abs();
-            telemetry::pruned(&self.records.name, count.unsigned_abs());
-            from = batch.get::<Option<i64>>(1)?.filter(|_| count == BATCH_ROWS);
-        }
-        Ok(pruned)
+pub(crate) async fn prune(store: &Store) -> Result<Pruned, Error> {
+    attempts::prune(store).await?;
+    let horizon = progress::horizon(store).await?;
+    let (mut total, mut next_ms) = (0, Some(0));
+    while let Some(from_ms) = next_ms {
+        let count;
+        (count, next_ms) = ids::prune(store, from_ms, horizon.until_ms).await?;
+        total += count;
+        telemetry::pruned(&store.config.name, count);
     }
+    Ok(Pruned {
+        ids: total,
+        held_back_by: horizon.held_back_by,
+    })
 }

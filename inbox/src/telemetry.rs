@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use metrics::{counter, histogram};
 
-use crate::ErrorKind;
+use crate::error::ErrorKind;
 
 /// `outcome` is `processed`, `duplicate`, `held`, `failed` or `in_doubt`.
 pub(crate) fn messages(consumer: &Arc<str>, outcome: &'static str, count: usize) {
@@ -36,7 +36,6 @@ pub(crate) fn pruned(consumer: &Arc<str>, count: u64) {
     counter!("oncebox_inbox_pruned_total", "consumer" => consumer.clone()).increment(count);
 }
 
-#[cfg(feature = "kafka")]
 pub(crate) fn lag(consumer: &Arc<str>, topic: &Arc<str>, partition: i32, offsets: i64) {
     metrics::gauge!(
         "oncebox_inbox_lag",
@@ -48,14 +47,12 @@ pub(crate) fn lag(consumer: &Arc<str>, topic: &Arc<str>, partition: i32, offsets
 }
 
 /// `state` is `waiting`, `failed` or `in_doubt`.
-#[cfg(feature = "kafka")]
 pub(crate) fn set_aside(consumer: &Arc<str>, state: &'static str, count: i64) {
     metrics::gauge!("oncebox_inbox_set_aside", "consumer" => consumer.clone(), "state" => state)
         .set(count as f64);
 }
 
 /// Gaps that wait for an operator.
-#[cfg(feature = "kafka")]
 pub(crate) fn gaps(consumer: &Arc<str>, cause: &'static str, count: i64) {
     metrics::gauge!("oncebox_inbox_gaps", "consumer" => consumer.clone(), "cause" => cause)
         .set(count as f64);

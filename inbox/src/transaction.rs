@@ -6,7 +6,7 @@ use futures_util::{TryStreamExt, future};
 use oncebox_driver::{Connection, DatabaseError, Limits};
 use tokio_postgres::{IsolationLevel, SimpleQueryStream};
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// Postgres answers the COMMIT of a failed transaction with a silent rollback. This statement
 /// fails there, and also outside a transaction, and it needs no plan.
@@ -165,12 +165,12 @@ impl<'c> Tx<'c> {
     pub(crate) async fn end<T>(
         self,
         result: Result<T, Error>,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> (Result<T, Error>, Condition) {
         match result {
             Ok(value) => {
                 let commit = async { self.commit().await.map_err(Error::from_commit) };
-                let committed = within(patience, commit).await;
+                let committed = within(timeout, commit).await;
                 let condition = match &committed {
                     Err(error) if error.is_read_only() => Condition::Unfit,
                     Err(error) if error.kind() == ErrorKind::Unavailable => Condition::Busy,
@@ -179,7 +179,7 @@ impl<'c> Tx<'c> {
                 (committed.map(|()| value), condition)
             }
             // The rollback doubles as a probe, which finds an outage however the handler wrapped it.
-            Err(error) => match within(patience, async { Ok(self.rollback().await?) }).await {
+            Err(error) => match within(timeout, async { Ok(self.rollback().await?) }).await {
                 // A server that has turned read-only still answers, but a new connection may
                 // reach its successor.
                 Ok(()) if error.is_read_only() => (Err(error), Condition::Unfit),
@@ -232,17 +232,17 @@ async fn pipelined(
 
 /// Bounds a wait for Postgres, which a dead network would otherwise never end.
 pub(crate) async fn within<T>(
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    let Some(patience) = patience else {
+    let Some(timeout) = timeout else {
         return work.await;
     };
-    tokio::time::timeout(patience, work)
+    tokio::time::timeout(timeout, work)
         .await
         .unwrap_or_else(|_| {
             let message =
-                format!("no pooled connection or no answer from Postgres within {patience:?}");
+                format!("no pooled connection or no answer from Postgres within {timeout:?}");
             Err(Error::new(ErrorKind::Unavailable, message))
         })
 }

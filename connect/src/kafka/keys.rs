@@ -1,4 +1,4 @@
-//! What each setting's name means to the relay.
+//! What each setting's name means.
 
 use super::{ignored, java};
 
@@ -103,6 +103,20 @@ const PRODUCER_ONLY: &[&str] = &[
     "transaction.timeout.ms",
 ];
 
+/// The fixed settings that only a producer has. A consumer takes a file whatever it says of them.
+const ABOUT_DELIVERY: &[&str] = &[
+    "acks",
+    "enable.gapless.guarantee",
+    "enable.idempotence",
+    "message.timeout.ms",
+    "partitioner",
+    "partitioner.",
+    "queuing.strategy",
+    "retries",
+    "transaction.two.phase.commit.enable",
+    "transactional.id",
+];
+
 const CONSUMER_ONLY: &[&str] = &["check.crcs", "fetch.", "queued."];
 
 /// The one name under which a setting is kept.
@@ -132,6 +146,10 @@ pub(super) fn is_unset_by_default(key: &str) -> bool {
 
 pub(super) fn is_producer_only(key: &str) -> bool {
     covers(PRODUCER_ONLY, key)
+}
+
+pub(super) fn is_about_delivery(key: &str) -> bool {
+    covers(ABOUT_DELIVERY, key)
 }
 
 pub(super) fn is_consumer_only(key: &str) -> bool {

@@ -3,6 +3,7 @@
 
 mod admin;
 pub mod advice;
+mod brokers;
 mod cancellation;
 mod client;
 mod cluster;
@@ -13,6 +14,7 @@ mod jaas;
 mod java;
 mod keys;
 mod marker_topic;
+mod member;
 mod properties;
 mod reader;
 mod settings;
@@ -28,6 +30,7 @@ pub use cluster::{Cluster, Lookup, shape};
 pub use context::Context;
 pub use ffi::{Right, last_header};
 pub use marker_topic::MarkerTopic;
+pub use member::{MemberBuilder, MemberSettings};
 pub use reader::{Reader, is_unreadable};
 pub use settings::{Role, Settings, creation_error};
 pub use token::OAuthToken;

@@ -5,16 +5,39 @@ use std::{fs::File, io::Read, path::Path};
 use encoding_rs::{UTF_8, WINDOWS_1252};
 use java_properties::{LineContent, PropertiesIter};
 
+use crate::error::Error;
+
 /// Room for a bundle of certificates, but not for a wrong file such as a log.
 const MAX_BYTES: u64 = 1 << 20;
 
-pub(super) struct Entry {
-    pub(super) line: usize,
-    pub(super) key: String,
-    pub(super) value: String,
+struct Entry {
+    line: usize,
+    key: String,
+    value: String,
 }
 
-pub(super) fn read(path: &Path) -> Result<Vec<Entry>, String> {
+/// Hands each setting in a file to `take`. An error names the file and the line.
+pub(super) fn load(
+    path: &Path,
+    mut take: impl FnMut(&str, &str) -> Result<(), Error>,
+) -> Result<(), Error> {
+    // A file's content in place of its name would be shown, passwords and all.
+    let name = path.to_string_lossy();
+    let misplaced = !path.exists() && name.contains(['=', '@', ':', '\n']);
+    let name = if misplaced {
+        "the name given for a file of Kafka settings"
+    } else {
+        &name
+    };
+    let in_file = |problem| Error::settings(format!("{name}: {problem}"));
+    for entry in read(path).map_err(in_file)? {
+        let taken = take(&entry.key, &entry.value);
+        taken.map_err(|error| in_file(format!("line {}: {error}", entry.line)))?;
+    }
+    Ok(())
+}
+
+fn read(path: &Path) -> Result<Vec<Entry>, String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     match read.map_err(|error| error.to_string())? as u64 {
@@ -23,7 +46,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Entry>, String> {
     }
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Entry>, String> {
+fn parse(bytes: &[u8]) -> Result<Vec<Entry>, String> {
     // Java writes Latin-1 and editors write UTF-8. A byte order mark overrules both.
     let encoding = if str::from_utf8(bytes).is_ok() {
         UTF_8

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, error::Error as StdError, fmt, path::Path, sync::Arc};
 
-use oncebox_driver::brokers::Brokers;
 use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError, types::RDKafkaConfRes};
 
 use super::{
+    brokers::Brokers,
     context::Context,
     jaas::{self, TOKEN_ADVICE},
     java, keys, properties, stores,
@@ -29,6 +29,7 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Role {
     Producer,
+    /// A group's member has settings on top of these: see [`MemberSettings`](super::MemberSettings).
     Consumer,
 }
 
@@ -45,20 +46,29 @@ impl Settings {
 
     /// Takes every setting in a properties file.
     pub fn load_file(&mut self, path: &Path) -> Result<(), Error> {
-        // A file's content in place of its name would be shown, passwords and all.
-        let name = path.to_string_lossy();
-        let misplaced = !path.exists() && name.contains(['=', '@', ':', '\n']);
-        let name = if misplaced {
-            "the name given for a file of Kafka settings"
-        } else {
-            &name
-        };
-        let in_file = |problem| Error::settings(format!("{name}: {problem}"));
-        for entry in properties::read(path).map_err(in_file)? {
-            let set = self.set(&entry.key, &entry.value);
-            set.map_err(|error| in_file(format!("line {}: {error}", entry.line)))?;
+        properties::load(path, |key, value| self.set(key, value))
+    }
+
+    /// Takes a setting in librdkafka's spelling as it is. The caller has checked it.
+    pub(super) fn set_verbatim(&mut self, key: &str, value: &str) {
+        match keys::canonical(key) {
+            "bootstrap.servers" => self.brokers = Some(Brokers::parse(value)),
+            key @ "security.protocol" => drop(self.values.insert(key.into(), value.to_uppercase())),
+            key => drop(self.values.insert(key.into(), value.into())),
         }
-        Ok(())
+    }
+
+    pub(super) fn remove(&mut self, key: &str) {
+        self.values.remove(key);
+    }
+
+    /// Whether the user has set this, rather than a scheme in the list of brokers.
+    pub(super) fn is_given(&self, key: &str) -> bool {
+        self.values.contains_key(key)
+    }
+
+    pub(super) fn has_token_source(&self) -> bool {
+        self.tokens.is_some()
     }
 
     /// The user's value for a setting, under any of its names.

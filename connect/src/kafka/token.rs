@@ -22,7 +22,7 @@ pub struct OAuthToken {
 }
 
 impl OAuthToken {
-    /// The relay asks for the next token when four fifths of the time to `expires_at` have passed.
+    /// A client asks for the next token when four fifths of the time to `expires_at` have passed.
     pub fn new(value: impl Into<String>, expires_at: SystemTime) -> Self {
         let value = value.into();
         Self { value, expires_at }

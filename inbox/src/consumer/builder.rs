@@ -1,142 +1,132 @@
-//! A consumer's settings, and their checks.
+//! A consumer's settings, as its user gives them.
 
 use std::{
-    sync::Arc,
+    path::PathBuf,
     time::{Duration, SystemTime},
 };
 
-use super::{
-    Consumer, Definition, IdSource, crashes::Traces, handler::Handler, kafka::KafkaSettings,
-    offsets::Load, retry::RetryPolicy,
+use oncebox_connect::{OAuthToken, kafka::MemberBuilder};
+
+use super::running::Consumer;
+use crate::{
+    error::{Error, ErrorKind},
+    id_source::IdSource,
+    inbox::Inbox,
+    kafka::KafkaSource,
+    pool::Pool,
+    runtime::{Config, Definition, Handler, Load},
 };
-use crate::{Error, ErrorKind, Inbox, Pool};
-
-/// Keeps every deadline that is derived from a setting within range of the clock and of Postgres.
-const MAX_WAIT: Duration = Duration::from_secs(24 * 3600);
-const MAX_CONCURRENCY: usize = 10_000;
-
-pub(super) struct Settings {
-    pub(super) topics: Vec<String>,
-    pub(super) kafka: KafkaSettings,
-    pub(super) start_at_end: bool,
-    pub(super) id: IdSource,
-    pub(super) window: Option<Duration>,
-    pub(super) concurrency: usize,
-    pub(super) batch_size: usize,
-    pub(super) buffer: Load,
-    pub(super) retry: RetryPolicy,
-    pub(super) handler_timeout: Duration,
-    pub(super) hold_keys: bool,
-    pub(super) grace_period: Duration,
-}
 
 /// A [`Consumer`]'s settings. One of the `build` methods ends them with the handler.
 #[must_use]
 pub struct ConsumerBuilder<P> {
     inbox: Inbox<P>,
-    settings: Settings,
+    config: Config,
+    kafka: MemberBuilder,
+    start_at_end: bool,
+}
+
+impl Consumer {
+    /// Starts a consumer's settings. Its group is named after the inbox.
+    pub fn builder<P: Pool>(inbox: Inbox<P>, brokers: impl Into<String>) -> ConsumerBuilder<P> {
+        ConsumerBuilder {
+            config: Config::for_pool_size(inbox.store().pool.max_size()),
+            inbox,
+            kafka: MemberBuilder::new(brokers.into()),
+            start_at_end: false,
+        }
+    }
 }
 
 impl<P: Pool> ConsumerBuilder<P> {
-    pub(super) fn new(inbox: Inbox<P>, brokers: String) -> Self {
-        let settings = Settings {
-            topics: Vec::new(),
-            kafka: KafkaSettings::new(brokers),
-            start_at_end: false,
-            id: IdSource::default(),
-            window: None,
-            concurrency: inbox
-                .store()
-                .pool
-                .max_size()
-                .saturating_sub(1)
-                .clamp(1, MAX_CONCURRENCY),
-            batch_size: 1,
-            buffer: Load {
-                messages: 20_000,
-                bytes: 64 << 20,
-            },
-            retry: RetryPolicy::default(),
-            handler_timeout: Duration::from_secs(30),
-            hold_keys: true,
-            grace_period: Duration::from_secs(20),
-        };
-        Self { inbox, settings }
-    }
-
     /// Adds a topic to read.
     pub fn topic(mut self, topic: impl Into<String>) -> Self {
-        self.settings.topics.push(topic.into());
+        self.config.topics.push(topic.into());
         self
     }
 
     /// Where each message's id is. Default: the header `id`, then `ce_id`, then `messageId`.
     pub fn id(mut self, source: IdSource) -> Self {
-        self.settings.id = source;
+        self.config.id = source;
         self
     }
 
     /// Takes a copy for a duplicate only if its timestamp is less than `window` before or after
     /// that of an accepted copy. Copies that are a window apart all pass, in any order.
     pub fn window(mut self, window: Duration) -> Self {
-        self.settings.window = Some(window);
+        self.config.window = Some(window);
         self
     }
 
     /// How many handlers run at once. Default: the pool's size less one, which is left for offsets.
     pub fn concurrency(mut self, handlers: usize) -> Self {
-        self.settings.concurrency = handlers;
+        self.config.concurrency = handlers;
         self
     }
 
     /// The most that is read and not yet handled. Default: 20,000 messages and 64 MiB.
     pub fn buffer(mut self, messages: usize, bytes: usize) -> Self {
-        self.settings.buffer = Load { messages, bytes };
+        self.config.buffer = Load { messages, bytes };
         self
     }
 
     /// How often a message is tried before it is set aside. Default: 10.
     pub fn attempts(mut self, attempts: u32) -> Self {
-        self.settings.retry.attempts = attempts;
+        self.config.retry.attempts = attempts;
         self
     }
 
     /// The wait between attempts, which doubles from `first` up to `longest`, less up to half for
     /// jitter. Default: 200 ms and 30 s.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        (self.settings.retry.first, self.settings.retry.longest) = (first, longest);
+        (self.config.retry.first, self.config.retry.longest) = (first, longest);
         self
     }
 
     /// How long a handler may take before it is dropped and an attempt is spent. Default: 30 s.
     pub fn handler_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.handler_timeout = timeout;
+        self.config.handler_timeout = timeout;
         self
     }
 
     /// Whether later messages with the same key wait for one that is set aside. Default: they do.
     pub fn hold_keys(mut self, hold: bool) -> Self {
-        self.settings.hold_keys = hold;
+        self.config.hold_keys = hold;
         self
     }
 
     /// The longest that [`Consumer::run`] takes to return after shutdown. Default: 20 s.
     pub fn grace_period(mut self, grace: Duration) -> Self {
-        self.settings.grace_period = grace;
+        self.config.grace_period = grace;
         self
     }
 
     /// Skips what the topics hold when this consumer starts for the very first time. Partitions
     /// and topics that are added later are read from their beginning.
     pub fn start_at_end(mut self) -> Self {
-        self.settings.start_at_end = true;
+        self.start_at_end = true;
         self
     }
 
     /// A librdkafka setting, such as `security.protocol`, `group.id` or `group.protocol`. Those that
     /// would break a promise are refused when the consumer is built.
     pub fn kafka_setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.settings.kafka.given.push((name.into(), value.into()));
+        self.kafka.set(name.into(), value.into());
+        self
+    }
+
+    /// Reads Kafka client properties from a file, in librdkafka's or Java's spelling: the one that
+    /// a provider hands out, and that `oncebox relay --kafka-config` takes.
+    ///
+    /// A later setting replaces an earlier one, so the file's `bootstrap.servers` replaces the
+    /// builder's brokers, and a [`kafka_setting`](Self::kafka_setting) after it replaces the file's.
+    /// What the file says to producers and serializers, or about commits, resets and isolation, is
+    /// ignored. A `group.id` other than the inbox's name is refused unless `kafka_setting` gives one,
+    /// since consumers that shared a group would each miss messages.
+    ///
+    /// The file is read when the consumer is built, which names the line of any mistake.
+    pub fn kafka_config(mut self, path: impl Into<PathBuf>) -> Self {
+        self.kafka.load_file(path.into());
         self
     }
 
@@ -149,88 +139,27 @@ impl<P: Pool> ConsumerBuilder<P> {
         + Sync
         + 'static,
     ) -> Self {
-        self.settings.kafka.token = Some(Arc::new(source));
+        self.kafka.set_token_source(move || {
+            source().map(|(token, expiry)| OAuthToken::new(token, expiry))
+        });
         self
     }
 
     pub(super) fn finish(mut self, batch_size: usize, handler: Handler) -> Result<Consumer, Error> {
-        self.settings.batch_size = batch_size;
-        self.settings.topics.sort();
-        self.settings.topics.dedup();
-        let records = &self.inbox.records;
-        records.validate()?;
-        if let Some(problem) = self.settings.problem(records.retention) {
-            return Err(Error::new(ErrorKind::Invalid, problem));
+        self.config.batch_size = batch_size;
+        self.config.topics.sort();
+        self.config.topics.dedup();
+        let store = self.inbox.store();
+        store.config.validate()?;
+        let invalid = |problem| Error::new(ErrorKind::Invalid, problem);
+        if let Some(problem) = self.config.problem(store.config.retention) {
+            return Err(invalid(problem));
         }
-        let kafka = &mut self.settings.kafka;
-        let addresses = super::brokers::settings(&kafka.config(&records.name)?)?;
-        kafka.given.extend(addresses);
-        Ok(Consumer(Arc::new(Definition {
-            store: self.inbox.store(),
-            settings: self.settings,
-            handler,
-            traces: Traces::default(),
-        })))
+        let kafka = self.kafka.build(&store.config.name);
+        let kafka = kafka.map_err(|error| invalid(error.to_string()))?;
+        Ok(Consumer {
+            definition: Definition::new(store, self.config, handler),
+            source: KafkaSource::new(kafka, self.start_at_end),
+        })
     }
-}
-
-impl Settings {
-    fn problem(&self, retention: Duration) -> Option<String> {
-        if let Some(topic) = self.topics.iter().find(|topic| !is_topic_name(topic)) {
-            let topic: String = topic.chars().take(80).collect();
-            return Some(format!(
-                "{topic:?} cannot name a topic: use 1 to 249 ASCII letters, digits, '.', '_' or '-'"
-            ));
-        }
-        let waits = Duration::from_millis(1)..=MAX_WAIT;
-        let rules = [
-            (
-                !self.topics.is_empty(),
-                "the consumer has no topic: call `.topic(name)`",
-            ),
-            (
-                (1..=MAX_CONCURRENCY).contains(&self.concurrency),
-                "`concurrency` must be 1 to 10,000",
-            ),
-            (self.batch_size > 0, "a batch must hold at least 1 message"),
-            (
-                self.buffer.messages > 0 && self.buffer.bytes > 0,
-                "`buffer` must be at least 1 message and 1 byte",
-            ),
-            (self.retry.attempts > 0, "`attempts` must be at least 1"),
-            (
-                waits.contains(&self.retry.first)
-                    && (self.retry.first..=MAX_WAIT).contains(&self.retry.longest),
-                "`backoff` must be 1 ms to 24 hours, with the shorter wait first",
-            ),
-            (
-                waits.contains(&self.handler_timeout),
-                "`handler_timeout` must be 1 ms to 24 hours",
-            ),
-            (
-                waits.contains(&self.grace_period),
-                "`grace_period` must be 1 ms to 24 hours",
-            ),
-            (
-                self.window
-                    .is_none_or(|window| window.as_millis() > 0 && window <= retention),
-                "`window` must be at least 1 ms, and no longer than the inbox's retention",
-            ),
-        ];
-        let broken = rules.iter().find(|(kept, _)| !kept);
-        broken
-            .map(|(_, rule)| (*rule).to_owned())
-            .or_else(|| self.id.problem())
-    }
-
-    /// How long to wait for Postgres around a handler. A claim may wait for a frozen consumer's
-    /// transaction, and a rollback for an abandoned statement; the server ends both before this.
-    pub(super) fn patience(&self) -> Duration {
-        self.handler_timeout + Duration::from_secs(10)
-    }
-}
-
-fn is_topic_name(name: &str) -> bool {
-    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    (1..=249).contains(&name.len()) && name.bytes().all(legal) && !matches!(name, "." | "..")
 }

@@ -6,8 +6,8 @@ use deadpool::managed::Manager;
 use oncebox_driver::{BusyBackend, Connection, DatabaseError, Limits, Param, Row, Standalone};
 
 use crate::{
-    Error, ErrorKind, Isolation,
-    transaction::{Pending, Tx},
+    error::{Error, ErrorKind},
+    transaction::{Isolation, Pending, Tx},
 };
 
 #[derive(Clone)]
@@ -31,7 +31,6 @@ pub(super) enum Pooled {
 }
 
 impl DriverPool {
-    #[cfg(feature = "kafka")]
     pub(super) fn max_size(&self) -> usize {
         match self {
             Self::Deadpool(pool) => pool.status().max_size,

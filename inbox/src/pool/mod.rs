@@ -1,17 +1,17 @@
 //! The supported pools behind one type, so that the inbox's logic is written and compiled once.
 
+mod checkout;
 mod driver;
-mod lease;
 mod probe;
 
 use std::{sync::Arc, time::Duration};
 
 use oncebox_driver::{DatabaseError, Limits, Param, Row};
 
-use self::{driver::DriverPool, lease::Lease, probe::Probe};
+use self::{checkout::Checkout, driver::DriverPool, probe::Probe};
 use crate::{
-    Error, Isolation,
-    transaction::{Condition, Tx, within},
+    error::Error,
+    transaction::{Condition, Isolation, Tx, within},
 };
 
 /// Between the requests of one statement, only a frozen process is silent for this long.
@@ -56,20 +56,18 @@ impl AnyPool {
         Self(Arc::new(Probe::new(pool.erased())))
     }
 
-    #[cfg(feature = "kafka")]
     pub(crate) fn max_size(&self) -> usize {
         self.0.pool.max_size()
     }
 
-    /// Runs the inbox's own `work` at read committed, and commits if it succeeds. `patience` bounds
+    /// Runs the inbox's own `work` at read committed, and commits if it succeeds. `timeout` bounds
     /// each wait for Postgres before and after `work`, and each statement on the server.
-    #[cfg(feature = "kafka")]
     pub(crate) async fn transaction<T>(
         &self,
-        patience: Duration,
+        timeout: Duration,
         work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.handler_transaction(Some(Isolation::ReadCommitted), Some(patience), work)
+        self.handler_transaction(Some(Isolation::ReadCommitted), Some(timeout), work)
             .await
     }
 
@@ -77,47 +75,49 @@ impl AnyPool {
     pub(crate) async fn handler_transaction<T>(
         &self,
         isolation: Option<Isolation>,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
         work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut lease = within(patience, self.lease()).await?;
-        let limits = patience
+        let mut checkout = within(timeout, self.check_out()).await?;
+        let limits = timeout
             .map(Limits::within)
             .unwrap_or_default()
-            .tag(lease.tag);
-        let begin = async { Ok(lease.connection().begin(isolation, limits).await?) };
-        let (mut tx, limits) = within(patience, begin).await?;
+            .tag(checkout.tag);
+        let begin = async { Ok(checkout.connection().begin(isolation, limits).await?) };
+        let (mut tx, limits) = within(timeout, begin).await?;
         let result = limits.alongside(work(&mut tx)).await;
-        let (result, condition) = tx.end(result, patience).await;
-        lease.condition = condition;
+        let (result, condition) = tx.end(result, timeout).await;
+        checkout.condition = condition;
         result
     }
 
     /// Runs one statement at read committed, and commits it.
     pub(crate) async fn statement(
         &self,
-        patience: Duration,
+        timeout: Duration,
         sql: &str,
         params: &[Param<'_>],
-    ) -> Result<Vec<Row>, Trouble> {
-        let mut lease = self.lease().await.map_err(Trouble::Pool)?;
-        let limits = Limits::within(patience).idle(STATEMENT_IDLE).tag(lease.tag);
-        let rows = lease.connection().statement(limits, sql, params).await;
-        lease.condition = match rows.as_ref().map_err(DatabaseError::class) {
+    ) -> Result<Vec<Row>, StatementError> {
+        let mut checkout = self.check_out().await.map_err(StatementError::Pool)?;
+        let limits = Limits::within(timeout)
+            .idle(STATEMENT_IDLE)
+            .tag(checkout.tag);
+        let rows = checkout.connection().statement(limits, sql, params).await;
+        checkout.condition = match rows.as_ref().map_err(DatabaseError::class) {
             Ok(_) => Condition::Idle,
             Err(Some(class)) if class.is_timeout() => Condition::Busy,
             Err(_) => Condition::Unfit,
         };
-        rows.map_err(Trouble::Statement)
+        rows.map_err(StatementError::Database)
     }
 
-    async fn lease(&self) -> Result<Lease, Error> {
-        Ok(Lease::new(self.0.pool.get().await?, self.0.clone()))
+    async fn check_out(&self) -> Result<Checkout, Error> {
+        Ok(Checkout::new(self.0.pool.get().await?, self.0.clone()))
     }
 }
 
 /// Why [`AnyPool::statement`] failed.
-pub(crate) enum Trouble {
+pub(crate) enum StatementError {
     Pool(Error),
-    Statement(DatabaseError),
+    Database(DatabaseError),
 }

@@ -28,10 +28,10 @@ pub(super) enum Backend {
 /// Holds one connection at most, and shares each answer among all who ask.
 pub(super) struct Probe {
     pub(super) pool: DriverPool,
-    last: Mutex<Option<Answer>>,
+    last: Mutex<Option<Report>>,
 }
 
-struct Answer {
+struct Report {
     asked: Instant,
     busy: Result<Vec<BusyBackend>, Backend>,
 }
@@ -58,12 +58,12 @@ impl Probe {
         }
     }
 
-    async fn ask(&self) -> Answer {
+    async fn ask(&self) -> Report {
         let asked = Instant::now();
         let busy = match timeout(DEADLINE, self.pool.busy_backends(DEADLINE)).await {
             Ok(answer) => answer.map_err(|_| Backend::Refused),
             Err(_) => Err(Backend::Unknown),
         };
-        Answer { asked, busy }
+        Report { asked, busy }
     }
 }

@@ -3,11 +3,12 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use oncebox_harness::{NewRecord, Process, eventually, unique_name};
-use oncebox_inbox::{Consumer, Inbox};
+use oncebox_harness::{NewRecord, Postgres, Process, eventually, unique_name};
+use oncebox_inbox::{Consumer, ConsumerBuilder, ErrorKind, Inbox};
 
+use crate::certificates::Files;
 use crate::route::Route;
-use crate::secure_broker::{PASSWORD, SecureBroker, token};
+use crate::secure_broker::{PASSWORD, SecureBroker, TRUSTED, token};
 
 #[tokio::test]
 async fn s4_a_consumer_needs_only_a_token_and_read_on_its_topic_and_group() -> Result<()> {
@@ -30,8 +31,75 @@ async fn s4_a_consumer_needs_only_a_token_and_read_on_its_topic_and_group() -> R
         .oauth_tokens(|| {
             let expiry = SystemTime::now() + Duration::from_secs(3600);
             Ok((token("documented")?, expiry))
-        })
-        .build(async |_, _| Ok(()))?;
+        });
+    assert_catches_up(&route, consumer).await
+}
+
+#[tokio::test]
+async fn s4_a_consumer_logs_in_with_the_relays_file() -> Result<()> {
+    let broker = SecureBroker::shared().await?;
+    let (files, client) = (&broker.files, broker.authority.issue(TRUSTED, &[])?);
+    let token_file = files.write("consumer-token", token(TRUSTED)?)?;
+    let oauth = format!(
+        "sasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=file://{token_file}"
+    );
+    let stores = format!(
+        "ssl.truststore.location={}\nssl.truststore.password=trust\n\
+         ssl.keystore.location={}\nssl.keystore.password=open\n",
+        files.write("consumer-trust.p12", broker.authority.trust_store("trust")?)?,
+        files.write("consumer.p12", client.key_store("open")?)?,
+    );
+    for properties in [
+        broker.login(TRUSTED, PASSWORD)?,
+        broker.properties("SASL")? + &broker.trust() + &oauth,
+        broker.properties("MUTUAL")? + &stores,
+    ] {
+        let route = Route::to(&broker.kafka).await?;
+        let record = NewRecord::new("").id("a");
+        broker.kafka.produce(&route.topic, [record]).await?;
+        let inbox = Inbox::new(route.rig.database.pool(2), &unique_name("consumer"));
+        let consumer = Consumer::builder(inbox, "")
+            .topic(&route.topic)
+            .kafka_config(files.write("consumer.properties", properties)?);
+        assert_catches_up(&route, consumer).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn s4_a_consumers_file_is_refused_with_its_name_and_without_its_secret() -> Result<()> {
+    let (database, files) = (Postgres::shared().await?.database().await?, Files::new()?);
+    let misspelt = files.write("misspelt.properties", "\nsasl.pasword=hunter2")?;
+    for (file, cause) in [
+        (
+            misspelt,
+            "misspelt.properties: line 2: Kafka setting `sasl.pasword`",
+        ),
+        (
+            files.path("absent.properties"),
+            "absent.properties: No such file",
+        ),
+        (
+            "sasl.password=hunter2".to_owned(),
+            "the name given for a file",
+        ),
+    ] {
+        let inbox = Inbox::new(database.pool(2), "c");
+        let builder = Consumer::builder(inbox, "").topic("t").kafka_config(file);
+        let error = builder.build(async |_, _| Ok(())).unwrap_err();
+        let text = format!("{error} {error:?}");
+        assert_eq!(error.kind(), ErrorKind::Invalid);
+        assert!(text.contains(cause) && !text.contains("hunter2"), "{text}");
+    }
+    Ok(())
+}
+
+/// Takes both of the consumer's Kafka clients: no record is handled until the second has checked the topic's id.
+async fn assert_catches_up(
+    route: &Route<'_>,
+    consumer: ConsumerBuilder<deadpool_postgres::Pool>,
+) -> Result<()> {
+    let consumer = consumer.build(async |_, _| Ok(()))?;
     // That time moves only once the group has committed the end of the partition.
     let caught_up = "select from oncebox.inbox_offsets, oncebox.inbox \
         where caught_up_at > expires_at - interval '7 days'";

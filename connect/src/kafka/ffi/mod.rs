@@ -2,11 +2,19 @@
 #![allow(unsafe_code)]
 
 mod client;
+mod epochs;
+mod fetch_queue;
 mod message;
+mod record;
 mod rights;
+mod topics;
 
 pub use client::flush;
 pub(super) use client::{add_brokers, raise_fatal_error, set_token};
+pub use epochs::{leader_epochs, set_leader_epochs};
+pub use fetch_queue::{FetchError, FetchQueue};
 pub use message::{explanation_address, last_header};
+pub use record::FetchedRecord;
 pub use rights::Right;
 pub(super) use rights::lacking_rights;
+pub use topics::{Described, Topic, describe_topics};

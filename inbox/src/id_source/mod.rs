@@ -1,0 +1,10 @@
+//! Where a consumer finds each message's id.
+
+mod cloud_event;
+mod json;
+mod lookup;
+mod source;
+#[cfg(test)]
+mod tests;
+
+pub use source::{IdSource, InvalidIdSource};

@@ -1,0 +1,199 @@
+//! The choice among the sources of ids.
+
+use std::{
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    str::FromStr,
+    sync::Arc,
+};
+
+use super::{
+    cloud_event, json,
+    lookup::{NoId, header_in_any_case},
+};
+use crate::{
+    error::{Error, ErrorKind},
+    id::{MessageId, hash_of},
+    message::Message,
+};
+
+/// Where a message's id is. The default is the first of the headers `id`, `ce_id` and `messageId`,
+/// in any letter case.
+///
+/// Parses from `header:NAME`, `key`, `json:/pointer`, `cloudevent`, `content` or `position`.
+#[derive(Clone, Default)]
+pub struct IdSource(Source);
+
+type Finder = dyn Fn(&Message) -> Option<MessageId> + Send + Sync;
+
+#[derive(Clone, Default)]
+enum Source {
+    #[default]
+    UsualHeaders,
+    Header(String),
+    Key,
+    Json(String),
+    CloudEvent,
+    Content,
+    Position,
+    Custom(Arc<Finder>),
+}
+
+impl IdSource {
+    /// The last header with exactly this name.
+    pub fn header(name: impl Into<String>) -> Self {
+        Self(Source::Header(name.into()))
+    }
+
+    /// The record's key.
+    pub fn key() -> Self {
+        Self(Source::Key)
+    }
+
+    /// The string or number at a JSON pointer, such as `/order/id`. A number is taken as written.
+    pub fn json(pointer: impl Into<String>) -> Self {
+        Self(Source::Json(pointer.into()))
+    }
+
+    /// A CloudEvent's `source` and `id` together, in binary mode or as structured JSON. Choose it
+    /// when events come from more than one source: the id alone is unique only within each.
+    pub fn cloud_event() -> Self {
+        Self(Source::CloudEvent)
+    }
+
+    /// A hash of the topic, key and payload, for sources whose resends are equal byte for byte.
+    pub fn content() -> Self {
+        Self(Source::Content)
+    }
+
+    /// The record's topic, partition, offset and timestamp. Stops redeliveries, but not resends.
+    pub fn position() -> Self {
+        Self(Source::Position)
+    }
+
+    /// Whatever `find` returns, which must depend on the message alone.
+    pub fn custom<I: Into<MessageId>>(
+        find: impl Fn(&Message) -> Option<I> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Source::Custom(Arc::new(move |message| {
+            find(message).map(Into::into)
+        })))
+    }
+
+    pub(crate) fn problem(&self) -> Option<String> {
+        match &self.0 {
+            Source::Header(name) if name.is_empty() => {
+                Some("the id header's name is empty".to_owned())
+            }
+            Source::Json(pointer) if !pointer.is_empty() && !pointer.starts_with('/') => {
+                Some(format!(
+                    "{pointer:?} is not a JSON pointer: start it with '/', as in \"/order/id\""
+                ))
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn find(&self, message: &Message) -> Result<MessageId, Error> {
+        let or_missing = |found: Option<&[u8]>, absent: &str| match found {
+            Some([]) => Err(NoId::Missing("it is empty".into())),
+            Some(id) => Ok(id.into()),
+            None => Err(NoId::Missing(absent.into())),
+        };
+        let found = match &self.0 {
+            Source::UsualHeaders => {
+                let mut names = ["id", "ce_id", "messageId"].into_iter();
+                let id = names.find_map(|name| header_in_any_case(message, name));
+                or_missing(id, "each is missing or empty")
+            }
+            Source::Header(name) => match message.header(name) {
+                None if header_in_any_case(message, name).is_some() => Err(NoId::Missing(
+                    "the record spells that name in another letter case".into(),
+                )),
+                id => or_missing(id, "it is missing or null"),
+            },
+            Source::Key => or_missing(message.key(), "the record has no key"),
+            Source::Json(pointer) => json::parse(message)
+                .and_then(|root| json::scalar_at(root, pointer))
+                .map(Into::into),
+            Source::CloudEvent => cloud_event::find(message),
+            Source::Content => {
+                let topic = Some(message.topic().as_bytes());
+                Ok((&hash_of(&[topic, message.key(), message.payload()])).into())
+            }
+            Source::Position => Ok(message.record.position_id()),
+            Source::Custom(find) => {
+                let id = catch_unwind(AssertUnwindSafe(|| find(message))).map_err(|_| {
+                    Error::new(ErrorKind::Rejected, "the closure that finds ids panicked")
+                })?;
+                or_missing(id.as_ref().map(MessageId::as_bytes), "it is `None`")
+            }
+        };
+        found.map_err(|no_id| {
+            let problem = match no_id {
+                NoId::Missing(why) => {
+                    format!(
+                        "no message id in {self:?}, since {why}: have the producer send one, or"
+                    )
+                }
+                NoId::Unreadable(why) => format!("cannot read {self:?}, since {why}. Or"),
+            };
+            let problem = format!(
+                "{problem} choose another `IdSource` (header:NAME, key, json:/pointer, cloudevent, \
+                 content, position, or a closure), then retry"
+            );
+            Error::new(ErrorKind::Rejected, problem)
+        })
+    }
+}
+
+impl fmt::Debug for IdSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Source::UsualHeaders => f.write_str("the headers id, ce_id or messageId"),
+            Source::Header(name) => write!(f, "the header {name:?}"),
+            Source::Key => f.write_str("the key"),
+            Source::Json(pointer) => write!(f, "the JSON payload at {pointer:?}"),
+            Source::CloudEvent => f.write_str("the CloudEvent's source and id"),
+            Source::Content => f.write_str("the content"),
+            Source::Position => f.write_str("the position"),
+            Source::Custom(_) => f.write_str("the closure's result"),
+        }
+    }
+}
+
+impl FromStr for IdSource {
+    type Err = InvalidIdSource;
+
+    fn from_str(text: &str) -> Result<Self, InvalidIdSource> {
+        let source = match (text, text.split_once(':')) {
+            (_, Some(("header", name))) => Self::header(name),
+            (_, Some(("json", pointer))) => Self::json(pointer),
+            ("key", _) => Self::key(),
+            ("cloudevent" | "cloudevents", _) => Self::cloud_event(),
+            ("content", _) => Self::content(),
+            ("position", _) => Self::position(),
+            _ => {
+                return Err(InvalidIdSource(
+                    "use header:NAME, key, json:/pointer, cloudevent, content or position"
+                        .to_owned(),
+                ));
+            }
+        };
+        source
+            .problem()
+            .map_or(Ok(source), |problem| Err(InvalidIdSource(problem)))
+    }
+}
+
+/// Text that does not describe an [`IdSource`].
+#[derive(Clone, Debug)]
+pub struct InvalidIdSource(String);
+
+impl fmt::Display for InvalidIdSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for InvalidIdSource {}

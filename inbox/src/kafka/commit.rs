@@ -1,0 +1,166 @@
+//! Records progress: first in Postgres, then in the consumer group.
+
+use std::{
+    sync::PoisonError,
+    thread,
+    time::{Duration, Instant},
+};
+
+use oncebox_connect::kafka::ffi::set_leader_epochs;
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::{CommitMode, Consumer},
+    error::KafkaResult,
+};
+use tracing::{debug, info};
+
+use super::{
+    checkpoint::{self, Checkpoint},
+    corrupt,
+    ends::{self, CatchUpTargets},
+    lookup::unavailable,
+    member::Client,
+};
+use crate::{error::Error, record::PartitionId, telemetry};
+
+/// After a crash, about this much work is read again and dropped as duplicates.
+const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
+const END_LOOKUP_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) fn keep_committing(client: &Client) {
+    let session = &client.context().session;
+    let mut targets = CatchUpTargets::new();
+    let (mut next_lookup, mut was_assigned) = (Instant::now(), false);
+    loop {
+        thread::park_timeout(COMMIT_INTERVAL);
+        if session.closing.is_cancelled() {
+            return;
+        }
+        client.context().topic_ids.serve();
+        let mut result = commit_progress(client, &mut targets);
+        let (is_due, is_assigned) = (
+            Instant::now() >= next_lookup,
+            !session.buffer().partitions.is_empty(),
+        );
+        // Newly assigned partitions are looked up at once.
+        if (is_due || is_assigned && !was_assigned) && !session.stopping.is_cancelled() {
+            // A topic that is made anew may deliver nothing, and may not even be assigned.
+            let checked = client.context().topic_ids.check();
+            if checked.is_ok() && is_assigned {
+                result = result
+                    .and(ends::look_up(client, &mut targets))
+                    .and(corrupt::resume_stopped(client));
+            } else if !session.stopping.is_cancelled() {
+                result = result.and(checked);
+            }
+            (next_lookup, was_assigned) = (Instant::now() + END_LOOKUP_INTERVAL, is_assigned);
+        }
+        if let Err(error) = result {
+            session.context.outages.report(&error);
+        }
+    }
+}
+
+fn commit_progress(client: &Client, targets: &mut CatchUpTargets) -> Result<(), Error> {
+    let member = client.context();
+    let _turn = member
+        .committing
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner);
+    let (mut assignments, mut checkpoints) = (Vec::new(), Vec::new());
+    for (assignment, partition) in &member.session.buffer().partitions {
+        let mut checkpoint = Checkpoint::of(partition);
+        if targets
+            .get(assignment)
+            .is_some_and(|(end, _)| partition.source.committed >= Some(*end))
+        {
+            checkpoint.advance.caught_up_at = targets.remove(assignment).map(|(_, at)| at);
+        }
+        if partition.source.committed != Some(checkpoint.advance.next_offset)
+            || checkpoint.advance.caught_up_at.is_some()
+            || !checkpoint.gaps.is_empty()
+        {
+            assignments.push(*assignment);
+            checkpoints.push(checkpoint);
+        }
+    }
+    if checkpoints.is_empty() {
+        return Ok(());
+    }
+    store(client, &checkpoints, false)?;
+    let committed = commit(client, &checkpoints);
+    let mut buffer = member.session.buffer();
+    for (assignment, checkpoint) in assignments.iter().zip(&checkpoints) {
+        let advance = &checkpoint.advance;
+        if let Some(partition) = buffer.partitions.get_mut(assignment) {
+            partition.stored = advance.next_offset;
+            partition
+                .source
+                .continuity
+                .gaps
+                .drain(..checkpoint.gaps.len());
+            partition
+                .source
+                .continuity
+                .forget_epochs_below(advance.next_offset);
+            if committed.is_ok() {
+                partition.source.committed = Some(advance.next_offset);
+            }
+        }
+    }
+    committed.map_err(|error| unavailable("commit offsets", &error))
+}
+
+/// Takes partitions out of the buffer and records how far they got. If that fails, the next owner
+/// only reads more duplicates.
+pub(super) fn hand_over(client: &Client, partitions: &[PartitionId]) {
+    let member = client.context();
+    let consumer = member.session.context.name();
+    let revoke = |(topic, number): &PartitionId| member.session.buffer().revoke(topic, *number);
+    let checkpoints: Vec<_> = partitions
+        .iter()
+        .filter_map(revoke)
+        .map(|partition| Checkpoint::of(&partition))
+        .collect();
+    if checkpoints.is_empty() {
+        return;
+    }
+    let _turn = member
+        .committing
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner);
+    // Kafka would take an earlier topic's offsets for those of the one that has its name now.
+    let is_outdated = || client.assignment_lost() || member.topic_ids.saw_new_topic();
+    let recorded = store(client, &checkpoints, true).and_then(|()| match is_outdated() {
+        true => Ok(()),
+        false => {
+            commit(client, &checkpoints).map_err(|error| unavailable("commit offsets", &error))
+        }
+    });
+    if let Err(error) = recorded {
+        debug!(%consumer, %error, "the last offsets were not committed");
+    }
+    for Checkpoint { advance, .. } in &checkpoints {
+        let (topic, partition, offset) = (&advance.topic, advance.partition, advance.next_offset);
+        telemetry::lag(consumer, topic, partition, 0);
+        info!(%consumer, %topic, partition, offset, "partition released");
+    }
+}
+
+fn store(client: &Client, checkpoints: &[Checkpoint], leaving: bool) -> Result<(), Error> {
+    let checkpoints = checkpoints.to_vec();
+    client
+        .context()
+        .wait_for(async move |context| checkpoint::store(&context, &checkpoints, leaving).await)
+}
+
+fn commit(client: &Client, checkpoints: &[Checkpoint]) -> KafkaResult<()> {
+    let (mut list, signature) = (TopicPartitionList::new(), client.context().signature());
+    for Checkpoint { advance, .. } in checkpoints {
+        let mut element = list.add_partition(&advance.topic, advance.partition);
+        element.set_offset(Offset::Offset(advance.next_offset))?;
+        element.set_metadata(&signature);
+    }
+    set_leader_epochs(&mut list, checkpoints.iter().map(|c| c.epoch));
+    client.commit(&list, CommitMode::Sync)
+}

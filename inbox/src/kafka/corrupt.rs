@@ -1,0 +1,156 @@
+//! Partitions that are stopped at a corrupt record, and the ways on that an operator can order.
+
+use std::time::{Duration, Instant};
+
+use oncebox_connect::kafka::{ffi::FetchQueue, is_unreadable};
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer},
+    error::{KafkaResult, RDKafkaErrorCode as Code},
+};
+use tracing::info;
+
+use super::{lookup::unavailable, member::Client, partition::Flow};
+use crate::{
+    error::{Error, ErrorKind},
+    record::PartitionId,
+    store::gaps::{self, StopAction},
+};
+
+/// A probe has to connect and log in first.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Does what an operator has asked for each stopped partition.
+pub(super) fn resume_stopped(client: &Client) -> Result<(), Error> {
+    let member = client.context();
+    let mut stopped = Vec::new();
+    for (assignment, p) in &member.session.buffer().partitions {
+        // A stop that is not in Postgres yet would look like one that an operator has removed.
+        if p.source.flow == Flow::Stopped && p.source.continuity.gaps.is_empty() {
+            let log = p.source.continuity.log_start..=p.source.continuity.log_end;
+            stopped.push((*assignment, p.id(), p.offsets.next(), log));
+        }
+    }
+    for (assignment, id, offset, log) in stopped {
+        let partition = id.clone();
+        let action = member
+            .wait_for(async move |context| gaps::stop_action(&context.store, &partition).await)?;
+        let end = match action {
+            // Kafka no longer has the record.
+            _ if offset < *log.start() || offset == *log.end() => offset,
+            StopAction::Wait => continue,
+            StopAction::Retry => offset,
+            StopAction::Skip => end_of_damage(offset, *log.end(), |at| probe(client, &id, at))?,
+        };
+        member.topic_ids.check()?;
+        if end == offset {
+            let partition = id.clone();
+            member
+                .wait_for(async move |context| gaps::end_stop(&context.store, &partition).await)?;
+        }
+        if let Some(partition) = member.session.buffer().partitions.get_mut(&assignment) {
+            partition.go_on_at(end);
+        }
+        let (consumer, (topic, partition)) = (member.session.context.name(), id);
+        info!(%consumer, %topic, partition, offset = end, "a stopped partition is read again");
+    }
+    Ok(())
+}
+
+/// What a fetch meets first.
+#[derive(Clone, Copy, PartialEq)]
+enum Found {
+    Readable,
+    /// A corrupt batch that begins at this offset, unless the broker itself is lost.
+    Corrupt(Option<i64>),
+}
+
+/// The first offset after the corrupt batch at `first`, whose own word on that cannot be trusted.
+/// A fetch from inside a batch returns all of it, so a search finds where it ends.
+fn end_of_damage(
+    first: i64,
+    log_end: i64,
+    mut probe: impl FnMut(i64) -> Result<Found, Error>,
+) -> Result<i64, Error> {
+    let damage = probe(first)?;
+    if damage == Found::Readable {
+        return Ok(first);
+    }
+    let (mut inside, mut beyond, mut stride) = (first, log_end.max(first + 1), 1_i64);
+    while beyond - inside > 1 {
+        let offset = inside + stride.min((beyond - inside) / 2);
+        if probe(offset)? == damage {
+            (inside, stride) = (offset, stride.saturating_mul(2));
+        } else {
+            beyond = offset;
+        }
+    }
+    Ok(beyond)
+}
+
+/// With a new client each time, since one that has met a corrupt batch loses its position.
+fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Result<Found, Error> {
+    let (session, settings) = (&client.context().session, &client.context().settings);
+    let mut config = settings.config_without_membership();
+    config
+        .set("enable.partition.eof", "true")
+        .set("auto.offset.reset", "error")
+        // An aborted batch must show itself, or the damage behind it would pass for its own.
+        .set("isolation.level", "read_uncommitted")
+        .set("fetch.wait.max.ms", "10");
+    let failed = |error| unavailable("look for the end of the corrupt records", &error);
+    let probe: BaseConsumer<_> = config
+        .create_with_context(settings.context())
+        .map_err(failed)?;
+    let mut fetched = FetchQueue::new(probe.client());
+    fetched.take_over(topic, *partition);
+    let assign = || -> KafkaResult<()> {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(topic, *partition, Offset::Offset(offset))?;
+        probe.assign(&list)
+    };
+    assign().map_err(failed)?;
+    let began = Instant::now();
+    while began.elapsed() < PROBE_TIMEOUT && !session.stopping.is_cancelled() {
+        // Serves the request for an OAuth token.
+        let _ = probe.poll(Duration::from_millis(1));
+        match fetched.poll(Duration::from_millis(50)) {
+            Some(Ok(_)) => return Ok(Found::Readable),
+            Some(Err(error)) => match error.code {
+                Code::PartitionEOF => return Ok(Found::Readable),
+                Code::InvalidMessage | Code::MessageSizeTooLarge => {
+                    return Ok(Found::Corrupt(None));
+                }
+                code if is_unreadable(code) => return Ok(Found::Corrupt(Some(error.offset))),
+                _ => {}
+            },
+            None => {}
+        }
+    }
+    let problem = "cannot look for the end of the corrupt records: Kafka does not answer";
+    Err(Error::new(ErrorKind::Unavailable, problem))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_finds_the_end_of_one_batch_and_spares_the_records_before_the_next() {
+        for length in (1..70).chain([10_000]) {
+            for log_end in [100 + length, 101 + length, i64::MAX] {
+                let mut probes = 0;
+                let end = end_of_damage(100, log_end, |offset| {
+                    probes += 1;
+                    Ok(match offset - 100 - length {
+                        ..0 => Found::Corrupt(Some(100)),
+                        0 => Found::Readable,
+                        _ => Found::Corrupt(Some(101 + length)),
+                    })
+                });
+                assert_eq!(end.unwrap(), 100 + length);
+                assert!(probes <= 30, "{probes}");
+            }
+        }
+    }
+}

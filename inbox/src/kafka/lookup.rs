@@ -1,0 +1,44 @@
+//! Questions about offsets, for any of the consumer's clients.
+
+use std::{collections::HashMap, time::Duration};
+
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer, ConsumerContext},
+    error::{KafkaError, KafkaResult},
+};
+
+use crate::{
+    error::{Error, ErrorKind},
+    record::PartitionId,
+};
+
+pub(super) const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The offsets at the beginning or the end.
+pub(super) fn offsets_at<'a, C: ConsumerContext>(
+    client: &BaseConsumer<C>,
+    partitions: impl Iterator<Item = &'a PartitionId>,
+    at: Offset,
+) -> Result<HashMap<PartitionId, i64>, Error> {
+    let look_up = || -> KafkaResult<_> {
+        let (mut list, mut found) = (TopicPartitionList::new(), HashMap::new());
+        for (topic, partition) in partitions {
+            list.add_partition_offset(topic, *partition, at)?;
+        }
+        if list.count() > 0 {
+            for element in client.offsets_for_times(list, LOOKUP_TIMEOUT)?.elements() {
+                element.error()?;
+                if let Offset::Offset(offset) = element.offset() {
+                    found.insert((element.topic().to_owned(), element.partition()), offset);
+                }
+            }
+        }
+        Ok(found)
+    };
+    look_up().map_err(|error| unavailable("look up a partition's offsets", &error))
+}
+
+pub(super) fn unavailable(doing: &str, error: &KafkaError) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("cannot {doing}: {error}"))
+}

@@ -1,0 +1,95 @@
+//! What the member's two threads and librdkafka's callbacks share.
+
+use std::sync::{Arc, Mutex, mpsc};
+
+use oncebox_connect::kafka::MemberSettings;
+use rdkafka::{
+    ClientContext,
+    client::OAuthToken,
+    consumer::BaseConsumer,
+    error::{KafkaError, RDKafkaErrorCode},
+};
+use tokio::runtime::Handle;
+
+use super::{partition::Session, topic_ids::TopicIds};
+use crate::{
+    error::{Error, ErrorKind},
+    runtime::Context,
+};
+
+pub(super) type Client = BaseConsumer<Member>;
+
+pub(super) struct Member {
+    pub(super) session: Arc<Session>,
+    pub(super) settings: Arc<MemberSettings>,
+    tokio: Handle,
+    /// Held while committing, so that an older offset cannot land after a newer one.
+    pub(super) committing: Mutex<()>,
+    pub(super) topic_ids: TopicIds,
+}
+
+impl Member {
+    pub(super) fn new(
+        session: Arc<Session>,
+        settings: Arc<MemberSettings>,
+        tokio: Handle,
+        topic_ids: TopicIds,
+    ) -> Self {
+        Self {
+            session,
+            settings,
+            tokio,
+            topic_ids,
+            committing: Mutex::default(),
+        }
+    }
+
+    /// Runs database work on Tokio and waits for it. Unlike `block_on`, this outlives Tokio's runtime.
+    pub(super) fn wait_for<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Arc<Context>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        let (sender, receiver) = mpsc::channel();
+        let work = work(self.session.context.clone());
+        self.tokio
+            .spawn(async move { drop(sender.send(work.await)) });
+        receiver.recv().unwrap_or_else(|_| {
+            Err(Error::new(
+                ErrorKind::Unavailable,
+                "the runtime has shut down",
+            ))
+        })
+    }
+
+    /// Stored with each commit, which tells ours from an operator's reset.
+    pub(super) fn signature(&self) -> String {
+        format!("oncebox {}", self.session.context.name())
+    }
+}
+
+impl ClientContext for Member {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(
+        &self,
+        config: Option<&str>,
+    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.settings.context().generate_oauth_token(config)
+    }
+
+    /// `poll` returns the same error next, but without its reason.
+    fn error(&self, error: KafkaError, reason: &str) {
+        use RDKafkaErrorCode::{GroupAuthorizationFailed, TopicAuthorizationFailed};
+        let advice = match error.rdkafka_error_code() {
+            Some(GroupAuthorizationFailed | TopicAuthorizationFailed) => {
+                ": allow this Kafka user Read on its group and on each of its topics"
+            }
+            _ => "",
+        };
+        let error = Error::new(ErrorKind::Unavailable, format!("Kafka: {reason}{advice}"));
+        self.session.context.outages.report(&error);
+    }
+}

@@ -1,0 +1,100 @@
+//! Starts the member's client and its two threads, and ends them with the session.
+
+use std::{sync::Arc, thread};
+
+use oncebox_connect::kafka::MemberSettings;
+use rdkafka::consumer::Consumer;
+use tokio::{runtime::Handle, sync::oneshot};
+
+use super::{
+    commit,
+    member::{Client, Member},
+    partition::{Partition, ReadState, Session},
+    read, start,
+    topic_ids::TopicIds,
+};
+use crate::{
+    error::{Error, ErrorKind},
+    runtime::Source,
+};
+
+#[derive(Clone)]
+pub(crate) struct KafkaSource {
+    settings: Arc<MemberSettings>,
+    start_at_end: bool,
+}
+
+impl KafkaSource {
+    pub(crate) fn new(settings: MemberSettings, start_at_end: bool) -> Self {
+        Self {
+            settings: settings.into(),
+            start_at_end,
+        }
+    }
+}
+
+impl Source for KafkaSource {
+    type State = ReadState;
+
+    fn start(&self, session: &Arc<Session>) -> Result<oneshot::Receiver<()>, Error> {
+        let (gone, receiver) = oneshot::channel();
+        let (source, session, tokio) = (self.clone(), session.clone(), Handle::current());
+        let thread = thread::Builder::new()
+            .name("oncebox-read".into())
+            .spawn(move || {
+                let _gone = gone;
+                let run = std::panic::AssertUnwindSafe(|| run(&source, &session, tokio));
+                match std::panic::catch_unwind(run) {
+                    Ok(Ok(())) => {}
+                    Ok(Err(error)) => session.fail(error),
+                    Err(_) => session.fail(Error::new(
+                        ErrorKind::Unavailable,
+                        "the Kafka thread panicked",
+                    )),
+                }
+            });
+        thread.map_err(|error| Error::wrapping(ErrorKind::Unavailable, error))?;
+        Ok(receiver)
+    }
+}
+
+/// Joins the group, and feeds the session until that closes.
+fn run(source: &KafkaSource, session: &Arc<Session>, tokio: Handle) -> Result<(), Error> {
+    let settings = &source.settings;
+    let refused = |error| {
+        Error::new(
+            ErrorKind::Setup,
+            format!("cannot start the Kafka client: {error}"),
+        )
+    };
+    let topic_ids = TopicIds::new(session, settings).map_err(refused)?;
+    let member = Member::new(session.clone(), settings.clone(), tokio, topic_ids);
+    let client: Client = settings
+        .config()
+        .create_with_context(member)
+        .map_err(refused)?;
+    if source.start_at_end {
+        start::store_ends_if_first(&client)?;
+    }
+    let topics = &session.context.config.topics;
+    let topics: Vec<_> = topics.iter().map(String::as_str).collect();
+    client.subscribe(&topics).map_err(refused)?;
+    thread::scope(|scope| {
+        // If either thread panics, the other one must end too.
+        let _close = session.closing.clone().drop_guard();
+        let committer = scope.spawn(|| {
+            let _stop = session.stopping.clone().drop_guard();
+            commit::keep_committing(&client);
+        });
+        read::until_closing(&client);
+        committer.thread().unpark();
+        let owned: Vec<_> = session
+            .buffer()
+            .partitions
+            .values()
+            .map(Partition::id)
+            .collect();
+        commit::hand_over(&client, &owned);
+    });
+    Ok(())
+}

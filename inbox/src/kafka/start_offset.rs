@@ -1,0 +1,143 @@
+//! Decides where a newly assigned partition starts, from the group's offset and the one stored in Postgres.
+
+use std::ops::Range;
+
+use uuid::Uuid;
+
+use crate::store::offsets::progress::StoredOffset;
+
+/// The group's offset for a partition.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Commit {
+    pub(super) offset: i64,
+    pub(super) epoch: Option<i32>,
+    /// Whether this consumer made it, rather than an operator or an earlier service.
+    pub(super) ours: bool,
+}
+
+/// Where a partition starts.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Start {
+    pub(super) offset: i64,
+    pub(super) epoch: Option<i32>,
+    /// The records below this are known to be handled.
+    pub(super) handled_until: i64,
+    /// What another client has moved the group past.
+    pub(super) skipped: Range<i64>,
+}
+
+impl Start {
+    pub(super) fn at(offset: i64) -> Self {
+        Self {
+            offset,
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Plan {
+    At(Start),
+    /// Wherever the log begins. What it held before is none of this consumer's business.
+    First,
+    /// The database went back to `stored`, and the work from there to `committed` must be redone.
+    Redo {
+        stored: i64,
+        committed: i64,
+    },
+    /// The database has never seen a partition that this consumer has committed for.
+    Unknown,
+    /// The group has no offset, and nothing tells whether the stored one is about this very topic.
+    Unsure(i64),
+}
+
+/// Whether two ids are known to be those of different topics.
+pub(super) fn differ(one: Uuid, other: Uuid) -> bool {
+    one != other && !one.is_nil() && !other.is_nil()
+}
+
+/// `added_later` is whether a partition without a stored offset is younger than this consumer's first start.
+pub(super) fn plan(
+    commit: Option<Commit>,
+    row: Option<StoredOffset>,
+    topic_id: Uuid,
+    added_later: bool,
+) -> Plan {
+    let at = |offset, stored| Start {
+        handled_until: stored,
+        ..Start::at(offset)
+    };
+    let moved = |offset, stored| Start {
+        skipped: stored..offset,
+        ..at(offset, stored)
+    };
+    let Some(row) = row else {
+        return match commit {
+            Some(commit) if commit.ours => Plan::Unknown,
+            Some(commit) => Plan::At(at(commit.offset, 0)),
+            None if added_later => Plan::At(at(0, 0)),
+            None => Plan::First,
+        };
+    };
+    let stored = row.next_offset;
+    if differ(row.topic_id, topic_id) {
+        // A commit names its topic only by name, so one of ours may be about the earlier topic.
+        return Plan::At(match commit {
+            Some(commit) if !commit.ours => moved(commit.offset, 0),
+            _ => at(0, 0),
+        });
+    }
+    match commit {
+        None if row.topic_id.is_nil() || topic_id.is_nil() => Plan::Unsure(stored),
+        None => Plan::At(at(stored, stored)),
+        Some(commit) if !commit.ours => Plan::At(moved(commit.offset, stored)),
+        Some(commit) if commit.offset > stored => Plan::Redo {
+            stored,
+            committed: commit.offset,
+        },
+        Some(commit) => Plan::At(Start {
+            epoch: commit.epoch,
+            ..at(commit.offset, stored)
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TOPIC: Uuid = Uuid::from_u128(1);
+
+    /// The plan for a partition that Postgres has at 10, under the id `TOPIC`.
+    fn plan_for(commit: Option<(i64, bool)>, topic_id: Uuid) -> Plan {
+        let row = StoredOffset {
+            next_offset: 10,
+            topic_id: TOPIC,
+            first_partitions: None,
+        };
+        let commit = commit.map(|(offset, ours)| Commit {
+            offset,
+            epoch: None,
+            ours,
+        });
+        plan(commit, Some(row), topic_id, false)
+    }
+
+    #[test]
+    fn only_another_clients_commit_moves_a_start_past_postgres_and_that_is_a_gap() {
+        for topic_id in [TOPIC, Uuid::from_u128(2)] {
+            let handled = if topic_id == TOPIC { 10 } else { 0 };
+            for commit in [None, Some((5, true)), Some((10, true)), Some((20, true))] {
+                match plan_for(commit, topic_id) {
+                    Plan::At(Start { offset, .. }) | Plan::Redo { stored: offset, .. } => {
+                        assert!(offset <= handled, "{commit:?}")
+                    }
+                    other => panic!("{other:?}"),
+                }
+            }
+            let moved = plan_for(Some((20, false)), topic_id);
+            assert!(matches!(moved, Plan::At(start) if start.skipped == (handled..20)));
+        }
+        assert_eq!(plan_for(None, Uuid::nil()), Plan::Unsure(10));
+    }
+}

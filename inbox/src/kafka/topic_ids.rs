@@ -1,0 +1,155 @@
+//! Notices a topic that is made anew, which librdkafka would go on reading at the old offset.
+//!
+//! This takes a client of its own. On the member's connections, each question would wait behind a
+//! fetch that the broker holds open.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use oncebox_connect::kafka::{
+    Context, MemberSettings,
+    ffi::{Described, Topic, describe_topics},
+};
+use rdkafka::{
+    consumer::{BaseConsumer, Consumer},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode},
+};
+use uuid::Uuid;
+
+use super::{
+    lookup::{LOOKUP_TIMEOUT, unavailable},
+    partition::Session,
+    start_offset::differ,
+};
+use crate::error::{Error, ErrorKind};
+
+/// Reading waits for the answer, so a broker that is silent for this long gives way to the next.
+const BROKER_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) struct TopicIds {
+    session: Arc<Session>,
+    /// It reports no trouble, since the member meets the same.
+    client: BaseConsumer<Context>,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// The first id that this session saw for each topic.
+    ids: HashMap<String, Uuid>,
+    /// The brokers that have not failed yet. The first one is asked.
+    brokers: VecDeque<i32>,
+    saw_new_topic: bool,
+}
+
+impl TopicIds {
+    pub(super) fn new(session: &Arc<Session>, settings: &MemberSettings) -> KafkaResult<Self> {
+        let mut config = settings.config_without_membership();
+        // Otherwise the first open transaction would pass for the end of the log.
+        config.set("isolation.level", "read_uncommitted");
+        config.remove("group.id");
+        let topic_ids = Self {
+            session: session.clone(),
+            client: config.create_with_context(settings.context())?,
+            known: Mutex::default(),
+        };
+        topic_ids.serve();
+        Ok(topic_ids)
+    }
+
+    /// Serves the client's log and its requests for an OAuth token.
+    pub(super) fn serve(&self) {
+        while self.client.poll(Duration::from_millis(1)).is_some() {}
+    }
+
+    pub(super) fn client(&self) -> &BaseConsumer<Context> {
+        &self.client
+    }
+
+    pub(super) fn saw_new_topic(&self) -> bool {
+        self.known().saw_new_topic
+    }
+
+    /// Describes topics that are about to be read, and tracks them from now on.
+    pub(super) fn track<'a>(
+        &self,
+        names: impl Iterator<Item = &'a String>,
+    ) -> Result<HashMap<String, Topic>, Error> {
+        let mut names: Vec<_> = names.cloned().collect();
+        names.sort();
+        names.dedup();
+        let (described, mut topics) = (self.describe(&names)?, HashMap::new());
+        for name in names {
+            let found = described.get(&name).copied();
+            let topic = found
+                .unwrap_or(Err(RDKafkaErrorCode::UnknownTopic))
+                .map_err(|code| {
+                    let doing = format!("look up the id of {name}");
+                    unavailable(&doing, &KafkaError::MetadataFetch(code))
+                })?;
+            self.known().ids.entry(name.clone()).or_insert(topic.id);
+            topics.insert(name, topic);
+        }
+        Ok(topics)
+    }
+
+    /// Succeeds if no tracked topic has given its name to another. One that is merely gone passes,
+    /// since what was fetched from it is still worth handling.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let names: Vec<_> = self.known().ids.keys().cloned().collect();
+        self.describe(&names).map(drop)
+    }
+
+    /// Ends the session if a topic is new: the member holds the earlier one's offsets and epochs.
+    fn describe(&self, names: &[String]) -> Result<Described, Error> {
+        let described = self
+            .ask(names)
+            .map_err(|error| unavailable("look up the topics' ids", &error))?;
+        let mut known = self.known();
+        let is_new = |name: &&String| match (known.ids.get(*name), described.get(*name)) {
+            (Some(id), Some(Ok(topic))) => differ(*id, topic.id),
+            _ => false,
+        };
+        let Some(name) = names.iter().find(is_new) else {
+            return Ok(described);
+        };
+        known.saw_new_topic = true;
+        let reason = format!("the topic {name} was made anew, so it is read from its beginning");
+        let error = || Error::new(ErrorKind::Unavailable, &reason);
+        self.session.fail(error());
+        Err(error())
+    }
+
+    fn ask(&self, names: &[String]) -> KafkaResult<Described> {
+        let Some(name) = names.first() else {
+            return Ok(Described::new());
+        };
+        if self.known().brokers.is_empty() {
+            self.serve();
+            let cluster = self.client.fetch_metadata(Some(name), LOOKUP_TIMEOUT)?;
+            let mut brokers: Vec<_> = cluster.brokers().iter().map(|b| b.id()).collect();
+            fastrand::shuffle(&mut brokers);
+            brokers.sort_by_key(|id| *id != cluster.orig_broker_id());
+            self.known().brokers = brokers.into();
+        }
+        let (broker, is_last) = {
+            let brokers = &self.known().brokers;
+            (brokers.front().copied(), brokers.len() == 1)
+        };
+        let broker = broker.ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::AllBrokersDown))?;
+        let timeout = if is_last {
+            LOOKUP_TIMEOUT
+        } else {
+            BROKER_TIMEOUT
+        };
+        describe_topics(self.client.client(), broker, names, timeout)
+            .inspect_err(|_| self.known().brokers.retain(|id| *id != broker))
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,40 @@
+//! A record as it was read, before it has an id.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use crate::id::MessageId;
+
+/// A topic's name and a partition's number.
+pub(crate) type PartitionId = (String, i32);
+
+#[derive(Clone, Default)]
+pub(crate) struct Record {
+    pub(crate) topic: Arc<str>,
+    pub(crate) partition: i32,
+    pub(crate) offset: i64,
+    /// Milliseconds since 1970.
+    pub(crate) time: Option<i64>,
+    pub(crate) key: Option<Vec<u8>>,
+    pub(crate) payload: Option<Vec<u8>>,
+    pub(crate) headers: Vec<u8>,
+    /// Nil unless it comes straight from brokers that give topics an id.
+    pub(crate) topic_id: Uuid,
+    /// Whether another record may have had this offset: the topic was made anew, or truncated.
+    pub(crate) offset_reused: bool,
+}
+
+impl Record {
+    /// The timestamp tells a record from the one that had its offset before the topic was made anew.
+    pub(crate) fn position_id(&self) -> MessageId {
+        let Self {
+            topic,
+            partition,
+            offset,
+            time,
+            ..
+        } = self;
+        format!("{topic}/{partition}/{offset}@{}", time.unwrap_or(-1)).into()
+    }
+}

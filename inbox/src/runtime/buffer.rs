@@ -1,0 +1,234 @@
+//! The records that are read and not yet durable, and which of them may run now.
+//!
+//! Records that must stay in order share a *lane*. At most one job at a time holds a lane.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap, HashMap, VecDeque, hash_map},
+    sync::Arc,
+};
+
+use super::{offsets::Load, partition::Partition, retry::Progress};
+use crate::record::Record;
+
+/// One assignment of one partition. A job from an earlier one finds it gone.
+pub(crate) type AssignmentId = u64;
+/// Two keys with one hash only wait for each other.
+type LaneId = (AssignmentId, u64);
+
+pub(super) struct Entry {
+    pub(super) record: Arc<Record>,
+    pub(super) progress: Progress,
+    /// The largest batch that it may be part of.
+    pub(super) batch_limit: usize,
+    lane: LaneId,
+    arrival: u64,
+}
+
+impl Entry {
+    fn load(&self) -> Load {
+        let Record {
+            key,
+            payload,
+            headers,
+            ..
+        } = &*self.record;
+        let bytes = [key, payload]
+            .into_iter()
+            .flatten()
+            .map(Vec::len)
+            .sum::<usize>()
+            + headers.len();
+        Load { messages: 1, bytes }
+    }
+}
+
+/// Records for one transaction, in the order they were read.
+pub(super) struct Job {
+    pub(super) entries: Vec<Entry>,
+    pub(super) watched: bool,
+    lanes: Vec<LaneId>,
+}
+
+pub(crate) struct Buffer<S> {
+    pub(crate) partitions: BTreeMap<AssignmentId, Partition<S>>,
+    assignments: HashMap<Arc<str>, HashMap<i32, AssignmentId>>,
+    /// A lane is here while it has records waiting or a job holds it.
+    lanes: HashMap<LaneId, VecDeque<Entry>>,
+    /// The lanes with records waiting and no job, oldest first.
+    ready: BinaryHeap<Reverse<(u64, LaneId)>>,
+    load: Load,
+    counter: u64,
+}
+
+impl<S> Buffer<S> {
+    pub(super) fn new() -> Self {
+        Self {
+            partitions: BTreeMap::new(),
+            assignments: HashMap::new(),
+            lanes: HashMap::new(),
+            ready: BinaryHeap::new(),
+            load: Load::default(),
+            counter: 0,
+        }
+    }
+
+    pub(crate) fn assign(&mut self, partition: Partition<S>) {
+        self.revoke(&partition.topic, partition.number);
+        let assignment = self.next_number();
+        self.assignments
+            .entry(partition.topic.clone())
+            .or_default()
+            .insert(partition.number, assignment);
+        self.partitions.insert(assignment, partition);
+    }
+
+    /// Forgets a partition and its waiting records. Jobs that have begun may run to their end.
+    pub(crate) fn revoke(&mut self, topic: &str, number: i32) -> Option<Partition<S>> {
+        let assignment = self.assignments.get_mut(topic)?.remove(&number)?;
+        let partition = self.partitions.remove(&assignment)?;
+        self.load.subtract(partition.load);
+        self.lanes.retain(|lane, _| lane.0 != assignment);
+        self.ready.retain(|Reverse((_, lane))| lane.0 != assignment);
+        Some(partition)
+    }
+
+    pub(crate) fn assignment(&self, topic: &str, number: i32) -> Option<AssignmentId> {
+        self.assignments.get(topic)?.get(&number).copied()
+    }
+
+    pub(crate) fn find(
+        &mut self,
+        topic: &str,
+        number: i32,
+    ) -> Option<(AssignmentId, &mut Partition<S>)> {
+        let assignment = self.assignment(topic, number)?;
+        Some((assignment, self.partitions.get_mut(&assignment)?))
+    }
+
+    /// Adds a record behind the others with its `order_key`, if it has one.
+    pub(super) fn push(
+        &mut self,
+        record: Arc<Record>,
+        order_key: Option<u64>,
+        batch_limit: usize,
+    ) -> Option<AssignmentId> {
+        let assignment = self.assignment(&record.topic, record.partition)?;
+        let arrival = self.next_number();
+        let lane = (assignment, order_key.unwrap_or(arrival));
+        let entry = Entry {
+            record,
+            progress: Progress::default(),
+            batch_limit,
+            lane,
+            arrival,
+        };
+        let partition = self.partitions.get_mut(&assignment)?;
+        partition.offsets.received(entry.record.offset, arrival);
+        partition.load.add(entry.load());
+        self.load.add(entry.load());
+        match self.lanes.entry(lane) {
+            hash_map::Entry::Occupied(waiting) => waiting.into_mut().push_back(entry),
+            hash_map::Entry::Vacant(vacant) => {
+                vacant.insert(VecDeque::from([entry]));
+                self.ready.push(Reverse((arrival, lane)));
+            }
+        }
+        Some(assignment)
+    }
+
+    pub(super) fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub(super) fn take(&mut self) -> Option<Job> {
+        let mut job = Job {
+            entries: Vec::new(),
+            watched: false,
+            lanes: Vec::new(),
+        };
+        let mut limit = usize::MAX;
+        while let Some(&Reverse((_, lane))) = self.ready.peek() {
+            let watched = self.partitions[&lane.0].is_watched();
+            let limit_of = |entry: &Entry| if watched { 1 } else { entry.batch_limit };
+            let waiting = self.lanes.get_mut(&lane).expect("a ready lane has records");
+            let before = job.entries.len();
+            while let Some(entry) =
+                waiting.pop_front_if(|entry| job.entries.len() < limit.min(limit_of(entry)))
+            {
+                limit = limit.min(limit_of(&entry));
+                job.entries.push(entry);
+            }
+            if job.entries.len() == before {
+                break;
+            }
+            job.watched = watched;
+            job.lanes.push(lane);
+            self.ready.pop();
+        }
+        job.entries.sort_unstable_by_key(|entry| entry.arrival);
+        (!job.entries.is_empty()).then_some(job)
+    }
+
+    /// The job's records are durable in Postgres.
+    pub(super) fn finish(&mut self, job: &Job) {
+        for entry in &job.entries {
+            if let Some(partition) = self.partitions.get_mut(&entry.lane.0) {
+                partition
+                    .offsets
+                    .finished(entry.record.offset, entry.arrival);
+                partition.load.subtract(entry.load());
+                self.load.subtract(entry.load());
+            }
+        }
+        for lane in &job.lanes {
+            self.release(*lane, None);
+        }
+    }
+
+    /// Returns records to the front of their lanes. Unless `first`, those lanes queue behind all
+    /// others, so that records which keep failing cannot starve the rest.
+    pub(super) fn put_back(&mut self, job: Job, first: bool) {
+        for entry in job.entries.into_iter().rev() {
+            if let Some(waiting) = self.lanes.get_mut(&entry.lane) {
+                waiting.push_front(entry);
+            }
+        }
+        for lane in job.lanes {
+            let turn = (!first).then(|| self.next_number());
+            self.release(lane, turn);
+        }
+    }
+
+    fn release(&mut self, lane: LaneId, turn: Option<u64>) {
+        match self.lanes.get(&lane).and_then(VecDeque::front) {
+            Some(entry) => self
+                .ready
+                .push(Reverse((turn.unwrap_or(entry.arrival), lane))),
+            None => drop(self.lanes.remove(&lane)),
+        }
+    }
+
+    /// At 1 or more, the partition must not be read further.
+    ///
+    /// Half of `limit` is for whoever comes first, and the other half is shared out evenly. So a
+    /// stuck partition cannot stop the others, and the total stays within `limit`.
+    pub(crate) fn pressure(&self, assignment: AssignmentId, limit: Load) -> f64 {
+        let own = self
+            .partitions
+            .get(&assignment)
+            .map_or(0.0, |partition| partition.load.share_of(limit));
+        2.0 * self
+            .load
+            .share_of(limit)
+            .min(own * self.partitions.len() as f64)
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+}

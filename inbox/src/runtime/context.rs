@@ -1,0 +1,64 @@
+//! What every part of a running consumer reads.
+
+use std::sync::Arc;
+
+use super::{config::Config, crash_guard::CrashGuard, handler::Handler, outages::Outages};
+use crate::store::handle::{SessionStore, Store};
+
+/// A consumer without its source. It outlives sessions.
+#[derive(Clone)]
+pub(crate) struct Definition {
+    pub(crate) store: Store,
+    pub(crate) config: Arc<Config>,
+    handler: Arc<Handler>,
+    crash_guard: Arc<CrashGuard>,
+}
+
+impl Definition {
+    pub(crate) fn new(store: Store, config: Config, handler: Handler) -> Self {
+        Self {
+            store,
+            config: config.into(),
+            handler: handler.into(),
+            crash_guard: Arc::default(),
+        }
+    }
+}
+
+/// A [`Definition`] for the length of one session.
+pub(crate) struct Context {
+    pub(crate) store: SessionStore,
+    pub(crate) config: Arc<Config>,
+    pub(super) handler: Arc<Handler>,
+    pub(crate) crash_guard: Arc<CrashGuard>,
+    pub(crate) outages: Outages,
+}
+
+impl Context {
+    /// With a `server`, claims fail on any other run of Postgres.
+    pub(super) fn new(definition: &Definition, server: Option<i64>) -> Self {
+        let Definition {
+            store,
+            config,
+            handler,
+            crash_guard,
+        } = definition.clone();
+        Self {
+            outages: Outages::new(store.config.name.clone()),
+            store: SessionStore::new(store, server, config.handler_timeout),
+            config,
+            handler,
+            crash_guard,
+        }
+    }
+
+    /// The consumer's name.
+    pub(crate) fn name(&self) -> &Arc<str> {
+        &self.store.config.name
+    }
+
+    /// An `oncebox` command line for this consumer's schema.
+    pub(crate) fn command(&self, arguments: &str) -> String {
+        self.store.config.schema.command(arguments)
+    }
+}

@@ -1,0 +1,166 @@
+//! Takes messages one step towards being durable in Postgres, whether they come from the source or
+//! from the table of set-aside messages.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::Semaphore;
+use tracing::warn;
+
+use super::{
+    attempt,
+    blocked::LastBlocker,
+    context::Context,
+    crash_guard::Precaution,
+    retry::{Next, Progress},
+    sentinel::Sentinel,
+    tally::{Tally, announce_set_aside},
+};
+use crate::{
+    error::{Error, ErrorKind},
+    record::Record,
+    telemetry,
+};
+
+pub(super) struct Executor {
+    context: Arc<Context>,
+    handlers: Semaphore,
+    sentinel: Sentinel,
+    last_blocker: LastBlocker,
+}
+
+pub(super) enum Step {
+    /// The messages are durable: handled, duplicates, or set aside.
+    Done,
+    /// A set-aside message is no longer this instance's to run.
+    Gone,
+    Again(Duration),
+    Outage(Duration),
+    Split,
+}
+
+impl Executor {
+    pub(super) fn new(context: Arc<Context>) -> Self {
+        Self {
+            handlers: Semaphore::new(context.config.concurrency),
+            context,
+            sentinel: Sentinel::default(),
+            last_blocker: LastBlocker::default(),
+        }
+    }
+
+    /// Makes one attempt, and sets a lone message aside if that was its last. A `watched` step
+    /// marks its first record.
+    pub(super) async fn step(
+        &self,
+        records: &[Arc<Record>],
+        progress: &mut Progress,
+        watched: bool,
+    ) -> Step {
+        let step = if watched {
+            self.watched_step(records, progress).await
+        } else {
+            let _permit = self.handlers.acquire().await;
+            self.plain_step(records, progress).await
+        };
+        step.unwrap_or_else(|error| {
+            self.context.outages.report(&error);
+            Step::Outage(progress.tries.outage())
+        })
+    }
+
+    async fn watched_step(
+        &self,
+        records: &[Arc<Record>],
+        progress: &mut Progress,
+    ) -> Result<Step, Error> {
+        let (context, record) = (&*self.context, &records[0]);
+        let (guard, store) = (&context.crash_guard, &context.store);
+        let crashes = match progress.crashes {
+            Some(crashes) => crashes,
+            None => *progress.crashes.insert(guard.crashes(store, record).await?),
+        };
+        let step = match Precaution::after(crashes, records.len()) {
+            Precaution::Split => return Ok(Step::Split),
+            Precaution::SetAside => {
+                let error = format!("the process died {crashes} times while handling this message");
+                let step = self
+                    .give_up(record, progress, crashes.unsigned_abs(), &error)
+                    .await?;
+                guard.own_mark(record, crashes);
+                Ok(step)
+            }
+            precaution @ (Precaution::Mark | Precaution::MarkAndRunAlone) => {
+                let permits = match precaution {
+                    Precaution::MarkAndRunAlone => context.config.concurrency as u32,
+                    _ => 1,
+                };
+                let _permits = self.handlers.acquire_many(permits).await;
+                guard.mark(store, record, crashes).await?;
+                self.plain_step(records, progress).await
+            }
+        };
+        if let Err(error) = guard.clear_mark(store, record).await {
+            context.outages.report(&error);
+        }
+        step
+    }
+
+    async fn plain_step(
+        &self,
+        records: &[Arc<Record>],
+        progress: &mut Progress,
+    ) -> Result<Step, Error> {
+        let (context, started) = (&*self.context, Instant::now());
+        let error = match self.sentinel.attempt(context, records, progress).await {
+            Ok(tally) => return Ok(self.finish(&tally)),
+            Err(error) => self.last_blocker.excuse(context, error, started).await,
+        };
+        let (consumer, record, policy) = (context.name(), &records[0], context.config.retry);
+        telemetry::failure(consumer, error.kind());
+        let next = policy.after(error.kind(), records.len(), &mut progress.tries);
+        let attempt = progress.tries.spent;
+        match next {
+            Next::Outage => Err(error),
+            Next::Split => Ok(Step::Split),
+            Next::SetAside => {
+                self.give_up(record, progress, attempt, &error.to_string())
+                    .await
+            }
+            Next::Again(wait) => {
+                if error.kind() != ErrorKind::Conflict {
+                    let (topic, partition, offset) =
+                        (&record.topic, record.partition, record.offset);
+                    warn!(%consumer, %topic, partition, offset, attempt, %error, "the handler failed; retrying");
+                }
+                Ok(Step::Again(wait))
+            }
+        }
+    }
+
+    async fn give_up(
+        &self,
+        record: &Arc<Record>,
+        progress: &Progress,
+        attempts: u32,
+        error: &str,
+    ) -> Result<Step, Error> {
+        let row = progress.row.as_ref();
+        let tally = attempt::set_aside(&self.context, record, row, attempts, error).await?;
+        if tally.failed > 0 {
+            announce_set_aside(&self.context, record, error);
+        }
+        Ok(self.finish(&tally))
+    }
+
+    fn finish(&self, tally: &Tally) -> Step {
+        tally.report(self.context.name());
+        if tally.is_empty() {
+            Step::Gone
+        } else {
+            Step::Done
+        }
+    }
+}

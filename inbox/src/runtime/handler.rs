@@ -1,0 +1,86 @@
+//! The kinds of handler, and how one is run.
+
+use std::{
+    any::Any,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use tracing::{Instrument, Span};
+
+use crate::{failure::Failure, message::Message, telemetry, transaction::Tx};
+
+pub(crate) type Handling<'a> = BoxFuture<'a, Result<(), Failure>>;
+pub(crate) type InTransaction =
+    dyn for<'a> Fn(&'a mut Tx<'_>, &'a [Message]) -> Handling<'a> + Send + Sync;
+pub(crate) type Effect = dyn for<'a> Fn(&'a Message) -> Handling<'a> + Send + Sync;
+
+pub(crate) enum Handler {
+    InTransaction(Box<InTransaction>),
+    AtMostOnce(Box<Effect>),
+}
+
+/// Runs the user's code in its span, under the timeout, and turns a panic into a failure.
+pub(super) async fn supervise<'a>(
+    consumer: &Arc<str>,
+    timeout: Duration,
+    messages: &[Message],
+    start: impl FnOnce() -> Handling<'a>,
+) -> Result<(), Failure> {
+    let started = Instant::now();
+    let handling = AssertUnwindSafe(async { start().await }).catch_unwind();
+    let result = tokio::time::timeout(timeout, handling)
+        .instrument(span_for(consumer, messages))
+        .await;
+    telemetry::handler_time(consumer, started.elapsed());
+    match result {
+        Ok(Ok(result)) => result,
+        Ok(Err(panic)) => Err(Failure::retry(format!(
+            "the handler panicked: {}",
+            panic_text(&*panic)
+        ))),
+        Err(_) => Err(Failure::retry(format!(
+            "the handler took longer than its timeout of {timeout:?}"
+        ))),
+    }
+}
+
+fn span_for(consumer: &str, messages: &[Message]) -> Span {
+    let [message] = messages else {
+        return batch_span(consumer, messages);
+    };
+    let span = tracing::info_span!(
+        "oncebox.handle",
+        otel.kind = "consumer",
+        consumer,
+        topic = message.topic(),
+        partition = message.partition(),
+        offset = message.offset(),
+    );
+    #[cfg(feature = "opentelemetry")]
+    oncebox_driver::trace_context::adopt(&span, &message.record.headers);
+    span
+}
+
+fn batch_span(consumer: &str, messages: &[Message]) -> Span {
+    let span = tracing::info_span!("oncebox.handle_batch", consumer, messages = messages.len());
+    // A batch belongs to many traces, so it is linked to a span in each.
+    if cfg!(feature = "opentelemetry") && !span.is_disabled() {
+        for message in messages
+            .iter()
+            .filter(|m| m.header("traceparent").is_some())
+        {
+            let in_trace = span_for(consumer, std::slice::from_ref(message));
+            span.follows_from(in_trace.id());
+        }
+    }
+    span
+}
+
+fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or_else(|| panic.downcast_ref::<&str>().copied())
+        .unwrap_or("no message")
+}

@@ -1,0 +1,41 @@
+//! Runs a consumer's handler: keys in parallel, each key in order. It knows no Kafka client.
+//!
+//! A [`Source`] puts records in the buffer. Workers take jobs from it, oldest first and one at a
+//! time for each key, and the executor takes each one step towards being durable in Postgres. All
+//! of that is one [`Session`], which starts afresh whenever Postgres may have lost work.
+
+mod at_most_once;
+mod attempt;
+mod blocked;
+mod buffer;
+mod claim;
+mod config;
+mod context;
+mod crash_guard;
+mod executor;
+mod handler;
+mod maintenance;
+mod offsets;
+mod outages;
+mod partition;
+mod retry;
+mod run;
+mod scheduler;
+mod sentinel;
+mod session;
+mod tally;
+mod waiting;
+mod window_floor;
+mod workers;
+
+pub(crate) use self::{
+    attempt::deliver,
+    buffer::AssignmentId,
+    config::Config,
+    context::{Context, Definition},
+    handler::Handler,
+    offsets::Load,
+    partition::Partition,
+    run::{Source, run_until},
+    session::Session,
+};

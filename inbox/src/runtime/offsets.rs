@@ -1,0 +1,74 @@
+//! Which of a partition's records are unfinished, and so which offset may be committed.
+
+use std::collections::BTreeSet;
+
+/// An amount of buffered records.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Load {
+    pub(crate) messages: usize,
+    pub(crate) bytes: usize,
+}
+
+impl Load {
+    pub(super) fn add(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.bytes += other.bytes;
+    }
+
+    pub(super) fn subtract(&mut self, other: Self) {
+        self.messages -= other.messages;
+        self.bytes -= other.bytes;
+    }
+
+    /// The larger of the shares of `limit` that the count and the size take.
+    pub(super) fn share_of(self, limit: Self) -> f64 {
+        (self.messages as f64 / limit.messages as f64).max(self.bytes as f64 / limit.bytes as f64)
+    }
+}
+
+/// Offsets have gaps, and start again from a lower one if Kafka truncates the log. So each record
+/// is also known by its arrival number.
+pub(crate) struct Offsets {
+    unfinished: BTreeSet<(i64, u64)>,
+    next: i64,
+}
+
+impl Offsets {
+    pub(crate) fn starting_at(offset: i64) -> Self {
+        Self {
+            unfinished: BTreeSet::new(),
+            next: offset,
+        }
+    }
+
+    pub(super) fn received(&mut self, offset: i64, arrival: u64) {
+        self.unfinished.insert((offset, arrival));
+        self.next = offset + 1;
+    }
+
+    /// Passes what is never delivered: transaction markers, and aborted or deleted records.
+    pub(crate) fn skipped_to(&mut self, position: i64) {
+        self.next = self.next.max(position);
+    }
+
+    /// The log was truncated.
+    pub(crate) fn rewind_to(&mut self, position: i64) {
+        self.next = position;
+    }
+
+    /// Where reading goes on.
+    pub(crate) fn next(&self) -> i64 {
+        self.next
+    }
+
+    pub(super) fn finished(&mut self, offset: i64, arrival: u64) {
+        self.unfinished.remove(&(offset, arrival));
+    }
+
+    /// Everything below this offset is durable in Postgres.
+    pub(crate) fn committable(&self) -> i64 {
+        self.unfinished
+            .first()
+            .map_or(self.next, |(offset, _)| self.next.min(*offset))
+    }
+}

@@ -1,0 +1,145 @@
+//! Runs one session after another, and ends each in good order.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::oneshot,
+    task::JoinSet,
+    time::{Instant, sleep, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use super::{
+    context::{Context, Definition},
+    maintenance::{keep_pruning, keep_reporting},
+    retry::outage_wait,
+    session::Session,
+    waiting, workers,
+};
+use crate::{
+    error::{Error, ErrorKind},
+    store::server,
+};
+
+/// The end of the grace period is kept for committing offsets and leaving the group.
+const TIME_TO_LEAVE: Duration = Duration::from_secs(5);
+/// After a session that lasted this long, the back-off begins anew.
+const HEALTHY_SESSION: Duration = Duration::from_secs(30);
+
+/// Where a consumer's records come from.
+pub(crate) trait Source {
+    /// What it keeps for each partition.
+    type State: Send + 'static;
+
+    /// Begins to assign partitions and push records, and goes on until the session is `closing`.
+    /// The receiver completes once the source has recorded its progress and ended.
+    fn start(&self, session: &Arc<Session<Self::State>>) -> Result<oneshot::Receiver<()>, Error>;
+}
+
+pub(crate) async fn run_until(
+    definition: &Definition,
+    source: &impl Source,
+    stop: &CancellationToken,
+) -> Result<(), Error> {
+    let consumer = &definition.store.config.name;
+    let (mut failures, mut has_run) = (0u32, false);
+    while let Some(checked) = stop
+        .run_until_cancelled(server::identify(&definition.store))
+        .await
+    {
+        let started = Instant::now();
+        let error = match checked {
+            // Once running, a refused login is more likely a passing fault than a wrong password.
+            Err(error) if has_run => error.with_kind(ErrorKind::Unavailable),
+            Err(error) => error,
+            Ok(server) => {
+                has_run = true;
+                match run_session(
+                    &Arc::new(Context::new(definition, Some(server))),
+                    source,
+                    stop,
+                )
+                .await
+                {
+                    Some(error) => error,
+                    None => break,
+                }
+            }
+        };
+        if matches!(error.kind(), ErrorKind::Setup | ErrorKind::Invalid) {
+            return Err(error);
+        }
+        warn!(%consumer, %error, "the consumer will start again");
+        failures = if started.elapsed() > HEALTHY_SESSION {
+            1
+        } else {
+            failures.saturating_add(1)
+        };
+        stop.run_until_cancelled(sleep(outage_wait(failures))).await;
+    }
+    info!(%consumer, "the consumer has stopped");
+    Ok(())
+}
+
+/// Returns why the session ended, unless it was told to.
+async fn run_session(
+    context: &Arc<Context>,
+    source: &impl Source,
+    stop: &CancellationToken,
+) -> Option<Error> {
+    let (config, guard, store) = (&context.config, &context.crash_guard, &context.store);
+    if let Err(error) = stop
+        .run_until_cancelled(guard.clear_marks_and_starts(store))
+        .await?
+    {
+        return Some(error);
+    }
+    let session = Arc::new(Session::new(context.clone(), stop));
+    let _close_on_drop = session.closing.clone().drop_guard();
+    let source_ended = match source.start(&session) {
+        Ok(source_ended) => source_ended,
+        Err(error) => return Some(error),
+    };
+    let mut tasks = JoinSet::new();
+    for _ in 0..config.concurrency {
+        tasks.spawn(workers::work(session.clone()));
+    }
+    tasks.spawn(waiting::run(session.clone()));
+
+    tokio::select! {
+        biased;
+        () = session.stopping.cancelled() => {}
+        () = context.outages.history_changed.cancelled() => {
+            let reason = "Postgres restarted, failed over or was restored, so its offsets are read again";
+            session.fail(Error::new(ErrorKind::Unavailable, reason));
+        }
+        _ = tasks.join_next() => session.fail(Error::new(ErrorKind::Unavailable, "a worker ended unexpectedly")),
+        () = keep_pruning(context) => {}
+        () = keep_reporting(context) => {}
+    }
+
+    let deadline = Instant::now() + config.grace_period;
+    let time_to_leave = TIME_TO_LEAVE.min(config.grace_period / 2);
+    let handlers_end = async { while tasks.join_next().await.is_some() {} };
+    if timeout_at(deadline - time_to_leave, handlers_end)
+        .await
+        .is_err()
+    {
+        warn!(consumer = %context.name(), "dropping handlers that outlasted the grace period");
+    }
+    let deadline = deadline.min(Instant::now() + TIME_TO_LEAVE);
+    // Before the partitions move on. What fails here is left to the next session.
+    let _ = timeout_at(deadline, async {
+        tasks.shutdown().await;
+        guard.clear_marks(store).await
+    })
+    .await;
+    session.closing.cancel();
+    if timeout_at(deadline, source_ended).await.is_err() {
+        warn!(consumer = %context.name(), "could not leave the group in time; some messages will be read again");
+    }
+    let _ = timeout_at(deadline, guard.clear_marks_and_starts(store)).await;
+    let unexplained = || Error::new(ErrorKind::Unavailable, "a Kafka thread ended unexpectedly");
+    (!stop.is_cancelled()).then(|| session.take_failure().unwrap_or_else(unexplained))
+}

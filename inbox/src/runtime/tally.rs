@@ -1,0 +1,58 @@
+//! Counts and announces what became of messages.
+
+use std::sync::Arc;
+
+use tracing::error;
+
+use super::context::Context;
+use crate::{record::Record, store::ids::Verdict, telemetry};
+
+/// What a committed transaction did with its messages.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub(super) processed: usize,
+    pub(super) duplicates: usize,
+    /// Those of the duplicates that were only too old for a window to tell.
+    pub(super) below_floor: usize,
+    pub(super) held: usize,
+    pub(super) failed: usize,
+    pub(super) in_doubt: usize,
+}
+
+impl Tally {
+    /// Counts a verdict if it drops its message, and says whether it does.
+    pub(super) fn drops(&mut self, verdict: Verdict) -> bool {
+        let dropped = matches!(verdict, Verdict::Duplicate | Verdict::BelowFloor);
+        self.duplicates += usize::from(dropped);
+        self.below_floor += usize::from(verdict == Verdict::BelowFloor);
+        dropped
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.outcomes().iter().all(|(_, count)| *count == 0)
+    }
+
+    pub(super) fn report(&self, consumer: &Arc<str>) {
+        for (outcome, count) in self.outcomes() {
+            telemetry::messages(consumer, outcome, count);
+        }
+    }
+
+    fn outcomes(&self) -> [(&'static str, usize); 6] {
+        [
+            ("processed", self.processed),
+            ("duplicate", self.duplicates - self.below_floor),
+            ("below_floor", self.below_floor),
+            ("held", self.held),
+            ("failed", self.failed),
+            ("in_doubt", self.in_doubt),
+        ]
+    }
+}
+
+pub(super) fn announce_set_aside(context: &Context, record: &Record, error: &str) {
+    let (consumer, topic) = (context.name(), &record.topic);
+    let (partition, offset) = (record.partition, record.offset);
+    let command = context.command(&format!("failed list --consumer {consumer}"));
+    error!(%consumer, %topic, partition, offset, %error, "a message is set aside; see `{command}`");
+}

@@ -1,0 +1,84 @@
+//! The table `inbox_attempts`: the marks that watched handlers leave while they run.
+
+use std::sync::Arc;
+
+use oncebox_driver::Param;
+use uuid::Uuid;
+
+use super::handle::Store;
+use crate::{error::Error, record::Record};
+
+/// A mark under another topic id is about the record that had this offset before.
+const READ: &str = "select {schema}.inbox_unfinished($1, $2, $3, $4, $5)";
+
+/// A mark must outlive this process, not Postgres, so it need not wait for the disk.
+const MARK: &str = "
+    insert into {schema}.inbox_attempts (consumer, topic, partition, kafka_offset, topic_id, unfinished)
+    values ($1, $2, $3, $4, $5, $6)
+    on conflict (consumer, topic, partition, kafka_offset) do update
+    set topic_id = $5, unfinished = $6, began_at = now()
+    returning set_config('synchronous_commit', 'off', true)";
+
+/// A higher count is the mark of another instance, which has taken the message over.
+const CLEAR: &str = "
+    select set_config('synchronous_commit', 'off', true)
+    from {schema}.inbox_clear_attempt($1, $2, $3, $4, $5, $6)";
+
+const PRUNE: &str = "select from {schema}.inbox_prune_attempts($1)";
+
+/// The record that a mark is about.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Position {
+    topic: Arc<str>,
+    partition: i32,
+    offset: i64,
+    topic_id: Uuid,
+}
+
+impl Position {
+    pub(crate) fn of(record: &Record) -> Self {
+        Self {
+            topic: record.topic.clone(),
+            partition: record.partition,
+            offset: record.offset,
+            topic_id: record.topic_id,
+        }
+    }
+
+    fn params<'a>(&'a self, store: &'a Store, count: i32) -> [Param<'a>; 6] {
+        [
+            store.consumer(),
+            Param::Text(Some(&self.topic)),
+            Param::Int(Some(self.partition)),
+            Param::BigInt(Some(self.offset)),
+            Param::Uuid(self.topic_id),
+            Param::Int(Some(count)),
+        ]
+    }
+}
+
+/// How many attempts began and never ended.
+pub(crate) async fn unfinished(store: &Store, at: &Position) -> Result<i32, Error> {
+    let [without_count @ .., _] = at.params(store, 0);
+    let rows = store.statement(READ, &without_count).await?;
+    Ok(rows.first().map(|row| row.get(0)).transpose()?.unwrap_or(0))
+}
+
+pub(crate) async fn mark(store: &Store, at: &Position, unfinished: i32) -> Result<(), Error> {
+    store
+        .statement(MARK, &at.params(store, unfinished))
+        .await
+        .map(drop)
+}
+
+pub(crate) async fn clear(store: &Store, at: &Position, at_most: i32) -> Result<(), Error> {
+    store
+        .statement(CLEAR, &at.params(store, at_most))
+        .await
+        .map(drop)
+}
+
+/// Deletes the marks that nobody came back for.
+pub(crate) async fn prune(store: &Store) -> Result<(), Error> {
+    store.statement(PRUNE, &[store.consumer()]).await.map(drop)
+}

@@ -1,0 +1,69 @@
+//! An inbox's name and settings.
+
+use std::{sync::Arc, time::Duration};
+
+use oncebox_driver::{Connection, Param, Row, Schema};
+
+use crate::{
+    error::{Error, ErrorKind},
+    time::millis,
+    transaction::Isolation,
+};
+
+const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
+/// The name is part of every index entry.
+const MAX_NAME_BYTES: usize = 200;
+
+/// Whose ids these are, where they live and for how long.
+#[derive(Clone, Debug)]
+pub(crate) struct InboxConfig {
+    pub(crate) name: Arc<str>,
+    pub(crate) schema: Schema,
+    pub(crate) retention: Duration,
+    pub(crate) isolation: Option<Isolation>,
+}
+
+impl InboxConfig {
+    pub(crate) fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            schema: Schema::default(),
+            retention: DEFAULT_RETENTION,
+            isolation: None,
+        }
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        let problem = if !(1..=MAX_NAME_BYTES).contains(&self.name.len())
+            || self.name.contains(char::is_control)
+        {
+            format!(
+                "a consumer's name must be 1 to {MAX_NAME_BYTES} bytes, without control characters"
+            )
+        } else if self.retention.as_millis() == 0 {
+            "a retention of zero would remember no id: give it a length".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Invalid, problem))
+    }
+
+    pub(super) fn consumer(&self) -> Param<'_> {
+        Param::Text(Some(&self.name))
+    }
+
+    pub(super) fn retention_ms(&self) -> Param<'static> {
+        Param::BigInt(Some(millis(self.retention)))
+    }
+
+    /// Runs a statement on the inbox's tables, inside an open transaction.
+    pub(super) async fn query(
+        &self,
+        mut connection: Connection<'_>,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, Error> {
+        let rows = connection.query(&self.schema.render(sql), params).await;
+        Ok(rows.map_err(|error| error.in_schema(&self.schema))?)
+    }
+}

@@ -1,0 +1,135 @@
+//! What the statements run on.
+
+use std::{ops::Deref, time::Duration};
+
+use oncebox_driver::{Connection, Param, Row};
+
+use super::config::InboxConfig;
+use crate::{
+    error::Error,
+    pool::{AnyPool, StatementError},
+    time::millis,
+    transaction::{Tx, within},
+};
+
+/// For statements that run no handler.
+pub(crate) const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// One inbox's tables, through a pool of either driver.
+#[derive(Clone)]
+pub(crate) struct Store {
+    pub(crate) pool: AnyPool,
+    pub(crate) config: InboxConfig,
+}
+
+impl Store {
+    /// Runs a statement that commits by itself.
+    pub(super) async fn statement(
+        &self,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, Error> {
+        self.statement_within(STATEMENT_TIMEOUT, sql, params).await
+    }
+
+    pub(super) async fn statement_within(
+        &self,
+        timeout: Duration,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, Error> {
+        self.config.validate()?;
+        let schema = &self.config.schema;
+        let run = async {
+            self.pool
+                .statement(timeout, &schema.render(sql), params)
+                .await
+                .map_err(|error| match error {
+                    StatementError::Pool(error) => error,
+                    StatementError::Database(error) => error.in_schema(schema).into(),
+                })
+        };
+        within(Some(timeout), run).await
+    }
+
+    pub(super) fn consumer(&self) -> Param<'_> {
+        self.config.consumer()
+    }
+}
+
+/// The store as one session of a consumer uses it: tied to one run of Postgres, and to the time
+/// that a handler may take.
+pub(crate) struct SessionStore {
+    store: Store,
+    /// The run of Postgres on which the session's progress rests. Statements fail on any other.
+    server: Option<i64>,
+    handler_timeout: Duration,
+}
+
+impl SessionStore {
+    pub(crate) fn new(store: Store, server: Option<i64>, handler_timeout: Duration) -> Self {
+        Self {
+            store,
+            server,
+            handler_timeout,
+        }
+    }
+
+    /// How long to wait for Postgres around a handler. A claim may wait for a frozen consumer's
+    /// transaction, and a rollback for an abandoned statement; the server ends both before this.
+    pub(crate) fn timeout(&self) -> Duration {
+        self.handler_timeout + Duration::from_secs(10)
+    }
+
+    /// For bookkeeping, in which no handler runs.
+    pub(crate) async fn transaction<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.pool.transaction(self.timeout(), work).await
+    }
+
+    pub(crate) async fn handler_transaction<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.pool
+            .handler_transaction(self.config.isolation, Some(self.timeout()), work)
+            .await
+    }
+
+    pub(super) async fn query(
+        &self,
+        tx: &mut Tx<'_>,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, Error> {
+        self.query_on(tx.connection(), sql, params).await
+    }
+
+    pub(super) async fn query_on(
+        &self,
+        connection: Connection<'_>,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, Error> {
+        let query = self.config.query(connection, sql, params);
+        within(Some(self.timeout()), query).await
+    }
+
+    pub(super) fn server(&self) -> Param<'static> {
+        Param::BigInt(self.server)
+    }
+
+    pub(super) fn handler_timeout_ms(&self) -> Param<'static> {
+        Param::Int(millis(self.handler_timeout).try_into().ok())
+    }
+}
+
+impl Deref for SessionStore {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        &self.store
+    }
+}

@@ -1,0 +1,178 @@
+//! The table `inbox`: the ids that are claimed, and the results that are stored with them.
+
+use std::time::Duration;
+
+use oncebox_driver::{Connection, Param};
+
+use super::{
+    config::InboxConfig,
+    handle::{SessionStore, Store},
+    set_aside::row::lane_of,
+};
+use crate::{
+    error::{Error, ErrorKind},
+    id::MessageId,
+    message::Message,
+    time::millis,
+    transaction::Tx,
+};
+
+/// Small enough that a claim which meets a row being deleted waits only milliseconds.
+const PRUNE_ROWS: i64 = 2000;
+
+const CLAIM: &str = "
+    insert into {schema}.inbox (consumer, id, expires_at)
+    values ($1, $2, now() + $3 * interval '1 ms')
+    on conflict do nothing
+    returning {schema}.inbox_enter(null, null)";
+
+/// The second column has the places, from 1, of the duplicates that lie below a window's floor.
+const ACCEPT: &str = "
+    select verdicts, nullif(current_setting('oncebox.below_floor', true), '')::integer[]
+    from {schema}.inbox_accept($1, $2, $3, $4, $5, $6, $7, $8) as verdicts";
+
+/// The row is this transaction's own claim. A conflict finds it without a plan that could go wrong.
+const STORE_RESPONSE: &str = "
+    insert into {schema}.inbox (consumer, id, expires_at) values ($1, $2, now())
+    on conflict (consumer, id) do update set request_hash = $3, response = $4";
+
+const READ_RESPONSE: &str = "
+    select request_hash is not distinct from $3, response from {schema}.inbox_response($1, $2)";
+
+const PRUNE: &str = "select ids, next_ms from {schema}.inbox_prune($1, $2, $3, $4)";
+
+/// What a consumer's claim found. As large as Postgres's answer, whose memory it takes over.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(i32)]
+pub(crate) enum Verdict {
+    New,
+    /// New, but an earlier message of its key is set aside.
+    Held,
+    Duplicate,
+    /// Too old for its window to tell, and so taken for a duplicate.
+    BelowFloor,
+}
+
+pub(crate) enum StoredResponse {
+    Found(Vec<u8>),
+    ForAnotherRequest,
+    Expired,
+}
+
+/// Returns whether `id` is new.
+pub(crate) async fn claim(
+    config: &InboxConfig,
+    connection: Connection<'_>,
+    id: &MessageId,
+) -> Result<bool, Error> {
+    config.validate()?;
+    if id.as_bytes().is_empty() {
+        let problem =
+            "the message id is empty, which would make all such messages duplicates of the first";
+        return Err(Error::new(ErrorKind::Invalid, problem));
+    }
+    let id = id.stored();
+    let params = [
+        config.consumer(),
+        Param::Bytes(Some(&id)),
+        config.retention_ms(),
+    ];
+    Ok(!config.query(connection, CLAIM, &params).await?.is_empty())
+}
+
+/// Claims a consumer's messages, and returns the verdict on each.
+pub(crate) async fn accept(
+    store: &SessionStore,
+    tx: &mut Tx<'_>,
+    messages: &[Message],
+    window: Option<Duration>,
+) -> Result<Vec<Verdict>, Error> {
+    let ids: Vec<_> = messages.iter().map(|message| message.id.stored()).collect();
+    let ids: Vec<_> = ids.iter().map(|id| Some(&**id)).collect();
+    let lanes: Vec<_> = messages
+        .iter()
+        .map(|m| m.key().map(|_| lane_of(&m.record)))
+        .collect();
+    let lanes: Vec<_> = lanes.iter().map(Option::as_deref).collect();
+    let times: Vec<_> = messages.iter().map(|message| message.record.time).collect();
+    let params = [
+        store.consumer(),
+        Param::ByteStrings(&ids),
+        Param::ByteStrings(&lanes),
+        Param::BigInts(&times),
+        Param::BigInt(window.map(millis)),
+        store.config.retention_ms(),
+        store.server(),
+        store.handler_timeout_ms(),
+    ];
+    let connection = tx.claiming_connection();
+    let row = store.query_on(connection, ACCEPT, &params).await?.remove(0);
+    let verdicts = row.get::<Vec<i32>>(0)?.into_iter().map(|code| match code {
+        0 => Verdict::Duplicate,
+        1 => Verdict::New,
+        _ => Verdict::Held,
+    });
+    let mut verdicts: Vec<_> = verdicts.collect();
+    for place in row.get::<Option<Vec<i32>>>(1)?.unwrap_or_default() {
+        verdicts[place as usize - 1] = Verdict::BelowFloor;
+    }
+    Ok(verdicts)
+}
+
+/// Keeps a handler's result with the id that `tx` has claimed.
+pub(crate) async fn store_response(
+    config: &InboxConfig,
+    tx: &mut Tx<'_>,
+    id: &MessageId,
+    request_hash: &[u8],
+    response: &[u8],
+) -> Result<(), Error> {
+    let id = id.stored();
+    let params = [
+        config.consumer(),
+        Param::Bytes(Some(&id)),
+        Param::Bytes(Some(request_hash)),
+        Param::Bytes(Some(response)),
+    ];
+    config
+        .query(tx.connection(), STORE_RESPONSE, &params)
+        .await
+        .map(drop)
+}
+
+pub(crate) async fn read_response(
+    store: &Store,
+    id: &MessageId,
+    request_hash: &[u8],
+) -> Result<StoredResponse, Error> {
+    let id = id.stored();
+    let params = [
+        store.consumer(),
+        Param::Bytes(Some(&id)),
+        Param::Bytes(Some(request_hash)),
+    ];
+    let rows = store.statement(READ_RESPONSE, &params).await?;
+    Ok(match rows.first() {
+        None => StoredResponse::Expired,
+        Some(row) if row.get::<bool>(0)? => StoredResponse::Found(row.get(1)?),
+        Some(_) => StoredResponse::ForAnotherRequest,
+    })
+}
+
+/// Deletes some ids that expired between two times. Returns how many, and where to go on if there may be more.
+pub(crate) async fn prune(
+    store: &Store,
+    from_ms: i64,
+    until_ms: Option<i64>,
+) -> Result<(u64, Option<i64>), Error> {
+    let params = [
+        store.consumer(),
+        Param::BigInt(Some(from_ms)),
+        Param::BigInt(until_ms),
+        Param::BigInt(Some(PRUNE_ROWS)),
+    ];
+    let batch = store.statement(PRUNE, &params).await?.remove(0);
+    let count = batch.get::<i64>(0)?;
+    let next_ms = batch.get::<Option<i64>>(1)?.filter(|_| count == PRUNE_ROWS);
+    Ok((count.unsigned_abs(), next_ms))
+}

@@ -1,0 +1,10 @@
+//! All of the inbox's SQL, with one home for each table. Nothing here decides or logs anything.
+
+pub(crate) mod attempts;
+pub(crate) mod config;
+pub(crate) mod gaps;
+pub(crate) mod handle;
+pub(crate) mod ids;
+pub(crate) mod offsets;
+pub(crate) mod server;
+pub(crate) mod set_aside;

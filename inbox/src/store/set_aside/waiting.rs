@@ -1,0 +1,228 @@
+//! The consumer's statements: it sets messages aside, and runs those that wait.
+
+use std::sync::Arc;
+
+use oncebox_driver::Param;
+use uuid::Uuid;
+
+use super::row::{AsideRow, Change, State, lane_of, record_from};
+use crate::{
+    error::Error, message::Message, record::Record, store::handle::SessionStore, transaction::Tx,
+};
+
+const INSERT: &str = "
+    insert into {schema}.inbox_set_aside
+        (consumer, id, lane, holds, state, attempts,
+         topic, partition, kafka_offset, message_time, key, payload, headers,
+         handler_id, windowed, idempotency_key)
+    values ($1, $2, $3, true, 'waiting', 0, $4, $5, $6, $7, $8, $9, $10,
+            nullif($11, $2), $12, ($13)[1])
+    returning seq";
+
+const LOCK_IF_RUNNABLE: &str = "
+    select where case when {schema}.inbox_enter($3, $4) then {schema}.inbox_lock_runnable($1, $2) end";
+
+/// The lock on the token is for `AWAIT_ATTEMPT`.
+const UPDATE: &str = "
+    select {schema}.inbox_enter(null, null), pg_try_advisory_xact_lock_shared($7)
+    from {schema}.inbox_change_set_aside($1, $2, $3, $4, $5, $6, $7, $8)";
+
+const AWAIT_ATTEMPT: &str = "select from pg_advisory_xact_lock($1)";
+
+const REMOVE: &str =
+    "select {schema}.inbox_remove_set_aside($1, $2, $3), {schema}.inbox_enter(null, null)";
+
+const REIDENTIFY: &str = "select from {schema}.inbox_reidentify($1, $2, $3, $4, $5)";
+
+const RUNNABLE_LANES: &str = "select {schema}.inbox_runnable_lanes($1, $2, $3, $4, $5)";
+
+const OLDEST_IN_LANE: &str = "
+    select topic, partition, kafka_offset, message_time, key, payload, headers, seq, id, state, attempt_token
+    from {schema}.inbox_oldest_in_lane($1, $2, $3, $4) order by seq";
+
+const COUNT: &str = "
+    select count(*) filter (where state = 'waiting'), count(*) filter (where state = 'failed'),
+           count(*) filter (where state = 'in_doubt' and busy_until < now())
+    from {schema}.inbox_set_aside where consumer = $1";
+
+/// One of a lane's oldest messages, which needs no operator.
+pub(crate) struct Oldest {
+    pub(crate) record: Arc<Record>,
+    pub(crate) row: AsideRow,
+    /// Whether the consumer of an at-most-once attempt never reported back.
+    pub(crate) abandoned: bool,
+    pub(crate) token: Option<i64>,
+}
+
+/// Stores a claimed message behind the others of its lane.
+pub(crate) async fn insert(
+    store: &SessionStore,
+    tx: &mut Tx<'_>,
+    message: &Message,
+) -> Result<AsideRow, Error> {
+    let record = &*message.record;
+    let (id, lane) = (message.id.stored().into_owned(), lane_of(record));
+    // No handler has seen a message without an id.
+    let key: Option<Uuid> = message.consumer.as_ref().map(|_| message.idempotency_key());
+    let params = [
+        store.consumer(),
+        Param::Bytes(Some(&id)),
+        Param::Bytes(Some(&lane)),
+        Param::Text(Some(&record.topic)),
+        Param::Int(Some(record.partition)),
+        Param::BigInt(Some(record.offset)),
+        Param::BigInt(record.time),
+        Param::Bytes(record.key.as_deref()),
+        Param::Bytes(record.payload.as_deref()),
+        Param::Bytes(Some(&record.headers)),
+        Param::Bytes(Some(message.id.as_bytes())),
+        Param::Bool(message.windowed),
+        Param::Uuids(key.as_slice()),
+    ];
+    let seq = store.query(tx, INSERT, &params).await?.remove(0).get(0)?;
+    Ok(AsideRow { seq, id })
+}
+
+/// Whether `row` is still its lane's oldest and waiting, and nobody else is running it.
+pub(crate) async fn lock_if_runnable(
+    store: &SessionStore,
+    tx: &mut Tx<'_>,
+    row: &AsideRow,
+) -> Result<bool, Error> {
+    let params = [
+        store.consumer(),
+        Param::BigInt(Some(row.seq)),
+        store.server(),
+        store.handler_timeout_ms(),
+    ];
+    Ok(!store.query(tx, LOCK_IF_RUNNABLE, &params).await?.is_empty())
+}
+
+/// Records the id under which `row` is claimed, and how the handler sees its message now.
+pub(crate) async fn reidentify(
+    store: &SessionStore,
+    tx: &mut Tx<'_>,
+    row: &AsideRow,
+    claimed_as: &[u8],
+    message: &Message,
+) -> Result<(), Error> {
+    let params = [
+        Param::BigInt(Some(row.seq)),
+        Param::Bytes(Some(claimed_as)),
+        Param::Bytes(Some(message.id.as_bytes())),
+        Param::Bool(message.windowed),
+        Param::Uuid(message.idempotency_key()),
+    ];
+    store.query(tx, REIDENTIFY, &params).await.map(drop)
+}
+
+/// Changes a row that this transaction made or locked.
+pub(crate) async fn change(
+    store: &SessionStore,
+    tx: &mut Tx<'_>,
+    row: &AsideRow,
+    change: Change<'_>,
+) -> Result<(), Error> {
+    store
+        .query(tx, UPDATE, &change.params(row.seq, true))
+        .await
+        .map(drop)
+}
+
+/// Records how an at-most-once attempt ended, unless the row has moved on since.
+pub(crate) async fn conclude(
+    store: &SessionStore,
+    row: &AsideRow,
+    change: Change<'_>,
+) -> Result<(), Error> {
+    store
+        .statement(UPDATE, &change.params(row.seq, false))
+        .await
+        .map(drop)
+}
+
+/// Waits for the end of the transaction that recorded an at-most-once attempt. Its row is
+/// invisible while its commit waits for a standby.
+pub(crate) async fn await_attempt(store: &SessionStore, token: Option<i64>) -> Result<(), Error> {
+    store
+        .statement(AWAIT_ATTEMPT, &[Param::BigInt(token)])
+        .await
+        .map(drop)
+}
+
+/// Deletes handled messages' rows, in `tx` or else on its own. Returns how many there were.
+pub(crate) async fn remove(
+    store: &SessionStore,
+    tx: Option<&mut Tx<'_>>,
+    seqs: &[Option<i64>],
+) -> Result<usize, Error> {
+    let params = [
+        store.consumer(),
+        Param::BigInts(seqs),
+        store.config.retention_ms(),
+    ];
+    let rows = match tx {
+        Some(tx) => store.query(tx, REMOVE, &params).await?,
+        None => store.statement(REMOVE, &params).await?,
+    };
+    Ok(rows[0].get::<i64>(0)? as usize)
+}
+
+pub(crate) async fn runnable_lanes(
+    store: &SessionStore,
+    partitions: &[(Arc<str>, i32)],
+    after: &[u8],
+    limit: usize,
+) -> Result<Vec<Vec<u8>>, Error> {
+    let (topics, numbers): (Vec<&str>, Vec<_>) =
+        partitions.iter().map(|(t, p)| (&**t, Some(*p))).unzip();
+    let limit = Param::BigInt(Some(limit as i64));
+    let params = [
+        store.consumer(),
+        Param::Texts(&topics),
+        Param::Ints(&numbers),
+        limit,
+        Param::Bytes(Some(after)),
+    ];
+    let rows = store.statement(RUNNABLE_LANES, &params).await?;
+    rows.iter().map(|row| Ok(row.get(0)?)).collect()
+}
+
+/// At least one message if any can run, whatever its size.
+pub(crate) async fn oldest_in_lane(
+    store: &SessionStore,
+    lane: &[u8],
+    max_messages: usize,
+    max_bytes: usize,
+) -> Result<Vec<Oldest>, Error> {
+    let bound = |limit: usize| Param::BigInt(Some(limit.try_into().unwrap_or(i64::MAX)));
+    let params = [
+        store.consumer(),
+        Param::Bytes(Some(lane)),
+        bound(max_messages),
+        bound(max_bytes),
+    ];
+    let mut oldest = Vec::new();
+    for row in store.statement(OLDEST_IN_LANE, &params).await? {
+        oldest.push(Oldest {
+            record: Arc::new(record_from(&row)?),
+            row: AsideRow {
+                seq: row.get(7)?,
+                id: row.get(8)?,
+            },
+            abandoned: row.get::<String>(9)? == State::InDoubt.name(),
+            token: row.get(10)?,
+        });
+    }
+    Ok(oldest)
+}
+
+/// How many messages are in each state. An effect that is still running is not in doubt yet.
+pub(crate) async fn count(store: &SessionStore) -> Result<[(State, i64); 3], Error> {
+    let row = store.statement(COUNT, &[store.consumer()]).await?.remove(0);
+    Ok([
+        (State::Waiting, row.get(0)?),
+        (State::Failed, row.get(1)?),
+        (State::InDoubt, row.get(2)?),
+    ])
+}
