@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::future::{join_all, try_join_all};
-use oncebox_harness::{Database, Kafka, PgBouncer, Postgres, Proxy, eventually};
+use oncebox_harness::{Database, PgBouncer, Postgres, Proxy, eventually};
 use oncebox_inbox::{Consumer, Error, Inbox, Outcome};
 use oncebox_outbox::{Event, Outbox};
 
@@ -95,7 +95,7 @@ struct Guest {
 impl Guest {
     /// The pooler cuts each connection that has waited for a second.
     async fn start(postgres: &Postgres, sqlx: bool, pooled: bool) -> Result<Self> {
-        let world = World::on(Db::on(postgres).await?, Kafka::shared().await?, 1).await?;
+        let world = World::on_postgres(postgres, 1).await?;
         let role = world.db.database.with_own_role().await?;
         let pooler = PgBouncer::builder(&role).setting("query_timeout", "1");
         let pooler = pooler.start().await?;
@@ -216,9 +216,9 @@ async fn a_pool_whose_connections_all_fell_silent_gets_new_ones() -> Result<()> 
 #[tokio::test]
 async fn an_effect_is_not_left_in_doubt_by_a_commit_that_waited_for_the_standby() -> Result<()> {
     let postgres = Postgres::start().await?;
-    let world = World::on(Db::on(&postgres).await?, Kafka::shared().await?, 1).await?;
+    let world = World::on_postgres(&postgres, 1).await?;
     let proxy = Proxy::to(postgres.port())?;
-    let inbox = Inbox::new(world.db.database.via(proxy.port()).pool(5), &world.db.name);
+    let inbox = world.db.inbox_via(proxy.port(), 5);
     let (effect, mut effects) = tokio::sync::mpsc::unbounded_channel();
     let consumer = Running::start(
         world
@@ -261,7 +261,7 @@ async fn handlers_that_an_outage_keeps_waiting_spend_no_attempt() -> Result<()> 
 }
 
 async fn keep_handlers_waiting(postgres: &Postgres, standby_away: bool) -> Result<()> {
-    let world = World::on(Db::on(postgres).await?, Kafka::shared().await?, 1).await?;
+    let world = World::on_postgres(postgres, 1).await?;
     world
         .db
         .execute("create table total as select 0 as n")

@@ -25,9 +25,7 @@ async fn duplicates_are_skipped_and_each_key_keeps_its_order() -> Result<()> {
     world
         .produce(numbered(20, 0..10).chain(numbered(20, 5..20)))
         .await?;
-    let consumer = world.start()?;
-    world.wait_for_commit(500).await?;
-    consumer.stop().await?;
+    world.consume_until(500).await?;
     world.db.assert_numbered(20, 20).await
 }
 

@@ -13,7 +13,7 @@ use rdkafka::{
     producer::{BaseProducer, BaseRecord, Producer},
 };
 
-use crate::world::{Db, World, numbered, record};
+use crate::world::{World, numbered, record};
 
 fn segment(world: &World<'_>) -> Result<PathBuf> {
     world.kafka.first_segment(0, &world.topic, 0)
@@ -60,7 +60,7 @@ fn flip_bit(world: &World<'_>, position: u64) -> Result<()> {
 
 /// Damages the second of three batches, and checks that only its partition stops.
 async fn stopped_at_ten<'k>(kafka: &'k Kafka, codec: &str) -> Result<(World<'k>, Process, u64)> {
-    let world = World::on(Db::new().await?, kafka, 2).await?;
+    let world = World::on_kafka(kafka, 2).await?;
     send_batch(&world, codec, 0..10)?;
     // Uncompressed, this is the last digit of the last payload.
     let damaged = send_batch(&world, codec, 10..47)? - 8;
@@ -136,11 +136,9 @@ async fn a_stop_ends_when_the_group_is_moved_past_it(kafka: &Kafka) -> Result<()
 }
 
 async fn compaction_leaves_no_gap(kafka: &Kafka) -> Result<()> {
-    let world = World::on(Db::new().await?, kafka, 1).await?;
+    let world = World::on_kafka(kafka, 1).await?;
     world.produce([record("first", 0)]).await?;
-    let consumer = world.start()?;
-    world.wait_for_commit(1).await?;
-    consumer.stop().await?;
+    world.consume_until(1).await?;
     for (name, value) in [
         ("cleanup.policy", "compact"),
         ("min.cleanable.dirty.ratio", "0.01"),
@@ -171,7 +169,7 @@ async fn compaction_leaves_no_gap(kafka: &Kafka) -> Result<()> {
 async fn a_log_that_loses_its_end_is_read_from_there(kafka: &Kafka) -> Result<()> {
     let mut cases = Vec::new();
     for _ in 0..3 {
-        let world = World::on(Db::new().await?, kafka, 1).await?;
+        let world = World::on_kafka(kafka, 1).await?;
         let kept = send_batch(&world, "none", 0..10)?;
         send_batch(&world, "none", 10..20)?;
         let service = world.service(&[])?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use oncebox_harness::{Process, Proxy, eventually};
-use oncebox_inbox::{Inbox, Selection};
+use oncebox_inbox::Selection;
 
 use crate::{
     script,
@@ -129,7 +129,7 @@ async fn an_outage_or_a_shutdown_is_not_counted_as_a_death() -> Result<()> {
     world.produce([record("k", 0).header("do", "wait")]).await?;
     let proxy = Proxy::to(db.database.port())?;
     let consumer = world
-        .consumer_on(Inbox::new(db.database.via(proxy.port()).pool(3), &db.name))
+        .consumer_on(db.inbox_via(proxy.port(), 3))
         .handler_timeout(Duration::from_secs(600))
         .grace_period(Duration::from_secs(10))
         .build(script::handle)?;

@@ -262,9 +262,7 @@ async fn a_record_without_an_id_is_set_aside_and_deduplicated_once_ids_can_be_fo
     let world = World::new(1).await?;
     let order = |number| NewRecord::new(format!(r#"{{"order":{number}}}"#)).key("a");
     world.produce([order(1), order(1), order(2)]).await?;
-    let consumer = world.start()?;
-    world.wait_for_commit(3).await?;
-    consumer.stop().await?;
+    world.consume_until(3).await?;
     let failed = world.db.failed().await?;
     assert_eq!(failed.len(), 3);
     for option in [

@@ -19,12 +19,6 @@ use crate::{
     world::{Running, World, numbered, record},
 };
 
-async fn consume_until(world: &World<'_>, committed: i64) -> Result<()> {
-    let consumer = world.start()?;
-    world.wait_for_commit(committed).await?;
-    consumer.stop().await
-}
-
 #[tokio::test]
 async fn what_is_deleted_during_a_stop_is_shown_until_it_is_acknowledged() -> Result<()> {
     let world = World::new(1).await?;
@@ -32,17 +26,17 @@ async fn what_is_deleted_during_a_stop_is_shown_until_it_is_acknowledged() -> Re
     // What was gone before the first start is no gap.
     world.produce(numbered(1, 0..10)).await?;
     world.delete_records_below(2).await?;
-    consume_until(&world, 10).await?;
+    world.consume_until(10).await?;
     world.produce(numbered(1, 10..30)).await?;
     world.delete_records_below(25).await?;
-    consume_until(&world, 30).await?;
+    world.consume_until(30).await?;
     // Nothing follows these.
     world.produce(numbered(1, 30..40)).await?;
     world.delete_records_below(40).await?;
-    consume_until(&world, 40).await?;
+    world.consume_until(40).await?;
     // Nor are handled records a gap, when the group is sent back to them.
     world.reset_group(0).await?;
-    consume_until(&world, 40).await?;
+    world.consume_until(40).await?;
 
     assert_eq!(db.count("effects").await?, 13);
     assert_eq!(db.gaps().await?, ["0 deleted 10..25", "0 deleted 30..40"]);
@@ -125,7 +119,7 @@ async fn of_what_is_deleted_under_a_slow_consumer_only_the_unread_part_is_a_gap(
 async fn the_deleted_start_of_a_partition_that_was_added_later_is_a_gap() -> Result<()> {
     let world = World::new(1).await?;
     world.produce(numbered(1, 0..1)).await?;
-    consume_until(&world, 1).await?;
+    world.consume_until(1).await?;
     let (admin, options) = (world.kafka.admin()?, AdminOptions::new());
     let more = NewPartitions::new(&world.topic, 2);
     admin.create_partitions([&more], &options).await?;
@@ -157,10 +151,11 @@ async fn markers_and_aborted_records_are_no_gap_even_once_they_are_deleted() -> 
                 .await
                 .map_err(|(error, _)| error)?;
         }
-        anyhow::Ok(match commit {
+        match commit {
             true => producer.commit_transaction(PATIENCE)?,
             false => producer.abort_transaction(PATIENCE)?,
-        })
+        }
+        anyhow::Ok(())
     };
     let consume = async |committed| {
         let consumer = world.consumer().id(oncebox_inbox::IdSource::position());
@@ -186,10 +181,10 @@ async fn markers_and_aborted_records_are_no_gap_even_once_they_are_deleted() -> 
 async fn a_metric_counts_the_gaps_that_are_not_acknowledged() -> Result<()> {
     let world = World::new(1).await?;
     world.produce(numbered(1, 0..1)).await?;
-    consume_until(&world, 1).await?;
+    world.consume_until(1).await?;
     world.produce(numbered(1, 1..5)).await?;
     world.delete_records_below(3).await?;
-    consume_until(&world, 5).await?;
+    world.consume_until(5).await?;
 
     let (to, address) = (
         world.kafka.topic(1).await?,

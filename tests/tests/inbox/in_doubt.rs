@@ -10,9 +10,9 @@ use std::{
 
 use anyhow::Result;
 use oncebox_harness::{Mishap, Proxy, contains, run};
-use oncebox_inbox::{Consumer, ErrorKind, Failure, Inbox, Message, Selection};
+use oncebox_inbox::{ErrorKind, Failure, Message, Selection};
 
-use crate::world::{Db, Running, World, record};
+use crate::world::{Db, Running, World, record, without_kafka};
 
 #[tokio::test]
 async fn the_operator_is_shown_the_key_that_the_provider_got() -> Result<()> {
@@ -20,7 +20,7 @@ async fn the_operator_is_shown_the_key_that_the_provider_got() -> Result<()> {
     let keys = |message: &Message| (message.idempotency_key(), message.derive_id("a"));
     let seen = Arc::new(Mutex::new(None));
     let sent = seen.clone();
-    let builder = Consumer::builder(db.inbox(), "unused").topic("t");
+    let builder = without_kafka(db.inbox());
     let consumer =
         builder
             .window(Duration::from_secs(60))
@@ -63,7 +63,7 @@ async fn an_effect_that_never_began_is_neither_in_doubt_nor_an_attempt() -> Resu
         begun |= contains(chunk, "the effect was begun");
         begun && contains(chunk, "COMMIT\0")
     });
-    let inbox = Inbox::new(world.db.database.via(proxy.port()).pool(1), &world.db.name);
+    let inbox = world.db.inbox_via(proxy.port(), 1);
     let calls = Arc::new(AtomicU32::new(0));
     let counted = calls.clone();
     world.produce([record("k", 0)]).await?;
@@ -95,7 +95,7 @@ async fn a_slow_claim_does_not_shorten_the_time_that_an_effect_is_given() -> Res
          create trigger dawdle after insert on oncebox.inbox execute function dawdle()",
     )
     .await?;
-    let builder = Consumer::builder(db.inbox(), "unused").topic("t");
+    let builder = without_kafka(db.inbox());
     let consumer = builder.build_at_most_once(async |_| std::future::pending().await)?;
     tokio::select! {
         result = consumer.deliver(Message::new("t", "").with_header("id", "a")) => panic!("{result:?}"),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use oncebox_harness::{Kafka, Process};
 
-use crate::world::{Db, World, numbered, record};
+use crate::world::{World, numbered, record};
 
 const GRACE: &[&str] = &["--grace-period", "4s", "-X", "session.timeout.ms", "30000"];
 
@@ -52,7 +52,7 @@ async fn i9_sigterm_under_load_commits_exactly_the_finished_work() -> Result<()>
 #[tokio::test]
 async fn i9_sigterm_with_kafka_down_ends_in_time_and_a_start_waits_for_kafka() -> Result<()> {
     let kafka = Kafka::start().await?;
-    let world = World::on(Db::new().await?, &kafka, 1).await?;
+    let world = World::on_kafka(&kafka, 1).await?;
     let arguments = [GRACE, &["-X", "group.instance.id", "only"]].concat();
     world
         .produce(numbered(2, 0..1000).map(|record| record.header("do", "dawdle")))

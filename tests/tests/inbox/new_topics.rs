@@ -29,9 +29,7 @@ async fn make_anew(world: &World<'_>, partitions: i32) -> Result<()> {
 /// Runs a consumer until it has noted 100 records of two keys.
 async fn handle_a_hundred(world: &World<'_>) -> Result<()> {
     world.produce(numbered(2, 0..50)).await?;
-    let consumer = world.start()?;
-    world.wait_for_commit(100).await?;
-    consumer.stop().await
+    world.consume_until(100).await
 }
 
 /// Commits as this consumer does.

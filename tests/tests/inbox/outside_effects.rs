@@ -8,17 +8,16 @@ use std::{
 
 use anyhow::Result;
 use oncebox_harness::eventually;
-use oncebox_inbox::{Consumer, Failure, Inbox, Message, Selection};
+use oncebox_inbox::{Failure, Inbox, Message, Selection};
 
-use crate::world::{Db, Running, World, record};
+use crate::world::{Db, Running, World, record, without_kafka};
 
 #[tokio::test]
 async fn the_idempotency_key_is_stable_for_an_occurrence_and_differs_between_them() -> Result<()> {
     let db = Db::new().await?;
     let keys = Arc::new(Mutex::new(Vec::new()));
     let key_for = async |name: &str, windowed: bool, id: &str, minute: u64| -> Result<_> {
-        let mut builder =
-            Consumer::builder(Inbox::new(db.database.pool(1), name), "unused").topic("t");
+        let mut builder = without_kafka(Inbox::new(db.database.pool(1), name));
         if windowed {
             builder = builder.window(Duration::from_secs(60));
         }

@@ -4,20 +4,20 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, Mishap, Postgres, Proxy, contains, eventually};
-use oncebox_inbox::{Failure, Inbox};
+use oncebox_harness::{Mishap, Postgres, Proxy, contains, eventually};
+use oncebox_inbox::Failure;
 
 use crate::{
     script,
-    world::{Db, Running, World, numbered, record},
+    world::{Running, World, numbered, record},
 };
 
 #[tokio::test]
 async fn i5_an_outage_longer_than_the_retry_budget_sets_nothing_aside() -> Result<()> {
     let postgres = Postgres::start().await?;
-    let world = World::on(Db::on(&postgres).await?, Kafka::shared().await?, 2).await?;
+    let world = World::on_postgres(&postgres, 2).await?;
     let proxy = Proxy::to(postgres.port())?;
-    let inbox = Inbox::new(world.db.database.via(proxy.port()).pool(5), &world.db.name);
+    let inbox = world.db.inbox_via(proxy.port(), 5);
     // One attempt, and a handler that hides the cause of its errors.
     let consumer = Running::start(world.consumer_on(inbox).attempts(1).build(
         async |tx, message| {
@@ -59,7 +59,7 @@ async fn i5_an_outage_longer_than_the_retry_budget_sets_nothing_aside() -> Resul
 async fn a_commit_whose_request_or_reply_is_lost_has_one_effect() -> Result<()> {
     let world = World::new(1).await?;
     let proxy = Proxy::to(world.db.database.port())?;
-    let inbox = Inbox::new(world.db.database.via(proxy.port()).pool(3), &world.db.name);
+    let inbox = world.db.inbox_via(proxy.port(), 3);
     let builder = world
         .consumer_on(inbox)
         .attempts(1)
@@ -149,7 +149,7 @@ async fn a_message_that_always_ends_its_connection_or_passes_a_limit_is_set_asid
 async fn outages_that_strike_one_message_again_and_again_spend_no_attempt() -> Result<()> {
     let world = World::new(1).await?;
     let proxy = Proxy::to(world.db.database.port())?;
-    let inbox = Inbox::new(world.db.database.via(proxy.port()).pool(4), &world.db.name);
+    let inbox = world.db.inbox_via(proxy.port(), 4);
     world
         .produce([record("slow", 0).header("do", "wait")])
         .await?;

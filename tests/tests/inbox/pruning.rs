@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use oncebox_harness::{eventually, run};
-use oncebox_inbox::{Consumer, Message, Outcome, Selection};
+use oncebox_inbox::{Message, Outcome, Selection};
 
 use crate::{
     script,
-    world::{Db, Running, World, numbered, record},
+    world::{Db, Running, World, numbered, record, without_kafka},
 };
 
 /// Moves everything that the inbox has recorded a month into the past.
@@ -96,7 +96,7 @@ async fn a_consumer_prunes_by_itself_but_keeps_the_ids_of_set_aside_messages() -
 async fn retention_starts_again_when_a_message_is_discarded() -> Result<()> {
     let db = Db::new().await?;
     let inbox = db.inbox().retention(Duration::from_secs(20 * 24 * 3600));
-    let builder = Consumer::builder(inbox, "unused").topic("t");
+    let builder = without_kafka(inbox);
     let consumer = builder.build_at_most_once(async |_| Err("in doubt".into()))?;
     let message = Message::new("t", "").with_header("id", "a");
     consumer.deliver(message.clone()).await.unwrap_err();
@@ -159,9 +159,7 @@ async fn i8_staying_down_past_retention_causes_no_second_effect() -> Result<()> 
 async fn a_topic_that_is_no_longer_read_can_be_forgotten() -> Result<()> {
     let world = World::new(1).await?;
     world.produce(numbered(1, 0..3)).await?;
-    let consumer = world.start()?;
-    world.wait_for_commit(3).await?;
-    consumer.stop().await?;
+    world.consume_until(3).await?;
     world.db.execute(A_MONTH_PASSES).await?;
 
     let forget = |topic| {
@@ -215,9 +213,7 @@ async fn a_partition_whose_remaining_records_are_deleted_counts_as_caught_up() -
     world.produce(numbered(1, 0..3)).await?;
     world.reset_group(2).await?;
     world.delete_records_below(3).await?;
-    let consumer = world.start()?;
-    world.wait_for_commit(3).await?;
-    consumer.stop().await
+    world.consume_until(3).await
 }
 
 #[tokio::test]

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use oncebox_inbox::{Consumer, ErrorKind, Isolation, Message, Outcome};
+use oncebox_inbox::{ErrorKind, Isolation, Message, Outcome};
 use oncebox_outbox::{Event, Outbox};
 
-use crate::world::Db;
+use crate::world::{Db, without_kafka};
 
 #[tokio::test]
 async fn a_repeated_request_gets_the_first_result_and_another_request_is_refused() -> Result<()> {
@@ -72,15 +72,13 @@ async fn a_result_that_could_not_be_replayed_is_not_committed() -> Result<()> {
 #[tokio::test]
 async fn a_handler_can_be_tested_with_postgres_alone() -> Result<()> {
     let db = Db::new().await?;
-    let consumer = Consumer::builder(db.inbox(), "unused")
-        .topic("numbers")
-        .build(async |tx, message| {
-            let doubled = Event::json("doubled", &(2 * message.json::<u32>()?))?
-                .key("k")
-                .header("by", "2");
-            Outbox::new().stage(tx, doubled).await?;
-            Ok(())
-        })?;
+    let consumer = without_kafka(db.inbox()).build(async |tx, message| {
+        let doubled = Event::json("doubled", &(2 * message.json::<u32>()?))?
+            .key("k")
+            .header("by", "2");
+        Outbox::new().stage(tx, doubled).await?;
+        Ok(())
+    })?;
     let message = Message::new("numbers", "21").with_header("id", "a");
     assert_eq!(
         consumer.deliver(message.clone()).await?,

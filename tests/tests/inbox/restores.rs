@@ -1,13 +1,13 @@
 //! A database that goes back in time, and offsets that change behind the consumer's back.
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, PgBouncer, Postgres, Replication, eventually};
-use oncebox_inbox::{ErrorKind, Inbox};
+use oncebox_harness::{PgBouncer, Postgres, Replication, eventually};
+use oncebox_inbox::ErrorKind;
 use rdkafka::admin::AdminOptions;
 
 use crate::{
     script,
-    world::{Db, Running, World, numbered},
+    world::{Running, World, numbered},
 };
 
 const BACK_UP: &str = "
@@ -59,10 +59,10 @@ async fn i11_a_restore_under_a_running_consumer_is_noticed() -> Result<()> {
 #[tokio::test]
 async fn i11_a_failover_behind_a_pooler_redoes_the_lost_work_in_order() -> Result<()> {
     let primary = Postgres::start().await?;
-    let mut world = World::on(Db::on(&primary).await?, Kafka::shared().await?, 1).await?;
+    let mut world = World::on_postgres(&primary, 1).await?;
     let replica = primary.replica(Replication::Asynchronous).await?;
     let pooler = PgBouncer::start(&world.db.database).await?;
-    let inbox = Inbox::new(world.db.database.via(pooler.port()).pool(4), &world.db.name);
+    let inbox = world.db.inbox_via(pooler.port(), 4);
     let consumer = Running::start(world.consumer_on(inbox).build(script::handle)?);
     world.produce(numbered(2, 0..10)).await?;
     world.wait_for_commit(20).await?;
@@ -183,8 +183,6 @@ async fn a_group_without_offsets_resumes_from_postgres_unless_the_topic_is_new()
     world.kafka.create_topic(&world.topic, 1, &[]).await?;
     world.wait_for_commit(0).await?;
     world.produce(dated(6..20, now - 3_600_000)).await?;
-    let consumer = world.start()?;
-    world.wait_for_commit(28).await?;
-    consumer.stop().await?;
+    world.consume_until(28).await?;
     world.db.assert_numbered(2, 20).await
 }

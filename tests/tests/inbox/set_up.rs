@@ -10,7 +10,7 @@ use sqlx::postgres::PgConnectOptions;
 
 use crate::{
     script,
-    world::{Db, Running, World, numbered, record},
+    world::{Db, Running, World, numbered, record, without_kafka},
 };
 
 /// Has `consumer` use each of the inbox's statements.
@@ -170,9 +170,8 @@ async fn inbox_transactions_commit_durably_even_where_the_default_does_not() -> 
     inbox
         .process("a", async |tx| Ok(tx.batch_execute(RECORD).await?))
         .await?;
-    let consumer = Consumer::builder(inbox, "unused")
-        .topic("t")
-        .build(async |tx, _| Ok(tx.batch_execute(RECORD).await?))?;
+    let consumer =
+        without_kafka(inbox).build(async |tx, _| Ok(tx.batch_execute(RECORD).await?))?;
     consumer
         .deliver(Message::new("t", "").with_header("id", "b"))
         .await?;

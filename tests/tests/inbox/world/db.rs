@@ -46,6 +46,11 @@ impl Db {
         Inbox::new(self.database.pool(5), &self.name)
     }
 
+    /// Through the proxy or the pooler at `port`.
+    pub(crate) fn inbox_via(&self, port: u16, connections: usize) -> Inbox {
+        Inbox::new(self.database.via(port).pool(connections), &self.name)
+    }
+
     /// The `oncebox` command, on this database.
     pub(crate) fn cli(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_oncebox-under-test"));

@@ -6,7 +6,7 @@ mod gaps;
 use std::{process::Command, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use oncebox_harness::{Kafka, NewRecord, Process, eventually};
+use oncebox_harness::{Kafka, NewRecord, Postgres, Process, eventually};
 use oncebox_inbox::{Consumer, ConsumerBuilder, Inbox};
 use rdkafka::{
     TopicPartitionList,
@@ -29,10 +29,20 @@ pub(crate) struct World<'k> {
 
 impl<'k> World<'k> {
     pub(crate) async fn new(partitions: i32) -> Result<Self> {
-        Self::on(Db::new().await?, Kafka::shared().await?, partitions).await
+        Self::on_kafka(Kafka::shared().await?, partitions).await
     }
 
-    pub(crate) async fn on(db: Db, kafka: &'k Kafka, partitions: i32) -> Result<Self> {
+    /// With a Postgres that the test may stop or change.
+    pub(crate) async fn on_postgres(postgres: &Postgres, partitions: i32) -> Result<Self> {
+        Self::on(Db::on(postgres).await?, Kafka::shared().await?, partitions).await
+    }
+
+    /// With a Kafka that the test may stop or change.
+    pub(crate) async fn on_kafka(kafka: &'k Kafka, partitions: i32) -> Result<Self> {
+        Self::on(Db::new().await?, kafka, partitions).await
+    }
+
+    async fn on(db: Db, kafka: &'k Kafka, partitions: i32) -> Result<Self> {
         let mut config = kafka.client_config();
         let observer = config
             .set("group.id", &db.name)
@@ -71,6 +81,13 @@ impl<'k> World<'k> {
         Ok(Running::start(
             self.consumer().build(crate::script::handle)?,
         ))
+    }
+
+    /// Runs the scripted handler until the group has committed this much, and stops it.
+    pub(crate) async fn consume_until(&self, committed: i64) -> Result<()> {
+        let consumer = self.start()?;
+        self.wait_for_commit(committed).await?;
+        consumer.stop().await
     }
 
     /// The scripted handler in a process of its own.
@@ -141,6 +158,11 @@ impl<'k> World<'k> {
         })
         .await
     }
+}
+
+/// For a consumer that only gets messages through [`Consumer::deliver`].
+pub(crate) fn without_kafka(inbox: Inbox) -> ConsumerBuilder<deadpool_postgres::Pool> {
+    Consumer::builder(inbox, "unused").topic("t")
 }
 
 /// A consumer running on a task. Dropping it stops the consumer.
