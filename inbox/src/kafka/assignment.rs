@@ -32,14 +32,20 @@ pub(super) async fn store_first(context: &Context, starts: &Starts) -> Result<()
 pub(super) async fn store(context: &Context, starts: &Starts) -> Result<Vec<Partition>, Error> {
     context.crash_guard.remember_starts(starts.keys());
     let (store, offsets) = (&context.store, start_offsets(starts));
-    let (mut found, histories) = store
+    let (mut found, mut vanished, histories) = store
         .pool
         .transaction(STATEMENT_TIMEOUT, async |tx| {
-            let mut found = Vec::new();
+            let (mut found, mut vanished) = (Vec::new(), HashMap::new());
             for (id, reached) in assignment::retire_earlier_topics(store, tx, &offsets).await? {
                 found.push((id, without_end(Cause::Recreated, reached)));
             }
             for (id, (topic, start)) in starts {
+                // Every topic has this partition, so its owner stands in for those that are gone.
+                if id.1 == 0 {
+                    let numbers =
+                        assignment::vanished_partitions(store, tx, &id.0, topic.partitions);
+                    vanished.insert(id.clone(), numbers.await?);
+                }
                 if !start.skipped.is_empty() {
                     let gap = Gap {
                         cause: Cause::Skipped,
@@ -50,10 +56,17 @@ pub(super) async fn store(context: &Context, starts: &Starts) -> Result<Vec<Part
                     found.push((id.clone(), gap));
                 }
             }
-            Ok((found, assignment::assign(store, tx, &offsets).await?))
+            Ok((
+                found,
+                vanished,
+                assignment::assign(store, tx, &offsets).await?,
+            ))
         })
         .await?;
-    let partitions: Vec<_> = histories.iter().map(|h| partition(h, starts)).collect();
+    let mut partitions: Vec<_> = histories.iter().map(|h| partition(h, starts)).collect();
+    for partition in &mut partitions {
+        partition.stands_in_for = vanished.remove(&partition.id()).unwrap_or_default();
+    }
     for stopped in partitions.iter().filter(|p| p.source.flow == Flow::Stopped) {
         found.push((stopped.id(), without_end(Cause::Corrupt, stopped.stored)));
     }

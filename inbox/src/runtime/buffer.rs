@@ -109,6 +109,22 @@ impl<S> Buffer<S> {
         Some((assignment, self.partitions.get_mut(&assignment)?))
     }
 
+    /// The partitions whose set-aside messages this instance runs.
+    pub(super) fn served_partitions(&self) -> Vec<(Arc<str>, i32)> {
+        let mut served = Vec::new();
+        for partition in self.partitions.values() {
+            let numbers = partition.stands_in_for.iter().chain([&partition.number]);
+            served.extend(numbers.map(|number| (partition.topic.clone(), *number)));
+        }
+        served
+    }
+
+    /// Whether a partition is among [those](Self::served_partitions).
+    pub(super) fn serves(&self, topic: &str, number: i32) -> bool {
+        let stands_in = |p: &Partition<S>| *p.topic == *topic && p.stands_in_for.contains(&number);
+        self.assignment(topic, number).is_some() || self.partitions.values().any(stands_in)
+    }
+
     /// Adds a record behind the others with its `order_key`, if it has one.
     pub(super) fn push(
         &mut self,

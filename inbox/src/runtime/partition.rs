@@ -13,6 +13,9 @@ pub(crate) struct Partition<S> {
     pub(crate) stored: i64,
     /// Handlers are watched for crashes until `stored` reaches this.
     pub(crate) watched_until: i64,
+    /// Partitions that the topic no longer has. Nobody is assigned those, so what was set aside
+    /// from them runs here.
+    pub(crate) stands_in_for: Vec<i32>,
     pub(super) load: Load,
     /// What the source knows about it. It lives here to change under the same lock as the offsets.
     pub(crate) source: S,
@@ -26,6 +29,7 @@ impl<S> Partition<S> {
             offsets: Offsets::starting_at(start),
             stored: start,
             watched_until: 0,
+            stands_in_for: Vec::new(),
             load: Load::default(),
             source,
         }

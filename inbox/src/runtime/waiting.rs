@@ -35,12 +35,7 @@ pub(super) async fn run<S: Send + 'static>(session: Arc<Session<S>>) {
         while let Some(Ok(lane)) = running.try_join_next() {
             lanes.remove::<Vec<u8>>(&lane);
         }
-        let partitions: Vec<_> = session
-            .buffer()
-            .partitions
-            .values()
-            .map(|p| (p.topic.clone(), p.number))
-            .collect();
+        let partitions = session.buffer().served_partitions();
         let started = Instant::now();
         let search = waiting::runnable_lanes(&context.store, &partitions, &last, LANES_AT_ONCE);
         let found = session.stopping.run_until_cancelled(search).await;
@@ -105,12 +100,8 @@ async fn run_lane<S>(session: &Session<S>, lane: &[u8], crowded: &AtomicBool) ->
             ..Progress::default()
         };
         let next_size = loop {
-            if session.stopping.is_cancelled()
-                || session
-                    .buffer()
-                    .assignment(&records[0].topic, records[0].partition)
-                    .is_none()
-            {
+            let (topic, partition) = (&records[0].topic, records[0].partition);
+            if session.stopping.is_cancelled() || !session.buffer().serves(topic, partition) {
                 return Ok(());
             }
             // Always watched: no offset would show that one of these keeps killing the process.

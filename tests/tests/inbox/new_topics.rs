@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use oncebox_harness::{NewRecord, eventually};
-use oncebox_inbox::IdSource;
+use oncebox_inbox::{IdSource, Selection};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{CommitMode, Consumer as _},
@@ -26,7 +26,7 @@ async fn make_anew(world: &World<'_>, partitions: i32) -> Result<()> {
         .await
 }
 
-/// Runs a consumer until it has noted 100 records of two keys.
+/// Runs a consumer until it has committed 100 records of two keys.
 async fn handle_a_hundred(world: &World<'_>) -> Result<()> {
     world.produce(numbered(2, 0..50)).await?;
     world.consume_until(100).await
@@ -114,7 +114,7 @@ async fn an_operators_offset_in_a_new_topic_is_followed_and_recorded() -> Result
 }
 
 #[tokio::test]
-async fn a_note_without_a_topic_id_gives_way_to_a_shorter_log() -> Result<()> {
+async fn an_offset_without_a_topic_id_gives_way_to_a_shorter_log() -> Result<()> {
     let world = World::new(1).await?;
     handle_a_hundred(&world).await?;
     let as_release_1 = "update oncebox.inbox_offsets set topic_id = null, first_partitions = null";
@@ -157,10 +157,29 @@ async fn two_members_follow_to(partitions: i32) -> Result<World<'static>> {
 #[tokio::test]
 async fn several_members_follow_a_topic_to_more_or_fewer_partitions() -> Result<()> {
     let (fewer, more) = tokio::try_join!(two_members_follow_to(2), two_members_follow_to(4))?;
-    // A note that nobody advances would keep every id for ever.
+    // An offset that nobody advances would keep every id for ever.
     assert_eq!(fewer.db.count("oncebox.inbox_offsets").await?, 2);
     assert_eq!(more.db.count("oncebox.inbox_offsets").await?, 4);
     Ok(())
+}
+
+#[tokio::test]
+async fn what_was_set_aside_from_a_partition_that_is_gone_runs_once_it_is_retried() -> Result<()> {
+    let world = World::new(2).await?;
+    let bad = record("k0", 0).header("do", "reject");
+    world
+        .produce([bad, record("k0", 1)].map(|record| record.partition(1)))
+        .await?;
+    world.consume_until(2).await?;
+    make_anew(&world, 1).await?;
+    world.produce(numbered(1, 2..4)).await?;
+    let consumer = world.start()?;
+    world.db.wait_for(4, "oncebox.inbox_set_aside").await?;
+    world.db.mend().await?;
+    assert_eq!(world.db.inbox().retry(&Selection::all()).await?, 1);
+    world.db.wait_for(4, "effects").await?;
+    world.db.assert_numbered(1, 4).await?;
+    consumer.stop().await
 }
 
 #[tokio::test]

@@ -96,6 +96,13 @@ const ASSIGN: &str = concat!(
               and cause in ('recreated', 'truncated'))"
 );
 
+/// Where brokers give topics no id, such a partition has left its offset instead of a gap.
+const VANISHED: &str = "
+    select partition from {schema}.inbox_gaps
+    where (consumer, topic) = ($1, $2) and partition >= $3 and cause = 'recreated'
+    union
+    select partition from {schema}.inbox_offsets_of($1) where topic = $2 and partition >= $3";
+
 const UNDO_STARTS: &str = "
     update {schema}.inbox_offsets set starts = greatest(starts - $4, 0)
     where (consumer, topic, partition) = ($1, $2, $3)";
@@ -192,6 +199,22 @@ pub(crate) async fn assign(
         })
     });
     histories.collect()
+}
+
+/// The partitions of earlier topics of this name that the present one lacks.
+pub(crate) async fn vanished_partitions(
+    store: &SessionStore,
+    tx: &mut Tx<'_>,
+    topic: &str,
+    partition_count: i32,
+) -> Result<Vec<i32>, Error> {
+    let params = [
+        store.consumer(),
+        Param::Text(Some(topic)),
+        Param::Int(Some(partition_count)),
+    ];
+    let rows = store.query(tx, VANISHED, &params).await?;
+    rows.iter().map(|row| Ok(row.get(0)?)).collect()
 }
 
 /// Takes back starts that did not end in a crash.
