@@ -75,6 +75,13 @@ impl Partition {
         }
     }
 
+    /// A truncation may have been found during the wait for room, and then the seek is still due.
+    pub(super) fn paused_for_room(&mut self) {
+        if self.source.flow == Flow::Reading {
+            self.source.flow = Flow::Full;
+        }
+    }
+
     pub(super) fn stop(&mut self) {
         self.source.flow = Flow::Stopped;
         self.source
@@ -93,5 +100,24 @@ impl Partition {
             self.offsets.skipped_to(offset);
         }
         self.source.flow = Flow::Seeking;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_does_not_restore_trust_in_the_position_from_before_a_truncation() {
+        let state = ReadState {
+            flow: Flow::Reading,
+            continuity: Continuity::default(),
+            committed: None,
+        };
+        let mut partition = Partition::new("t".into(), 0, 100, state);
+        partition.shrunk(0, 40, 100);
+        partition.paused_for_room();
+        assert_eq!(partition.offsets.next(), 0);
+        assert!(!partition.source.flow.is_in_step());
     }
 }

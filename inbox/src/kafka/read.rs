@@ -124,7 +124,7 @@ impl Reader<'_> {
             && flow::pause(self.client, &topic, number)
             && let Some(partition) = self.session.buffer().partitions.get_mut(&full)
         {
-            partition.source.flow = Flow::Full;
+            partition.paused_for_room();
         }
         Ok(())
     }
