@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use oncebox_connect::kafka::ffi::pause_before_assigning;
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{Consumer, ConsumerContext, RebalanceProtocol},
@@ -89,12 +90,14 @@ fn assign(client: &Client, list: &mut TopicPartitionList) -> KafkaResult<()> {
     if let Err(error) = prepare(client, list) {
         client.context().session.fail(error);
     }
+    // The reader seeks with the leader epoch, and then resumes. A fetch before that could find a
+    // truncated log too short, and its late answer would send the client to the log's beginning.
+    let paused = pause_before_assigning(client, list);
     match client.rebalance_protocol() {
         RebalanceProtocol::Cooperative => client.incremental_assign(list)?,
         _ => client.assign(list)?,
     }
-    // The reader resumes each partition once it is ready for it.
-    client.pause(list)
+    paused
 }
 
 fn ids(list: &TopicPartitionList) -> Vec<PartitionId> {
