@@ -34,11 +34,16 @@ async fn nothing_is_lost_duplicated_or_reordered_under_faults() -> Result<()> {
     assert!(report.count("faults")? >= 5);
     assert!(report.count("events in Kafka")? >= 5000);
     assert!(report.count("parcels in Kafka")? >= 10);
+    assert!(report.count("timers in Kafka")? >= 50);
+    assert!(report.count("cancels that returned true")? >= 5);
     for row in [
         "lost",
         "duplicated",
         "reordered",
         "phantom",
+        "timers fired early",
+        "timers left overdue",
+        "wrong answers from cancel",
         "double effects",
         "bad events not held",
         "good events or messages held",

@@ -13,7 +13,7 @@ use tokio_postgres::Client;
 use crate::checker::{Testimony, Told};
 use crate::service::DEBIT_CONSUMER;
 use crate::system::System;
-use crate::{bank, parcel};
+use crate::{bank, parcel, timer};
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(5);
 
@@ -27,7 +27,8 @@ pub(crate) async fn drain(system: &System, testimony: &Testimony) -> Result<Opti
             ) uncredited)
             + (select count(*) from (
                 select unnest($2::bigint[]) except select transfer from entries where not is_credit
-            ) undebited)";
+            ) undebited)
+            + (select count(*) from oncebox.outbox_timer where due_at < now() + interval '1 day')";
     // A teller's swallowed transaction is not the product's to clean up.
     system.tellers_proxy.cut();
     let poison = bank::POISON.as_bytes();
@@ -77,7 +78,13 @@ pub(crate) async fn events_left(client: &Client, staged_until: SystemTime) -> Re
 
 /// Kafka acknowledges a commit before it has marked every partition, and readers stop short of it.
 pub(crate) async fn wait_for_the_last_commit(system: &System, testimony: &Testimony) -> Result<()> {
-    let mut topics = vec![bank::DEBITED, bank::CREDITED, bank::NOTICES, parcel::TOPIC];
+    let mut topics = vec![
+        bank::DEBITED,
+        bank::CREDITED,
+        bank::NOTICES,
+        parcel::TOPIC,
+        timer::TOPIC,
+    ];
     topics.extend(testimony.new_topics.iter().map(String::as_str));
     let ends = |isolation| {
         let mut config = system.kafka.client_config();

@@ -10,7 +10,7 @@ use tokio_postgres::Client;
 
 use crate::plan::{Plan, Role};
 
-/// The role that sends parcels and changes their price.
+/// The role that sends parcels, changes their price and sets timers.
 pub(crate) const SENDERS: &str = "senders";
 /// Nothing checks it, but PgBouncer's list of users needs one.
 pub(crate) const PASSWORD: &str = "chaos";

@@ -21,6 +21,7 @@ mod scenario;
 mod service;
 mod stop;
 mod system;
+mod timer;
 mod workload;
 
 use std::process::ExitCode;

@@ -10,6 +10,7 @@ use crate::family::Family;
 use crate::faults::Recovery;
 use crate::flow::Stalls;
 use crate::scenario::{Scenario, name};
+use crate::timer::Action;
 
 pub(crate) struct Report {
     pub(crate) title: String,
@@ -40,6 +41,21 @@ fn or_never(duration: Option<Duration>) -> String {
 }
 
 impl Report {
+    fn write_timers(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut set, mut won, mut lost) = (0, 0, 0);
+        for step in &self.evidence.timer_log {
+            match step.action {
+                Action::Set(_) => set += 1,
+                Action::Cancel { won: true, .. } => won += 1,
+                Action::Cancel { won: false, .. } => lost += 1,
+            }
+        }
+        row(f, "timers set", set)?;
+        row(f, "timers in Kafka", self.evidence.fired_timers.len())?;
+        row(f, "cancels that returned true", won)?;
+        row(f, "cancels that returned false", lost)
+    }
+
     fn write_backends(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut most = BTreeMap::new();
         for census in &self.testimony.censuses {
@@ -114,6 +130,7 @@ impl fmt::Display for Report {
         row(f, "events in Kafka", self.evidence.records.len())?;
         row(f, "parcels staged", self.evidence.parcels.len())?;
         row(f, "parcels in Kafka", self.evidence.arrivals.len())?;
+        self.write_timers(f)?;
         row(f, "events held", self.evidence.held_events.len())?;
         row(f, "topics held", self.evidence.held_topics.len())?;
         row(f, "topics created", self.testimony.new_topics.len())?;

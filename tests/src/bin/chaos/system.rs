@@ -15,7 +15,7 @@ use crate::plan::{Plan, Role};
 use crate::pooler::Pooler;
 use crate::scenario::{Profile, Scenario};
 use crate::service::SESSION_MS;
-use crate::{bank, logins, parcel};
+use crate::{bank, logins, parcel, timer};
 
 /// The relays' `--name`.
 const OUTBOX_NAME: &str = "chaos";
@@ -196,6 +196,7 @@ async fn start_postgres(options: &Options, plans: &[Plan]) -> Result<(Servers, D
     oncebox_migrations::migrate(&mut client, &Default::default()).await?;
     client.batch_execute(&bank::schema()).await?;
     client.batch_execute(parcel::SCHEMA).await?;
+    client.batch_execute(timer::SCHEMA).await?;
     logins::create(&client, plans, options.isolation).await?;
     let replica = primary.replica(options.scenario.replication()).await?;
     Ok((Servers { primary, replica }, database))
@@ -222,6 +223,7 @@ async fn start_kafka(options: &Options) -> Result<Kafka> {
         bank::CREDITED,
         bank::NOTICES,
         parcel::TOPIC,
+        timer::TOPIC,
     ];
     try_join_all(topics.map(|topic| kafka.create_topic(topic, bank::PARTITIONS, &[]))).await?;
     Ok(kafka)

@@ -1,6 +1,7 @@
 //! What Postgres and Kafka hold at the end.
 
 use std::collections::{HashMap, HashSet};
+use std::time::SystemTime;
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -12,6 +13,7 @@ use super::Testimony;
 use crate::bank;
 use crate::parcel::{self, Parcel};
 use crate::scenario::Scenario;
+use crate::timer::{self, Step};
 
 const KEY: &str = "coalesce(encode(key, 'escape'), '')";
 
@@ -67,6 +69,11 @@ pub(crate) struct Evidence {
     pub(crate) parcels: Vec<Parcel>,
     /// Each partition's are in log order.
     pub(crate) arrivals: Vec<Arrival>,
+    pub(crate) timer_log: Vec<Step>,
+    /// Each partition's are in log order.
+    pub(crate) fired_timers: Vec<Record>,
+    pub(super) waiting_timers: HashSet<Uuid>,
+    pub(super) gathered_at: SystemTime,
     /// The key of each event that is still in the outbox.
     pub(super) unpublished: Vec<String>,
     pub(super) unpublished_ids: HashSet<Uuid>,
@@ -104,6 +111,7 @@ impl Evidence {
 
         let rows = async |sql: &str| client.query(sql, &[]).await;
         let unpublished = rows("select id from oncebox.outbox").await?;
+        let waiting_timers = rows("select id from oncebox.outbox_timer").await?;
         let held_events = rows(&format!("select id, {KEY} from oncebox.outbox_held_event")).await?;
         let held_topics = rows("select topic from oncebox.outbox_held_topic").await?;
 
@@ -119,6 +127,10 @@ impl Evidence {
             records,
             parcels: parcels(&client).await?,
             arrivals: arrivals(testimony, kafka).await?,
+            timer_log: timer::read_log(&client).await?,
+            fired_timers: kafka.read_committed(timer::TOPIC).await?,
+            waiting_timers: waiting_timers.iter().map(|row| row.get(0)).collect(),
+            gathered_at: SystemTime::now(),
             unpublished: keys("outbox").await?,
             unpublished_ids: unpublished.iter().map(|row| row.get(0)).collect(),
             held_events: (held_events.iter().map(|row| (row.get(0), row.get(1)))).collect(),

@@ -10,10 +10,16 @@ pub(crate) enum Kind {
     Duplicated,
     /// An event or an effect came before an earlier one of its key.
     Reordered,
-    /// An event or an effect of a transaction that did not commit.
+    /// An event or an effect of a transaction that did not commit, or a timer that was stopped.
     Phantom,
     /// An event under the wrong key or topic, or with an id or a payload that is not its own.
     Mangled,
+    /// A timer fired before its time.
+    Early,
+    /// A timer's time has passed, and it still waits.
+    Overdue,
+    /// `cancel` returned true with no timer, or false with one that had yet to fire.
+    WrongCancel,
     DoubleEffect,
     Imbalance,
     /// Postgres acknowledged a commit and no longer has it.
@@ -28,12 +34,15 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 15] = [
         Self::Lost,
         Self::Duplicated,
         Self::Reordered,
         Self::Phantom,
         Self::Mangled,
+        Self::Early,
+        Self::Overdue,
+        Self::WrongCancel,
         Self::DoubleEffect,
         Self::Imbalance,
         Self::Forgotten,
@@ -52,6 +61,9 @@ impl fmt::Display for Kind {
             Self::Reordered => "reordered",
             Self::Phantom => "phantom",
             Self::Mangled => "wrong key, id or payload",
+            Self::Early => "timers fired early",
+            Self::Overdue => "timers left overdue",
+            Self::WrongCancel => "wrong answers from cancel",
             Self::DoubleEffect => "double effects",
             Self::Imbalance => "wrong balance total",
             Self::Forgotten => "commits that Postgres forgot",

@@ -12,6 +12,7 @@ mod parcels;
 mod testimony;
 #[cfg(test)]
 mod tests;
+mod timers;
 
 pub(crate) use evidence::Evidence;
 pub(crate) use findings::{Findings, Kind};
@@ -22,6 +23,7 @@ pub(crate) fn check(testimony: &Testimony, evidence: &Evidence) -> Findings {
     events::check(testimony, evidence, &mut findings);
     effects::check(testimony, evidence, &mut findings);
     parcels::check(evidence, &mut findings);
+    timers::check(testimony, evidence, &mut findings);
     holds::check(testimony, evidence, &mut findings);
     guest::check(testimony, &mut findings);
     findings

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use uuid::Uuid;
+
 /// What the one who started a transfer knows of its fate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Told {
@@ -34,6 +36,8 @@ pub(crate) struct Testimony {
     pub(crate) unsendable_keys: Vec<String>,
     /// The topics that were created during the run.
     pub(crate) new_topics: BTreeSet<String>,
+    /// The timers that were committed well before their time, and that no one touched again.
+    pub(crate) punctual_timers: BTreeSet<Uuid>,
     /// A line for each of the writers' transactions that Postgres aborted.
     pub(crate) aborts: Vec<String>,
     pub(crate) censuses: Vec<Census>,

@@ -1,6 +1,7 @@
 //! The customers. They remember what they were told.
 
 mod requests;
+mod schedulers;
 mod senders;
 mod tellers;
 
@@ -19,6 +20,7 @@ use crate::system::System;
 
 const TELLERS: u32 = 4;
 const SENDERS: u32 = 2;
+const SCHEDULERS: u32 = 4;
 
 /// How Postgres ends a transaction for another session's sake. No fault of the run causes these.
 const ABORTS: [SqlState; 5] = [
@@ -50,16 +52,18 @@ impl<'a> Workload<'a> {
     }
 
     /// Starts `rate` transfers a second: three in four through Kafka, the rest in Postgres.
-    /// Parcels are sent beside them.
+    /// Parcels are sent and timers set beside them.
     pub(crate) async fn run(&self, mut random: fastrand::Rng, rate: u32, stop: Stop) -> Result<()> {
         let interval = Duration::from_secs(1) / rate;
         let teller = |_| self.teller(random.fork(), interval * TELLERS * 4, stop.clone());
         let tellers = join_all((0..TELLERS).map(teller));
         let senders = join_all((0..SENDERS).map(|_| self.sender(random.fork(), stop.clone())));
         let parcels = async { tokio::join!(senders, self.change_prices(stop.clone())) };
+        let scheduler = |number| self.scheduler(number, random.fork(), stop.clone());
+        let timers = join_all((0..SCHEDULERS).map(scheduler));
         let requests = self.requests(random, interval * 4 / 3, stop.clone());
         let unsendable = self.unsendable_events(stop.clone());
-        tokio::join!(requests, tellers, parcels, unsendable).0
+        tokio::join!(requests, tellers, parcels, timers, unsendable).0
     }
 
     pub(crate) fn testimony(&self) -> Testimony {

@@ -42,7 +42,7 @@ impl Workload<'_> {
     }
 
     /// It has no proxy and no time limit: a transaction that it gave up on could abort its next.
-    async fn repeat(
+    pub(super) async fn repeat(
         &self,
         who: &str,
         interval: Duration,

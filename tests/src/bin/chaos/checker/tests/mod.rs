@@ -1,144 +1,17 @@
 //! A flawless history passes, and each way of spoiling it is found.
 
-use oncebox_harness::Record;
+mod history;
+mod timers;
 
 use uuid::Uuid;
 
-use super::evidence::{Arrival, Entry};
-use super::*;
-use crate::bank::{self, Movement, Transfer};
-use crate::parcel::{self, Fate, Parcel};
+use super::evidence::Entry;
+use super::{Findings, Kind, Told};
 use crate::scenario::Scenario;
+use crate::{bank, parcel};
+use history::*;
 
 const N: usize = bank::EVENTS_PER_ENTRY as usize;
-
-/// Transfers 1 and 2 go from account 5 to account 6, and a poison message holds transfer 3.
-/// The parcels are those of [`parcels`].
-fn flawless() -> (Testimony, Evidence) {
-    let entry = |id, transfer, is_credit| Entry {
-        id,
-        transfer,
-        is_credit,
-        account: if is_credit { 6 } else { 5 },
-        version: transfer,
-    };
-    let entries = vec![
-        entry(10, 1, false),
-        entry(11, 2, false),
-        entry(12, 1, true),
-        entry(13, 2, true),
-    ];
-    let events = |&entry: &Entry| (0..bank::EVENTS_PER_ENTRY).map(move |part| event(entry, part));
-    let testimony = Testimony {
-        transfers: [
-            (1, Told::Queued),
-            (2, Told::Queued),
-            (3, Told::BehindPoison),
-        ]
-        .into(),
-        copies_sent: 0,
-        unsendable_keys: vec!["poison-4".to_owned()],
-        censuses: vec![Census {
-            node: "relay-a".to_owned(),
-            fault: "AbsentStandby".to_owned(),
-            backends: 3,
-            allowed: 3,
-        }],
-        ..Testimony::default()
-    };
-    let parcels = parcels();
-    let evidence = Evidence {
-        scenario: Scenario::ExactlyOnce,
-        records: entries.iter().flat_map(events).collect(),
-        entries,
-        balance_total: bank::TOTAL,
-        unpublished: vec!["poison-4".to_owned(); 2],
-        set_aside: vec!["poison-3".to_owned(); 2],
-        arrivals: parcels[..2].iter().map(arrival).collect(),
-        unpublished_ids: parcels[2..].iter().map(|parcel| parcel.id).collect(),
-        held_events: [
-            (parcels[REFUSED].id, "a".to_owned()),
-            (OVERSIZED, "poison-4".to_owned()),
-        ]
-        .into(),
-        held_topics: [parcels[NO_TOPIC].topic.clone()].into(),
-        parcels,
-    };
-    (testimony, evidence)
-}
-
-const REFUSED: usize = 2;
-const BEHIND_REFUSED: usize = 3;
-const NO_TOPIC: usize = 4;
-const OVERSIZED: Uuid = Uuid::nil();
-
-/// The smallest and the largest parcel, then one of each other fate, all under one key.
-fn parcels() -> Vec<Parcel> {
-    let parcel = |topic, size, fate| Parcel {
-        fate,
-        ..Parcel::new(topic, "a", size)
-    };
-    vec![
-        parcel(parcel::TOPIC, parcel::SMALLEST, Fate::Published),
-        parcel(parcel::TOPIC, parcel::LARGEST, Fate::Published),
-        parcel(parcel::TOPIC, 100, Fate::Refused),
-        parcel(parcel::TOPIC, 100, Fate::BehindRefused),
-        parcel("missing-1", 100, Fate::NoTopic),
-    ]
-}
-
-fn arrival(parcel: &Parcel) -> Arrival {
-    arrival_with(parcel, |_| {})
-}
-
-fn arrival_with(parcel: &Parcel, damage: impl FnOnce(&mut Vec<u8>)) -> Arrival {
-    let mut payload = parcel::payload(parcel.id, parcel.size);
-    damage(&mut payload);
-    let record = Record {
-        partition: 0,
-        offset: 0,
-        timestamp: 0,
-        key: parcel.key.clone().map(Vec::from),
-        payload: Some(payload),
-        headers: vec![("id".into(), Some(parcel.id.to_string().into()))],
-    };
-    Arrival::of(&parcel.topic, record)
-}
-
-fn event(entry: Entry, part: u8) -> (&'static str, Record) {
-    let transfer = Transfer {
-        id: entry.transfer,
-        from: 5,
-        to: 6,
-        amount: 1,
-    };
-    let movement = Movement {
-        entry: entry.id,
-        part,
-        transfer,
-    };
-    let record = Record {
-        partition: 0,
-        offset: 0,
-        timestamp: 0,
-        key: Some(entry.account.to_string().into()),
-        payload: Some(bank::json(&movement).into()),
-        headers: vec![("id".into(), Some(format!("{}-{part}", entry.id).into()))],
-    };
-    let first = [bank::DEBITED, bank::CREDITED][usize::from(entry.is_credit)];
-    (if part == 0 { first } else { bank::NOTICES }, record)
-}
-
-#[track_caller]
-fn assert_finds(expected: &[Kind], spoil: impl FnOnce(&mut Testimony, &mut Evidence)) {
-    let (mut testimony, mut evidence) = flawless();
-    spoil(&mut testimony, &mut evidence);
-    let findings = check(&testimony, &evidence);
-    let kinds: Vec<_> = findings.0.keys().copied().collect();
-    assert_eq!(kinds, expected, "{findings:?}");
-    let objections = Scenario::ExactlyOnce.objections(&findings);
-    assert_eq!(objections.len(), expected.len());
-}
 
 #[test]
 fn a_flawless_history_passes_but_not_as_a_control() {
