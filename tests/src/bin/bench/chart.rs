@@ -29,9 +29,10 @@ pub(crate) fn draw(report: &Report) -> String {
 }
 
 fn panel(scenario: &Outcome, body: &mut String, y: &mut usize) {
-    let (metric, better) = match scenario.contenders[0].median.contains_key(&Metric::P99) {
-        true => (Metric::P99, "lower"),
-        false => (Metric::Rate, "higher"),
+    let has = |metric: &Metric| scenario.contenders[0].median.contains_key(metric);
+    let (metric, better) = match [Metric::P99, Metric::Buffers].into_iter().find(has) {
+        Some(metric) => (metric, "lower"),
+        None => (Metric::Rate, "higher"),
     };
     let bars = scenario.contenders.iter();
     let bars: Vec<_> = bars

@@ -11,12 +11,10 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
-use crate::lab::{Bench, Delivery, Lab, Stream};
-use crate::publisher::{Product, Publisher};
+use crate::lab::{Bench, Lab, Stream};
+use crate::publisher::{ONCEBOX, Product, Publisher};
 use crate::sample::{Metric, Sample};
 use crate::workload::Workload;
-
-const ONCEBOX: Product = Product::Oncebox(Delivery::Once);
 
 /// Events a second while a snapshot is held. Each leaves a row that vacuum cannot remove.
 const CHURN: u64 = 5_000;
@@ -24,7 +22,8 @@ const CHURN: u64 = 5_000;
 pub(crate) async fn plain(lab: &Lab, product: Product, workload: Workload) -> Result<Sample> {
     let (bench, stream) = (lab.bench().await?, lab.stream(workload).await?);
     let publisher = product.prepare(lab, &bench).await?;
-    let sample = measure(lab, &bench, &stream, product, publisher).await?;
+    let loading = product.load(&bench, &stream, 0..workload.events);
+    let sample = measure(lab, &bench, &stream, loading, publisher).await?;
     lab.clear(bench, &[stream]).await?;
     Ok(sample)
 }
@@ -42,7 +41,8 @@ pub(crate) async fn distant(
     lab.kafka.proxy(0)?.delay(round_trip / 2);
     let url = bench.database.via(postgres.port()).url();
     let publisher = Publisher::relay(&url, &lab.kafka.brokers(), flags);
-    let sample = measure(lab, &bench, &stream, ONCEBOX, publisher).await?;
+    let loading = ONCEBOX.load(&bench, &stream, 0..workload.events);
+    let sample = measure(lab, &bench, &stream, loading, publisher).await?;
     lab.clear(bench, &[stream]).await?;
     Ok(sample)
 }
@@ -56,19 +56,15 @@ pub(crate) async fn behind_snapshot(
     let bench = lab.kept_or(hold_snapshot(lab, held)).await?;
     let stream = lab.stream(workload).await?;
     let publisher = ONCEBOX.prepare(lab, &bench).await?;
-    let sample = measure(lab, &bench, &stream, ONCEBOX, publisher).await?;
+    let loading = ONCEBOX.load(&bench, &stream, 0..workload.events);
+    let sample = measure(lab, &bench, &stream, loading, publisher).await?;
     lab.keep(bench, &[stream]).await?;
     Ok(sample)
 }
 
 async fn hold_snapshot(lab: &Lab, held: Duration) -> Result<Bench> {
     let mut bench = lab.bench().await?;
-    let holder = bench
-        .snapshot_holder
-        .insert(bench.database.connect().await?);
-    holder
-        .batch_execute("begin isolation level repeatable read; select from orders")
-        .await?;
+    bench.hold_snapshot().await?;
 
     let churn = lab.stream(Workload::new(CHURN * held.as_secs())).await?;
     let mut publisher = ONCEBOX.prepare(lab, &bench).await?;
@@ -86,18 +82,17 @@ async fn hold_snapshot(lab: &Lab, held: Duration) -> Result<Bench> {
     Ok(bench)
 }
 
-async fn measure(
+/// Runs `loading`, and then starts the publisher on what that has left.
+pub(crate) async fn measure(
     lab: &Lab,
     bench: &Bench,
     stream: &Stream,
-    product: Product,
+    loading: impl Future<Output = Result<()>>,
     mut publisher: Publisher,
 ) -> Result<Sample> {
     let events = stream.workload.events as f64;
     let wal_before = bench.wal().await?;
-    product
-        .load(bench, stream, 0..stream.workload.events)
-        .await?;
+    loading.await?;
     bench.checkpoint().await?;
 
     // A relay's process is new, so all of its CPU time counts.

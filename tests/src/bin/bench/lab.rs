@@ -41,7 +41,7 @@ pub(crate) struct Lab {
 pub(crate) struct Bench {
     pub(crate) database: Database,
     pub(crate) client: Client,
-    pub(crate) snapshot_holder: Option<Client>,
+    snapshot_holder: Option<Client>,
 }
 
 /// A workload, and the fresh topics that it goes to.
@@ -155,6 +155,13 @@ impl Bench {
     /// The bytes of WAL that the server has written so far.
     pub(crate) async fn wal(&self) -> Result<f64> {
         self.number("pg_current_wal_insert_lsn() - '0/0'").await
+    }
+
+    /// From now on, vacuum can remove nothing that is deleted.
+    pub(crate) async fn hold_snapshot(&mut self) -> Result<()> {
+        let holder = self.snapshot_holder.insert(self.database.connect().await?);
+        let begin = "begin isolation level repeatable read; select from orders";
+        Ok(holder.batch_execute(begin).await?)
     }
 
     pub(crate) async fn checkpoint(&self) -> Result<()> {

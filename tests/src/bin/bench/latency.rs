@@ -2,50 +2,68 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::lab::{Bench, Delivery, Lab, Stream};
-use crate::publisher::{Product, Publisher};
+use crate::lab::{Bench, Lab, Stream};
+use crate::publisher::{ONCEBOX, Product, Publisher};
 use crate::sample::{Metric, Sample, percentile};
 use crate::workload::Workload;
 use crate::writer::{Staging, WRITERS, Writer};
 
-const ONCEBOX: Product = Product::Oncebox(Delivery::Once);
-
 /// A soak is cut into this many stretches, each with its own figures.
 const STRETCHES: u32 = 20;
 
-/// A publisher that is up and idle.
-struct Running {
-    bench: Bench,
-    publisher: Publisher,
-    probe: Stream,
+/// A publisher, and the events that writers commit while it runs.
+pub(crate) struct Running {
+    pub(crate) bench: Bench,
+    pub(crate) publisher: Publisher,
+    pub(crate) staging: Staging,
+    product: Product,
+    probe: Option<Stream>,
     stream: Stream,
-    staging: Staging,
 }
 
 impl Running {
+    /// With a publisher that is up and idle.
     async fn start(lab: &Lab, product: Product, events: u64) -> Result<Self> {
-        let (bench, stream) = (lab.bench().await?, lab.stream(Workload::new(events)).await?);
-        let mut publisher = product.prepare(lab, &bench).await?;
-        let probe = publisher.start_and_probe(lab, &bench, product).await?;
-        let staging = match product {
-            Product::Oncebox(_) => Staging::Oncebox,
-            Product::Debezium(..) => Staging::Prepared,
-        };
+        let mut running = Self::prepare(lab, lab.bench().await?, product, events).await?;
+        running.probe(lab).await?;
+        Ok(running)
+    }
+
+    /// With a publisher that has yet to start.
+    pub(crate) async fn prepare(
+        lab: &Lab,
+        bench: Bench,
+        product: Product,
+        events: u64,
+    ) -> Result<Self> {
         Ok(Self {
+            stream: lab.stream(Workload::new(events)).await?,
+            publisher: product.prepare(lab, &bench).await?,
+            staging: match product {
+                Product::Oncebox(_) => Staging::Oncebox,
+                Product::Debezium(..) => Staging::Prepared,
+            },
             bench,
-            publisher,
-            probe,
-            stream,
-            staging,
+            product,
+            probe: None,
         })
     }
 
+    /// Starts the publisher, and waits until it is up and idle.
+    pub(crate) async fn probe(&mut self, lab: &Lab) -> Result<()> {
+        let probe = self
+            .publisher
+            .start_and_probe(lab, &self.bench, self.product);
+        self.probe = Some(probe.await?);
+        Ok(())
+    }
+
     /// Commits the events on a fixed schedule. Returns the rate reached, and each event's latency.
-    async fn write(&self, lab: &Lab, rate: u64) -> Result<(f64, Vec<Duration>)> {
+    pub(crate) async fn write(&self, lab: &Lab, rate: u64) -> Result<(f64, Vec<Duration>)> {
         let reading = lab.reader(&self.stream)?.follow();
         let connecting = (0..WRITERS).map(|_| Writer::connect(&self.bench, self.staging));
         let writers = try_join_all(connecting).await?;
@@ -68,13 +86,40 @@ impl Running {
         Ok((reached, self.publisher.explain(reading.await?)?.latencies))
     }
 
-    async fn finish(self, lab: &Lab) -> Result<()> {
+    /// Writes the events. `delay` is the part of each one's latency that is intended.
+    pub(crate) async fn measure(&self, lab: &Lab, rate: u64, delay: Duration) -> Result<Sample> {
+        let wal_before = self.bench.wal().await?;
+        let (reached, latencies) = self.write(lab, rate).await?;
+        let wal = self.bench.wal().await? - wal_before;
+        ensure!(
+            latencies.iter().all(|&latency| latency >= delay),
+            "an event came early"
+        );
+        // The first fifth pays for connections, metadata and cold code.
+        let settled = &latencies[latencies.len() / 5..];
+        let beyond_delay = |share| milliseconds(settled, share) - delay.as_secs_f64() * 1e3;
+        Ok(Sample::from([
+            (Metric::P50, beyond_delay(0.5)),
+            (Metric::P99, beyond_delay(0.99)),
+            (Metric::Rate, reached),
+            (Metric::WalPerEvent, wal / latencies.len() as f64),
+        ]))
+    }
+
+    /// Ends the publisher, and returns what is left to clear.
+    pub(crate) async fn stop(self) -> Result<(Bench, Vec<Stream>)> {
         self.publisher.finish().await?;
-        lab.clear(self.bench, &[self.probe, self.stream]).await
+        let streams = self.probe.into_iter().chain([self.stream]);
+        Ok((self.bench, streams.collect()))
+    }
+
+    pub(crate) async fn finish(self, lab: &Lab) -> Result<()> {
+        let (bench, streams) = self.stop().await?;
+        lab.clear(bench, &streams).await
     }
 }
 
-fn milliseconds(latencies: &[Duration], share: f64) -> f64 {
+pub(crate) fn milliseconds(latencies: &[Duration], share: f64) -> f64 {
     percentile(
         latencies.iter().map(|latency| latency.as_secs_f64() * 1e3),
         share,
@@ -88,18 +133,9 @@ pub(crate) async fn steady(
     duration: Duration,
 ) -> Result<Sample> {
     let running = Running::start(lab, product, rate * duration.as_secs()).await?;
-    let wal_before = running.bench.wal().await?;
-    let (reached, latencies) = running.write(lab, rate).await?;
-    let wal = running.bench.wal().await? - wal_before;
+    let sample = running.measure(lab, rate, Duration::ZERO).await?;
     running.finish(lab).await?;
-    // The first fifth pays for connections, metadata and cold code.
-    let settled = &latencies[latencies.len() / 5..];
-    Ok(Sample::from([
-        (Metric::P50, milliseconds(settled, 0.5)),
-        (Metric::P99, milliseconds(settled, 0.99)),
-        (Metric::Rate, reached),
-        (Metric::WalPerEvent, wal / latencies.len() as f64),
-    ]))
+    Ok(sample)
 }
 
 /// One sample for each stretch of a long run.

@@ -14,6 +14,7 @@ mod sample;
 mod scale;
 mod scenario;
 mod scenarios;
+mod timers;
 mod trial;
 mod workload;
 mod writer;

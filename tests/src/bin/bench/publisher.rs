@@ -15,8 +15,10 @@ use crate::workload::CORPUS;
 pub(crate) const RELAY_NAME: &str = "oncebox";
 pub(crate) const AT_LEAST_ONCE: &str = "--delivery=at-least-once";
 
+pub(crate) const ONCEBOX: Product = Product::Oncebox(Delivery::Once);
+
 /// Small enough for Postgres to decode a transaction in memory.
-const LOAD_CHUNK: u64 = 10_000;
+pub(crate) const LOAD_CHUNK: u64 = 10_000;
 
 /// What a fair comparison needs: oncebox's durability, compression and records.
 const ALIKE: &[(&str, &str)] = &[

@@ -32,7 +32,7 @@ pub(crate) struct Runs {
     pub(crate) runs: Vec<Sample>,
 }
 
-/// One contender's median, alone or as a multiple of another's.
+/// One contender's median, alone or against another's.
 #[derive(Clone, Copy, Serialize)]
 pub(crate) struct Target {
     pub(crate) metric: Metric,
@@ -47,6 +47,8 @@ pub(crate) struct Target {
 pub(crate) enum Bound {
     AtLeast(f64),
     AtMost(f64),
+    /// For a difference, where the others are for a ratio.
+    ExceedsByAtMost(f64),
 }
 
 #[derive(Serialize)]
@@ -86,10 +88,14 @@ impl Target {
             let median = runs.and_then(|runs| runs.median.get(&self.metric).copied());
             median.with_context(|| format!("{name} has no figure for {}", self.metric.label()))
         };
-        let value = median(self.of)? / self.against.map_or(Ok(1.0), median)?;
+        let value = match (self.against, self.bound) {
+            (None, _) => median(self.of)?,
+            (Some(other), Some(Bound::ExceedsByAtMost(_))) => median(self.of)? - median(other)?,
+            (Some(other), _) => median(self.of)? / median(other)?,
+        };
         let met = self.bound.map(|bound| match bound {
             Bound::AtLeast(least) => value >= least,
-            Bound::AtMost(most) => value <= most,
+            Bound::AtMost(most) | Bound::ExceedsByAtMost(most) => value <= most,
         });
         Ok(Verdict {
             target: self,
@@ -108,12 +114,15 @@ impl Verdict {
             bound,
         } = self.target;
         let (whose, unit) = match against {
+            Some(other) if matches!(bound, Some(Bound::ExceedsByAtMost(_))) => {
+                (format!("{of} − {other}"), "")
+            }
             Some(other) => (format!("{of} ÷ {other}"), "×"),
             None => (of.to_owned(), ""),
         };
         let bound = match bound {
             Some(Bound::AtLeast(least)) => format!("≥ {least}{unit}"),
-            Some(Bound::AtMost(most)) => format!("≤ {most}{unit}"),
+            Some(Bound::AtMost(most) | Bound::ExceedsByAtMost(most)) => format!("≤ {most}{unit}"),
             None => String::new(),
         };
         let verdict = self

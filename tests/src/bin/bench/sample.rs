@@ -28,6 +28,8 @@ pub(crate) enum Metric {
     FirstEvent,
     #[serde(rename = "tables_mb")]
     TableSize,
+    #[serde(rename = "buffers_per_look")]
+    Buffers,
 }
 
 impl Metric {
@@ -43,6 +45,7 @@ impl Metric {
             Self::Queries => "queries a second",
             Self::FirstEvent => "first event, ms",
             Self::TableSize => "tables, MB",
+            Self::Buffers => "buffers a look",
         }
     }
 }

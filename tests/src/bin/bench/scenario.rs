@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 use crate::lab::Lab;
 use crate::latency;
 use crate::publisher::Product;
-use crate::report::Bound::{self, AtMost};
+use crate::report::Bound::{self, AtMost, ExceedsByAtMost};
 use crate::report::{Outcome, Runs, Target};
 use crate::sample::Metric;
 use crate::trial::{Trial, warm_up};
@@ -65,6 +65,22 @@ impl Scenario {
             of,
             against: Some(against),
             bound: bound.into(),
+        });
+        self
+    }
+
+    pub(crate) fn difference(
+        mut self,
+        metric: Metric,
+        of: &'static str,
+        against: &'static str,
+        most: f64,
+    ) -> Self {
+        self.targets.push(Target {
+            metric,
+            of,
+            against: Some(against),
+            bound: Some(ExceedsByAtMost(most)),
         });
         self
     }

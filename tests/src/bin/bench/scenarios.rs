@@ -10,6 +10,7 @@ use crate::report::Bound::{AtLeast, AtMost};
 use crate::sample::Metric::*;
 use crate::scale::Scale;
 use crate::scenario::{Plan, QUARTERS, Scenario, US};
+use crate::timers::Fate;
 use crate::trial::Trial;
 use crate::workload::Workload;
 use crate::writer::{Staging, WRITERS};
@@ -20,7 +21,9 @@ const BARE: &str = "bare producer";
 
 /// In an order that restarts Kafka Connect only once.
 pub(crate) fn all(scale: Scale) -> Vec<Scenario> {
-    let groups = [drains, latencies, costs, inboxes, strains, in_flight];
+    let groups = [
+        drains, latencies, costs, inboxes, timers, strains, in_flight,
+    ];
     groups.into_iter().flat_map(|group| group(scale)).collect()
 }
 
@@ -211,6 +214,56 @@ fn inboxes(scale: Scale) -> Vec<Scenario> {
         )
         .ratio(Rate, US, sequential, AtLeast(25.0)),
         Scenario::new("pipeline", "Kafka, inbox, outbox, Kafka", pipelines),
+    ]
+}
+
+fn timers(scale: Scale) -> Vec<Scenario> {
+    let (timers, staged) = ("oncebox, timers", "oncebox, staged");
+    let crowd = million(scale);
+    let drains = [
+        (timers, Trial::Crowd(crowd)),
+        (staged, Trial::Drain(Oncebox(Once), crowd)),
+    ];
+    let live = [(US, Trial::BesideCrowd(crowd, 200, scale.time(20)))];
+    let (rate, time) = (500, scale.time(15));
+    let latencies = [
+        (timers, Trial::Lateness(rate, time, scale.count(10_000_000))),
+        (staged, Trial::Latency(Oncebox(Once), rate, time)),
+    ];
+    let (waiting, fired, cancelled) = (
+        "oncebox, all waiting",
+        "oncebox, all fired",
+        "oncebox, all cancelled",
+    );
+    let looks = [
+        (waiting, Fate::Waiting),
+        (fired, Fate::Fired),
+        (cancelled, Fate::Cancelled),
+    ]
+    .map(|(name, fate)| (name, Trial::Look(crowd.events, fate, scale.time(4))));
+    vec![
+        Scenario::new("timers-crowd", "Timers that are due at one instant", drains)
+            .ratio(Rate, timers, staged, AtLeast(0.7))
+            .ratio(Memory, timers, staged, AtMost(1.1)),
+        Scenario::new(
+            "timers-crowd-live",
+            "Events staged during a crowd of timers",
+            live,
+        )
+        .limit(P99, 1000.0),
+        Scenario::new(
+            "timers-lateness",
+            "Due time to consumer at 500 a second",
+            latencies,
+        )
+        .difference(P99, timers, staged, 100.0),
+        Scenario::new(
+            "timers-snapshot",
+            "A look for due timers behind an old snapshot",
+            looks,
+        )
+        .ratio(Buffers, fired, waiting, AtMost(2.0))
+        .ratio(Buffers, cancelled, waiting, AtMost(2.0)),
     ]
 }
 

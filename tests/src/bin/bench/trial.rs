@@ -9,6 +9,7 @@ use crate::lab::Lab;
 use crate::publisher::{Product, Tuning};
 use crate::sample::Sample;
 use crate::scale::Scale;
+use crate::timers::{self, Fate};
 use crate::workload::Workload;
 use crate::writer::Staging;
 use crate::{drain, inbox, latency, writer};
@@ -34,6 +35,13 @@ pub(crate) enum Trial {
     FullInbox(Handling, u64),
     Pgbench(Handling),
     Pipeline(Handling),
+    Crowd(Workload),
+    /// At this many transactions a second, for this long at most.
+    BesideCrowd(Workload, u64, Duration),
+    /// At this many timers a second, for this long, with this many more waiting.
+    Lateness(u64, Duration, u64),
+    /// Past this many timers, for this long.
+    Look(u64, Fate, Duration),
 }
 
 impl Trial {
@@ -54,6 +62,12 @@ impl Trial {
             Self::FullInbox(handling, ids) => inbox::full(lab, handling, ids).await,
             Self::Pgbench(handling) => inbox::pgbench(lab, handling).await,
             Self::Pipeline(handling) => inbox::pipeline(lab, handling).await,
+            Self::Crowd(workload) => timers::crowd(lab, workload).await,
+            Self::BesideCrowd(crowd, rate, time) => {
+                timers::beside_crowd(lab, crowd, rate, time).await
+            }
+            Self::Lateness(rate, time, waiting) => timers::lateness(lab, rate, time, waiting).await,
+            Self::Look(count, fate, time) => timers::look(lab, count, fate, time).await,
         }
     }
 

@@ -1,6 +1,6 @@
 //! An application's transactions, and what staging an event adds to them.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use deadpool_postgres::{ClientWrapper, Object};
@@ -20,6 +20,8 @@ const EVENT: &str = "insert into public.outbox values ($1, $2, $3, $4)";
 /// It divides the number of keys, so that each key has one writer and therefore one order.
 pub(crate) const WRITERS: u64 = 16;
 
+pub(crate) const TIMER_DELAY: Duration = Duration::from_secs(1);
+
 /// How a transaction records its event.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Staging {
@@ -27,6 +29,8 @@ pub(crate) enum Staging {
     Oncebox,
     /// On one that does not, as behind an old pooler.
     OnceboxUnnamed,
+    /// As a named timer, due in [`TIMER_DELAY`].
+    Timer,
     /// An insert into Debezium's table, prepared once.
     Prepared,
     /// The same as an unnamed statement.
@@ -68,6 +72,13 @@ impl Writer {
             Staging::OnceboxUnnamed => {
                 self.outbox
                     .stage(&*tx, Event::new(topic, payload).key(key))
+                    .await?;
+            }
+            Staging::Timer => {
+                let event = Event::new(topic, payload).key(key);
+                let timer = event.at(SystemTime::now() + TIMER_DELAY);
+                self.outbox
+                    .schedule(&tx, timer.name(format!("order/{number}")))
                     .await?;
             }
             Staging::Prepared => {
@@ -119,12 +130,13 @@ pub(crate) async fn flat_out(lab: &Lab, staging: Staging, duration: Duration) ->
         ),
     ]);
 
-    let schema = match staging {
-        Staging::Oncebox | Staging::OnceboxUnnamed => "oncebox",
-        Staging::Prepared | Staging::Unnamed => "public",
+    let table = match staging {
+        Staging::Oncebox | Staging::OnceboxUnnamed => "oncebox.outbox",
+        Staging::Timer => "oncebox.outbox_timer",
+        Staging::Prepared | Staging::Unnamed => "public.outbox",
     };
     let rows = bench
-        .number(&format!("select count(*) from {schema}.outbox"))
+        .number(&format!("select count(*) from {table}"))
         .await?;
     ensure!(rows == commits, "{commits} commits left {rows} events");
     lab.clear(bench, &[]).await?;
