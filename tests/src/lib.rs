@@ -1,4 +1,4 @@
-//! Compiles the Rust snippets of the README and the guides as doctests. The test program `tutorial`
+//! Compiles the Rust snippets of the README and the manual as doctests. The test program `tutorial`
 //! builds and runs the tutorial's.
 
 #[cfg(doctest)]
@@ -10,4 +10,6 @@
 #[doc = include_str!("../../docs/guides/windows.md")]
 #[doc = include_str!("../../docs/guides/effects.md")]
 #[doc = include_str!("../../docs/guides/testing.md")]
+#[doc = include_str!("../../docs/reference/commands.md")]
+#[doc = include_str!("../../docs/reference/postgres.md")]
 struct Guides;
