@@ -83,9 +83,10 @@ async fn buffers_for_a_drain(postgres: &Postgres, before: &str, between: &str) -
     let late = rig.database.connect().await?;
     rig.sql("select setval('oncebox.outbox_seq_seq', 70000)")
         .await?;
+    // In this order the primary key gets larger than the index on `xid`, which tempts the planner.
+    rig.sql(&insert("n % 100 < 10")).await?;
     late.batch_execute(&format!("begin; {}", insert("n % 100 >= 10")))
         .await?;
-    rig.sql(&insert("n % 100 < 10")).await?;
     rig.sql(between).await?;
     let relay = rig.relay("--keep-published 1h")?;
     rig.until("exists (select from oncebox.outbox_published)")
