@@ -520,7 +520,8 @@ end $$;
 -- The timer of this name, if it has not fired.
 create function {schema}.outbox_find_timer(wanted text) returns setof {schema}.outbox_timer
 language sql stable set enable_seqscan = off set jit = off as $$
-    select * from {schema}.outbox_timer where name = wanted collate "C"
+    -- An old snapshot can show one that has fired, beside the transaction's own replacement.
+    select * from {schema}.outbox_timer where name = wanted collate "C" order by seq desc limit 1
 $$;
 
 -- Stores a timer that has been checked, for `schedule` and for the Rust crate.
@@ -556,12 +557,13 @@ end $$;
 -- up to (`until_due_at`, `until_seq`) but those listed. So any other below that place belongs to a
 -- transaction that has finished since. A locked timer stays on the list, and holds nothing back.
 --
--- It is stable so that all of it runs on the caller's snapshot.
+-- It is stable so that all of it runs on the caller's snapshot. `seqs` is null if it could not look.
 create function {schema}.relay_find_due_timers(
     hint json, out due_ats timestamptz[], out seqs bigint[], out until_due_at timestamptz, out until_seq bigint,
     out snapshot pg_snapshot, out server timestamptz
 ) language plpgsql stable
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
+set lock_timeout = '50ms'
 as $$
 declare
     most constant integer := 100;
@@ -606,7 +608,20 @@ begin
 
     until_due_at := coalesce(due_ats[most], due_by);
     until_seq := coalesce(seqs[most], 9223372036854775807);
+exception when lock_not_available then
+    -- As during `vacuum full`. The claim that this look rides on must go on.
+    seqs := null;
 end $$;
+
+-- The hint would hide a timer that somebody has moved by hand, and that kept its `xid`.
+create function {schema}.outbox_timer_moved() returns trigger language plpgsql as $$
+begin
+    new.xid := pg_current_xact_id();
+    return new;
+end $$;
+
+create trigger moved before update of due_at on {schema}.outbox_timer
+for each row when (new.xid = old.xid) execute function {schema}.outbox_timer_moved();
 
 -- Moves due timers to the outbox, in order, and passes over those that are locked. `more` says that a
 -- limit was reached, `last_seq` is the outbox's, and `late` is how many seconds the first one waited.
@@ -616,7 +631,8 @@ create function {schema}.relay_fire_timers(
     out late double precision
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
-set work_mem = '32MB'
+-- The relay's fetches wait behind this call.
+set work_mem = '32MB' set lock_timeout = '200ms'
 as $$
 begin
     -- Two of these at once would reorder a key.
@@ -662,11 +678,12 @@ begin
     from taken;
 end $$;
 
--- For how many seconds the first due timer has waited to be fired.
+-- For how many seconds the first due timers have waited to be fired. One that was just scheduled in
+-- the past comes first, and must not hide the others.
 create function {schema}.outbox_timer_overdue() returns double precision
 language sql stable set enable_seqscan = off set enable_sort = off set jit = off as $$
-    select date_part('epoch', statement_timestamp() - greatest(due_at, scheduled_at))
-    from {schema}.outbox_timer where due_at <= statement_timestamp() order by due_at, seq limit 1
+    select date_part('epoch', statement_timestamp() - min(greatest(due_at, scheduled_at))) from (
+        select * from {schema}.outbox_timer where due_at <= statement_timestamp() order by due_at, seq limit 1000) first
 $$;
 
 -- Fires these timers now, for an operator. It passes over those that are locked, as the relay does.

@@ -82,7 +82,8 @@ end $$;
 -- The timer of this name, if it has not fired.
 create function oncebox.outbox_find_timer(wanted text) returns setof oncebox.outbox_timer
 language sql stable set enable_seqscan = off set jit = off as $$
-    select * from oncebox.outbox_timer where name = wanted collate "C"
+    -- An old snapshot can show one that has fired, beside the transaction's own replacement.
+    select * from oncebox.outbox_timer where name = wanted collate "C" order by seq desc limit 1
 $$;
 
 -- Stores a timer that has been checked, for `schedule` and for the Rust crate.

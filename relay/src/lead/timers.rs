@@ -62,12 +62,13 @@ impl Timers {
     }
 
     pub(super) fn note_look(&mut self, look: TimerLook) {
-        self.hint = look.hint;
-        if look.any_due {
-            self.state = State::Due;
-        } else {
-            self.failures = 0;
-            self.wait(LOOK_INTERVAL);
+        match look {
+            TimerLook::SomeDue(hint) => (self.hint, self.state) = (hint, State::Due),
+            TimerLook::NoneDue(hint) => {
+                (self.hint, self.failures) = (hint, 0);
+                self.wait(LOOK_INTERVAL);
+            }
+            TimerLook::TableLocked => self.wait(BACKOFF.first),
         }
     }
 

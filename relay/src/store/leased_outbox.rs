@@ -166,9 +166,10 @@ impl<'a> LeasedOutbox<'a> {
             first_seq,
         };
         let look = match request.timer_hint {
-            Some(_) => Some(TimerLook {
-                hint: TimerHint(column(&row, 7)?),
-                any_due: column(&row, 8)?,
+            Some(_) => Some(match (column(&row, 8)?, TimerHint(column(&row, 7)?)) {
+                (Some(false), hint) => TimerLook::NoneDue(hint),
+                (Some(true), hint) => TimerLook::SomeDue(hint),
+                (None, _) => TimerLook::TableLocked,
             }),
             None => None,
         };

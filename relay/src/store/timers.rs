@@ -13,9 +13,10 @@ const FIRE: &str = "select next_hint::text, fired, bytes, more, last_seq, late
 pub(crate) struct TimerHint(pub(super) Option<String>);
 
 /// What a look for due timers found.
-pub(crate) struct TimerLook {
-    pub(crate) hint: TimerHint,
-    pub(crate) any_due: bool,
+pub(crate) enum TimerLook {
+    NoneDue(TimerHint),
+    SomeDue(TimerHint),
+    TableLocked,
 }
 
 pub(crate) struct FireRequest {

@@ -220,13 +220,29 @@ async fn above_read_committed_a_cancel_that_lost_fails_rather_than_lies() -> Res
     client
         .batch_execute("select oncebox.schedule('t', 'k', 'v', now(), name => 'n')")
         .await?;
-    let strict = database.connect().await?;
-    strict
-        .batch_execute("begin isolation level repeatable read; select")
+    let mut strict = database.connect().await?;
+    let level = tokio_postgres::IsolationLevel::RepeatableRead;
+    let strict = strict
+        .build_transaction()
+        .isolation_level(level)
+        .start()
         .await?;
+    strict.batch_execute("select").await?;
     client
         .batch_execute("select oncebox.relay_fire_timers(null, 10, 1000)")
         .await?;
+    // The name is free again, although the snapshot still shows the first timer.
+    let outbox = Outbox::new();
+    let id = outbox
+        .schedule(&strict, event("v").after(HOUR).name("n"))
+        .await?;
+    assert_eq!(
+        outbox
+            .scheduled(&strict, "n")
+            .await?
+            .map(|found| found.event.id),
+        Some(id)
+    );
     let error = strict
         .batch_execute("select oncebox.cancel('n')")
         .await

@@ -183,3 +183,39 @@ async fn a_fault_of_the_timers_is_named_and_does_not_stop_other_events() -> Resu
     rig.sql(&grants).await?;
     rig.expect_once(&topic, 51).await
 }
+
+#[tokio::test]
+async fn a_lock_on_the_timers_stops_no_other_event() -> Result<()> {
+    // As by `create index` and by `vacuum full`.
+    for mode in ["share", "access exclusive"] {
+        let rig = Rig::new().await?;
+        let topic = rig.kafka.topic(1).await?;
+        rig.sql(&scheduling(&topic, 50..51, "now()")).await?;
+        let locker = rig.database.connect().await?;
+        locker
+            .batch_execute(&format!("begin; lock oncebox.outbox_timer in {mode} mode"))
+            .await?;
+        // Longer than the test waits, so no statement may sit the lock out.
+        let _relay = rig.relay("--timeout 5m")?;
+        for n in 0..2 {
+            rig.stage(&topic, n * 25..(n + 1) * 25).await?;
+            rig.expect_once(&topic, (n + 1) * 25).await?;
+        }
+        locker.batch_execute("commit").await?;
+        rig.expect_once(&topic, 51).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_timer_that_is_moved_by_hand_fires() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig.kafka.topic(1).await?;
+    rig.sql(&scheduling(&topic, 0..2, "now() + n * interval '1 day'"))
+        .await?;
+    let _relay = rig.relay("")?;
+    rig.expect_once(&topic, 1).await?;
+    rig.sql("update oncebox.outbox_timer set due_at = now() - interval '1 h'")
+        .await?;
+    rig.expect_once(&topic, 2).await
+}
