@@ -157,9 +157,9 @@ impl<P: Pool> ConsumerBuilder<P> {
         }
         let kafka = self.kafka.build(&store.config.name);
         let kafka = kafka.map_err(|error| invalid(error.to_string()))?;
-        Ok(Consumer {
-            definition: Definition::new(store, self.config, handler),
-            source: KafkaSource::new(kafka, self.start_at_end),
-        })
+        Ok(Consumer::new(
+            Definition::new(store, self.config, handler),
+            KafkaSource::new(kafka, self.start_at_end),
+        ))
     }
 }

@@ -1,6 +1,6 @@
 //! A consumer that is ready to run.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
@@ -31,12 +31,18 @@ use crate::{
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Consumer {
-    pub(super) definition: Definition,
-    pub(super) source: KafkaSource,
+pub struct Consumer(Arc<Parts>);
+
+struct Parts {
+    definition: Definition,
+    source: KafkaSource,
 }
 
 impl Consumer {
+    pub(super) fn new(definition: Definition, source: KafkaSource) -> Self {
+        Self(Arc::new(Parts { definition, source }))
+    }
+
     /// Consumes until `shutdown` completes, then finishes the handlers that have begun and commits
     /// their offsets, within the [grace period](crate::ConsumerBuilder::grace_period).
     ///
@@ -49,8 +55,11 @@ impl Consumer {
         let stop = CancellationToken::new();
         // Also stops the Kafka threads if this future is dropped.
         let _stop_on_drop = stop.clone().drop_guard();
-        let mut sessions =
-            std::pin::pin!(runtime::run_until(&self.definition, &self.source, &stop));
+        let mut sessions = std::pin::pin!(runtime::run_until(
+            &self.0.definition,
+            &self.0.source,
+            &stop
+        ));
         tokio::select! {
             result = &mut sessions => return result,
             _ = shutdown => stop.cancel(),
@@ -65,15 +74,15 @@ impl Consumer {
     /// Whatever made the attempt fail; the message is not retried or set aside for it.
     /// [`ErrorKind::SetAside`](crate::ErrorKind::SetAside) if its key is held, or an at-most-once effect was rejected or is in doubt.
     pub async fn deliver(&self, message: Message) -> Result<Outcome<()>, Error> {
-        runtime::deliver(&self.definition, message.record).await
+        runtime::deliver(&self.0.definition, message.record).await
     }
 }
 
 impl fmt::Debug for Consumer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Consumer")
-            .field("name", &self.definition.store.config.name)
-            .field("topics", &self.definition.config.topics)
+            .field("name", &self.0.definition.store.config.name)
+            .field("topics", &self.0.definition.config.topics)
             .finish_non_exhaustive()
     }
 }
