@@ -9,9 +9,11 @@ pub mod kafka;
 #[cfg(feature = "postgres")]
 #[doc(hidden)]
 pub mod postgres;
+#[cfg(feature = "kafka")]
+mod token;
 
 pub use error::{Error, ErrorKind};
-#[cfg(feature = "kafka")]
-pub use kafka::OAuthToken;
 #[cfg(feature = "postgres")]
 pub use postgres::pool_builder;
+#[cfg(feature = "kafka")]
+pub use token::OAuthToken;

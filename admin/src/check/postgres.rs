@@ -110,7 +110,7 @@ pub(super) async fn check_timers(database: &Database, report: &mut CheckReport) 
             "timers",
             format_args!(
                 "some have been due for {seconds:.0} s: see `{list}`. They wait while no relay publishes, \
-                 while one of release 1 leads, and while an open transaction has them locked"
+                 while one of the first release leads, and while an open transaction has them locked"
             ),
         );
     }

@@ -14,7 +14,7 @@ use rdkafka::{
     error::{KafkaError, RDKafkaErrorCode},
 };
 
-use super::token::TokenSource;
+use crate::token::TokenSource;
 
 /// librdkafka repeats a lasting failure every 30 s, so an older one has been mended.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(60);

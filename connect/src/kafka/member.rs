@@ -11,9 +11,11 @@ use super::{
     context::Context,
     java, keys, properties,
     settings::{Role, Settings},
+};
+use crate::{
+    error::Error,
     token::{OAuthToken, TokenSource},
 };
-use crate::error::Error;
 
 const COMMITS: &str =
     "the consumer commits an offset itself, once the message is durable in Postgres";

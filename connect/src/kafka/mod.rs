@@ -21,7 +21,6 @@ mod settings;
 mod stores;
 #[cfg(test)]
 mod tests;
-mod token;
 pub mod transactional_id;
 
 pub use admin::{Admin, BROKER_DEFAULT};
@@ -33,4 +32,3 @@ pub use marker_topic::MarkerTopic;
 pub use member::{MemberBuilder, MemberSettings};
 pub use reader::{Reader, is_unreadable};
 pub use settings::{Role, Settings, creation_error};
-pub use token::OAuthToken;

@@ -9,9 +9,11 @@ use super::{
     context::Context,
     jaas::{self, TOKEN_ADVICE},
     java, keys, properties, stores,
+};
+use crate::{
+    error::Error,
     token::{self, OAuthToken, TokenSource},
 };
-use crate::error::Error;
 
 const MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
 /// Java's default mechanism, which matters only if the protocol has a login.

@@ -11,7 +11,7 @@ use std::{
 /// How long a token from a file is used before the file is read again.
 const FILE_TOKEN_LIFETIME: Duration = Duration::from_secs(30);
 
-pub(super) type TokenSource =
+pub(crate) type TokenSource =
     Arc<dyn Fn() -> Result<OAuthToken, Box<dyn Error + Send + Sync>> + Send + Sync>;
 
 /// A bearer token for `sasl.mechanism=OAUTHBEARER`. `Debug` does not show it.
@@ -28,7 +28,7 @@ impl OAuthToken {
         Self { value, expires_at }
     }
 
-    pub(super) fn into_native(self) -> rdkafka::client::OAuthToken {
+    pub(crate) fn into_native(self) -> rdkafka::client::OAuthToken {
         let expiry = self.expires_at.duration_since(UNIX_EPOCH);
         // librdkafka multiplies this by 1,000.
         let latest = i64::MAX / 1000;
@@ -51,7 +51,7 @@ impl fmt::Debug for OAuthToken {
 }
 
 /// Reads tokens from a file that something else keeps fresh, such as a Kubernetes volume.
-pub(super) fn from_file(file: PathBuf) -> TokenSource {
+pub(crate) fn from_file(file: PathBuf) -> TokenSource {
     Arc::new(move || {
         let text = fs::read_to_string(&file).map_err(|e| format!("cannot read {file:?}: {e}"))?;
         let expires_at = SystemTime::now() + FILE_TOKEN_LIFETIME;
