@@ -1,9 +1,6 @@
 //! One connection to Postgres, on which each statement has a deadline.
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use oncebox_connect::postgres::{Session, Target};
 use oncebox_driver::{DatabaseError, Schema};
@@ -13,9 +10,6 @@ use tokio_postgres::{
 };
 
 use crate::error::{Error, ErrorKind, Result};
-
-/// Generous, since one statement may discard or count millions of rows.
-const STATEMENT_DEADLINE: Duration = Duration::from_secs(600);
 
 pub(crate) type Param<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -72,11 +66,11 @@ impl Database {
 
 async fn in_time<T>(work: impl Future<Output = T>) -> Result<T> {
     let late = |_| {
-        let deadline = humantime::format_duration(STATEMENT_DEADLINE);
+        let deadline = humantime::format_duration(Session::DEFAULT_DEADLINE);
         let message = format!("Postgres did not answer within {deadline}");
         Error::new(ErrorKind::Postgres, message)
     };
-    tokio::time::timeout(STATEMENT_DEADLINE, work)
+    tokio::time::timeout(Session::DEFAULT_DEADLINE, work)
         .await
         .map_err(late)
 }

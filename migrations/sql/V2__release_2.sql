@@ -6,7 +6,7 @@ do $$
 declare
     tables regclass[] := array[
         '{schema}.inbox', '{schema}.inbox_offsets', '{schema}.inbox_attempts', '{schema}.schema_version'];
-    patience constant interval := '60 s';
+    give_up_after constant interval := '60 s';
     longest_wait_ms constant integer := 2000;
     -- A writer that has waited for `deadlock_timeout` is aborted if we wait for it in turn.
     safe_ms constant integer := date_part('epoch', current_setting('deadlock_timeout')::interval) * 1000 / 2;
@@ -19,7 +19,7 @@ declare
     backends text;
 begin
     -- No writer waits behind this mode, and a long wait for it makes autovacuum give way.
-    perform set_config('lock_timeout', (date_part('epoch', patience) * 1000)::text, true);
+    perform set_config('lock_timeout', (date_part('epoch', give_up_after) * 1000)::text, true);
     execute format('lock table %s in share update exclusive mode', array_to_string(tables, ', '));
     loop
         attempt_began := clock_timestamp();
@@ -43,7 +43,7 @@ begin
             where relation = wanted and granted and pid is distinct from pg_backend_pid()
                 and database = (select oid from pg_database where datname = current_database())
                 and (in_the_way is null or virtualtransaction = any (in_the_way));
-            if clock_timestamp() > began + patience then
+            if clock_timestamp() > began + give_up_after then
                 raise lock_not_available using message = format(
                     '%s has been in use for a minute without a break, last by %s', wanted, coalesce(backends, 'short transactions'));
             end if;

@@ -15,8 +15,6 @@ use super::{
 };
 use crate::error::Error;
 
-/// For a command. Generous, since one statement may discard or count millions of rows.
-const DEFAULT_DEADLINE: Duration = Duration::from_secs(600);
 /// COMMIT follows its statement at once, unless the process is frozen.
 const DEFAULT_IDLE: Duration = Duration::from_secs(10);
 
@@ -32,11 +30,16 @@ pub struct Session {
 }
 
 impl Session {
+    /// For a command. Generous, since one statement may discard or count millions of rows.
+    pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(600);
+
     /// Connects to the first server that will do. The error's kind is `Settings` if trying again
     /// cannot help.
     pub async fn connect(target: &Target) -> Result<Self, Error> {
         let Connected { client, task, cork } = connect(target).await?;
-        let begin = Limits::within(DEFAULT_DEADLINE).idle(DEFAULT_IDLE).begin();
+        let begin = Limits::within(Self::DEFAULT_DEADLINE)
+            .idle(DEFAULT_IDLE)
+            .begin();
         Ok(Self {
             client,
             task,

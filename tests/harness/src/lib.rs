@@ -49,4 +49,4 @@ pub use pgbouncer::{PgBouncer, PgBouncerBuilder};
 pub use postgres::{Database, Postgres, PostgresBuilder, Replication, connect};
 pub use process::{Process, run};
 pub use proxy::{Mishap, Proxy, Trigger, contains, is_kafka_commit};
-pub use wait::{PATIENCE, eventually, eventually_within};
+pub use wait::{TIMEOUT, eventually, eventually_within};

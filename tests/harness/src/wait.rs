@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 /// How long a wait lasts before it fails. Only a failing test spends it, so it allows for a
 /// heavily loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Runs what must outlive a test's own runtime, or go on while that one is blocked.
 pub(crate) static BACKGROUND: LazyLock<Runtime> = LazyLock::new(|| {
@@ -19,7 +19,7 @@ pub(crate) static BACKGROUND: LazyLock<Runtime> = LazyLock::new(|| {
 });
 
 /// Waits for `condition` to return `Ok(true)`. An error counts as "not yet", and the last one is
-/// reported if [`PATIENCE`] runs out.
+/// reported if [`TIMEOUT`] runs out.
 ///
 /// ```no_run
 /// # async fn test(client: tokio_postgres::Client) -> anyhow::Result<()> {
@@ -33,7 +33,7 @@ pub async fn eventually<F>(what: &str, condition: impl FnMut() -> F) -> Result<(
 where
     F: Future<Output = Result<bool>>,
 {
-    eventually_within(PATIENCE, what, condition).await
+    eventually_within(TIMEOUT, what, condition).await
 }
 
 /// [`eventually`], with a limit of the caller's choice.

@@ -1,7 +1,7 @@
 //! Topics, isolation levels, proxies and restarts.
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, NewRecord, PATIENCE, Record, is_kafka_commit};
+use oncebox_harness::{Kafka, NewRecord, Record, TIMEOUT, is_kafka_commit};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 
 fn texts(records: Vec<Record>) -> Vec<String> {
@@ -54,19 +54,19 @@ async fn transactions_pass_through_the_proxy_and_survive_a_kill() -> Result<()> 
     let mut config = kafka.client_config();
     config.set("bootstrap.servers", kafka.brokers());
     let producer: FutureProducer = config.set("transactional.id", "t").create()?;
-    producer.init_transactions(PATIENCE)?;
+    producer.init_transactions(TIMEOUT)?;
     let send = async |text: &str| {
         producer.begin_transaction()?;
         let record = FutureRecord::<(), _>::to(&topic).payload(text);
-        producer.send(record, PATIENCE).await.map_err(|(e, _)| e)
+        producer.send(record, TIMEOUT).await.map_err(|(e, _)| e)
     };
 
     let commit = kafka.proxy(0)?.lose_reply_to(is_kafka_commit);
     send("aborted").await?;
-    producer.abort_transaction(PATIENCE)?;
+    producer.abort_transaction(TIMEOUT)?;
     assert!(!commit.has_fired());
     send("committed").await?;
-    producer.commit_transaction(PATIENCE)?;
+    producer.commit_transaction(TIMEOUT)?;
     assert!(commit.has_fired());
 
     kafka.kill(0).await?;

@@ -242,7 +242,7 @@ async fn an_effect_is_not_left_in_doubt_by_a_commit_that_waited_for_the_standby(
     world.wait_for_commit(2).await?;
     let untouched = "oncebox.inbox_set_aside where state = 'in_doubt'";
     let both = async { [effects.recv().await, effects.recv().await] };
-    let both = tokio::time::timeout(oncebox_harness::PATIENCE, both).await?;
+    let both = tokio::time::timeout(oncebox_harness::TIMEOUT, both).await?;
     assert_eq!(both, [Some(0), Some(1)]);
     consumer.stop().await?;
     assert_eq!(world.db.count(untouched).await?, 0);

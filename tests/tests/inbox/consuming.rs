@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
-use oncebox_harness::{NewRecord, PATIENCE};
+use oncebox_harness::{NewRecord, TIMEOUT};
 use oncebox_inbox::Inbox;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use tokio::sync::Barrier;
@@ -130,17 +130,17 @@ async fn aborted_records_reach_no_handler_and_markers_leave_no_lag() -> Result<(
         .client_config()
         .set("transactional.id", &world.db.name)
         .create()?;
-    producer.init_transactions(PATIENCE)?;
+    producer.init_transactions(TIMEOUT)?;
     for (value, commits) in [("kept", true), ("aborted", false)] {
         producer.begin_transaction()?;
         producer
             .send(BaseRecord::to(&world.topic).key(value).payload(value))
             .map_err(|(error, _)| error)?;
-        producer.flush(PATIENCE)?;
+        producer.flush(TIMEOUT)?;
         if commits {
-            producer.commit_transaction(PATIENCE)?
+            producer.commit_transaction(TIMEOUT)?
         } else {
-            producer.abort_transaction(PATIENCE)?
+            producer.abort_transaction(TIMEOUT)?
         }
     }
     let consumer = Running::start(

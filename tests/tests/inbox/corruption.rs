@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use oncebox_harness::{Kafka, NewRecord, PATIENCE, Process, eventually, run};
+use oncebox_harness::{Kafka, NewRecord, Process, TIMEOUT, eventually, run};
 use rdkafka::{
     message::{Header, OwnedHeaders},
     producer::{BaseProducer, BaseRecord, Producer},
@@ -30,7 +30,7 @@ fn send_batch(world: &World<'_>, codec: &str, values: std::ops::Range<usize>) ->
         .create()?;
     producer
         .client()
-        .fetch_metadata(Some(&world.topic), PATIENCE)?;
+        .fetch_metadata(Some(&world.topic), TIMEOUT)?;
     for value in values.map(|value| value.to_string()) {
         let headers = OwnedHeaders::new().insert(Header {
             key: "id",
@@ -44,7 +44,7 @@ fn send_batch(world: &World<'_>, codec: &str, values: std::ops::Range<usize>) ->
             .send(record.headers(headers))
             .map_err(|(error, _)| error)?;
     }
-    producer.flush(PATIENCE)?;
+    producer.flush(TIMEOUT)?;
     Ok(fs::metadata(segment(world)?)?.len())
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use oncebox_harness::{PATIENCE, Process, eventually, free_port, run, unique_name};
+use oncebox_harness::{Process, TIMEOUT, eventually, free_port, run, unique_name};
 use rdkafka::{
     admin::{AdminOptions, NewPartitions},
     producer::{FutureProducer, FutureRecord, Producer},
@@ -101,7 +101,7 @@ async fn of_what_is_deleted_under_a_slow_consumer_only_the_unread_part_is_a_gap(
     let consumer = world
         .consumer()
         .buffer(20, 1 << 20)
-        .handler_timeout(PATIENCE);
+        .handler_timeout(TIMEOUT);
     let consumer = Running::start(consumer.build(script::handle)?);
     world.db.wait_for_tries(1).await?;
     world.delete_records_below(60).await?;
@@ -141,7 +141,7 @@ async fn markers_and_aborted_records_are_no_gap_even_once_they_are_deleted() -> 
     let world = World::new(1).await?;
     let mut config = world.kafka.client_config();
     let producer: FutureProducer = config.set("transactional.id", unique_name("tx")).create()?;
-    producer.init_transactions(PATIENCE)?;
+    producer.init_transactions(TIMEOUT)?;
     let transaction = async |commit: bool| {
         producer.begin_transaction()?;
         for _ in 0..3 {
@@ -152,8 +152,8 @@ async fn markers_and_aborted_records_are_no_gap_even_once_they_are_deleted() -> 
                 .map_err(|(error, _)| error)?;
         }
         match commit {
-            true => producer.commit_transaction(PATIENCE)?,
-            false => producer.abort_transaction(PATIENCE)?,
+            true => producer.commit_transaction(TIMEOUT)?,
+            false => producer.abort_transaction(TIMEOUT)?,
         }
         anyhow::Ok(())
     };

@@ -129,7 +129,7 @@ async fn metrics_count_outcomes_errors_lag_and_set_aside_messages() -> Result<()
     let consumer = Running::start(
         world
             .consumer()
-            .handler_timeout(oncebox_harness::PATIENCE)
+            .handler_timeout(oncebox_harness::TIMEOUT)
             .build(script::handle)?,
     );
     let (name, topic) = (&world.db.name, &world.topic);

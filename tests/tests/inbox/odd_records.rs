@@ -3,7 +3,7 @@
 use std::{ffi::CString, ptr};
 
 use anyhow::Result;
-use oncebox_harness::{NewRecord, PATIENCE};
+use oncebox_harness::{NewRecord, TIMEOUT};
 use oncebox_inbox::Selection;
 use rdkafka::{
     bindings::rd_kafka_header_add,
@@ -111,5 +111,5 @@ fn produce_odd_header_names(world: &World<'_>) -> Result<()> {
                 .headers(headers),
         )
         .map_err(|(error, _)| error)?;
-    Ok(producer.flush(PATIENCE)?)
+    Ok(producer.flush(TIMEOUT)?)
 }

@@ -9,7 +9,7 @@ use crate::{
     world::{Db, Running, World, record},
 };
 
-/// Commits that outlast the pooler's patience.
+/// Commits that outlast the pooler's timeout.
 const SLOW_COMMIT: &str = "
     create function dawdle() returns trigger language plpgsql as
         $$ begin perform pg_sleep(3) where nextval('tries') <= 2; raise 'too late'; end $$;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, NewRecord, PATIENCE, eventually, unique_name};
+use oncebox_harness::{Kafka, NewRecord, TIMEOUT, eventually, unique_name};
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
@@ -58,12 +58,12 @@ async fn a_marker_behind_a_strangers_open_transaction_is_waited_for() -> Result<
         .set("transactional.id", unique_name("stranger"))
         .set("transaction.timeout.ms", "600000")
         .create()?;
-    stranger.init_transactions(PATIENCE)?;
+    stranger.init_transactions(TIMEOUT)?;
     stranger.begin_transaction()?;
     stranger
         .send(BaseRecord::to(&marker_topic).key("k").payload("v"))
         .map_err(|(error, _)| error)?;
-    stranger.flush(PATIENCE)?;
+    stranger.flush(TIMEOUT)?;
 
     let flags = format!("{BRISK} --name {name}");
     rig.stage(&topic, 0..10).await?;
@@ -101,7 +101,7 @@ async fn a_transaction_that_the_broker_left_hanging_is_aborted_and_its_batch_res
     eventually("the marker topic has no leader", || led_by(-1)).await?;
     let mut config = kafka.client_config();
     let fencer: BaseProducer = config.set("transactional.id", "oncebox-lone").create()?;
-    tokio::task::spawn_blocking(move || fencer.init_transactions(PATIENCE)).await??;
+    tokio::task::spawn_blocking(move || fencer.init_transactions(TIMEOUT)).await??;
     kafka.restart(2).await?;
 
     let relay = rig.relay(&format!("{BRISK} --name lone"))?;

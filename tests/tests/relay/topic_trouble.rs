@@ -93,10 +93,10 @@ async fn the_marker_gets_three_replicas_and_a_topic_without_its_brokers_holds_on
 
     let marker_topic = format!("oncebox-{name}");
     let client: BaseProducer = kafka.client_config().create()?;
-    let patience = oncebox_harness::PATIENCE;
+    let timeout = oncebox_harness::TIMEOUT;
     let metadata = client
         .client()
-        .fetch_metadata(Some(&marker_topic), patience)?;
+        .fetch_metadata(Some(&marker_topic), timeout)?;
     assert_eq!(metadata.topics()[0].partitions()[0].replicas().len(), 3);
     assert_eq!(
         kafka.topic_config(&marker_topic).await?["min.insync.replicas"],

@@ -9,7 +9,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::{Kafka, Record};
-use crate::{PATIENCE, eventually};
+use crate::{TIMEOUT, eventually};
 
 impl Kafka {
     /// All that a `read_committed` consumer can see now, by partition and then offset. A partition
@@ -24,7 +24,7 @@ impl Kafka {
     }
 
     /// Waits until at least `count` records are committed, then reads on to the end, so that a
-    /// surplus shows. Fails when no record has come for [`PATIENCE`].
+    /// surplus shows. Fails when no record has come for [`TIMEOUT`].
     pub async fn wait_for_records(&self, topic: &str, count: usize) -> Result<Vec<Record>> {
         self.read(topic, "read_committed", count).await
     }
@@ -48,7 +48,7 @@ impl Kafka {
 
 fn read_to_end(config: &ClientConfig, topic: &str, at_least: usize) -> Result<Vec<Record>> {
     let consumer: BaseConsumer = config.create()?;
-    let cluster = consumer.fetch_metadata(Some(topic), PATIENCE)?;
+    let cluster = consumer.fetch_metadata(Some(topic), TIMEOUT)?;
     let mut assignment = TopicPartitionList::new();
     let mut unfinished = HashSet::new();
     for partition in cluster.topics().iter().flat_map(|topic| topic.partitions()) {
@@ -63,7 +63,7 @@ fn read_to_end(config: &ClientConfig, topic: &str, at_least: usize) -> Result<Ve
     let mut last_error = None;
     while records.len() < at_least || !unfinished.is_empty() {
         ensure!(
-            last_record.elapsed() < PATIENCE,
+            last_record.elapsed() < TIMEOUT,
             "gave up on {topic} with {} of {at_least} records; \
              partitions not at their end: {unfinished:?}; last error: {last_error:?}",
             records.len()

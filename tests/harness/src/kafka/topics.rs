@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseProducer, Producer};
 
 use super::Kafka;
 use super::client::{ATTEMPT, metadata};
-use crate::{PATIENCE, eventually, unique_name};
+use crate::{TIMEOUT, eventually, unique_name};
 
 impl Kafka {
     /// Creates a topic and returns its unique name.
@@ -125,6 +125,6 @@ impl Kafka {
 }
 
 fn patient() -> AdminOptions {
-    let options = AdminOptions::new().request_timeout(Some(PATIENCE));
-    options.operation_timeout(Some(PATIENCE))
+    let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+    options.operation_timeout(Some(TIMEOUT))
 }

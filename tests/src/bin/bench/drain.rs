@@ -171,5 +171,5 @@ fn send_all(config: &ClientConfig, workload: Workload, topics: &[String]) -> Res
             record = unsent;
         }
     }
-    Ok(producer.flush(oncebox_harness::PATIENCE)?)
+    Ok(producer.flush(oncebox_harness::TIMEOUT)?)
 }

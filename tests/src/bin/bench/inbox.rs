@@ -13,7 +13,7 @@ use crate::drain::produce;
 use crate::lab::{Bench, Delivery, Lab, Stream};
 use crate::publisher::Product;
 use crate::sample::{Metric, Sample};
-use crate::workload::{Ledger, Workload};
+use crate::workload::{Arrivals, Workload};
 
 const ORDER: &str = "insert into orders values ($1, 'an order')";
 const ORDERS: &str = "insert into orders select unnest($1::bigint[]), 'an order'";
@@ -40,7 +40,7 @@ struct Service {
 }
 
 struct Progress {
-    ledger: Ledger,
+    arrivals: Arrivals,
     first_and_last: Option<(Instant, Instant)>,
     mistake: Option<anyhow::Error>,
 }
@@ -84,7 +84,8 @@ impl Service {
             .read(key, payload.unwrap_or_default());
         let (mut progress, now) = (self.progress.lock().unwrap(), Instant::now());
         progress.first_and_last.get_or_insert((now, now)).1 = now;
-        let accepted = read.and_then(|(number, _)| progress.ledger.accept(number).map(|()| number));
+        let accepted =
+            read.and_then(|(number, _)| progress.arrivals.accept(number).map(|()| number));
         accepted
             .map_err(|mistake| _ = progress.mistake.get_or_insert(mistake))
             .ok()
@@ -93,7 +94,7 @@ impl Service {
 
     /// The time from the first message to the last, once all have come.
     async fn span(&self) -> Result<Duration> {
-        let seen = || self.progress.lock().unwrap().ledger.seen;
+        let seen = || self.progress.lock().unwrap().arrivals.seen;
         while seen() < self.handling.workload.events {
             let before = seen();
             eventually("the consumer goes on", || async { Ok(seen() > before) }).await?;
@@ -122,12 +123,12 @@ async fn consume(
 ) -> Result<Duration> {
     bench.checkpoint().await?;
 
-    let ledger = Ledger::new(&handling.workload);
+    let arrivals = Arrivals::new(&handling.workload);
     let service = Arc::new(Service {
         handling,
         output: output.map(|stream| stream.topics[0].clone()),
         progress: Mutex::new(Progress {
-            ledger,
+            arrivals,
             first_and_last: None,
             mistake: None,
         }),

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use oncebox_harness::{Kafka, PATIENCE};
+use oncebox_harness::{Kafka, TIMEOUT};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::{Headers, Message};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use crate::workload::{Ledger, Workload};
+use crate::workload::{Arrivals, Workload};
 
 /// How long the topics must stay quiet after the last event, so that a late copy shows.
 const QUIET: Duration = Duration::from_millis(300);
@@ -58,7 +58,7 @@ impl Reader {
             let (mut offsets, mut progressed) = (0, Instant::now());
             while offsets < self.workload.events {
                 ensure!(
-                    progressed.elapsed() < PATIENCE,
+                    progressed.elapsed() < TIMEOUT,
                     "publishing stalled after {offsets} records"
                 );
                 std::thread::sleep(Duration::from_millis(200));
@@ -75,7 +75,7 @@ impl Reader {
     fn sum_of_end_offsets(&self) -> Result<u64> {
         let ends = self
             .consumer
-            .offsets_for_times(self.partitions(Offset::End)?, PATIENCE)?;
+            .offsets_for_times(self.partitions(Offset::End)?, TIMEOUT)?;
         let ends = ends
             .elements()
             .into_iter()
@@ -95,18 +95,18 @@ impl Reader {
     fn read(&self) -> Result<Reading> {
         self.consumer.assign(&self.partitions(Offset::Beginning)?)?;
         let events = self.workload.events;
-        let mut ledger = Ledger::new(&self.workload);
+        let mut arrivals = Arrivals::new(&self.workload);
         let mut latencies = vec![Duration::ZERO; events as usize];
         let (mut first, mut last) = (i64::MAX, i64::MIN);
-        while let Some(record) = self.consumer.poll(if ledger.seen < events {
-            PATIENCE
+        while let Some(record) = self.consumer.poll(if arrivals.seen < events {
+            TIMEOUT
         } else {
             QUIET
         }) {
             let record = record?;
             let (key, payload) = (record.key().unwrap_or_default(), record.payload());
             let (number, age) = self.workload.read(key, payload.unwrap_or_default())?;
-            ledger.accept(number)?;
+            arrivals.accept(number)?;
             let topic = self.workload.topic(number, &self.topics);
             ensure!(
                 record.topic() == topic,
@@ -125,9 +125,9 @@ impl Reader {
             (first, last) = (first.min(appended), last.max(appended));
         }
         ensure!(
-            ledger.seen == events,
+            arrivals.seen == events,
             "only {} of {events} events arrived",
-            ledger.seen
+            arrivals.seen
         );
         let span = Duration::from_millis(last.abs_diff(first).max(1));
         Ok(Reading { span, latencies })

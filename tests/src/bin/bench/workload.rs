@@ -120,13 +120,13 @@ impl Workload {
 }
 
 /// Accepts each event once, and each key's events in order.
-pub(crate) struct Ledger {
+pub(crate) struct Arrivals {
     /// For each key, the number of its next event.
     next: Vec<u64>,
     pub(crate) seen: u64,
 }
 
-impl Ledger {
+impl Arrivals {
     pub(crate) fn new(workload: &Workload) -> Self {
         Self {
             next: (0..workload.keys).collect(),
@@ -159,8 +159,8 @@ mod tests {
             ..Workload::new(6)
         };
         let check = |numbers: &[u64]| {
-            let mut ledger = Ledger::new(&workload);
-            numbers.iter().try_for_each(|&n| ledger.accept(n)).is_ok()
+            let mut arrivals = Arrivals::new(&workload);
+            numbers.iter().try_for_each(|&n| arrivals.accept(n)).is_ok()
         };
         assert!(check(&[1, 3, 0, 2, 5, 4]));
         assert!(!check(&[0, 2, 2]));

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use oncebox_harness::{Kafka, PATIENCE, eventually};
+use oncebox_harness::{Kafka, TIMEOUT, eventually};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::block_in_place;
@@ -38,7 +38,7 @@ pub(crate) async fn drain(system: &System, testimony: &Testimony) -> Result<Opti
 
     let start = Instant::now();
     let (mut last_left, mut last_change) = (None, start);
-    while last_change.elapsed() < PATIENCE {
+    while last_change.elapsed() < TIMEOUT {
         // In the order in which work flows, so that none slips between the counts.
         let requests = block_in_place(|| requests_left(&system.kafka)).ok();
         let rows = client.query_one(ROWS_LEFT, &[&poison, &queued]).await?;

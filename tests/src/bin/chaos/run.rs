@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use oncebox_harness::PATIENCE;
+use oncebox_harness::TIMEOUT;
 use tokio::time::{Instant, sleep};
 
 use crate::checker::{self, Evidence};
@@ -98,12 +98,12 @@ async fn torment_and_check(system: &System, options: &Options, logs: &Path) -> R
     let findings = checker::check(&testimony, &evidence);
     let mut objections = options.scenario.objections(&findings);
     if drained.is_none() {
-        objections.push(format!("did not drain: no progress for {PATIENCE:?}"));
+        objections.push(format!("did not drain: no progress for {TIMEOUT:?}"));
     }
     let recoveries = faults.recoveries();
     if let Some(stuck) = recoveries.iter().find(|recovery| recovery.took.is_none()) {
         let family = name(stuck.family);
-        objections.push(format!("did not recover from {family} within {PATIENCE:?}"));
+        objections.push(format!("did not recover from {family} within {TIMEOUT:?}"));
     }
     let (scenario, profile) = (name(options.scenario), name(options.profile));
     Ok(Report {

@@ -187,7 +187,7 @@ impl Running {
 
     /// Waits for the consumer to end by itself.
     pub(crate) async fn refusal(self) -> Result<oncebox_inbox::Error> {
-        tokio::time::timeout(oncebox_harness::PATIENCE, self.task)
+        tokio::time::timeout(oncebox_harness::TIMEOUT, self.task)
             .await??
             .err()
             .context("the consumer returned Ok")

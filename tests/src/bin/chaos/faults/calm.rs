@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use oncebox_harness::PATIENCE;
+use oncebox_harness::TIMEOUT;
 use tokio::time::{Instant, sleep};
 
 use super::catalog::{Fault, Victim};
@@ -73,7 +73,7 @@ impl Faults<'_> {
         let (repaired, staged_until) = (Instant::now(), SystemTime::now());
         let client = self.system.database().connect().await?;
         let (mut recovered, mut has_backlog) = (repaired, true);
-        while repaired.elapsed() < PATIENCE {
+        while repaired.elapsed() < TIMEOUT {
             sleep(POLL_INTERVAL).await;
             has_backlog = has_backlog && healing::events_left(&client, staged_until).await? > 0;
             if has_backlog {

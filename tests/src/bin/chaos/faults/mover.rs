@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
-use oncebox_harness::{Jars, PATIENCE};
+use oncebox_harness::{Jars, TIMEOUT};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::Mutex;
@@ -45,7 +45,7 @@ impl Mover {
         };
         let request = format!("{verb} {}\n", which.topics().join(" "));
         mover.requests.write_all(request.as_bytes()).await?;
-        let answer = timeout(PATIENCE, mover.answers.next_line()).await;
+        let answer = timeout(TIMEOUT, mover.answers.next_line()).await;
         let answer = answer.context("the partitions did not finish moving")??;
         Ok(answer.context("Mover.java has ended")?.parse::<u32>()? > 0)
     }

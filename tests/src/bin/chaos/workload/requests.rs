@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use oncebox_harness::PATIENCE;
+use oncebox_harness::TIMEOUT;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 use tokio::time::{Instant, timeout};
@@ -65,7 +65,7 @@ impl Workload<'_> {
         }
 
         for delivery in deliveries {
-            let delivered = timeout(PATIENCE, delivery).await;
+            let delivered = timeout(TIMEOUT, delivery).await;
             let delivered = delivered.context("Kafka has not recovered")??;
             delivered.map_err(|(error, _)| error)?;
         }
