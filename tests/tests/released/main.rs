@@ -40,16 +40,20 @@ struct World {
     database: Database,
     client: Client,
     kafka: &'static Kafka,
+    _postgres: Postgres,
 }
 
 impl World {
     async fn new() -> Result<Self> {
-        let (postgres, kafka) = tokio::try_join!(Postgres::shared(), Kafka::shared())?;
+        // `check` fails on the shared server, which does not sync.
+        let postgres = Postgres::builder().setting("fsync", "on").start();
+        let (postgres, kafka) = tokio::try_join!(postgres, Kafka::shared())?;
         let database = postgres.database().await?;
         let world = Self {
             client: database.connect().await?,
             database,
             kafka,
+            _postgres: postgres,
         };
         world.sql(SERVICE_TABLES).await?;
         world.oncebox(Release::Old, "migrate").await?;
