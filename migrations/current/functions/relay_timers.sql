@@ -95,24 +95,41 @@ begin
     with look as materialized (
         select * from oncebox.relay_find_due_timers(hint)
     ), locked as materialized (
-        select address, sum(size) over (rows between unbounded preceding and 1 preceding) as bytes_before
+        select due.*, sum(size) over (rows between unbounded preceding and 1 preceding) as bytes_before
         from (
             select t.* from look, unnest(look.due_ats, look.seqs) as listed (due_at, seq), lateral (
-                select ctid, coalesce(length(key), 0) + coalesce(length(headers), 0) + coalesce(length(payload), 0)
+                select ctid, xmax, due_at, seq,
+                    coalesce(length(key), 0) + coalesce(length(headers), 0) + coalesce(length(payload), 0)
                 from oncebox.outbox_timer where (due_at, seq) = (listed.due_at, listed.seq)
                 for update skip locked) t
             union all
             select * from (
-                select ctid, coalesce(length(key), 0) + coalesce(length(headers), 0) + coalesce(length(payload), 0)
+                select ctid, xmax, due_at, seq,
+                    coalesce(length(key), 0) + coalesce(length(headers), 0) + coalesce(length(payload), 0)
                 from oncebox.outbox_timer
                 where (due_at, seq) > ((select until_due_at from look), (select until_seq from look))
                     and due_at <= statement_timestamp()
                 order by due_at, seq limit max_events for update skip locked) t
             limit max_events
-        ) due (address, size)
+        ) due (address, last_locker, due_at, seq, size)
+    ), passed_lockers as (
+        -- A transaction that ends during the scan frees its later timers, after its earlier ones were
+        -- passed over. They all wait for the next call, and so keep their order. What we locked has our `xmax`.
+        select t.xmax from look, (
+            select due_at, seq from locked where last_locker <> '0' order by due_at desc, seq desc limit 1
+        ) last, lateral (
+            select t.* from unnest(look.due_ats, look.seqs) as listed (due_at, seq), lateral (
+                select xmax from oncebox.outbox_timer where (due_at, seq) = (listed.due_at, listed.seq) limit 1) t
+            where (listed.due_at, listed.seq) < (last.due_at, last.seq)
+            union all
+            select xmax from oncebox.outbox_timer
+            where (due_at, seq) > (look.until_due_at, look.until_seq) and (due_at, seq) < (last.due_at, last.seq)
+        ) t
     ), taken as (
-        delete from oncebox.outbox_timer
-        where ctid = any (array(select address from locked where coalesce(bytes_before, 0) < max_bytes))
+        delete from oncebox.outbox_timer where ctid = any (array(
+            select address from locked
+            where coalesce(bytes_before, 0) < max_bytes
+                and (last_locker = '0' or last_locker not in (select xmax from passed_lockers))))
         returning *
     ), staged as (
         insert into oncebox.outbox (id, partition, topic, key, headers, payload)

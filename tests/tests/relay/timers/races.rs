@@ -12,7 +12,7 @@ use oncebox_harness::eventually;
 use oncebox_outbox::{Event, Outbox};
 use uuid::Uuid;
 
-use super::sql::until_fired;
+use super::sql::{scheduling, until_fired};
 use crate::rig::{BRISK, Rig};
 
 const WRITERS: usize = 4;
@@ -159,6 +159,38 @@ async fn a_cancel_that_waits_for_a_replacement_cancels_the_new_timer() -> Result
         let (cancelled, ()) = tokio::try_join!(cancel, commit)?;
         assert!(cancelled.get::<_, bool>(0));
         assert_eq!(rig.count("outbox_timer").await?, 0);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn timers_that_a_rollback_frees_amid_a_firing_keep_their_order() -> Result<()> {
+    let rig = Rig::new().await?;
+    let canceller = rig.database.connect().await?;
+    let fire = "select fired from oncebox.relay_fire_timers(null, 10000, 1000000)";
+    for _ in 0..20 {
+        rig.sql(&format!(
+            "truncate oncebox.outbox; {}",
+            scheduling("t", 0..2000, "now()")
+        ))
+        .await?;
+        canceller
+            .batch_execute("begin; select oncebox.cancel(name) from oncebox.outbox_timer")
+            .await?;
+        let fire_all = async {
+            let mut fired = 0;
+            while fired < 2000 {
+                fired += rig.value::<i32>(fire).await?;
+            }
+            anyhow::Ok(())
+        };
+        let roll_back = async {
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(5..20))).await;
+            Ok(canceller.batch_execute("rollback").await?)
+        };
+        tokio::try_join!(fire_all, roll_back)?;
+        let order = "select array_agg(convert_from(payload, 'UTF8')::integer order by seq) from oncebox.outbox";
+        assert!(rig.value::<Vec<i32>>(order).await?.is_sorted());
     }
     Ok(())
 }
