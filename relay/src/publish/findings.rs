@@ -27,8 +27,8 @@ enum Finding {
     Accepted,
     /// It was not sent, got no answer, or was refused because of a neighbour.
     Unknown,
-    /// It was in a record batch that was refused as a whole.
-    Suspect,
+    /// It was in a record batch that was refused as a whole, with this code.
+    Suspect(Code),
     /// `None` if it was singled out with others, for which librdkafka keeps no error code.
     Refused(Option<Code>),
 }
@@ -47,9 +47,9 @@ pub(super) struct Findings<'a> {
     queue: Vec<usize>,
     sequel: Vec<usize>,
     singled_out: usize,
-    /// How the suspects fared when they were sent one by one.
-    refused_alone: usize,
-    accepted_alone: usize,
+    /// How many suspects, sent one by one, did or did not explain their record batch's refusal.
+    confirmed: usize,
+    cleared: usize,
 }
 
 impl<'a> Findings<'a> {
@@ -73,12 +73,12 @@ impl<'a> Findings<'a> {
                     failure.singled_out && advice::scope(failure.code) == Scope::Event
                 })
                 .count(),
-            refused_alone: 0,
-            accepted_alone: 0,
+            confirmed: 0,
+            cleared: 0,
         };
         for failure in failures.iter().filter(|failure| failure.tag != NO_EVENT) {
             this.findings[failure.tag] = match (this.note_topic(failure), failure.code) {
-                (Scope::Event, _) if !failure.singled_out => Finding::Suspect,
+                (Scope::Event, code) if !failure.singled_out => Finding::Suspect(code),
                 (Scope::Event, Code::InvalidRecord) => Finding::Refused(None),
                 (Scope::Event, code) => Finding::Refused(Some(code)),
                 _ => Finding::Unknown,
@@ -92,7 +92,7 @@ impl<'a> Findings<'a> {
         let (mut samples, mut kinds, mut suspects) = (HashSet::new(), HashSet::new(), Vec::new());
         for (index, event) in self.batch.events().enumerate() {
             match self.findings[index] {
-                Finding::Suspect => suspects.push(index),
+                Finding::Suspect(_) => suspects.push(index),
                 Finding::Unknown if self.refusing.contains(event.topic) => self.sequel.push(index),
                 // One event of each other topic shows which of them refuse too.
                 Finding::Unknown if samples.insert(event.topic) => self.queue.push(index),
@@ -118,7 +118,7 @@ impl<'a> Findings<'a> {
         let is_open = |&index: &usize| {
             matches!(
                 self.findings[index],
-                Finding::Unknown | Finding::Suspect | Finding::Refused(None)
+                Finding::Unknown | Finding::Suspect(_) | Finding::Refused(None)
             ) && self.may_try(index)
         };
         let candidates = self.queue.iter().chain(sequel).copied();
@@ -136,15 +136,25 @@ impl<'a> Findings<'a> {
         let failures: HashMap<_, _> = failures.iter().map(|f| (f.tag, f)).collect();
         let mut learned = false;
         for &index in tried {
-            let was_suspect = usize::from(self.findings[index] == Finding::Suspect);
+            let batch_code = match self.findings[index] {
+                Finding::Suspect(code) => Some(code),
+                _ => None,
+            };
             match failures.get(&index).map(|f| (self.note_topic(f), f.code)) {
                 None => {
                     self.findings[index] = Finding::Accepted;
-                    self.accepted_alone += was_suspect;
+                    self.cleared += usize::from(batch_code.is_some());
                 }
                 Some((Scope::Event, code)) => {
                     self.findings[index] = Finding::Refused(Some(code));
-                    self.refused_alone += was_suspect;
+                    match batch_code {
+                        // A broker looks at the size first, so this event fits where its record batch did not.
+                        Some(batch_code) if is_size(batch_code) && !is_size(code) => {
+                            self.cleared += 1
+                        }
+                        Some(_) => self.confirmed += 1,
+                        None => {}
+                    }
                 }
                 Some((Scope::Topic, _)) => {}
                 Some((Scope::Outage, _)) => continue,
@@ -169,13 +179,13 @@ impl<'a> Findings<'a> {
 
     /// Whether some events have been refused alone, and trying the rest alone beats sending them again.
     pub(super) fn expect_more(&self) -> bool {
-        self.refused_alone > 0 || (1..FEW).contains(&self.singled_out)
+        self.confirmed > 0 || (1..FEW).contains(&self.singled_out)
     }
 
     /// Whether the next attempt would get further than the last.
     pub(super) fn show_a_way_on(&self) -> bool {
         let is_refused = |finding: &Finding| matches!(finding, Finding::Refused(_));
-        !self.closed.is_empty() || self.accepted_alone > 0 || self.findings.iter().any(is_refused)
+        !self.closed.is_empty() || self.cleared > 0 || self.findings.iter().any(is_refused)
     }
 
     pub(super) fn into_refusal(self) -> Option<Refusal> {
@@ -204,7 +214,11 @@ impl<'a> Findings<'a> {
         refusal
             .topics
             .extend(self.refusing.iter().map(|&topic| topic.to_owned()));
-        refusal.pack_fewer = self.accepted_alone > 0 && self.refused_alone == 0;
+        refusal.pack_fewer = self.cleared > 0 && self.confirmed == 0;
         self.show_a_way_on().then_some(refusal)
     }
+}
+
+fn is_size(code: Code) -> bool {
+    matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
 }

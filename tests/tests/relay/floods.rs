@@ -158,6 +158,29 @@ async fn thousands_of_refused_events_are_held_with_their_true_cause_and_no_good_
     Ok(())
 }
 
+/// Otherwise every record batch is refused for its size, and each event must be sent alone.
+#[tokio::test]
+async fn refusals_that_a_small_topic_hides_make_record_batches_smaller() -> Result<()> {
+    let rig = Rig::new().await?;
+    let flaw = Flaw {
+        payload: noise(100),
+        ..Flaw::old()
+    };
+    let topic = rig
+        .kafka
+        .topic_with(1, &[flaw.setting, ("max.message.bytes", "100000")])
+        .await?;
+    flaw.stage(&rig, &topic, 3000).await?;
+    let relay = rig.relay("-X compression.type=none")?;
+    expect_sorted_out(&rig, &topic, 3000, "exactly-once").await?;
+    let log = relay.log();
+    let (before, _) = log
+        .split_once("record batches will be smaller")
+        .context("they stayed large")?;
+    assert!(!before.contains("holding events"), "{log}");
+    Ok(())
+}
+
 #[tokio::test]
 async fn another_topic_does_not_wait_for_a_hundred_thousand_refusals() -> Result<()> {
     for flaw in [Flaw::old(), Flaw::large()] {
