@@ -14,6 +14,9 @@ use crate::{logins, service};
 
 /// What a relay promises, also of the connections that it has given up on.
 const RELAY_CONNECTIONS: usize = 3;
+/// Each of a service's two inboxes may open one more connection to ask about the others. That is
+/// too brief to be counted, unless a pooler keeps it.
+const PROBES: usize = 2;
 
 pub(crate) struct Node {
     pub(crate) name: String,
@@ -51,6 +54,7 @@ impl Node {
             is_pooled: plan.is_pooled,
             connections: match plan.role {
                 Role::Relay => RELAY_CONNECTIONS,
+                Role::Service if plan.is_pooled => service::CONNECTIONS + PROBES,
                 Role::Service | Role::ServiceWithoutInbox => service::CONNECTIONS,
             },
             command: Mutex::new(command),
