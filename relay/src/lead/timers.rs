@@ -19,8 +19,8 @@ use crate::{
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 /// A fault of the timers' own, such as a missing grant, must leave time for publishing.
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
-/// One firing fills this part of a batch at most.
-const FIRINGS_PER_BATCH: u32 = 3;
+/// One firing fills this part of a batch at most, since the fetch of a live event can wait behind it.
+const FIRINGS_PER_BATCH: u32 = 6;
 /// Firing waits while this many full firings are unclaimed. With two, it overlaps the claims.
 const MOST_UNCLAIMED: f64 = 2.0;
 
@@ -40,7 +40,7 @@ pub(super) struct Timers {
     time: Option<Instant>,
     failures: u32,
     steps: StepSize,
-    /// Follows the size of events, so that a firing does not lock 10,000 large rows to take three.
+    /// Follows the size of events, so that a firing does not lock 5,000 large rows to take three.
     fitting: Option<u32>,
     /// For each firing whose events no claim has reached: its last `seq`, and how full it was.
     unclaimed: Vec<(i64, f64)>,

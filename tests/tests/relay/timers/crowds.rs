@@ -24,7 +24,7 @@ async fn a_crowd_never_fills_the_outbox_ahead_of_live_events() -> Result<()> {
     rig.expect_once(&topic, 20_000).await?;
     // Two batches on their way, one to settle, and one to claim.
     let longest: i64 = rig.value("select max(events) from queue").await?;
-    assert!((200..=4 * 600).contains(&longest), "{longest}");
+    assert!((100..=4 * 600).contains(&longest), "{longest}");
     Ok(())
 }
 
