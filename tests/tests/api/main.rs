@@ -25,12 +25,22 @@ fn all_that_was_released_is_still_there() -> Result<()> {
     let (released, current) = (fs::read_to_string(list)?, api(&docs)?);
     assert!(released.contains("pub fn builder("));
     let lines = released.split_inclusive('\n');
-    let gone: String = lines.filter(|line| !current.contains(*line)).collect();
+    let current: BTreeSet<_> = current.iter().map(|line| as_reexported(line)).collect();
+    let is_gone = |line: &&str| !current.contains(&as_reexported(line));
+    let gone: String = lines.filter(is_gone).collect();
     assert!(
         gone.is_empty(),
         "changed or removed since the release:\n{gone}"
     );
     Ok(())
+}
+
+/// rustdoc spells `Self` and `fmt::Result` out on the page of a type that another crate defines.
+fn as_reexported(line: &str) -> String {
+    let item = line.split_once(':').map_or(line, |(item, _)| item);
+    let name = item.rsplit('.').next().unwrap_or(item);
+    line.replace("-> Self\n", &format!("-> {name}\n"))
+        .replace("<'_>) -> Result\n", "<'_>) -> Result<(), Error>\n")
 }
 
 /// A line for each feature, item, method, field, variant and trait implementation.
