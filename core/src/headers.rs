@@ -7,6 +7,10 @@ use std::fmt;
 
 /// The header that holds a message's id.
 pub const ID: &str = "id";
+/// The id of the message whose handler staged this one.
+pub const CAUSED_BY: &str = "caused_by";
+/// The id of the message with which that chain began.
+pub const FIRST_CAUSE: &str = "first_cause";
 
 const NULL_LENGTH: u32 = u32::MAX;
 
@@ -35,6 +39,12 @@ pub fn decode(mut encoded: &[u8]) -> impl Iterator<Item = Result<Header<'_>, Mal
         }
         Some(header)
     })
+}
+
+/// The value of the last header called `name`, unless that is null.
+pub fn last<'a>(encoded: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let all = decode(encoded).flatten();
+    all.filter(|(found, _)| *found == name.as_bytes()).last()?.1
 }
 
 fn take_header<'a>(rest: &mut &'a [u8]) -> Result<Header<'a>, Malformed> {

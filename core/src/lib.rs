@@ -7,6 +7,7 @@
 mod answer;
 mod backends;
 mod backoff;
+mod cause;
 #[allow(
     missing_docs,
     reason = "internal, and each variant is named for its type"
@@ -32,6 +33,7 @@ pub use answer::{Answer, is_unreachable};
 pub use backends::BusyBackend;
 #[doc(hidden)]
 pub use backoff::Backoff;
+pub use cause::Cause;
 #[doc(hidden)]
 pub use connection::{Connection, Param, Row};
 pub use error::DatabaseError;

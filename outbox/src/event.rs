@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use oncebox_driver::headers;
+use oncebox_driver::{Cause, headers};
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -120,6 +120,15 @@ impl Event {
             headers::push(&mut self.headers, name.as_bytes(), value);
         }
         self
+    }
+
+    /// Records which message led to this event, so that `oncebox trace` can follow the chain. In a
+    /// handler, pass its `&Message`.
+    ///
+    /// This adds the headers `caused_by`, with that message's id, and `first_cause`.
+    pub fn caused_by(self, cause: impl Into<Cause>) -> Self {
+        let cause = cause.into();
+        self.verbatim_headers(cause.headers().map(|(name, value)| (name, Some(value))))
     }
 
     /// Sets the id by which consumers recognise a duplicate. The default is a new UUIDv7.

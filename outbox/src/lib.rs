@@ -33,7 +33,7 @@ mod timer;
 pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use key::IntoKey;
-pub use oncebox_driver::{DatabaseError, InvalidSchema, Schema, Transaction};
+pub use oncebox_driver::{Cause, DatabaseError, InvalidSchema, Schema, Transaction};
 pub use outbox::Outbox;
 pub use schedule::Scheduled;
 pub use staged::Staged;

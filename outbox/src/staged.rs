@@ -34,8 +34,7 @@ impl Staged {
 
     /// The value of the last header called `name`, unless that is null.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
-        let all = headers::decode(&self.headers).flatten();
-        all.filter(|(found, _)| *found == name.as_bytes()).last()?.1
+        headers::last(&self.headers, name)
     }
 
     pub(crate) fn from_row(row: &Row) -> Result<Self, DatabaseError> {
