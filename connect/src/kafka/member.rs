@@ -3,11 +3,14 @@
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, error::Error as StdError, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap, error::Error as StdError, path::PathBuf, sync::Arc, time::Duration,
+};
 
 use rdkafka::{ClientConfig, error::KafkaError, types::RDKafkaConfRes};
 
 use super::{
+    cluster::Cluster,
     context::Context,
     java, keys, properties,
     settings::{Role, Settings},
@@ -77,6 +80,13 @@ const TAKEN_FROM_FILES: [&str; 6] = [
     "heartbeat.interval.ms",
     "max.poll.interval.ms",
     "session.timeout.ms",
+];
+
+/// What would tie a second client to the group.
+const MEMBERSHIP: [&str; 3] = [
+    "group.instance.id",
+    "group.protocol",
+    "group.remote.assignor",
 ];
 
 /// A member's settings as they are given. A later value replaces an earlier one.
@@ -188,14 +198,19 @@ impl MemberSettings {
     /// For a second client, which must stay out of the group.
     pub fn config_without_membership(&self) -> ClientConfig {
         let mut config = self.config();
-        for key in [
-            "group.instance.id",
-            "group.protocol",
-            "group.remote.assignor",
-        ] {
+        for key in MEMBERSHIP {
             config.remove(key);
         }
         config
+    }
+
+    /// For reading the member's topics again, outside its group.
+    pub fn cluster(&self, timeout: Duration) -> Result<Cluster, Error> {
+        let mut settings = self.0.clone();
+        for key in MEMBERSHIP.into_iter().chain(["group.id"]) {
+            settings.remove(key);
+        }
+        Cluster::connect(&settings, timeout)
     }
 
     /// A context for a new client.

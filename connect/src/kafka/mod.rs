@@ -30,5 +30,5 @@ pub use context::Context;
 pub use ffi::{Right, last_header};
 pub use marker_topic::MarkerTopic;
 pub use member::{MemberBuilder, MemberSettings};
-pub use reader::{Reader, is_unreadable};
+pub use reader::{Reader, Span, is_unreadable};
 pub use settings::{Role, Settings, creation_error};

@@ -1,7 +1,7 @@
 //! Reads a topic's committed records up to a known end, or fails.
 
 use std::{
-    ops::Range,
+    ops::{ControlFlow, Range},
     time::{Duration, Instant},
 };
 
@@ -24,15 +24,32 @@ const ALLOW_READ: &str = "allow this Kafka user Read on it";
 /// Its methods block.
 pub struct Reader<'a> {
     cluster: &'a Cluster,
-    topic: &'a str,
+    topic: String,
     committed: BaseConsumer<Context>,
     /// A `read_committed` client would report the first open transaction as the end.
     uncommitted: BaseConsumer<Context>,
 }
 
+/// Where a partition's committed records from some time on can be.
+pub struct Span {
+    /// Timestamps need not ascend, so older records may lie among these.
+    pub offsets: Range<i64>,
+    /// Kafka has deleted the offsets below this.
+    log_start: i64,
+    /// Whether no record comes before these, so that the deleted ones may have been from that time too.
+    is_whole_log: bool,
+}
+
+impl Span {
+    /// How many offsets Kafka has deleted, if they may have been from that time.
+    pub fn gone(&self) -> i64 {
+        if self.is_whole_log { self.log_start } else { 0 }
+    }
+}
+
 impl<'a> Reader<'a> {
     /// `cluster` lends its settings, and must have found the topic.
-    pub fn open(cluster: &'a Cluster, topic: &'a str) -> Result<Self, Error> {
+    pub fn open(cluster: &'a Cluster, topic: &str) -> Result<Self, Error> {
         let consumer = |isolation| {
             let settings = cluster.settings();
             let mut client = settings.config(Role::Consumer, &[("client.id", "oncebox")]);
@@ -46,6 +63,9 @@ impl<'a> Reader<'a> {
                 .set("allow.auto.create.topics", "false")
                 .set("fetch.wait.max.ms", "10")
                 .set("fetch.queue.backoff.ms", "10")
+                // What is prefetched is thrown away when a read stops early.
+                .set("queued.min.messages", "10000")
+                .set("queued.max.messages.kbytes", "8192")
                 .set("isolation.level", isolation);
             let consumer: BaseConsumer<_> = client
                 .create_with_context(settings.context())
@@ -56,9 +76,49 @@ impl<'a> Reader<'a> {
         };
         Ok(Self {
             cluster,
-            topic,
+            topic: topic.to_owned(),
             committed: consumer("read_committed")?,
             uncommitted: consumer("read_uncommitted")?,
+        })
+    }
+
+    /// Goes on to another topic that the cluster has found, with the same connections.
+    pub fn switch_to(&mut self, topic: &str) {
+        topic.clone_into(&mut self.topic);
+    }
+
+    /// From the first record that is stamped `since_ms` or later, up to the first open transaction.
+    pub fn span(&self, partition: i32, since_ms: Option<i64>) -> Result<Span, Error> {
+        let timeout = self.cluster.timeout();
+        let watermarks = self
+            .committed
+            .fetch_watermarks(&self.topic, partition, timeout);
+        let (log_start, end) = watermarks.map_err(|error| self.error(error))?;
+        let first_from = |time: i64| {
+            let mut list = TopicPartitionList::new();
+            list.add_partition_offset(&self.topic, partition, Offset::Offset(time.max(0)))?;
+            let list = self.committed.offsets_for_times(list, timeout)?;
+            let mut first = end;
+            for element in list.elements() {
+                element.error()?;
+                if let Offset::Offset(offset) = element.offset() {
+                    first = offset.min(end);
+                }
+            }
+            Ok::<_, KafkaError>(first)
+        };
+        let (start, is_whole_log) = match since_ms {
+            None => (log_start, true),
+            Some(since) => {
+                let start = first_from(since).map_err(|error| self.error(error))?;
+                let first = first_from(0).map_err(|error| self.error(error))?;
+                (start.max(log_start), start <= first)
+            }
+        };
+        Ok(Span {
+            offsets: start..end,
+            log_start,
+            is_whole_log,
         })
     }
 
@@ -66,7 +126,7 @@ impl<'a> Reader<'a> {
     pub fn offsets(&self, partition: i32) -> Result<Range<i64>, Error> {
         let watermarks =
             self.uncommitted
-                .fetch_watermarks(self.topic, partition, self.cluster.timeout());
+                .fetch_watermarks(&self.topic, partition, self.cluster.timeout());
         watermarks
             .map(|(start, end)| start..end)
             .map_err(|error| self.error(error))
@@ -75,7 +135,7 @@ impl<'a> Reader<'a> {
     /// Whether a transaction that began before `end` is still open.
     pub fn is_blocked(&self, partition: i32, end: i64) -> bool {
         self.committed
-            .fetch_watermarks(self.topic, partition, self.cluster.timeout())
+            .fetch_watermarks(&self.topic, partition, self.cluster.timeout())
             .is_ok_and(|(_, last_stable)| last_stable < end)
     }
 
@@ -101,14 +161,31 @@ impl<'a> Reader<'a> {
         offsets: Range<i64>,
         mut visit: impl FnMut(&BorrowedMessage<'_>),
     ) -> Result<(), Error> {
+        let to_the_end = |record: &BorrowedMessage<'_>| {
+            visit(record);
+            ControlFlow::Continue(())
+        };
+        self.read_until(partition, offsets, to_the_end).map(drop)
+    }
+
+    /// As [`read`](Self::read), until `visit` breaks. Returns the offset at which to go on.
+    pub fn read_until(
+        &self,
+        partition: i32,
+        mut offsets: Range<i64>,
+        mut visit: impl FnMut(&BorrowedMessage<'_>) -> ControlFlow<()>,
+    ) -> Result<i64, Error> {
+        if offsets.is_empty() {
+            return Ok(offsets.end);
+        }
         self.assign(&self.committed, partition, Offset::Offset(offsets.start))?;
         let (mut position, mut moved) = (offsets.start, Instant::now());
         while position < offsets.end {
             self.cluster.cancellation().check()?;
             let reached = match self.committed.poll(Duration::from_millis(100)) {
                 Some(Ok(record)) => {
-                    if offsets.contains(&record.offset()) {
-                        visit(&record);
+                    if offsets.contains(&record.offset()) && visit(&record).is_break() {
+                        offsets.end = record.offset() + 1;
                     }
                     record.offset() + 1
                 }
@@ -134,7 +211,9 @@ impl<'a> Reader<'a> {
             }
         }
         // A client remembers its position in a partition until it is unassigned.
-        self.committed.unassign().map_err(|error| self.error(error))
+        let unassigned = self.committed.unassign();
+        unassigned.map_err(|error| self.error(error))?;
+        Ok(offsets.end)
     }
 
     fn assign(
@@ -145,7 +224,7 @@ impl<'a> Reader<'a> {
     ) -> Result<(), Error> {
         let mut assignment = TopicPartitionList::new();
         assignment
-            .add_partition_offset(self.topic, partition, offset)
+            .add_partition_offset(&self.topic, partition, offset)
             .and_then(|()| consumer.assign(&assignment))
             .map_err(|error| self.error(error))
     }

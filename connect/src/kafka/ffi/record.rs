@@ -8,7 +8,10 @@ use std::{
 };
 
 use oncebox_driver::headers;
-use rdkafka::{bindings as rd, types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK};
+use rdkafka::{
+    Message, bindings as rd, message::BorrowedMessage,
+    types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,
+};
 
 use super::epochs;
 
@@ -24,6 +27,13 @@ pub struct FetchedRecord {
     pub payload: Option<Vec<u8>>,
     /// In their stored form.
     pub headers: Vec<u8>,
+}
+
+impl From<&BorrowedMessage<'_>> for FetchedRecord {
+    fn from(record: &BorrowedMessage<'_>) -> Self {
+        // SAFETY: rdkafka lends only live messages that are no errors.
+        unsafe { copy(NonNull::new_unchecked(record.ptr()), record.topic().into()) }
+    }
 }
 
 /// # Safety
