@@ -4,7 +4,10 @@ use crate::{
     error::Error,
     inbox::Inbox,
     pool::Pool,
-    store::set_aside::failed::{self, Selection, SetAside},
+    store::{
+        history,
+        set_aside::failed::{self, Selection, SetAside},
+    },
 };
 
 impl<P: Pool> Inbox<P> {
@@ -22,7 +25,8 @@ impl<P: Pool> Inbox<P> {
     /// # Errors
     /// If Postgres fails.
     pub async fn retry(&self, selection: &Selection) -> Result<u64, Error> {
-        failed::retry(&self.store(), selection).await
+        let (store, work) = (self.store(), self.release(selection, None));
+        history::record(&store, "failed retry", &selection.to_json(), None, work).await
     }
 
     /// Gives up on the selected messages, which releases those that wait behind them. A copy of
@@ -32,7 +36,18 @@ impl<P: Pool> Inbox<P> {
     /// # Errors
     /// If Postgres fails.
     pub async fn discard(&self, selection: &Selection, reason: &str) -> Result<u64, Error> {
-        failed::discard(&self.store(), selection, reason).await
+        let (store, reason) = (self.store(), Some(reason));
+        let work = self.release(selection, reason);
+        history::record(&store, "failed discard", &selection.to_json(), reason, work).await
+    }
+
+    /// Retries, or with a `reason` discards, for a caller that writes the history itself.
+    #[doc(hidden)]
+    pub async fn release(&self, selection: &Selection, reason: Option<&str>) -> Result<u64, Error> {
+        match reason {
+            Some(reason) => failed::discard(&self.store(), selection, reason).await,
+            None => failed::retry(&self.store(), selection).await,
+        }
     }
 
     /// The copies of the last `limit` selected messages that were discarded.

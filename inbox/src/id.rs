@@ -20,7 +20,9 @@ impl MessageId {
         &self.0
     }
 
-    pub(crate) fn stored(&self) -> Cow<'_, [u8]> {
+    /// As the inbox's tables have it.
+    #[doc(hidden)]
+    pub fn stored(&self) -> Cow<'_, [u8]> {
         shortened(&self.0)
     }
 }

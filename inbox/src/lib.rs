@@ -60,9 +60,11 @@ pub use id::MessageId;
 pub use id_source::{IdSource, InvalidIdSource};
 pub use inbox::Inbox;
 pub use message::Message;
-pub use oncebox_driver::{DatabaseError, InvalidSchema, Schema, Transaction};
+pub use oncebox_driver::{Cause, DatabaseError, InvalidSchema, Schema, Transaction};
 pub use pool::Pool;
 pub use process::{Outcome, Response};
 pub use prune::Pruned;
+#[cfg(feature = "kafka")]
+pub use runtime::Health;
 pub use store::set_aside::failed::{Selection, SetAside};
 pub use transaction::Isolation;

@@ -9,7 +9,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use oncebox_driver::headers;
+use oncebox_driver::{Cause, headers};
 use serde::Deserialize;
 use uuid::Uuid;
 
@@ -17,7 +17,7 @@ use crate::{
     error::{Error, ErrorKind},
     id::{MessageId, hash_of},
     payload,
-    record::Record,
+    record::{Record, Rerun},
     time::{millis, time_from_millis},
 };
 
@@ -104,10 +104,7 @@ impl Message {
 
     /// The value of the last header called `name`, unless that is null.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
-        self.headers()
-            .filter(|(found, _)| *found == name.as_bytes())
-            .last()?
-            .1
+        headers::last(&self.record.headers, name)
     }
 
     /// Every header's name and value, in order. Names may repeat and values may be null.
@@ -115,10 +112,21 @@ impl Message {
         headers::decode(&self.record.headers).flatten()
     }
 
+    /// Whether this message was handled before, and runs again because of `oncebox reprocess`.
+    pub fn is_rerun(&self) -> bool {
+        self.record.rerun.is_some()
+    }
+
+    #[doc(hidden)]
+    pub fn has_new_ids(&self) -> bool {
+        self.record.rerun.is_some_and(|rerun| rerun.new_ids)
+    }
+
     /// A key to hand to an email, SMS or payment provider, so that it can drop repeats.
     ///
     /// It is the same on every attempt and redelivery. It differs between consumers, between ids,
-    /// and between the occurrences of one id that a window lets through.
+    /// and between the occurrences of one id that a window lets through. A rerun has the same key
+    /// too, unless the operator asked for `--new-ids`.
     pub fn idempotency_key(&self) -> Uuid {
         self.derive(None)
     }
@@ -137,12 +145,16 @@ impl Message {
             .time
             .filter(|_| self.windowed)
             .map(i64::to_be_bytes);
-        let hash = hash_of(&[
+        let rerun = self.record.rerun.as_ref().filter(|rerun| rerun.new_ids);
+        let parts = [
             self.consumer.as_deref().map(str::as_bytes),
             Some(self.id.as_bytes()),
             occurrence.as_ref().map(|time| &time[..]),
             name.map(str::as_bytes),
-        ]);
+            rerun.map(|rerun| &rerun.id.as_bytes()[..]),
+        ];
+        // Even a null part would change the keys that providers have already seen.
+        let hash = hash_of(&parts[..4 + usize::from(rerun.is_some())]);
         uuid::Builder::from_custom_bytes(std::array::from_fn(|i| hash[i])).into_uuid()
     }
 }
@@ -189,9 +201,29 @@ impl Message {
         self.edit(|record| (record.partition, record.offset) = (partition, offset))
     }
 
+    /// Makes it a [rerun](Self::is_rerun).
+    #[must_use]
+    pub fn with_rerun(self) -> Self {
+        self.edit(|record| record.rerun = Some(Rerun::default()))
+    }
+
     fn edit(mut self, change: impl FnOnce(&mut Record)) -> Self {
         change(Arc::make_mut(&mut self.record));
         self
+    }
+}
+
+#[cfg(feature = "kafka")]
+#[doc(hidden)]
+impl From<oncebox_connect::kafka::ffi::FetchedRecord> for Message {
+    fn from(record: oncebox_connect::kafka::ffi::FetchedRecord) -> Self {
+        Self::of(Arc::new(record.into()))
+    }
+}
+
+impl From<&Message> for Cause {
+    fn from(message: &Message) -> Self {
+        Self::in_chain(message.id.as_bytes(), message.header(headers::FIRST_CAUSE))
     }
 }
 

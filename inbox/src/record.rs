@@ -23,6 +23,32 @@ pub(crate) struct Record {
     pub(crate) topic_id: Uuid,
     /// Whether another record may have had this offset: the topic was made anew, or truncated.
     pub(crate) offset_reused: bool,
+    pub(crate) rerun: Option<Rerun>,
+}
+
+/// The request for which a message that was handled runs again.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Rerun {
+    pub(crate) id: Uuid,
+    pub(crate) new_ids: bool,
+}
+
+#[cfg(feature = "kafka")]
+impl From<oncebox_connect::kafka::ffi::FetchedRecord> for Record {
+    fn from(record: oncebox_connect::kafka::ffi::FetchedRecord) -> Self {
+        Self {
+            topic: record.topic,
+            partition: record.partition,
+            offset: record.offset,
+            time: record.time,
+            key: record.key,
+            payload: record.payload,
+            headers: record.headers,
+            topic_id: Uuid::nil(),
+            offset_reused: false,
+            rerun: None,
+        }
+    }
 }
 
 impl Record {

@@ -46,6 +46,11 @@ pub(crate) fn lag(consumer: &Arc<str>, topic: &Arc<str>, partition: i32, offsets
     .set(offsets.max(0) as f64);
 }
 
+pub(crate) fn oldest_unfinished(consumer: &Arc<str>, age: Duration) {
+    metrics::gauge!("oncebox_inbox_oldest_unfinished_seconds", "consumer" => consumer.clone())
+        .set(age);
+}
+
 /// `state` is `waiting`, `failed` or `in_doubt`.
 pub(crate) fn set_aside(consumer: &Arc<str>, state: &'static str, count: i64) {
     metrics::gauge!("oncebox_inbox_set_aside", "consumer" => consumer.clone(), "state" => state)

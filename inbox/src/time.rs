@@ -9,3 +9,7 @@ pub(crate) fn millis(duration: Duration) -> i64 {
 pub(crate) fn time_from_millis(millis: i64) -> Option<SystemTime> {
     UNIX_EPOCH.checked_add(Duration::from_millis(millis.try_into().ok()?))
 }
+
+pub(crate) fn now_millis() -> i64 {
+    UNIX_EPOCH.elapsed().map_or(0, millis)
+}

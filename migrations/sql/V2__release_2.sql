@@ -1,3 +1,6 @@
+-- Before the locks below, since only an operator's discard waits for this.
+create index inbox_discarded_id on {schema}.inbox_discarded (id);
+
 -- Takes every table lock that this migration needs, without holding up the application.
 --
 -- Whoever waits for a table's lock makes all later writers wait too. So each attempt is short, and
@@ -5,7 +8,8 @@
 do $$
 declare
     tables regclass[] := array[
-        '{schema}.inbox', '{schema}.inbox_offsets', '{schema}.inbox_attempts', '{schema}.schema_version'];
+        '{schema}.inbox', '{schema}.inbox_set_aside', '{schema}.inbox_discarded', '{schema}.inbox_offsets',
+        '{schema}.inbox_attempts', '{schema}.schema_version'];
     give_up_after constant interval := '60 s';
     longest_wait_ms constant integer := 2000;
     -- A writer that has waited for `deadlock_timeout` is aborted if we wait for it in turn.
@@ -59,6 +63,11 @@ end $$;
 
 -- Release 1 keeps working on this schema, so that old and new programs can run side by side.
 create or replace view {schema}.schema_version as select 2 as version, 1 as oldest_compatible;
+
+-- Set if the message was handled before, and this rerun has queued it again. With `new_ids`, the
+-- rerun's id goes into the keys and ids that are derived from the message.
+alter table {schema}.inbox_set_aside add column rerun uuid, add column new_ids boolean;
+alter table {schema}.inbox_discarded add column rerun uuid, add column new_ids boolean;
 
 -- Gives a new right to every role that has `old_right` on `old_table`, so that an upgrade needs no
 -- new grants. Dropped at the end of this file.
@@ -1106,6 +1115,10 @@ alter table {schema}.inbox
     -- How many copies were dropped for that reason alone.
     add column below_floor bigint;
 
+-- When its handler last ran for a new message, and for a rerun. Null on a row from before schema 2.
+alter table {schema}.inbox add column handled_at timestamptz, add column rerun_at timestamptz;
+alter table {schema}.inbox alter handled_at set default now();
+
 -- The functions from here on pin their plans, because a plan can be made from the statistics of an
 -- empty table and then be cached. With the other methods turned off, each query has one index that
 -- can serve it. Where two indexes begin alike, `between x and x` with an `order by` rules one out.
@@ -1174,7 +1187,7 @@ begin
                     continue when cardinality(copies.places) = 1;
                 end if;
 
-                select ctid, expires_at, message_time, accepted_times, window_floor into known
+                select ctid, expires_at, message_time, accepted_times, window_floor, handled_at into known
                 from {schema}.inbox
                 where consumer = consumer_name and id between copies.id and copies.id order by id limit 1;
                 -- An id that was claimed without a time has no window that could end.
@@ -1208,6 +1221,7 @@ begin
                     end if;
 
                     verdicts[i] := 1;
+                    known.handled_at := now();
                     accepted := accepted[:earlier] || copy_time || accepted[earlier + 1:];
                     known.expires_at := greatest(known.expires_at, expiry + interval '1 ms' * least(
                         greatest(copy_time::numeric + window_ms - now_ms, 0), window_ms + max_lead_ms));
@@ -1227,7 +1241,7 @@ begin
                     update {schema}.inbox
                     set accepted_times = accepted, message_time = accepted[cardinality(accepted)],
                         window_floor = floor_ms, below_floor = nullif(coalesce(below_floor, 0) + dropped, 0),
-                        expires_at = known.expires_at
+                        expires_at = known.expires_at, handled_at = known.handled_at
                     where ctid = known.ctid;
                 end if;
             end loop;
@@ -1284,8 +1298,10 @@ as $$
 $$;
 
 -- Starts an id's retention again. It lasts as long as it did at `since`, and at least `retention_ms`.
-create function {schema}.inbox_renew(consumer_name text, message_id bytea, since timestamptz, retention_ms bigint)
-returns void language plpgsql
+-- `was_rerun` is null unless a handler has just run.
+create function {schema}.inbox_renew(
+    consumer_name text, message_id bytea, since timestamptz, retention_ms bigint, was_rerun boolean default null
+) returns void language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
 as $$
 declare
@@ -1293,7 +1309,9 @@ declare
 begin
     select ctid into locked from {schema}.inbox
     where consumer = consumer_name and id between message_id and message_id order by id limit 1 for update;
-    update {schema}.inbox set expires_at = now() + greatest(expires_at - since, retention_ms * interval '1 ms')
+    update {schema}.inbox set expires_at = now() + greatest(expires_at - since, retention_ms * interval '1 ms'),
+        handled_at = case when not was_rerun then now() else handled_at end,
+        rerun_at = case when was_rerun then now() else rerun_at end
     where ctid = locked;
 end $$;
 
@@ -1404,13 +1422,15 @@ create function {schema}.inbox_remove_set_aside(consumer_name text, seqs bigint[
 language plpgsql set enable_seqscan = off set jit = off as $$
 declare
     ids bytea[];
+    reruns boolean[];
 begin
     with removed as (
-        delete from {schema}.inbox_set_aside where seq = any (seqs) and (seq = seqs[1] or state = 'waiting') returning id
+        delete from {schema}.inbox_set_aside where seq = any (seqs) and (seq = seqs[1] or state = 'waiting')
+        returning id, rerun
     )
-    select array_agg(id) into ids from removed;
-    perform {schema}.inbox_renew(consumer_name, id, now(), retention_ms)
-    from (select distinct unnest(ids) order by 1) as each_once (id);
+    select array_agg(id), array_agg(rerun is not null) into ids, reruns from removed;
+    perform {schema}.inbox_renew(consumer_name, id, now(), retention_ms, was_rerun)
+    from (select distinct * from unnest(ids, reruns) order by 1) as each_once (id, was_rerun);
     return coalesce(cardinality(ids), 0);
 end $$;
 
@@ -1524,14 +1544,417 @@ create index inbox_gaps_partition on {schema}.inbox_gaps (consumer, topic, parti
 -- How many partitions the topic had when the consumer began to read it, or 0 if it was made anew
 -- since. Those from this number on are younger, so the consumer should see them from offset 0.
 alter table {schema}.inbox_offsets add column first_partitions integer;
+-- From where the consumer is known to have read. Release 1 does not say.
+alter table {schema}.inbox_offsets add column first_offset bigint;
 
 -- Nil for a set-aside message, and null from release 1.
 alter table {schema}.inbox_attempts add column topic_id uuid;
 
+-- A consumer cannot do without its gaps, so its role must reach them even if it has only the grants of
+-- release 1. Anyone may use these views, and they are empty unless the role may write offsets.
+create view {schema}.inbox_own_gaps as
+    select * from {schema}.inbox_gaps where has_table_privilege('{schema}.inbox_offsets'::regclass, 'insert')
+    with check option;
+create view {schema}.inbox_own_offsets as
+    select consumer, topic, partition from {schema}.inbox_offsets
+    where has_table_privilege('{schema}.inbox_offsets'::regclass, 'insert');
+grant select, insert, update, delete on {schema}.inbox_own_gaps to public;
+grant select, delete on {schema}.inbox_own_offsets to public;
+
 select
     {schema}.grant_like('select on {schema}.inbox_gaps', '{schema}.inbox_offsets', 'select'),
-    {schema}.grant_like('update, delete on {schema}.inbox_gaps', '{schema}.inbox_offsets', 'update'),
-    {schema}.grant_like('insert on {schema}.inbox_gaps', '{schema}.inbox_offsets', 'insert'),
-    {schema}.grant_like('delete on {schema}.inbox_offsets', '{schema}.inbox_offsets', 'insert');
+    {schema}.grant_like('update, delete on {schema}.inbox_gaps', '{schema}.inbox_offsets', 'update');
+
+-- History ---------------------------------------------------------------------------------------
+
+-- What operators have done. Nothing prunes it, and only the functions `history_*` write to it.
+create table {schema}.operator_history (
+    id uuid primary key default gen_random_uuid(),
+    began_at timestamptz not null default clock_timestamp(),
+    -- Who the caller says it is. Postgres vouches only for the role.
+    actor text,
+    role text not null default session_user,
+    action text not null,
+    consumer text collate "C",
+    selection json not null,
+    reason text,
+    count bigint not null default 0,
+    -- False while the action runs, and for good if it failed or was killed.
+    finished boolean not null default false
+);
+create index operator_history_by_time on {schema}.operator_history (began_at);
+
+-- Recording operators' actions. These run as the owner, so that every role that can act is recorded
+-- and none can rewrite the record.
+
+create function {schema}.history_begin(by_actor text, what text, of_consumer text, selected text, why text)
+returns uuid language sql security definer set search_path = pg_catalog, pg_temp as $$
+    insert into {schema}.operator_history (actor, action, consumer, selection, reason)
+    values (by_actor, what, of_consumer, selected::json, why) returning id
+$$;
+
+create function {schema}.history_count(entry uuid, so_far bigint, is_last boolean)
+returns void language sql security definer set search_path = pg_catalog, pg_temp as $$
+    update {schema}.operator_history set count = greatest(count, so_far), finished = is_last
+    where id = entry and role = session_user and not finished
+$$;
+
+grant execute on function {schema}.history_begin, {schema}.history_count to public;
+select {schema}.grant_like('select on {schema}.operator_history', '{schema}.outbox_discarded', 'select');
+
+-- Reports and reruns ----------------------------------------------------------------------------
+
+-- What consumers report about themselves, and what operators ask of them.
+
+-- The settings are those of the instance that started last. They are null until one has reported.
+create table {schema}.inbox_consumer (
+    consumer text collate "C" primary key,
+    paused_at timestamptz,
+    topics text[],
+    -- As `dedup --id` spells it, or `default`, or `custom` for a closure.
+    id_source text,
+    window_ms bigint,
+    retention_ms bigint,
+    at_most_once boolean
+);
+
+-- Each running instance rewrites its row every few seconds.
+create table {schema}.inbox_instance (
+    consumer text collate "C" not null,
+    instance uuid not null,
+    started_at timestamptz not null default now(),
+    reported_at timestamptz not null default now(),
+    host text not null,
+    release text not null,
+    topics text[] not null,
+    id_source text not null,
+    -- Each as `topic:number`.
+    partitions text[] not null,
+    lag bigint not null,
+    oldest_ms bigint,
+    state text not null,
+    since timestamptz not null,
+    reason text,
+    primary key (consumer, instance)
+);
+
+-- One `oncebox reprocess`. Its id is that of its row in `operator_history`.
+create table {schema}.inbox_rerun (
+    id uuid primary key,
+    consumer text collate "C" not null,
+    requested_at timestamptz not null default clock_timestamp(),
+    -- The selection. Null is any, and the times are those of the records, in milliseconds.
+    topic text,
+    key bytea,
+    message_id bytea,
+    since_ms bigint,
+    until_ms bigint,
+    new_ids boolean not null,
+    -- Whether an at-most-once consumer may act on it.
+    repeats_effects boolean not null,
+    -- Its messages lie between these in `inbox_set_aside`, which so needs no further index.
+    first_seq bigint,
+    last_seq bigint,
+    -- Until an operator has seen its outcome, the same request resumes it.
+    acknowledged boolean not null default false,
+    cancelled boolean not null default false,
+    claims_pruned boolean not null default false
+);
+
+-- How far a rerun has searched each partition. Its owner in the consumer group does that.
+create table {schema}.inbox_rerun_partition (
+    rerun uuid not null,
+    topic text not null,
+    partition integer not null,
+    -- These three are copied from `inbox_offsets` at the request.
+    topic_id uuid,
+    first_offset bigint not null,
+    reached bigint not null,
+    -- These three are null until the search begins.
+    start_offset bigint,
+    next_offset bigint,
+    end_offset bigint,
+    done boolean not null default false,
+    -- How many offsets Kafka had deleted that may have held selected messages.
+    gone bigint not null default 0,
+    -- How many records got each verdict of `inbox_rerun_verdicts`.
+    verdicts jsonb not null default '{}',
+    problem text,
+    primary key (rerun, topic, partition)
+);
+create index inbox_rerun_partition_open on {schema}.inbox_rerun_partition (rerun) where not done;
+
+-- The messages that a rerun has queued, so that it passes over their copies. Pruned once it is done.
+create table {schema}.inbox_rerun_claim (
+    rerun uuid not null,
+    id bytea not null,
+    -- 0 without a window.
+    message_time bigint not null,
+    primary key (rerun, id, message_time)
+);
+
+-- What an instance of a consumer tells operators.
+
+create function {schema}.inbox_report(
+    consumer_name text, instance_id uuid, on_host text, of_release text, its_topics text[], its_id_source text,
+    its_window_ms bigint, its_retention_ms bigint, is_at_most_once boolean,
+    its_partitions text[], its_lag bigint, its_oldest_ms bigint, its_state text, lasted_ms bigint, its_reason bytea
+) returns void language plpgsql as $$
+declare
+    -- Enough to show a crash loop.
+    most_ended constant integer := 10;
+    reason_text constant text := case getdatabaseencoding()
+        when 'UTF8' then convert_from(its_reason, 'UTF8') else encode(its_reason, 'escape') end;
+begin
+    -- A report is soon replaced, and must get through while commits wait for a standby.
+    perform set_config('synchronous_commit', 'off', true);
+    update {schema}.inbox_instance
+    set reported_at = now(), partitions = its_partitions, lag = its_lag, oldest_ms = its_oldest_ms,
+        state = its_state, since = now() - lasted_ms * interval '1 ms', reason = reason_text
+    where (consumer, instance) = (consumer_name, instance_id);
+    if found then
+        return;
+    end if;
+    insert into {schema}.inbox_consumer (consumer, topics, id_source, window_ms, retention_ms, at_most_once)
+    values (consumer_name, its_topics, its_id_source, its_window_ms, its_retention_ms, is_at_most_once)
+    on conflict (consumer) do update
+    set topics = its_topics, id_source = its_id_source, window_ms = its_window_ms,
+        retention_ms = its_retention_ms, at_most_once = is_at_most_once;
+    delete from {schema}.inbox_instance where consumer = consumer_name and instance in (
+        select instance from {schema}.inbox_instance
+        where consumer = consumer_name and (state = 'gone' or reported_at < now() - interval '1 min')
+        order by reported_at desc offset most_ended);
+    insert into {schema}.inbox_instance
+        (consumer, instance, host, release, topics, id_source, partitions, lag, oldest_ms, state, since, reason)
+    values (consumer_name, instance_id, on_host, of_release, its_topics, its_id_source, its_partitions, its_lag,
+        its_oldest_ms, its_state, now() - lasted_ms * interval '1 ms', reason_text);
+end $$;
+
+-- Telling what became of a record, and having handled messages run again.
+
+-- What the inbox knows of each record, from its stored id and its timestamp. The timestamp tells the
+-- copy that was accepted from the others.
+--
+-- `fate` is handled, duplicate, set_aside, discarded, absent (not accepted, or no longer remembered)
+-- or unknown. Under a window, the two times are those of the id's last occurrence.
+create function {schema}.inbox_fates(
+    consumer_name text, ids bytea[], times bigint[], window_ms bigint, retention_ms bigint
+) returns table (place bigint, fate text, handled_at timestamptz, rerun_at timestamptz, occurrences integer)
+language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    select given.place, case
+        when exists (
+            select from {schema}.inbox_set_aside as aside
+            where aside.id = given.id and aside.consumer = consumer_name and aside.rerun is null
+                and aside.message_time is not distinct from given.message_time offset 0) then 'set_aside'
+        when exists (
+            select from {schema}.inbox_discarded as copy
+            where copy.id = given.id and copy.consumer = consumer_name and copy.rerun is null
+                and copy.message_time is not distinct from given.message_time offset 0) then 'discarded'
+        -- The record of a discard outlives its id.
+        when known.id is null then case when exists (
+            select from {schema}.inbox_discarded as copy
+            where copy.id = given.id and copy.consumer = consumer_name and copy.rerun is null
+                and given.message_time::numeric - copy.message_time
+                    between 1 - coalesce(window_ms, retention_ms) and coalesce(window_ms, retention_ms) - 1
+            offset 0) then 'duplicate' else 'absent' end
+        when given.message_time is not distinct from known.message_time
+            or given.message_time = any (known.accepted_times) then 'handled'
+        when known.message_time is null then 'duplicate'
+        -- So old a copy may have been handled too, before the id expired and came again.
+        when window_ms is null then
+            case when given.message_time < known.message_time::numeric - retention_ms then 'unknown' else 'duplicate' end
+        when exists (
+            select from unnest(coalesce(known.accepted_times, array[known.message_time])) as accepted
+            where abs(accepted::numeric - given.message_time) < window_ms) then 'duplicate'
+        when given.message_time < case when known.accepted_times is null then known.message_time else known.window_floor end
+            then 'unknown'
+        else 'absent' end,
+        known.handled_at, known.rerun_at, coalesce(cardinality(known.accepted_times), 1)
+    from unnest(ids, times) with ordinality as given (id, message_time, place)
+    left join lateral (
+        select id, message_time, accepted_times, window_floor, handled_at, rerun_at from {schema}.inbox
+        where consumer = consumer_name and id between given.id and given.id order by id limit 1
+    ) as known on true
+$$;
+
+-- Whether each record of one partition is to run again: `handled` and `forgotten` are. The consumer
+-- had finished everything below `reached` when it was asked, and some of what lies above.
+create function {schema}.inbox_rerun_verdicts(
+    consumer_name text, of_topic text, of_partition integer, of_topic_id uuid, first_read bigint, reached bigint,
+    asked_at timestamptz, ids bytea[], offsets bigint[], times bigint[], window_ms bigint, retention_ms bigint
+) returns text[] language sql stable set jit = off as $$
+    select coalesce(array_agg(case
+        when ids[place] is null then 'no_id'
+        when fate = 'handled' and handled_at >= asked_at and not (occurrences > 1 and offsets[place] < reached)
+            or fate = 'absent' and offsets[place] >= reached then 'not_reached'
+        when fate <> 'absent' then fate
+        when offsets[place] < first_read or exists (
+            select from {schema}.inbox_gaps
+            where (consumer, topic, partition, topic_id) = (consumer_name, of_topic, of_partition, of_topic_id)
+                and offsets[place] >= first_offset and offsets[place] < end_offset) then 'never_read'
+        else 'forgotten' end order by place), '{}')
+    from {schema}.inbox_fates(consumer_name, ids, times, window_ms, retention_ms)
+$$;
+
+-- Begins a rerun. `outcome` is `new`, or `same` or `similar` for an earlier one that is in the way:
+-- a command that was killed is likely to be repeated, and an age such as 2h is another time by then.
+create function {schema}.inbox_request_rerun(
+    consumer_name text, of_topic text, of_key bytea, of_id bytea, from_ms bigint, to_ms bigint,
+    with_new_ids boolean, may_repeat_effects boolean, actor text, selection text, reason text,
+    out rerun_id uuid, out outcome text
+) language plpgsql as $$
+declare
+    topics_read text[];
+begin
+    perform {schema}.inbox_enter(null, null);
+    select topics into topics_read from {schema}.inbox_consumer where consumer = consumer_name for update;
+    select id, case when (since_ms, until_ms) is not distinct from (from_ms, to_ms) then 'same' else 'similar' end
+    into rerun_id, outcome from {schema}.inbox_rerun
+    where consumer = consumer_name and not cancelled
+        and (topic, key, message_id, new_ids, since_ms is null, until_ms is null)
+            is not distinct from (of_topic, of_key, of_id, with_new_ids, from_ms is null, to_ms is null)
+        and (not acknowledged or exists (select from {schema}.inbox_rerun_partition where rerun = id and not done))
+    order by 2, requested_at limit 1;
+    if found then
+        update {schema}.inbox_rerun set acknowledged = false, repeats_effects = repeats_effects or may_repeat_effects
+        where id = rerun_id and outcome = 'same';
+        return;
+    end if;
+    rerun_id := {schema}.history_begin(actor, 'reprocess', consumer_name, selection, reason);
+    outcome := 'new';
+    -- The offsets first: whatever lies below them was then handled before `requested_at`.
+    insert into {schema}.inbox_rerun_partition (rerun, topic, partition, topic_id, first_offset, reached)
+    select rerun_id, topic, partition, topic_id, coalesce(first_offset, next_offset), next_offset
+    from {schema}.inbox_offsets
+    where consumer = consumer_name and topic = any (topics_read) and topic = coalesce(of_topic, topic);
+    insert into {schema}.inbox_rerun (id, consumer, topic, key, message_id, since_ms, until_ms, new_ids, repeats_effects)
+    values (rerun_id, consumer_name, of_topic, of_key, of_id, from_ms, to_ms, with_new_ids, may_repeat_effects);
+end $$;
+
+-- Takes one step of a partition's search: queues the records that are to run again behind their keys,
+-- and moves on from `searched_from`. Returns how many it queued, or null if that step was taken already.
+create function {schema}.inbox_queue_reruns(
+    rerun_id uuid, of_topic text, of_partition integer, searched_from bigint, search_start bigint, searched_to bigint,
+    search_end bigint, offsets_gone bigint, window_ms bigint, retention_ms bigint, server bigint,
+    ids bytea[], handler_ids bytea[], idempotency_keys uuid[], lanes bytea[], offsets bigint[], times bigint[],
+    keys bytea[], payloads bytea[], header_lists bytea[]
+) returns integer language plpgsql set enable_seqscan = off set jit = off as $$
+declare
+    request {schema}.inbox_rerun;
+    search {schema}.inbox_rerun_partition;
+    given record;
+    counted text[] := '{}';
+    queued integer := 0;
+    claimed_time bigint;
+begin
+    perform {schema}.inbox_enter(server, 30000);
+    -- One step at a time, since copies can lie in several partitions.
+    select * into request from {schema}.inbox_rerun where id = rerun_id for update;
+    select * into search from {schema}.inbox_rerun_partition
+    where (rerun, topic, partition) = (rerun_id, of_topic, of_partition)
+        and not done and next_offset is not distinct from searched_from;
+    if not found then
+        return null;
+    end if;
+    for given in
+        select * from unnest(
+            {schema}.inbox_rerun_verdicts(request.consumer, of_topic, of_partition, search.topic_id, search.first_offset,
+                search.reached, request.requested_at, ids, offsets, times, window_ms, retention_ms),
+            ids, handler_ids, idempotency_keys, lanes, offsets, times, keys, payloads, header_lists
+        ) as each_one (verdict, id, handler_id, idempotency_key, lane, kafka_offset, message_time, key, payload, headers)
+    loop
+        if given.verdict in ('handled', 'forgotten') then
+            claimed_time := case when window_ms is null then 0 else given.message_time end;
+            -- For ids that the inbox has forgotten, the window is applied afresh.
+            insert into {schema}.inbox_rerun_claim (rerun, id, message_time)
+            select rerun_id, given.id, claimed_time
+            where given.verdict = 'handled' or window_ms is null or not exists (
+                select from {schema}.inbox_rerun_claim as claim
+                where (claim.rerun, claim.id) = (rerun_id, given.id)
+                    and claim.message_time > greatest(claimed_time, 0) - window_ms
+                    and claim.message_time < least(claimed_time::numeric + window_ms, 9e18)::bigint)
+            on conflict do nothing;
+            if found then
+                insert into {schema}.inbox_set_aside
+                    (consumer, id, lane, holds, state, attempts, topic, partition, kafka_offset, message_time,
+                     key, payload, headers, handler_id, windowed, idempotency_key, rerun, new_ids)
+                values (request.consumer, given.id, given.lane, true, 'waiting', 0, of_topic, of_partition,
+                    given.kafka_offset, given.message_time, given.key, given.payload, given.headers,
+                    nullif(given.handler_id, given.id), window_ms is not null, given.idempotency_key,
+                    rerun_id, request.new_ids)
+                returning seq into request.last_seq;
+                request.first_seq := coalesce(request.first_seq, request.last_seq);
+                queued := queued + 1;
+            else
+                given.verdict := 'duplicate';
+            end if;
+        end if;
+        counted := counted || given.verdict;
+    end loop;
+    update {schema}.inbox_rerun set first_seq = request.first_seq, last_seq = request.last_seq where id = rerun_id;
+    update {schema}.inbox_rerun_partition
+    set start_offset = coalesce(start_offset, search_start), next_offset = searched_to, end_offset = search_end,
+        done = searched_to >= search_end, gone = gone + offsets_gone, problem = null,
+        verdicts = verdicts || coalesce((
+            select jsonb_object_agg(verdict, records + coalesce((search.verdicts ->> verdict)::bigint, 0))
+            from (select verdict, count(*) as records from unnest(counted) as verdict group by 1) as sums), '{}')
+    where (rerun, topic, partition) = (rerun_id, of_topic, of_partition);
+    return queued;
+end $$;
+
+-- How many of a rerun's last `most` queued messages can run without an operator.
+create function {schema}.inbox_reruns_runnable(rerun_id uuid, most bigint) returns bigint language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    select coalesce(sum(messages), 0)::bigint from (
+        select consumer, lane, count(*) as messages from (
+            select consumer, lane, state from {schema}.inbox_set_aside
+            where rerun = rerun_id and seq between (select first_seq from {schema}.inbox_rerun where id = rerun_id)
+                and (select last_seq from {schema}.inbox_rerun where id = rerun_id)
+            order by seq desc limit most
+        ) as newest where state = 'waiting' group by 1, 2
+    ) as lanes
+    where 'failed' <> (
+        select state from {schema}.inbox_set_aside
+        where consumer = lanes.consumer and lane between lanes.lane and lanes.lane and holds order by lane, seq limit 1)
+$$;
+
+-- Deletes some claims of a rerun that has ended. Returns whether there may be more.
+create function {schema}.inbox_prune_reruns(consumer_name text) returns boolean
+language plpgsql set enable_bitmapscan = off set jit = off as $$
+declare
+    ended uuid;
+begin
+    select id into ended from {schema}.inbox_rerun
+    where consumer = consumer_name and not claims_pruned
+        and not exists (select from {schema}.inbox_rerun_partition where rerun = id and not done)
+    limit 1 for update skip locked;
+    if not found then
+        return false;
+    end if;
+    delete from {schema}.inbox_rerun_claim where ctid = any (array(
+        select ctid from {schema}.inbox_rerun_claim where rerun = ended order by id limit 20000));
+    if not found then
+        update {schema}.inbox_rerun set claims_pruned = true where id = ended;
+    end if;
+    return true;
+end $$;
+
+select {schema}.grant_like(new_right, '{schema}.inbox', old_right) from (values
+    ('select on {schema}.inbox_consumer, {schema}.inbox_instance, {schema}.inbox_rerun, {schema}.inbox_rerun_partition,
+        {schema}.inbox_rerun_claim', 'select'),
+    ('insert, update on {schema}.inbox_consumer', 'update'),
+    ('update on {schema}.inbox_rerun, {schema}.inbox_rerun_partition', 'update'),
+    ('execute on function {schema}.inbox_fates, {schema}.inbox_rerun_verdicts, {schema}.inbox_reruns_runnable', 'select'),
+    ('insert, update, delete on {schema}.inbox_instance', 'insert'),
+    ('insert, delete on {schema}.inbox_rerun_claim', 'insert'),
+    ('execute on function {schema}.inbox_report, {schema}.inbox_queue_reruns, {schema}.inbox_prune_reruns', 'insert')
+) as rights (new_right, old_right);
+select {schema}.grant_like(new_right, '{schema}.outbox_discarded', 'insert') from (values
+    ('insert on {schema}.inbox_rerun, {schema}.inbox_rerun_partition'),
+    ('execute on function {schema}.inbox_request_rerun')
+) as rights (new_right);
 
 drop function {schema}.grant_like;

@@ -9,7 +9,7 @@ use crate::{
     kafka::KafkaSource,
     message::Message,
     process::Outcome,
-    runtime::{self, Definition},
+    runtime::{self, Definition, Health},
 };
 
 /// Runs a handler once for each message of some Kafka topics: keys in parallel, each key in order.
@@ -65,6 +65,11 @@ impl Consumer {
             _ = shutdown => stop.cancel(),
         }
         sessions.await
+    }
+
+    /// A live view for a readiness probe. Take it before or while the consumer runs.
+    pub fn health(&self) -> Health {
+        self.0.definition.health.clone()
     }
 
     /// Makes one attempt at `message` with this consumer's handler, id source and window, without

@@ -80,6 +80,34 @@ impl IdSource {
         })))
     }
 
+    /// How a consumer's report names it.
+    pub(crate) fn spelling(&self) -> String {
+        match &self.0 {
+            Source::UsualHeaders => "default".into(),
+            Source::Header(name) => format!("header:{name}"),
+            Source::Key => "key".into(),
+            Source::Json(pointer) => format!("json:{pointer}"),
+            Source::CloudEvent => "cloudevent".into(),
+            Source::Content => "content".into(),
+            Source::Position => "position".into(),
+            Source::Custom(_) => "custom".into(),
+        }
+    }
+
+    /// The source that a consumer has reported, unless only that consumer can apply it.
+    #[doc(hidden)]
+    pub fn reported(spelling: &str) -> Option<Self> {
+        match spelling {
+            "default" => Some(Self::default()),
+            _ => spelling.parse().ok(),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn id_of(&self, message: &Message) -> Option<MessageId> {
+        self.find(message).ok()
+    }
+
     pub(crate) fn problem(&self) -> Option<String> {
         match &self.0 {
             Source::Header(name) if name.is_empty() => {

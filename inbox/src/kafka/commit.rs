@@ -21,7 +21,7 @@ use super::{
     lookup::unavailable,
     member::Client,
 };
-use crate::{error::Error, record::PartitionId, telemetry};
+use crate::{error::Error, record::PartitionId, runtime::Trouble, telemetry};
 
 /// After a crash, about this much work is read again and dropped as duplicates.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
@@ -108,7 +108,9 @@ fn commit_progress(client: &Client, targets: &mut CatchUpTargets) -> Result<(), 
             }
         }
     }
-    committed.map_err(|error| unavailable("commit offsets", &error))
+    committed.map_err(|error| unavailable("commit offsets", &error))?;
+    member.session.context.activity.clear(Trouble::Refusal);
+    Ok(())
 }
 
 /// Takes partitions out of the buffer and records how far they got. If that fails, the next owner

@@ -43,7 +43,7 @@ pub(super) fn look_up(client: &Client, targets: &mut CatchUpTargets) -> Result<(
             partition.shrunk(beginning, true_end, *reached);
             targets.remove(assignment);
         }
-        partition.source.continuity.log_end = end;
+        (partition.log_end, partition.source.continuity.log_end) = (end, end);
         partition.saw_log_start(beginning);
         targets.entry(*assignment).or_insert((end, asked_at));
         telemetry::lag(

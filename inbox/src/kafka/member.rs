@@ -1,4 +1,4 @@
-//! What the member's two threads and librdkafka's callbacks share.
+//! What the member's threads and librdkafka's callbacks share.
 
 use std::sync::{Arc, Mutex, mpsc};
 
@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use super::{partition::Session, topic_ids::TopicIds};
 use crate::{
     error::{Error, ErrorKind},
-    runtime::Context,
+    runtime::{Context, Trouble},
 };
 
 pub(super) type Client = BaseConsumer<Member>;
@@ -82,8 +82,12 @@ impl ClientContext for Member {
 
     /// `poll` returns the same error next, but without its reason.
     fn error(&self, error: KafkaError, reason: &str) {
-        use RDKafkaErrorCode::{GroupAuthorizationFailed, TopicAuthorizationFailed};
-        let advice = match error.rdkafka_error_code() {
+        use RDKafkaErrorCode::{
+            GroupAuthorizationFailed, GroupMaxSizeReached, InconsistentGroupProtocol,
+            InvalidGroupId, InvalidSessionTimeout, TopicAuthorizationFailed,
+        };
+        let code = error.rdkafka_error_code();
+        let advice = match code {
             Some(GroupAuthorizationFailed | TopicAuthorizationFailed) => {
                 ": allow this Kafka user Read on its group and on each of its topics"
             }
@@ -91,5 +95,15 @@ impl ClientContext for Member {
         };
         let error = Error::new(ErrorKind::Unavailable, format!("Kafka: {reason}{advice}"));
         self.session.context.outages.report(&error);
+        if let Some(
+            GroupAuthorizationFailed
+            | GroupMaxSizeReached
+            | InconsistentGroupProtocol
+            | InvalidGroupId
+            | InvalidSessionTimeout,
+        ) = code
+        {
+            self.session.context.activity.note(Trouble::Refusal, error);
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! The member of a Kafka consumer group, which feeds the runtime.
 //!
 //! One thread polls Kafka and pushes records. A second stores the finished offsets in Postgres,
-//! then commits them to the group. Every librdkafka call may block, so none runs on Tokio.
+//! then commits them to the group. A third looks whether the topics can be reached, and a fourth
+//! reads records again for reruns. Every librdkafka call may block, so none runs on Tokio.
 
 mod assignment;
 mod checkpoint;
@@ -14,8 +15,10 @@ mod gaps;
 mod lookup;
 mod member;
 mod partition;
+mod reach;
 mod read;
 mod rebalance;
+mod reruns;
 mod source;
 mod start;
 mod start_offset;

@@ -104,15 +104,9 @@ impl Reader<'_> {
             };
         let (topic, number) = (record.topic.clone(), record.partition);
         let record = Arc::new(Record {
-            topic: record.topic,
-            partition: record.partition,
-            offset: record.offset,
-            time: record.time,
-            key: record.key,
-            payload: record.payload,
-            headers: record.headers,
             topic_id,
             offset_reused,
+            ..record.into()
         });
         let wait = if self.session.stopping.is_cancelled() {
             Duration::ZERO

@@ -87,8 +87,10 @@ fn prepare(client: &Client, list: &mut TopicPartitionList) -> Result<(), Error> 
 
 fn assign(client: &Client, list: &mut TopicPartitionList) -> KafkaResult<()> {
     // The rebalance must be answered even so. Partitions that are not in the buffer are never read.
-    if let Err(error) = prepare(client, list) {
-        client.context().session.fail(error);
+    let session = &client.context().session;
+    match prepare(client, list) {
+        Ok(()) => session.context.activity.note_assignment(),
+        Err(error) => session.fail(error),
     }
     // The reader seeks with the leader epoch, and then resumes. A fetch before that could find a
     // truncated log too short, and its late answer would send the client to the log's beginning.

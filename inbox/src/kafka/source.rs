@@ -1,4 +1,4 @@
-//! Starts the member's client and its two threads, and ends them with the session.
+//! Starts the member's client and its threads, and ends them with the session.
 
 use std::{sync::Arc, thread};
 
@@ -9,8 +9,8 @@ use tokio::{runtime::Handle, sync::oneshot};
 use super::{
     commit,
     member::{Client, Member},
-    partition::{Partition, ReadState, Session},
-    read, start,
+    partition::{Flow, Partition, ReadState, Session},
+    reach, read, reruns, start,
     topic_ids::TopicIds,
 };
 use crate::{
@@ -56,6 +56,10 @@ impl Source for KafkaSource {
         thread.map_err(|error| Error::wrapping(ErrorKind::Unavailable, error))?;
         Ok(receiver)
     }
+
+    fn is_stopped(state: &ReadState) -> bool {
+        state.flow == Flow::Stopped
+    }
 }
 
 /// Joins the group, and feeds the session until that closes.
@@ -80,21 +84,29 @@ fn run(source: &KafkaSource, session: &Arc<Session>, tokio: Handle) -> Result<()
     let topics: Vec<_> = topics.iter().map(String::as_str).collect();
     client.subscribe(&topics).map_err(refused)?;
     thread::scope(|scope| {
-        // If either thread panics, the other one must end too.
+        // If any thread panics, the others must end too.
         let _close = session.closing.clone().drop_guard();
-        let committer = scope.spawn(|| {
-            let _stop = session.stopping.clone().drop_guard();
-            commit::keep_committing(&client);
+        let jobs: [fn(&Client); 3] = [
+            commit::keep_committing,
+            reach::keep_looking,
+            reruns::keep_searching,
+        ];
+        let client = &client;
+        let threads = jobs.map(|job| {
+            scope.spawn(move || {
+                let _stop = session.stopping.clone().drop_guard();
+                job(client);
+            })
         });
-        read::until_closing(&client);
-        committer.thread().unpark();
+        read::until_closing(client);
+        threads.iter().for_each(|job| job.thread().unpark());
         let owned: Vec<_> = session
             .buffer()
             .partitions
             .values()
             .map(Partition::id)
             .collect();
-        commit::hand_over(&client, &owned);
+        commit::hand_over(client, &owned);
     });
     Ok(())
 }

@@ -28,6 +28,8 @@ use crate::error::{Error, ErrorKind};
 
 /// Reading waits for the answer, so a broker that is silent for this long gives way to the next.
 const BROKER_TIMEOUT: Duration = Duration::from_secs(2);
+/// A shutdown waits for this.
+const PEEK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct TopicIds {
     session: Arc<Session>,
@@ -103,10 +105,15 @@ impl TopicIds {
         self.describe(&names).map(drop)
     }
 
+    /// Describes topics without tracking them, and does not wait long.
+    pub(super) fn peek(&self, names: &[String]) -> KafkaResult<Described> {
+        self.ask(names, PEEK_TIMEOUT)
+    }
+
     /// Ends the session if a topic is new: the member holds the earlier one's offsets and epochs.
     fn describe(&self, names: &[String]) -> Result<Described, Error> {
         let described = self
-            .ask(names)
+            .ask(names, LOOKUP_TIMEOUT)
             .map_err(|error| unavailable("look up the topics' ids", &error))?;
         let mut known = self.known();
         let is_new = |name: &&String| match (known.ids.get(*name), described.get(*name)) {
@@ -123,13 +130,13 @@ impl TopicIds {
         Err(error())
     }
 
-    fn ask(&self, names: &[String]) -> KafkaResult<Described> {
+    fn ask(&self, names: &[String], longest: Duration) -> KafkaResult<Described> {
         let Some(name) = names.first() else {
             return Ok(Described::new());
         };
         if self.known().brokers.is_empty() {
             self.serve();
-            let cluster = self.client.fetch_metadata(Some(name), LOOKUP_TIMEOUT)?;
+            let cluster = self.client.fetch_metadata(Some(name), longest)?;
             let mut brokers: Vec<_> = cluster.brokers().iter().map(|b| b.id()).collect();
             fastrand::shuffle(&mut brokers);
             brokers.sort_by_key(|id| *id != cluster.orig_broker_id());
@@ -140,11 +147,7 @@ impl TopicIds {
             (brokers.front().copied(), brokers.len() == 1)
         };
         let broker = broker.ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::AllBrokersDown))?;
-        let timeout = if is_last {
-            LOOKUP_TIMEOUT
-        } else {
-            BROKER_TIMEOUT
-        };
+        let timeout = if is_last { longest } else { BROKER_TIMEOUT };
         describe_topics(self.client.client(), broker, names, timeout)
             .inspect_err(|_| self.known().brokers.retain(|id| *id != broker))
     }

@@ -126,7 +126,7 @@ pub(crate) async fn deliver(
     definition: &Definition,
     record: Arc<Record>,
 ) -> Result<Outcome<()>, Error> {
-    let context = Context::new(definition, None);
+    let context = Context::new(definition, definition.new_activity(), None);
     let tally = attempt(&context, &[record], &mut None, &[]).await?;
     if tally.processed + tally.duplicates == 0 {
         let problem =

@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::{offsets::Load, partition::Partition, retry::Progress};
-use crate::record::Record;
+use crate::{record::Record, time::now_millis};
 
 /// One assignment of one partition. A job from an earlier one finds it gone.
 pub(crate) type AssignmentId = u64;
@@ -110,7 +110,7 @@ impl<S> Buffer<S> {
     }
 
     /// The partitions whose set-aside messages this instance runs.
-    pub(super) fn served_partitions(&self) -> Vec<(Arc<str>, i32)> {
+    pub(crate) fn served_partitions(&self) -> Vec<(Arc<str>, i32)> {
         let mut served = Vec::new();
         for partition in self.partitions.values() {
             let numbers = partition.stands_in_for.iter().chain([&partition.number]);
@@ -143,7 +143,11 @@ impl<S> Buffer<S> {
             arrival,
         };
         let partition = self.partitions.get_mut(&assignment)?;
-        partition.offsets.received(entry.record.offset, arrival);
+        // A timestamp in the future must not hide how long the record waits here.
+        let time = now_millis().min(entry.record.time.unwrap_or(i64::MAX));
+        partition
+            .offsets
+            .received(entry.record.offset, arrival, time);
         partition.load.add(entry.load());
         self.load.add(entry.load());
         match self.lanes.entry(lane) {
@@ -154,6 +158,14 @@ impl<S> Buffer<S> {
             }
         }
         Some(assignment)
+    }
+
+    /// `None` if nothing with this `order_key` runs or waits. Otherwise the arrival number of the
+    /// record that is next in its lane, if there is one.
+    pub(super) fn next_in_lane(&self, record: &Record, order_key: u64) -> Option<Option<u64>> {
+        let assignment = self.assignment(&record.topic, record.partition)?;
+        let waiting = self.lanes.get(&(assignment, order_key))?;
+        Some(waiting.front().map(|entry| entry.arrival))
     }
 
     pub(super) fn has_ready(&self) -> bool {

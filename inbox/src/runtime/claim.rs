@@ -19,7 +19,7 @@ use crate::{
     transaction::Tx,
 };
 
-pub(super) fn identify(context: &Context, record: &Arc<Record>) -> Result<Message, Error> {
+pub(crate) fn identify(context: &Context, record: &Arc<Record>) -> Result<Message, Error> {
     let mut message = Message::of(record.clone());
     message.id = context.config.id.find(&message)?;
     message.consumer = Some(context.name().clone());

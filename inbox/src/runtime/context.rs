@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{config::Config, crash_guard::CrashGuard, handler::Handler, outages::Outages};
+use super::{
+    activity::Activity, config::Config, crash_guard::CrashGuard, handler::Handler, health::Health,
+    outages::Outages,
+};
 use crate::store::handle::{SessionStore, Store};
 
 /// A consumer without its source. It outlives sessions.
@@ -10,6 +13,7 @@ use crate::store::handle::{SessionStore, Store};
 pub(crate) struct Definition {
     pub(crate) store: Store,
     pub(crate) config: Arc<Config>,
+    pub(crate) health: Health,
     handler: Arc<Handler>,
     crash_guard: Arc<CrashGuard>,
 }
@@ -20,8 +24,18 @@ impl Definition {
             store,
             config: config.into(),
             handler: handler.into(),
+            health: Health::default(),
             crash_guard: Arc::default(),
         }
+    }
+
+    pub(super) fn is_at_most_once(&self) -> bool {
+        self.handler.is_at_most_once()
+    }
+
+    /// For one run of the consumer.
+    pub(super) fn new_activity(&self) -> Arc<Activity> {
+        Arc::new(Activity::new(self.config.handler_timeout))
     }
 }
 
@@ -29,22 +43,29 @@ impl Definition {
 pub(crate) struct Context {
     pub(crate) store: SessionStore,
     pub(crate) config: Arc<Config>,
-    pub(super) handler: Arc<Handler>,
+    pub(crate) handler: Arc<Handler>,
     pub(crate) crash_guard: Arc<CrashGuard>,
     pub(crate) outages: Outages,
+    pub(crate) activity: Arc<Activity>,
 }
 
 impl Context {
     /// With a `server`, claims fail on any other run of Postgres.
-    pub(super) fn new(definition: &Definition, server: Option<i64>) -> Self {
+    pub(super) fn new(
+        definition: &Definition,
+        activity: Arc<Activity>,
+        server: Option<i64>,
+    ) -> Self {
         let Definition {
             store,
             config,
             handler,
             crash_guard,
+            health: _,
         } = definition.clone();
         Self {
-            outages: Outages::new(store.config.name.clone()),
+            outages: Outages::new(store.config.name.clone(), activity.clone()),
+            activity,
             store: SessionStore::new(store, server, config.handler_timeout),
             config,
             handler,

@@ -7,6 +7,7 @@ use std::{
 };
 
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::{
@@ -26,6 +27,7 @@ use crate::{
 
 pub(super) struct Executor {
     context: Arc<Context>,
+    stopping: CancellationToken,
     handlers: Semaphore,
     sentinel: Sentinel,
     last_blocker: LastBlocker,
@@ -39,13 +41,16 @@ pub(super) enum Step {
     Again(Duration),
     Outage(Duration),
     Split,
+    /// Nothing was tried, since the consumer was paused.
+    Later,
 }
 
 impl Executor {
-    pub(super) fn new(context: Arc<Context>) -> Self {
+    pub(super) fn new(context: Arc<Context>, stopping: CancellationToken) -> Self {
         Self {
             handlers: Semaphore::new(context.config.concurrency),
             context,
+            stopping,
             sentinel: Sentinel::default(),
             last_blocker: LastBlocker::default(),
         }
@@ -59,6 +64,13 @@ impl Executor {
         progress: &mut Progress,
         watched: bool,
     ) -> Step {
+        let (context, gate) = (&*self.context, &self.context.activity.gate);
+        let Some(_running) = gate.enter() else {
+            progress.failing = None;
+            self.stopping.run_until_cancelled(gate.opened()).await;
+            // The caller then looks whether the partition is still its own.
+            return Step::Later;
+        };
         let step = if watched {
             self.watched_step(records, progress).await
         } else {
@@ -66,7 +78,10 @@ impl Executor {
             self.plain_step(records, progress).await
         };
         step.unwrap_or_else(|error| {
-            self.context.outages.report(&error);
+            context.outages.report(&error);
+            let text = format!("it waits for an outage to end: {error}");
+            let failing = &mut progress.failing;
+            context.activity.note_failure(failing, text, true);
             Step::Outage(progress.tries.outage())
         })
     }
@@ -134,6 +149,12 @@ impl Executor {
                     let (topic, partition, offset) =
                         (&record.topic, record.partition, record.offset);
                     warn!(%consumer, %topic, partition, offset, attempt, %error, "the handler failed; retrying");
+                    let text = format!(
+                        "attempt {attempt} of {} failed at offset {offset} of {topic}:{partition}: {error}",
+                        policy.attempts
+                    );
+                    let failing = &mut progress.failing;
+                    context.activity.note_failure(failing, text, false);
                 }
                 Ok(Step::Again(wait))
             }
@@ -157,6 +178,7 @@ impl Executor {
 
     fn finish(&self, tally: &Tally) -> Step {
         tally.report(self.context.name());
+        self.context.activity.note_finished();
         if tally.is_empty() {
             Step::Gone
         } else {

@@ -22,6 +22,12 @@ pub(crate) enum Handler {
     AtMostOnce(Box<Effect>),
 }
 
+impl Handler {
+    pub(crate) fn is_at_most_once(&self) -> bool {
+        matches!(self, Self::AtMostOnce(_))
+    }
+}
+
 /// Runs the user's code in its span, under the timeout, and turns a panic into a failure.
 pub(super) async fn supervise<'a>(
     consumer: &Arc<str>,

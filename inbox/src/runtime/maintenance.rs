@@ -1,31 +1,59 @@
-//! What a session does now and then beside its handlers: it prunes, and updates the gauges.
+//! What a session does now and then beside its handlers: it prunes, and measures its backlog.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::context::Context;
+use super::{activity::Backlog, context::Context, session::Session};
 use crate::{
     error::Error,
     prune::prune,
-    store::{gaps, offsets::progress, set_aside::waiting},
+    store::{gaps, offsets::progress, reruns, set_aside::waiting},
     telemetry,
+    time::now_millis,
 };
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(30);
-const REPORT_INTERVAL: Duration = Duration::from_secs(10);
+const COUNT_INTERVAL: Duration = Duration::from_secs(10);
+const BACKLOG_INTERVAL: Duration = Duration::from_millis(500);
 
-pub(super) async fn keep_reporting(context: &Context) {
+/// `is_stopped` tells from the source's state whether a partition cannot be read.
+pub(super) async fn keep_measuring<S>(session: &Session<S>, is_stopped: fn(&S) -> bool) {
     loop {
-        if let Err(error) = report(context).await {
-            context.outages.report(&error);
+        let mut backlog = Backlog::default();
+        for partition in session.buffer().partitions.values() {
+            let name = format!("{}:{}", partition.topic, partition.number);
+            if is_stopped(&partition.source) {
+                backlog.stopped_partition = Some(name.clone());
+            }
+            backlog.partitions.push(name);
+            let offsets = &partition.offsets;
+            backlog.lag += partition.log_end.max(offsets.next()) - offsets.committable();
+            let age = |time| Duration::from_millis(now_millis().saturating_sub(time).max(0) as u64);
+            backlog.oldest = backlog.oldest.max(offsets.oldest().map(age));
         }
-        sleep(REPORT_INTERVAL).await;
+        backlog.partitions.sort();
+        note_backlog(&session.context, backlog);
+        sleep(BACKLOG_INTERVAL).await;
     }
 }
 
-async fn report(context: &Context) -> Result<(), Error> {
+pub(super) fn note_backlog(context: &Context, backlog: Backlog) {
+    telemetry::oldest_unfinished(context.name(), backlog.oldest.unwrap_or_default());
+    context.activity.note_backlog(backlog);
+}
+
+pub(super) async fn keep_counting(context: &Context) {
+    loop {
+        if let Err(error) = count(context).await {
+            context.outages.report(&error);
+        }
+        sleep(COUNT_INTERVAL).await;
+    }
+}
+
+async fn count(context: &Context) -> Result<(), Error> {
     for (state, count) in waiting::count(&context.store).await? {
         telemetry::set_aside(context.name(), state.name(), count);
     }
@@ -43,7 +71,11 @@ pub(super) async fn keep_pruning(context: &Context) {
         sleep(interval).await;
         let round = async {
             progress::remember_topics(store, topics).await?;
-            prune(store).await
+            let pruned = prune(store).await?;
+            if context.activity.can_report.load(Relaxed) {
+                reruns::prune(store).await?;
+            }
+            Ok::<_, Error>(pruned)
         };
         match round.await {
             Ok(pruned) if pruned.held_back_by != held_back_by => {

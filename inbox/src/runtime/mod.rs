@@ -4,6 +4,7 @@
 //! time for each key, and the executor takes each one step towards being durable in Postgres. All
 //! of that is one [`Session`], which starts afresh whenever Postgres may have lost work.
 
+mod activity;
 mod at_most_once;
 mod attempt;
 mod blocked;
@@ -14,23 +15,30 @@ mod context;
 mod crash_guard;
 mod executor;
 mod handler;
+mod health;
 mod maintenance;
 mod offsets;
 mod outages;
 mod partition;
+mod pause;
+mod report;
 mod retry;
 mod run;
 mod scheduler;
 mod sentinel;
 mod session;
+mod state;
 mod tally;
 mod waiting;
 mod window_floor;
 mod workers;
 
+pub use self::health::Health;
 pub(crate) use self::{
+    activity::Trouble,
     attempt::deliver,
     buffer::AssignmentId,
+    claim::identify,
     config::Config,
     context::{Context, Definition},
     handler::Handler,

@@ -1,6 +1,6 @@
 //! Which of a partition's records are unfinished, and so which offset may be committed.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 /// An amount of buffered records.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -29,20 +29,21 @@ impl Load {
 /// Offsets have gaps, and start again from a lower one if Kafka truncates the log. So each record
 /// is also known by its arrival number.
 pub(crate) struct Offsets {
-    unfinished: BTreeSet<(i64, u64)>,
+    /// Each with the time from which its age counts, in milliseconds since 1970.
+    unfinished: BTreeMap<(i64, u64), i64>,
     next: i64,
 }
 
 impl Offsets {
     pub(crate) fn starting_at(offset: i64) -> Self {
         Self {
-            unfinished: BTreeSet::new(),
+            unfinished: BTreeMap::new(),
             next: offset,
         }
     }
 
-    pub(super) fn received(&mut self, offset: i64, arrival: u64) {
-        self.unfinished.insert((offset, arrival));
+    pub(super) fn received(&mut self, offset: i64, arrival: u64, time: i64) {
+        self.unfinished.insert((offset, arrival), time);
         self.next = offset + 1;
     }
 
@@ -68,7 +69,12 @@ impl Offsets {
     /// Everything below this offset is durable in Postgres.
     pub(crate) fn committable(&self) -> i64 {
         self.unfinished
-            .first()
-            .map_or(self.next, |(offset, _)| self.next.min(*offset))
+            .first_key_value()
+            .map_or(self.next, |((offset, _), _)| self.next.min(*offset))
+    }
+
+    /// The time of the first unfinished record.
+    pub(super) fn oldest(&self) -> Option<i64> {
+        self.unfinished.first_key_value().map(|(_, time)| *time)
     }
 }

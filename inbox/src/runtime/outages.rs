@@ -8,6 +8,7 @@ use std::{
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use super::activity::{Activity, Trouble};
 use crate::error::Error;
 
 /// An outage fails every attempt, and one line in this time says as much as all of them.
@@ -15,15 +16,17 @@ const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Outages {
     consumer: Arc<str>,
+    activity: Arc<Activity>,
     /// Cancelled when Postgres may have lost some of the session's progress.
     pub(crate) history_changed: CancellationToken,
     logged: Mutex<Option<Instant>>,
 }
 
 impl Outages {
-    pub(super) fn new(consumer: Arc<str>) -> Self {
+    pub(super) fn new(consumer: Arc<str>, activity: Arc<Activity>) -> Self {
         Self {
             consumer,
+            activity,
             history_changed: CancellationToken::new(),
             logged: Mutex::default(),
         }
@@ -33,6 +36,7 @@ impl Outages {
         if error.is_server_change() {
             return self.history_changed.cancel();
         }
+        self.activity.note(Trouble::Other, error);
         let mut logged = self.logged.lock().unwrap_or_else(PoisonError::into_inner);
         if logged.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
             *logged = Some(Instant::now());

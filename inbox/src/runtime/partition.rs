@@ -11,6 +11,8 @@ pub(crate) struct Partition<S> {
     pub(crate) offsets: Offsets,
     /// The offset that Postgres is known to hold.
     pub(crate) stored: i64,
+    /// Where the log ended when the source last looked.
+    pub(crate) log_end: i64,
     /// Handlers are watched for crashes until `stored` reaches this.
     pub(crate) watched_until: i64,
     /// Partitions that the topic no longer has. Nobody is assigned those, so what was set aside
@@ -28,6 +30,7 @@ impl<S> Partition<S> {
             number,
             offsets: Offsets::starting_at(start),
             stored: start,
+            log_end: 0,
             watched_until: 0,
             stands_in_for: Vec::new(),
             load: Load::default(),

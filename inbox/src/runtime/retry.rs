@@ -1,9 +1,10 @@
 //! What follows a failed attempt.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use oncebox_driver::Backoff;
 
+use super::activity::Failing;
 use crate::{error::ErrorKind, store::set_aside::row::AsideRow};
 
 /// However long an outage lasted, work resumes this soon after it.
@@ -42,6 +43,7 @@ pub(super) struct Progress {
     pub(super) behind: Vec<AsideRow>,
     /// Read once, so that a suspect goes on running alone after its mark is cleared.
     pub(super) crashes: Option<i32>,
+    pub(super) failing: Option<Arc<Failing>>,
 }
 
 /// How a message's attempts have gone so far.

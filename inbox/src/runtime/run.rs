@@ -11,8 +11,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::{
+    activity::{Activity, Backlog, Trouble},
     context::{Context, Definition},
-    maintenance::{keep_pruning, keep_reporting},
+    maintenance::{keep_counting, keep_measuring, keep_pruning, note_backlog},
+    report::Reporter,
     retry::outage_wait,
     session::Session,
     waiting, workers,
@@ -35,10 +37,30 @@ pub(crate) trait Source {
     /// Begins to assign partitions and push records, and goes on until the session is `closing`.
     /// The receiver completes once the source has recorded its progress and ended.
     fn start(&self, session: &Arc<Session<Self::State>>) -> Result<oneshot::Receiver<()>, Error>;
+
+    /// Whether a partition cannot be read until an operator acts.
+    fn is_stopped(state: &Self::State) -> bool;
 }
 
 pub(crate) async fn run_until(
     definition: &Definition,
+    source: &impl Source,
+    stop: &CancellationToken,
+) -> Result<(), Error> {
+    let activity = definition.new_activity();
+    let _following = definition.health.follow(&activity);
+    let mut reporter = Reporter::new(definition, &activity);
+    let result = tokio::select! {
+        result = run_sessions(definition, &activity, source, stop) => result,
+        never = reporter.keep_reporting() => never,
+    };
+    reporter.sign_off(result.as_ref().err()).await;
+    result
+}
+
+async fn run_sessions(
+    definition: &Definition,
+    activity: &Arc<Activity>,
     source: &impl Source,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
@@ -55,13 +77,8 @@ pub(crate) async fn run_until(
             Err(error) => error,
             Ok(server) => {
                 has_run = true;
-                match run_session(
-                    &Arc::new(Context::new(definition, Some(server))),
-                    source,
-                    stop,
-                )
-                .await
-                {
+                let context = Context::new(definition, activity.clone(), Some(server));
+                match run_session(&Arc::new(context), source, stop).await {
                     Some(error) => error,
                     None => break,
                 }
@@ -71,6 +88,7 @@ pub(crate) async fn run_until(
             return Err(error);
         }
         warn!(%consumer, %error, "the consumer will start again");
+        activity.note(Trouble::Restart, &error);
         failures = if started.elapsed() > HEALTHY_SESSION {
             1
         } else {
@@ -83,9 +101,9 @@ pub(crate) async fn run_until(
 }
 
 /// Returns why the session ended, unless it was told to.
-async fn run_session(
+async fn run_session<S: Source>(
     context: &Arc<Context>,
-    source: &impl Source,
+    source: &S,
     stop: &CancellationToken,
 ) -> Option<Error> {
     let (config, guard, store) = (&context.config, &context.crash_guard, &context.store);
@@ -116,8 +134,10 @@ async fn run_session(
         }
         _ = tasks.join_next() => session.fail(Error::new(ErrorKind::Unavailable, "a worker ended unexpectedly")),
         () = keep_pruning(context) => {}
-        () = keep_reporting(context) => {}
+        () = keep_counting(context) => {}
+        () = keep_measuring(&session, S::is_stopped) => {}
     }
+    note_backlog(context, Backlog::default());
 
     let deadline = Instant::now() + config.grace_period;
     let time_to_leave = TIME_TO_LEAVE.min(config.grace_period / 2);

@@ -99,6 +99,25 @@ impl<S> Scheduler<S> {
         self.work.notify_one();
     }
 
+    /// Waits until a job that is running now for `record`'s key has ended its attempt.
+    pub(super) async fn await_running(&self, record: &Arc<Record>) {
+        let Some(order_key) = self.order_key(record) else {
+            return;
+        };
+        let mut first_seen = None;
+        loop {
+            let Some(next) = self.buffer().next_in_lane(record, order_key) else {
+                return;
+            };
+            // Only a job that begins or ends can change which record is next.
+            first_seen = first_seen.or(next);
+            if next != first_seen {
+                return;
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+
     /// What a record shares with those that it must stay in order with.
     fn order_key(&self, record: &Arc<Record>) -> Option<u64> {
         match (&record.key, self.config.window) {

@@ -6,6 +6,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::{buffer::Buffer, context::Context, executor::Executor, scheduler::Scheduler};
@@ -16,6 +17,8 @@ pub(crate) struct Session<S> {
     pub(crate) context: Arc<Context>,
     pub(crate) scheduler: Scheduler<S>,
     pub(super) executor: Executor,
+    /// Messages were queued in Postgres, and can run at once.
+    pub(crate) queued: Notify,
     /// Begin nothing new.
     pub(crate) stopping: CancellationToken,
     /// The handlers have ended: the source records its progress, and ends too.
@@ -26,11 +29,13 @@ pub(crate) struct Session<S> {
 
 impl<S> Session<S> {
     pub(super) fn new(context: Arc<Context>, stop: &CancellationToken) -> Self {
+        let stopping = stop.child_token();
         Self {
             scheduler: Scheduler::new(context.config.clone()),
-            executor: Executor::new(context.clone()),
+            executor: Executor::new(context.clone(), stopping.clone()),
             context,
-            stopping: stop.child_token(),
+            queued: Notify::new(),
+            stopping,
             closing: CancellationToken::new(),
             failure: Mutex::default(),
         }

@@ -1,4 +1,4 @@
-//! Runs the set-aside messages that nothing holds any more: retried ones, and those behind them.
+//! Runs the set-aside messages that nothing holds any more: retried ones, reruns, and those behind them.
 //!
 //! Row locks make it safe for any instance to run any of them. Each looks only at its own
 //! partitions, so that instances do not compete.
@@ -12,7 +12,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 
 use super::{at_most_once::release_abandoned, executor::Step, retry::Progress, session::Session};
 use crate::{error::Error, store::set_aside::waiting};
@@ -24,11 +28,23 @@ const REST_PER_QUERY_TIME: u32 = 20;
 /// are limited by the consumer's concurrency.
 const LANES_AT_ONCE: usize = 256;
 
+/// What the lanes of one session share.
+struct Shared {
+    /// Whether other lanes may be waiting for a place.
+    crowded: AtomicBool,
+    /// As many as there are workers. So however many lanes run, live messages get half of the
+    /// handlers and connections when they want them.
+    turns: Semaphore,
+}
+
 pub(super) async fn run<S: Send + 'static>(session: Arc<Session<S>>) {
     let context = &session.context;
     let mut running = JoinSet::new();
     let mut lanes = HashSet::new();
-    let crowded = Arc::new(AtomicBool::new(false));
+    let shared = Arc::new(Shared {
+        crowded: AtomicBool::new(false),
+        turns: Semaphore::new(context.config.concurrency),
+    });
     // Each search goes on after this lane, so that all get their turn.
     let mut last = Vec::new();
     while !session.stopping.is_cancelled() {
@@ -52,16 +68,16 @@ pub(super) async fn run<S: Send + 'static>(session: Arc<Session<S>>) {
             }
             last.clone_from(&lane);
             if lanes.insert(lane.clone()) {
-                let (session, crowded) = (session.clone(), crowded.clone());
+                let (session, shared) = (session.clone(), shared.clone());
                 running.spawn(async move {
-                    if let Err(error) = run_lane(&session, &lane, &crowded).await {
+                    if let Err(error) = run_lane(&session, &lane, &shared).await {
                         session.context.outages.report(&error);
                     }
                     lane
                 });
             }
         }
-        crowded.store(lanes.len() == LANES_AT_ONCE, Relaxed);
+        shared.crowded.store(lanes.len() == LANES_AT_ONCE, Relaxed);
         let interval = if more {
             POLL_INTERVAL / 10
         } else {
@@ -69,14 +85,15 @@ pub(super) async fn run<S: Send + 'static>(session: Arc<Session<S>>) {
             POLL_INTERVAL
         };
         let rest = (started.elapsed() * REST_PER_QUERY_TIME).clamp(interval, 10 * POLL_INTERVAL);
-        session.stopping.run_until_cancelled(sleep(rest)).await;
+        let rest = timeout(rest, session.queued.notified());
+        session.stopping.run_until_cancelled(rest).await;
     }
     running.join_all().await;
 }
 
 /// Runs a lane's messages, oldest first, until it is empty, one needs an operator, or it meets an
 /// outage while other lanes may be waiting for a turn.
-async fn run_lane<S>(session: &Session<S>, lane: &[u8], crowded: &AtomicBool) -> Result<(), Error> {
+async fn run_lane<S>(session: &Session<S>, lane: &[u8], shared: &Shared) -> Result<(), Error> {
     let (store, config) = (&session.context.store, &session.context.config);
     let pause = |wait| session.stopping.run_until_cancelled(sleep(wait));
     let (mut batch, max_bytes) = (
@@ -84,7 +101,13 @@ async fn run_lane<S>(session: &Session<S>, lane: &[u8], crowded: &AtomicBool) ->
         config.buffer.bytes / LANES_AT_ONCE,
     );
     loop {
-        let oldest = waiting::oldest_in_lane(store, lane, batch.messages, max_bytes).await?;
+        let oldest = {
+            let _turn = shared.turns.acquire().await;
+            if session.stopping.is_cancelled() {
+                return Ok(());
+            }
+            waiting::oldest_in_lane(store, lane, batch.messages, max_bytes).await?
+        };
         let Some(first) = oldest.first() else {
             return Ok(());
         };
@@ -99,17 +122,28 @@ async fn run_lane<S>(session: &Session<S>, lane: &[u8], crowded: &AtomicBool) ->
             behind,
             ..Progress::default()
         };
+        if records[0].rerun.is_some() {
+            // A live message that was claimed before the rerun was queued has not seen its hold.
+            let running = session.scheduler.await_running(&records[0]);
+            session.stopping.run_until_cancelled(running).await;
+        }
         let next_size = loop {
+            let turn = shared.turns.acquire().await;
             let (topic, partition) = (&records[0].topic, records[0].partition);
             if session.stopping.is_cancelled() || !session.buffer().serves(topic, partition) {
                 return Ok(());
             }
             // Always watched: no offset would show that one of these keeps killing the process.
-            match session.executor.step(&records, &mut progress, true).await {
+            let step = session.executor.step(&records, &mut progress, true).await;
+            drop(turn);
+            match step {
+                Step::Later => continue,
                 Step::Done => break records.len() * 2,
                 Step::Gone => return Ok(()),
                 // A suspect stays until it is cleared or blamed, which takes a few attempts.
-                Step::Outage(wait) if crowded.load(Relaxed) && !progress.tries.is_suspect() => {
+                Step::Outage(wait)
+                    if shared.crowded.load(Relaxed) && !progress.tries.is_suspect() =>
+                {
                     pause(wait.max(POLL_INTERVAL)).await;
                     return Ok(());
                 }

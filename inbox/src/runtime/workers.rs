@@ -30,14 +30,14 @@ pub(super) async fn work<S: Send + 'static>(session: Arc<Session<S>>) {
             0
         };
         // Also after an outage, which may concern only one of the batch's keys.
-        if records.len() > 1 && !matches!(step, Step::Done) {
+        if records.len() > 1 && !matches!(step, Step::Done | Step::Later) {
             for entry in &mut job.entries {
                 entry.batch_limit = records.len() / 2;
             }
         }
         match step {
             Step::Done | Step::Gone => scheduler.finish(&job),
-            Step::Split => scheduler.put_back(job, true),
+            Step::Split | Step::Later => scheduler.put_back(job, true),
             Step::Again(wait) | Step::Outage(wait) => put_back_after(session.clone(), job, wait),
         }
         if outages > 0 {

@@ -100,7 +100,7 @@ begin
                     continue when cardinality(copies.places) = 1;
                 end if;
 
-                select ctid, expires_at, message_time, accepted_times, window_floor into known
+                select ctid, expires_at, message_time, accepted_times, window_floor, handled_at into known
                 from oncebox.inbox
                 where consumer = consumer_name and id between copies.id and copies.id order by id limit 1;
                 -- An id that was claimed without a time has no window that could end.
@@ -134,6 +134,7 @@ begin
                     end if;
 
                     verdicts[i] := 1;
+                    known.handled_at := now();
                     accepted := accepted[:earlier] || copy_time || accepted[earlier + 1:];
                     known.expires_at := greatest(known.expires_at, expiry + interval '1 ms' * least(
                         greatest(copy_time::numeric + window_ms - now_ms, 0), window_ms + max_lead_ms));
@@ -153,7 +154,7 @@ begin
                     update oncebox.inbox
                     set accepted_times = accepted, message_time = accepted[cardinality(accepted)],
                         window_floor = floor_ms, below_floor = nullif(coalesce(below_floor, 0) + dropped, 0),
-                        expires_at = known.expires_at
+                        expires_at = known.expires_at, handled_at = known.handled_at
                     where ctid = known.ctid;
                 end if;
             end loop;
@@ -208,8 +209,10 @@ as $$
 $$;
 
 -- Starts an id's retention again. It lasts as long as it did at `since`, and at least `retention_ms`.
-create function oncebox.inbox_renew(consumer_name text, message_id bytea, since timestamptz, retention_ms bigint)
-returns void language plpgsql
+-- `was_rerun` is null unless a handler has just run.
+create function oncebox.inbox_renew(
+    consumer_name text, message_id bytea, since timestamptz, retention_ms bigint, was_rerun boolean default null
+) returns void language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
 as $$
 declare
@@ -217,7 +220,9 @@ declare
 begin
     select ctid into locked from oncebox.inbox
     where consumer = consumer_name and id between message_id and message_id order by id limit 1 for update;
-    update oncebox.inbox set expires_at = now() + greatest(expires_at - since, retention_ms * interval '1 ms')
+    update oncebox.inbox set expires_at = now() + greatest(expires_at - since, retention_ms * interval '1 ms'),
+        handled_at = case when not was_rerun then now() else handled_at end,
+        rerun_at = case when was_rerun then now() else rerun_at end
     where ctid = locked;
 end $$;
 

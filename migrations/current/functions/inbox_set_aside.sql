@@ -84,12 +84,14 @@ create function oncebox.inbox_remove_set_aside(consumer_name text, seqs bigint[]
 language plpgsql set enable_seqscan = off set jit = off as $$
 declare
     ids bytea[];
+    reruns boolean[];
 begin
     with removed as (
-        delete from oncebox.inbox_set_aside where seq = any (seqs) and (seq = seqs[1] or state = 'waiting') returning id
+        delete from oncebox.inbox_set_aside where seq = any (seqs) and (seq = seqs[1] or state = 'waiting')
+        returning id, rerun
     )
-    select array_agg(id) into ids from removed;
-    perform oncebox.inbox_renew(consumer_name, id, now(), retention_ms)
-    from (select distinct unnest(ids) order by 1) as each_once (id);
+    select array_agg(id), array_agg(rerun is not null) into ids, reruns from removed;
+    perform oncebox.inbox_renew(consumer_name, id, now(), retention_ms, was_rerun)
+    from (select distinct * from unnest(ids, reruns) order by 1) as each_once (id, was_rerun);
     return coalesce(cardinality(ids), 0);
 end $$;

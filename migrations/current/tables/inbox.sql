@@ -18,6 +18,9 @@ create table oncebox.inbox (
     window_floor bigint,
     -- How many copies were dropped for that reason alone.
     below_floor bigint,
+    -- When its handler last ran for a new message, and for a rerun. Null on a row from before schema 2.
+    handled_at timestamptz default now(),
+    rerun_at timestamptz,
     primary key (consumer, id)
 );
 create index inbox_expiry on oncebox.inbox (consumer, expires_at);
@@ -51,7 +54,11 @@ create table oncebox.inbox_set_aside (
     message_time bigint,
     key bytea,
     payload bytea,
-    headers bytea not null
+    headers bytea not null,
+    -- Set if the message was handled before, and this rerun has queued it again.
+    rerun uuid,
+    -- Whether the rerun's id goes into the keys and ids that are derived from the message.
+    new_ids boolean
 );
 create index inbox_set_aside_lane on oncebox.inbox_set_aside (consumer, lane, seq) where holds;
 create index inbox_set_aside_id on oncebox.inbox_set_aside (id);
@@ -76,8 +83,11 @@ create table oncebox.inbox_discarded (
     message_time bigint,
     key bytea,
     payload bytea,
-    headers bytea not null
+    headers bytea not null,
+    rerun uuid,
+    new_ids boolean
 );
+create index inbox_discarded_id on oncebox.inbox_discarded (id);
 
 -- How far each Kafka partition is handled. Written before each commit to the consumer group, so a
 -- group that is ahead of this table means that the database went back in time.
@@ -98,6 +108,8 @@ create table oncebox.inbox_offsets (
     -- How many partitions the topic had when the consumer began to read it, or 0 if it was made anew
     -- since. Those from this number on are younger, so the consumer should see them from offset 0.
     first_partitions integer,
+    -- From where the consumer is known to have read. Release 1 does not say.
+    first_offset bigint,
     primary key (consumer, topic, partition)
 );
 
@@ -133,3 +145,12 @@ create table oncebox.inbox_gaps (
     reason text
 );
 create index inbox_gaps_partition on oncebox.inbox_gaps (consumer, topic, partition);
+
+-- A consumer cannot do without its gaps, so its role must reach them even if it has only the grants of
+-- release 1. Anyone may use these views, and they are empty unless the role may write offsets.
+create view oncebox.inbox_own_gaps as
+    select * from oncebox.inbox_gaps where has_table_privilege('oncebox.inbox_offsets'::regclass, 'insert')
+    with check option;
+create view oncebox.inbox_own_offsets as
+    select consumer, topic, partition from oncebox.inbox_offsets
+    where has_table_privilege('oncebox.inbox_offsets'::regclass, 'insert');

@@ -10,5 +10,12 @@ grant execute on function
     {schema}.inbox_reidentify, {schema}.inbox_remove_set_aside, {schema}.inbox_offsets_of, {schema}.inbox_advance,
     {schema}.inbox_unfinished, {schema}.inbox_clear_attempt, {schema}.inbox_prune_attempts
     to {role};
-grant delete on {schema}.inbox_offsets to {role};
-grant select, insert, update, delete on {schema}.inbox_gaps to {role};
+grant select on {schema}.inbox_gaps to {role};
+grant select, insert, update on {schema}.inbox_consumer to {role};
+grant select, insert, update, delete on {schema}.inbox_instance to {role};
+grant select, update on {schema}.inbox_rerun, {schema}.inbox_rerun_partition to {role};
+grant select, insert, delete on {schema}.inbox_rerun_claim to {role};
+grant execute on function
+    {schema}.inbox_report, {schema}.inbox_fates, {schema}.inbox_rerun_verdicts, {schema}.inbox_queue_reruns,
+    {schema}.inbox_reruns_runnable, {schema}.inbox_prune_reruns
+    to {role};

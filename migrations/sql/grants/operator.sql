@@ -15,3 +15,7 @@ grant execute on function
 grant update, delete on {schema}.inbox_gaps to {role};
 grant update, delete on {schema}.outbox_timer to {role};
 grant execute on function {schema}.outbox_fire_timers_now to {role};
+grant insert, update on {schema}.inbox_consumer, {schema}.inbox_rerun, {schema}.inbox_rerun_partition to {role};
+grant execute on function
+    {schema}.inbox_fates, {schema}.inbox_rerun_verdicts, {schema}.inbox_request_rerun, {schema}.inbox_reruns_runnable
+    to {role};

@@ -24,8 +24,8 @@ macro_rules! given {
 /// Only a consumer's very first offsets. They count as no start.
 const INSERT_FIRST: &str = concat!(
     given!(),
-    "insert into {schema}.inbox_offsets (consumer, topic, partition, next_offset, topic_id, first_partitions, starts)
-    select $1, *, 0 from given
+    "insert into {schema}.inbox_offsets (consumer, topic, partition, next_offset, topic_id, first_partitions, first_offset, starts)
+    select $1, *, next_offset, 0 from given
     where not exists (select from {schema}.inbox_offsets where consumer = $1)
     order by topic, partition
     on conflict do nothing"
@@ -47,21 +47,21 @@ const RETIRE_EARLIER_TOPICS: &str = concat!(
                or partition = any(assigned) and known.topic_id <> '00000000-0000-0000-0000-000000000000')
         order by topic, partition for update of known
     ), removed as (
-        delete from {schema}.inbox_offsets
+        delete from {schema}.inbox_own_offsets
         where consumer = $1 and (topic, partition) in (select topic, partition from earlier where is_gone)
     ), renewed as (
-        update {schema}.inbox_offsets set starts = 0, first_partitions = 0
+        update {schema}.inbox_offsets set starts = 0, first_partitions = 0, first_offset = 0
         where consumer = $1 and (topic, partition) in (select topic, partition from earlier where not is_gone)
     ), unmarked as (
         delete from {schema}.inbox_attempts
         where consumer = $1 and (topic, partition) in (select topic, partition from earlier)
           and topic_id is distinct from '00000000-0000-0000-0000-000000000000'
     ), unstopped as (
-        delete from {schema}.inbox_gaps
+        delete from {schema}.inbox_own_gaps
         where consumer = $1 and (topic, partition) in (select topic, partition from earlier)
           and cause = 'corrupt' and end_offset is null
     )
-    insert into {schema}.inbox_gaps (consumer, topic, partition, topic_id, cause, first_offset)
+    insert into {schema}.inbox_own_gaps (consumer, topic, partition, topic_id, cause, first_offset)
     select $1, topic, partition, topic_id, 'recreated', next_offset from earlier
     returning topic, partition, first_offset"
 );
@@ -70,15 +70,16 @@ const RETIRE_EARLIER_TOPICS: &str = concat!(
 const ASSIGN: &str = concat!(
     given!(),
     ", unstopped as (
-        delete from {schema}.inbox_gaps as gap using given
+        delete from {schema}.inbox_own_gaps as gap using given
         where (gap.consumer, gap.topic, gap.partition) = ($1, given.topic, given.partition)
           and cause = 'corrupt' and end_offset is null and first_offset <> next_offset
     )
-    insert into {schema}.inbox_offsets as known (consumer, topic, partition, next_offset, topic_id, first_partitions)
-    select $1, * from given
+    insert into {schema}.inbox_offsets as known (consumer, topic, partition, next_offset, topic_id, first_partitions, first_offset)
+    select $1, *, next_offset from given
     on conflict (consumer, topic, partition) do update
     set next_offset = excluded.next_offset, topic_id = excluded.topic_id,
         first_partitions = coalesce(known.first_partitions, excluded.first_partitions),
+        first_offset = least(known.first_offset, excluded.next_offset),
         starts = known.starts + 1, forgotten = false
     returning topic, partition,
         greatest(
@@ -87,18 +88,18 @@ const ASSIGN: &str = concat!(
              where (mark.consumer, mark.topic, mark.partition) = ($1, known.topic, known.partition)
                and coalesce(mark.topic_id, known.topic_id) = known.topic_id)),
         exists (
-            select from {schema}.inbox_gaps as gap
+            select from {schema}.inbox_own_gaps as gap
             where (gap.consumer, gap.topic, gap.partition) = ($1, known.topic, known.partition)
               and cause = 'corrupt' and end_offset is null and first_offset = known.next_offset),
         exists (
-            select from {schema}.inbox_gaps as gap
+            select from {schema}.inbox_own_gaps as gap
             where (gap.consumer, gap.topic, gap.partition) = ($1, known.topic, known.partition)
               and cause in ('recreated', 'truncated'))"
 );
 
 /// Where brokers give topics no id, such a partition has left its offset instead of a gap.
 const VANISHED: &str = "
-    select partition from {schema}.inbox_gaps
+    select partition from {schema}.inbox_own_gaps
     where (consumer, topic) = ($1, $2) and partition >= $3 and cause = 'recreated'
     union
     select partition from {schema}.inbox_offsets_of($1) where topic = $2 and partition >= $3";

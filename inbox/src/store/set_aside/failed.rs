@@ -6,6 +6,7 @@ use std::{
 };
 
 use oncebox_driver::{Param, Row};
+use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::row::record_from;
@@ -34,7 +35,7 @@ const LIST: &str = concat!(
             (date_part('epoch', set_aside_at) * 1000)::bigint, holds,
             (select count(*) filter (where later.seq > aside.seq) from {schema}.inbox_set_aside as later
              where later.consumer = $1 and later.lane = aside.lane and later.holds and aside.holds),
-            null::text, consumer, windowed, idempotency_key
+            null::text, consumer, windowed, idempotency_key, rerun, new_ids
      from {schema}.inbox_set_aside as aside where",
     selected!(failed),
     "order by seq limit $5"
@@ -44,7 +45,7 @@ const LIST_DISCARDED: &str = concat!(
     "select topic, partition, kafka_offset, message_time, key, payload, headers,
             seq, coalesce(handler_id, id), in_doubt, attempts, coalesce(error, ''),
             (date_part('epoch', discarded_at) * 1000)::bigint, false, 0::bigint,
-            reason, consumer, windowed, idempotency_key
+            reason, consumer, windowed, idempotency_key, rerun, new_ids
      from {schema}.inbox_discarded where",
     selected!(),
     "order by discarded_at desc, seq desc limit $5"
@@ -65,10 +66,10 @@ const DISCARD: &str = concat!(
      ), copied as (
          insert into {schema}.inbox_discarded (seq, consumer, id, in_doubt, attempts, error, reason,
              topic, partition, kafka_offset, message_time, key, payload, headers,
-             handler_id, windowed, idempotency_key)
+             handler_id, windowed, idempotency_key, rerun, new_ids)
          select seq, consumer, id, state = 'in_doubt', attempts, error, $5,
              topic, partition, kafka_offset, message_time, key, payload, headers,
-             handler_id, windowed, idempotency_key
+             handler_id, windowed, idempotency_key, rerun, new_ids
          from removed
      ), renewed as (
          select messages, {schema}.inbox_renew($1, id, since, $6)
@@ -106,7 +107,7 @@ pub struct SetAside {
 
 impl SetAside {
     fn from_row(row: &Row) -> Result<Self, Error> {
-        let mut message = Message::of(Arc::new(record_from(row)?));
+        let mut message = Message::of(Arc::new(record_from(row, 19)?));
         message.id = row.get::<Vec<u8>>(8)?.into();
         message.consumer = Some(row.get::<String>(16)?.into());
         message.windowed = row.get(17)?;
@@ -162,6 +163,21 @@ impl Selection {
     pub fn key(mut self, key: impl Into<Vec<u8>>) -> Self {
         self.key = Some(key.into());
         self
+    }
+
+    /// As the history shows it.
+    pub(crate) fn to_json(&self) -> Value {
+        let ids: Vec<_> = self.ids.iter().flatten().collect();
+        let key = self.key.as_deref().map(String::from_utf8_lossy);
+        let mut json = json!({
+            "ids": (!self.ids.is_empty()).then_some(ids),
+            "topic": self.topic,
+            "key": key,
+        });
+        if let Some(fields) = json.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
+        json
     }
 }
 

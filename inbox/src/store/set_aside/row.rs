@@ -3,8 +3,14 @@
 use std::time::Duration;
 
 use oncebox_driver::{Param, Row};
+use uuid::Uuid;
 
-use crate::{error::Error, id::shortened, record::Record, time::millis};
+use crate::{
+    error::Error,
+    id::shortened,
+    record::{Record, Rerun},
+    time::millis,
+};
 
 /// The row of a message that is set aside.
 #[derive(Clone)]
@@ -73,8 +79,11 @@ pub(in crate::store) fn lane_of(record: &Record) -> Vec<u8> {
     }
 }
 
-/// Reads `topic, partition, kafka_offset, message_time, key, payload, headers`, which lead `row`.
-pub(super) fn record_from(row: &Row) -> Result<Record, Error> {
+/// Reads `topic, partition, kafka_offset, message_time, key, payload, headers`, which lead `row`,
+/// and `rerun, new_ids` at `rerun_column`.
+pub(super) fn record_from(row: &Row, rerun_column: usize) -> Result<Record, Error> {
+    let new_ids = row.get::<Option<bool>>(rerun_column + 1)? == Some(true);
+    let rerun = row.get::<Option<Uuid>>(rerun_column)?;
     Ok(Record {
         topic: row.get::<String>(0)?.into(),
         partition: row.get(1)?,
@@ -83,6 +92,7 @@ pub(super) fn record_from(row: &Row) -> Result<Record, Error> {
         key: row.get(4)?,
         payload: row.get(5)?,
         headers: row.get(6)?,
+        rerun: rerun.map(|id| Rerun { id, new_ids }),
         ..Record::default()
     })
 }

@@ -37,7 +37,8 @@ const REIDENTIFY: &str = "select from {schema}.inbox_reidentify($1, $2, $3, $4, 
 const RUNNABLE_LANES: &str = "select {schema}.inbox_runnable_lanes($1, $2, $3, $4, $5)";
 
 const OLDEST_IN_LANE: &str = "
-    select topic, partition, kafka_offset, message_time, key, payload, headers, seq, id, state, attempt_token
+    select topic, partition, kafka_offset, message_time, key, payload, headers, seq, id, state, attempt_token,
+        rerun, new_ids
     from {schema}.inbox_oldest_in_lane($1, $2, $3, $4) order by seq";
 
 const COUNT: &str = "
@@ -205,7 +206,7 @@ pub(crate) async fn oldest_in_lane(
     let mut oldest = Vec::new();
     for row in store.statement(OLDEST_IN_LANE, &params).await? {
         oldest.push(Oldest {
-            record: Arc::new(record_from(&row)?),
+            record: Arc::new(record_from(&row, 11)?),
             row: AsideRow {
                 seq: row.get(7)?,
                 id: row.get(8)?,

@@ -1,0 +1,174 @@
+//! The tables `inbox_rerun*`: which records an operator wants handled again, and how far they are found.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use oncebox_driver::{Param, Row};
+use uuid::Uuid;
+
+use super::{
+    handle::{SessionStore, Store},
+    set_aside::row::lane_of,
+};
+use crate::{error::Error, message::Message, record::Rerun, time::millis};
+
+const OPEN_SEARCHES: &str = "
+    select id, new_ids, search.topic, partition, topic_id, key, message_id, since_ms, until_ms,
+        reached, next_offset, end_offset, repeats_effects
+    from {schema}.inbox_rerun_partition as search join {schema}.inbox_rerun on id = rerun
+    where consumer = $1 and not done and (search.topic, partition) in (select * from unnest($2, $3))
+    order by requested_at, id, search.topic, partition";
+
+const QUEUE: &str = "
+    select {schema}.inbox_queue_reruns(
+        $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)";
+
+const RUNNABLE: &str = "select {schema}.inbox_reruns_runnable($1, $2)";
+
+const NOTE_PROBLEM: &str = "
+    update {schema}.inbox_rerun_partition set problem = $4
+    where (rerun, topic, partition) = ($1, $2, $3) and not done and problem is distinct from $4";
+
+const PRUNE: &str = "select {schema}.inbox_prune_reruns($1)";
+
+/// One partition that a rerun has yet to search to its end.
+#[derive(Clone)]
+pub(crate) struct Search {
+    pub(crate) rerun: Rerun,
+    pub(crate) topic: String,
+    pub(crate) partition: i32,
+    pub(crate) topic_id: Uuid,
+    pub(crate) key: Option<Vec<u8>>,
+    pub(crate) message_id: Option<Vec<u8>>,
+    pub(crate) since_ms: Option<i64>,
+    pub(crate) until_ms: Option<i64>,
+    /// How far the consumer had finished the partition when it was asked.
+    pub(crate) reached: i64,
+    /// `None` before the first step.
+    pub(crate) remaining: Option<Range<i64>>,
+    pub(crate) repeats_effects: bool,
+}
+
+/// What one step of a search has found.
+pub(crate) struct Found {
+    /// The selected records. One without an id has an empty one.
+    pub(crate) messages: Vec<Message>,
+    pub(crate) searched: Range<i64>,
+    /// Where the whole search ends.
+    pub(crate) end: i64,
+    /// How many offsets before `searched` Kafka has deleted.
+    pub(crate) gone: i64,
+}
+
+impl Search {
+    fn from_row(row: &Row) -> Result<Self, Error> {
+        let (next, end) = (row.get::<Option<i64>>(10)?, row.get::<Option<i64>>(11)?);
+        Ok(Self {
+            rerun: Rerun {
+                id: row.get(0)?,
+                new_ids: row.get(1)?,
+            },
+            topic: row.get(2)?,
+            partition: row.get(3)?,
+            topic_id: row.get::<Option<Uuid>>(4)?.unwrap_or_default(),
+            key: row.get(5)?,
+            message_id: row.get(6)?,
+            since_ms: row.get(7)?,
+            until_ms: row.get(8)?,
+            reached: row.get(9)?,
+            remaining: next.zip(end).map(|(next, end)| next..end),
+            repeats_effects: row.get(12)?,
+        })
+    }
+
+    fn place(&self) -> [Param<'_>; 3] {
+        [
+            Param::Uuid(self.rerun.id),
+            Param::Text(Some(&self.topic)),
+            Param::Int(Some(self.partition)),
+        ]
+    }
+}
+
+/// Those in these partitions, with the oldest request first.
+pub(crate) async fn open_searches(
+    store: &Store,
+    partitions: &[(Arc<str>, i32)],
+) -> Result<Vec<Search>, Error> {
+    let (topics, numbers): (Vec<&str>, Vec<_>) =
+        partitions.iter().map(|(t, p)| (&**t, Some(*p))).unzip();
+    let params = [
+        store.consumer(),
+        Param::Texts(&topics),
+        Param::Ints(&numbers),
+    ];
+    let rows = store.statement(OPEN_SEARCHES, &params).await?;
+    rows.iter().map(Search::from_row).collect()
+}
+
+/// Records a step, and queues those of its messages that are to run again. Returns how many, or
+/// `None` if the search has moved on since it was read.
+pub(crate) async fn queue(
+    store: &SessionStore,
+    search: &Search,
+    found: &Found,
+    window: Option<Duration>,
+) -> Result<Option<usize>, Error> {
+    let messages = &found.messages;
+    let stored: Vec<_> = messages.iter().map(|m| m.id.stored()).collect();
+    let stored = stored
+        .iter()
+        .map(|id| Some(&**id).filter(|id| !id.is_empty()));
+    let stored: Vec<_> = stored.collect();
+    let lanes: Vec<_> = messages.iter().map(|m| lane_of(&m.record)).collect();
+    let lanes: Vec<_> = lanes.iter().map(|lane| Some(&lane[..])).collect();
+    let bytes = |read: fn(&Message) -> Option<&[u8]>| messages.iter().map(read).collect::<Vec<_>>();
+    let (ids, headers) = (
+        bytes(|message| Some(message.id.as_bytes())),
+        bytes(|message| Some(&message.record.headers)),
+    );
+    let (keys, payloads) = (bytes(Message::key), bytes(Message::payload));
+    let idempotency_keys: Vec<_> = messages.iter().map(Message::idempotency_key).collect();
+    let offsets: Vec<_> = messages.iter().map(|m| Some(m.offset())).collect();
+    let times: Vec<_> = messages.iter().map(|m| m.record.time).collect();
+    let step = [
+        Param::BigInt(search.remaining.as_ref().map(|offsets| offsets.start)),
+        Param::BigInt(Some(found.searched.start)),
+        Param::BigInt(Some(found.searched.end)),
+        Param::BigInt(Some(found.end)),
+        Param::BigInt(Some(found.gone)),
+        Param::BigInt(window.map(millis)),
+        store.config.retention_ms(),
+        store.server(),
+        Param::ByteStrings(&stored),
+        Param::ByteStrings(&ids),
+        Param::Uuids(&idempotency_keys),
+        Param::ByteStrings(&lanes),
+        Param::BigInts(&offsets),
+        Param::BigInts(&times),
+        Param::ByteStrings(&keys),
+        Param::ByteStrings(&payloads),
+        Param::ByteStrings(&headers),
+    ];
+    let params = [&search.place()[..], &step].concat();
+    let queued: Option<i32> = store.statement(QUEUE, &params).await?.remove(0).get(0)?;
+    Ok(queued.map(|queued| queued as usize))
+}
+
+/// How many of a rerun's last `most` queued messages can run without an operator.
+pub(crate) async fn runnable(store: &Store, rerun: Uuid, most: usize) -> Result<usize, Error> {
+    let params = [Param::Uuid(rerun), Param::BigInt(Some(most as i64))];
+    let row = store.statement(RUNNABLE, &params).await?.remove(0);
+    Ok(row.get::<i64>(0)? as usize)
+}
+
+pub(crate) async fn note_problem(store: &Store, search: &Search, text: &str) -> Result<(), Error> {
+    let params = [&search.place()[..], &[Param::Text(Some(text))]].concat();
+    store.statement(NOTE_PROBLEM, &params).await.map(drop)
+}
+
+/// Deletes the claims of the reruns that have ended.
+pub(crate) async fn prune(store: &Store) -> Result<(), Error> {
+    let params = [store.consumer()];
+    while store.statement(PRUNE, &params).await?.remove(0).get(0)? {}
+    Ok(())
+}
