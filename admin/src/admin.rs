@@ -8,26 +8,38 @@ use oncebox_driver::Schema;
 use crate::{
     audit::{self, report::AuditReport},
     check::{self, options::CheckOptions, report::CheckReport},
+    consumers::{self, names, status::ConsumerStatus},
     error::{Error, ErrorKind, Result},
     failed::{
         events::FailedEvents,
         messages::{self, FailedMessages},
     },
     gaps::calls::Gaps,
+    history::{
+        self,
+        list::{HistoryEntry, HistoryFilter},
+        record::Action,
+    },
     kafka::Kafka,
+    listing::Page,
     pause::{self, Paused},
     pool::Pool,
     progress::Progress,
     prune::{self, Pruned},
     replay::{self, ReplayFilter, ReplayPlan},
+    reruns::calls::Reruns,
     status::Status,
     timers::calls::Timers,
+    trace::{self, query::TraceQuery, timeline::Trace},
 };
 
 /// What an operator can ask of one schema, or do to it.
 ///
 /// It connects on first use, and again after a failure. Clones share a small pool of connections,
-/// and calls may run at the same time. Only [`check`](Self::check) and [`audit`](Self::audit) use Kafka.
+/// and calls may run at the same time. Only [`check`](Self::check), [`audit`](Self::audit),
+/// [`trace`](Self::trace) and [`Reruns::forecast`] use Kafka.
+///
+/// Each call that changes something is recorded in the [history](Self::history).
 #[derive(Clone)]
 pub struct Admin {
     pool: Pool,
@@ -61,6 +73,22 @@ impl Admin {
         self
     }
 
+    /// A clone whose actions are recorded under this name, beside the Postgres role.
+    #[must_use]
+    pub fn acting_as(&self, actor: impl Into<String>) -> Self {
+        let mut admin = self.clone();
+        admin.pool.author.actor = Some(actor.into());
+        admin
+    }
+
+    /// A clone whose actions are recorded with this reason, unless they take one themselves.
+    #[must_use]
+    pub fn because(&self, reason: impl Into<String>) -> Self {
+        let mut admin = self.clone();
+        admin.pool.author.reason = Some(reason.into());
+        admin
+    }
+
     /// The schema that holds oncebox's tables.
     pub fn schema(&self) -> &Schema {
         self.pool.schema()
@@ -74,12 +102,61 @@ impl Admin {
 
     /// Creates or upgrades oncebox's tables, and returns the versions that it applied.
     pub async fn migrate(&self) -> Result<Vec<u32>> {
-        self.pool.connect_unchecked().await?.migrate().await
+        let versions = self.pool.connect_unchecked().await?.migrate().await?;
+        if !versions.is_empty() {
+            let action = Action::new("migrate", serde_json::json!({ "versions": versions }));
+            let (database, count) = (self.pool.get().await?, versions.len() as u64);
+            let begun = self.pool.author.begin(&database, action).await?;
+            begun.finish(count).await?;
+        }
+        Ok(versions)
     }
 
     /// The leader, the backlog, and what waits for an operator.
     pub async fn status(&self) -> Result<Status> {
         Status::read(&*self.pool.get().await?).await
+    }
+
+    /// Each consumer that reads Kafka or has set messages aside, by name; or only the one named.
+    pub async fn consumers(&self, name: Option<&str>) -> Result<Vec<ConsumerStatus>> {
+        consumers::read::read(&*self.pool.get().await?, name).await
+    }
+
+    /// Fails with [`ErrorKind::NotFound`] and the names that exist, unless a consumer has this one.
+    pub async fn check_consumer(&self, name: &str) -> Result<()> {
+        names::check(&*self.pool.get().await?, name).await
+    }
+
+    /// What became of a key's events, or of one event, in the outbox, in Kafka and for each consumer.
+    ///
+    /// It joins no group and moves no offset. Without Kafka it shows the rest, and says so.
+    /// `progress` is called on another thread.
+    pub async fn trace(
+        &self,
+        query: TraceQuery,
+        progress: impl FnMut(Progress) + Send + 'static,
+    ) -> Result<Trace> {
+        trace::run::run(
+            &*self.pool.get().await?,
+            self.kafka.clone(),
+            query,
+            progress,
+        )
+        .await
+    }
+
+    /// Has a consumer handle messages once more.
+    pub fn reruns<'a>(&'a self, consumer: &'a str) -> Reruns<'a> {
+        Reruns {
+            pool: &self.pool,
+            kafka: &self.kafka,
+            consumer,
+        }
+    }
+
+    /// What operators have done, newest first.
+    pub async fn history(&self, filter: HistoryFilter) -> Result<Page<HistoryEntry>> {
+        history::list::list(&*self.pool.get().await?, filter).await
     }
 
     /// Tries the connections, grants and settings. It changes nothing and never disturbs a running
@@ -133,12 +210,23 @@ impl Admin {
     /// Stops publishing until [`resume`](Self::resume), also across restarts. It returns once
     /// nothing more can reach Kafka, or says that something still might.
     pub async fn pause(&self) -> Result<Paused> {
-        pause::pause(&*self.pool.get().await?).await
+        pause::pause(&*self.pool.get().await?, &self.pool.author).await
     }
 
     /// Starts publishing again, and returns whether it was paused.
     pub async fn resume(&self) -> Result<bool> {
-        pause::resume(&*self.pool.get().await?).await
+        pause::resume(&*self.pool.get().await?, &self.pool.author).await
+    }
+
+    /// Stops a consumer's handlers until [`resume_consumer`](Self::resume_consumer), also across
+    /// restarts. It returns once every running instance has confirmed that, or after 40 seconds.
+    pub async fn pause_consumer(&self, consumer: &str) -> Result<Paused> {
+        consumers::pause::pause(&*self.pool.get().await?, &self.pool.author, consumer).await
+    }
+
+    /// Lets a consumer go on, and returns whether it was paused.
+    pub async fn resume_consumer(&self, consumer: &str) -> Result<bool> {
+        consumers::pause::resume(&*self.pool.get().await?, &self.pool.author, consumer).await
     }
 
     /// Counts the kept events that match, and changes nothing. It fails if none does.
@@ -155,23 +243,23 @@ impl Admin {
         plan: &ReplayPlan,
         progress: impl FnMut(Progress) + Send,
     ) -> Result<u64> {
-        replay::run(&*self.pool.get().await?, plan, progress).await
+        replay::run(&*self.pool.get().await?, &self.pool.author, plan, progress).await
     }
 
     /// The names of the consumers whose message ids the inbox holds.
     pub async fn consumers_with_ids(&self) -> Result<Vec<String>> {
-        prune::consumers_with_ids(&*self.pool.get().await?).await
+        names::with_ids(&*self.pool.get().await?).await
     }
 
     /// Forgets a consumer's expired message ids.
     pub async fn prune(&self, consumer: &str) -> Result<Pruned> {
-        prune::prune(&self.pool.inbox(consumer).await?).await
+        prune::prune(&self.pool, consumer).await
     }
 
     /// Declares that a consumer no longer reads `topic`, so that pruning stops waiting for it.
     /// It fails if the consumer never read it.
     pub async fn forget_topic(&self, consumer: &str, topic: &str) -> Result<()> {
-        prune::forget_topic(&self.pool.inbox(consumer).await?, consumer, topic).await
+        prune::forget_topic(&self.pool, consumer, topic).await
     }
 }
 

@@ -4,18 +4,16 @@
 //! `Send`. Results implement `Serialize`. Where a command has `--json`, it prints that shape.
 //!
 //! ```no_run
-//! use oncebox_admin::{Admin, FailedFilter, Selection};
+//! use oncebox_admin::{Admin, FailedFilter};
 //!
 //! # async fn example() -> Result<(), oncebox_admin::Error> {
 //! let admin = Admin::builder("postgres://localhost/shop").build()?;
 //! println!("{} keys are held", admin.status().await?.held_keys);
 //!
+//! let admin = admin.acting_as("deploy script").because("the currency is known now");
 //! let billing = admin.failed_messages("billing");
-//! for failed in billing.list(FailedFilter::default()).await?.items {
-//!     if failed.error.contains("unknown currency") {
-//!         billing.retry(Selection::Ids(vec![failed.id])).await?;
-//!     }
-//! }
+//! let chosen = billing.choose(FailedFilter::default().error("unknown currency")).await?;
+//! billing.retry(&chosen, |_progress| {}).await?;
 //! # Ok(()) }
 //! ```
 //!
@@ -25,21 +23,26 @@ mod admin;
 mod audit;
 mod builder;
 mod check;
+mod consumers;
 mod database;
 mod error;
 mod failed;
 mod gaps;
+mod history;
 mod kafka;
+mod key_hash;
 mod listing;
 mod pause;
 mod pool;
 mod progress;
 mod prune;
 mod replay;
+mod reruns;
 mod selection;
 mod status;
 mod text;
 mod timers;
+mod trace;
 
 pub use admin::Admin;
 pub use audit::report::{AuditReport, Doubt, Finding};
@@ -48,8 +51,11 @@ pub use check::{
     options::CheckOptions,
     report::{Check, CheckReport, Verdict},
 };
+pub use consumers::status::{ConsumerState, ConsumerStatus, Instance};
 pub use error::{Error, ErrorKind};
 pub use failed::{
+    causes::FailureCause,
+    chosen::{Choice, Chosen},
     event::{EventDetails, EventState, FailedEvent},
     events::{EndedHolds, FailedEvents},
     filter::FailedFilter,
@@ -60,6 +66,7 @@ pub use gaps::{
     calls::{GapFilter, Gaps},
     gap::{Gap, GapCause, GapList},
 };
+pub use history::list::{HistoryEntry, HistoryFilter};
 pub use listing::{Contents, Page};
 pub use oncebox_connect::OAuthToken;
 pub use oncebox_driver::{InvalidSchema, Schema};
@@ -69,12 +76,21 @@ pub use pause::Paused;
 pub use progress::Progress;
 pub use prune::Pruned;
 pub use replay::{ReplayFilter, ReplayPlan};
+pub use reruns::{
+    calls::Reruns,
+    request::RerunRequest,
+    status::{GoneOffsets, Rerun, RerunCounts, RerunForecast},
+};
 pub use selection::Selection;
-pub use status::{ConsumerStatus, OpenTransaction, PendingTopic, RelayStatus, Status};
+pub use status::{OpenTransaction, PendingTopic, RelayStatus, Status};
 #[doc(hidden)]
-pub use text::{printable, timestamp};
+pub use text::{exact_timestamp, printable, timestamp};
 pub use timers::{
     calls::{ChangedTimers, TimerFilter, Timers},
     summary::TimerStatus,
     timer::{ScheduledTimer, TimerDetails},
+};
+pub use trace::{
+    query::TraceQuery,
+    timeline::{Place, Relation, Searched, Step, StepState, Trace, TracedEvent},
 };

@@ -3,11 +3,13 @@
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
+use serde_json::json;
 use tokio_postgres::types::Type;
 
 use crate::{
     database::Database,
     error::{Error, ErrorKind, Result},
+    history::record::{Action, Author},
 };
 
 /// The new stamp makes the leader notice.
@@ -24,14 +26,15 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Paused {
-    /// False if the relay was paused already.
+    /// False if it was paused already.
     pub changed: bool,
-    /// False if one batch may or may not be in Kafka. A running relay will find out which.
+    /// For the relay, false if one batch may or may not be in Kafka; a running relay will find out
+    /// which. For a consumer, false unless the owner of every partition has reported that it has stopped.
     pub settled: bool,
 }
 
-pub(crate) async fn pause(database: &Database) -> Result<Paused> {
-    let changed = set_paused(database, true).await?;
+pub(crate) async fn pause(database: &Database, author: &Author) -> Result<Paused> {
+    let changed = set_paused(database, author, true).await?;
     let started = Instant::now();
     loop {
         let row = database.query_one(UNSETTLED, &[]).await?;
@@ -50,13 +53,15 @@ pub(crate) async fn pause(database: &Database) -> Result<Paused> {
     }
 }
 
-pub(crate) async fn resume(database: &Database) -> Result<bool> {
-    set_paused(database, false).await
+pub(crate) async fn resume(database: &Database, author: &Author) -> Result<bool> {
+    set_paused(database, author, false).await
 }
 
-async fn set_paused(database: &Database, paused: bool) -> Result<bool> {
-    Ok(!database
-        .query(SET_PAUSED, &[(&paused, Type::BOOL)])
-        .await?
-        .is_empty())
+async fn set_paused(database: &Database, author: &Author, paused: bool) -> Result<bool> {
+    let action = Action::new(if paused { "pause" } else { "resume" }, json!({}));
+    let set = async {
+        let changed = database.query(SET_PAUSED, &[(&paused, Type::BOOL)]).await?;
+        Ok(changed.len() as u64)
+    };
+    Ok(author.record(database, action, set).await? > 0)
 }

@@ -8,6 +8,7 @@ use oncebox_inbox::Inbox;
 use crate::{
     database::Database,
     error::{Error, ErrorKind, Result},
+    history::record::Author,
 };
 
 /// Enough that a long audit or replay does not hold up the other calls.
@@ -19,6 +20,8 @@ pub(crate) struct Pool {
     databases: managed::Pool<Connector>,
     /// An [`Inbox`] runs its own statements, and takes only a driver's pool.
     for_inboxes: deadpool_postgres::Pool,
+    /// Under whom this clone's actions are recorded.
+    pub(crate) author: Author,
 }
 
 impl Pool {
@@ -31,6 +34,7 @@ impl Pool {
         Ok(Self {
             databases,
             for_inboxes,
+            author: Author::default(),
         })
     }
 
@@ -58,7 +62,12 @@ impl Pool {
     pub(crate) async fn inbox(&self, consumer: &str) -> Result<Inbox> {
         // Our own connection explains a failure better than the driver's pool does.
         drop(self.get().await?);
-        Ok(Inbox::new(self.for_inboxes.clone(), consumer).schema(self.schema().clone()))
+        Ok(self.inbox_unchecked(consumer))
+    }
+
+    /// For a caller that holds one of our connections already.
+    pub(crate) fn inbox_unchecked(&self, consumer: &str) -> Inbox {
+        Inbox::new(self.for_inboxes.clone(), consumer).schema(self.schema().clone())
     }
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Progress {
-    /// Events for a replay, and offsets for an audit.
+    /// Offsets for a call that reads Kafka, and otherwise events or messages.
     pub done: u64,
     /// As counted at the start. `done` may end below or above it.
     pub total: u64,

@@ -1,22 +1,13 @@
 //! Forgetting expired message ids. The inbox does the work.
 
-use oncebox_inbox::Inbox;
 use serde::Serialize;
+use serde_json::json;
 
 use crate::{
-    database::Database,
     error::{Error, Result},
+    history::record::Action,
+    pool::Pool,
 };
-
-/// Jumps from name to name in the primary key, instead of reading every id.
-const CONSUMERS: &str = "
-    with recursive found as (
-        select min(consumer) as name from {schema}.inbox
-        union all
-        select (select min(consumer) from {schema}.inbox where consumer > name)
-        from found where name is not null
-    )
-    select name from found where name is not null";
 
 /// What pruning did for one consumer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -29,20 +20,26 @@ pub struct Pruned {
     pub held_back_by: Option<String>,
 }
 
-pub(crate) async fn prune(inbox: &Inbox) -> Result<Pruned> {
-    let pruned = inbox.prune().await?;
+pub(crate) async fn prune(pool: &Pool, consumer: &str) -> Result<Pruned> {
+    let database = pool.get().await?;
+    let action = Action::new("prune", json!({})).of(consumer);
+    let begun = pool.author.begin(&database, action).await?;
+    let pruned = pool.inbox_unchecked(consumer).prune().await?;
+    begun.finish(pruned.ids).await?;
     Ok(Pruned {
         ids: pruned.ids,
         held_back_by: pruned.held_back_by,
     })
 }
 
-pub(crate) async fn consumers_with_ids(database: &Database) -> Result<Vec<String>> {
-    database.query_texts(CONSUMERS).await
-}
-
-pub(crate) async fn forget_topic(inbox: &Inbox, consumer: &str, topic: &str) -> Result<()> {
-    match inbox.forget_topic(topic).await? {
+pub(crate) async fn forget_topic(pool: &Pool, consumer: &str, topic: &str) -> Result<()> {
+    let database = pool.get().await?;
+    let action = Action::new("prune", json!({ "forget_topic": topic })).of(consumer);
+    let forget = async {
+        let was_read = pool.inbox_unchecked(consumer).forget_topic(topic).await?;
+        Ok(was_read.into())
+    };
+    match pool.author.record(&database, action, forget).await? > 0 {
         true => Ok(()),
         false => Err(Error::not_found(format!(
             "consumer {consumer:?} has never read the topic {topic:?}"

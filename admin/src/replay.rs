@@ -3,12 +3,15 @@
 use std::time::SystemTime;
 
 use serde::Serialize;
+use serde_json::json;
 use tokio_postgres::types::Type;
 
 use crate::{
     database::{Database, Param},
     error::{Error, Result},
+    history::record::{Action, Author},
     progress::Progress,
+    text::{exact_timestamp, json_bytes},
 };
 
 const MATCHES: &str = "from {schema}.outbox_published
@@ -116,10 +119,19 @@ pub(crate) async fn plan(database: &Database, filter: ReplayFilter) -> Result<Re
 
 pub(crate) async fn run(
     database: &Database,
+    author: &Author,
     plan: &ReplayPlan,
     mut report: impl FnMut(Progress),
 ) -> Result<u64> {
     let (filter, last) = (&plan.filter, plan.last_number);
+    let selection = json!({
+        "topic": filter.topic,
+        "key": json_bytes(filter.key.as_deref()),
+        "since": filter.since.map(exact_timestamp),
+        "until": filter.until.map(exact_timestamp),
+    });
+    let action = Action::new("replay", selection);
+    let begun = author.begin(database, action).await?;
     let params = filter.params(&[(&last, Type::INT8)]);
     database.query(NOTE_REPLAY, &params).await?;
     let copy = format!(
@@ -138,6 +150,7 @@ pub(crate) async fn run(
         let row = database.query_one(&copy, &params).await?;
         copied_to = row.try_get(0)?;
         done += row.try_get::<_, i64>(1)? as u64;
+        begun.count(done).await?;
     }
-    Ok(done)
+    begun.finish(done).await
 }

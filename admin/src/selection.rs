@@ -1,5 +1,8 @@
 //! What an operator's action is aimed at.
 
+use serde::Serialize;
+use serde_json::{Value, json};
+
 use crate::error::{Error, Result};
 
 /// Some events, messages, gaps or timers.
@@ -21,6 +24,16 @@ impl<Id> Selection<Id> {
             )),
             Self::Ids(ids) => Ok((ids, None)),
             Self::Topic(topic) => Ok((&[], Some(topic))),
+        }
+    }
+}
+
+impl<Id: Serialize> Selection<Id> {
+    /// As the history shows it.
+    pub(crate) fn to_json(&self) -> Value {
+        match self {
+            Self::Ids(ids) => json!({ "ids": ids }),
+            Self::Topic(topic) => json!({ "topic": topic }),
         }
     }
 }

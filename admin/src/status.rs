@@ -1,8 +1,10 @@
 //! The state of the relay, the outbox and the consumers. These structs are also the JSON of `status`.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
 use crate::{
+    consumers::{read::read, status::ConsumerStatus},
     database::Database,
     error::Result,
     gaps::{gap::GapList, store::Scope},
@@ -39,13 +41,6 @@ const PENDING: &str = "
 /// An event without a key holds only itself.
 const HELD_KEYS: &str = "select count(distinct (topic, key, case when key is null then seq end)) from {schema}.outbox_held_event";
 
-const CONSUMERS: &str = "select consumer, count(*) filter (where state <> 'waiting'), count(*) filter (where state = 'waiting')
-    from (
-        select consumer, state from {schema}.inbox_set_aside
-        union all
-        select consumer, null from {schema}.inbox_offsets
-    ) known group by consumer order by consumer";
-
 /// What keeps vacuum from the outbox's dead rows. Other roles' start times need `pg_read_all_stats`.
 const OLDEST_TRANSACTION: &str = "select date_part('epoch', now() - began), who from (
         select xact_start as began, greatest(age(backend_xid), age(backend_xmin)) as xids,
@@ -70,7 +65,9 @@ pub struct Status {
     pub held_keys: i64,
     /// The timers that have not fired.
     pub timers: TimerStatus,
-    /// Each consumer that reads Kafka or has set messages aside, by name.
+    /// Each consumer that reads Kafka or has set messages aside, by name. JSON has them whole in
+    /// `consumer_states`, and in `consumers` with the three fields that were released.
+    #[serde(flatten, serialize_with = "as_both_lists")]
     pub consumers: Vec<ConsumerStatus>,
     /// The first 20 gaps that wait for an operator.
     #[serde(flatten)]
@@ -109,18 +106,6 @@ pub struct PendingTopic {
     pub held: Option<String>,
 }
 
-/// What one consumer has set aside.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct ConsumerStatus {
-    /// The consumer's name.
-    pub name: String,
-    /// Messages that need an operator.
-    pub set_aside: i64,
-    /// Later messages with their keys.
-    pub waiting: i64,
-}
-
 /// A transaction that is open or prepared.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -131,16 +116,14 @@ pub struct OpenTransaction {
     pub who: String,
 }
 
+fn as_both_lists<S: Serializer>(consumers: &[ConsumerStatus], to: S) -> Result<S::Ok, S::Error> {
+    let released = |one: &ConsumerStatus| json!({ "name": one.name, "set_aside": one.set_aside, "waiting": one.waiting });
+    let released: Vec<_> = consumers.iter().map(released).collect();
+    json!({ "consumers": released, "consumer_states": consumers }).serialize(to)
+}
+
 impl Status {
     pub(crate) async fn read(database: &Database) -> Result<Self> {
-        let mut consumers = Vec::new();
-        for row in database.query(CONSUMERS, &[]).await? {
-            consumers.push(ConsumerStatus {
-                name: row.try_get(0)?,
-                set_aside: row.try_get(1)?,
-                waiting: row.try_get(2)?,
-            });
-        }
         let oldest_transaction = match database.query(OLDEST_TRANSACTION, &[]).await?.first() {
             Some(row) => Some(OpenTransaction {
                 seconds: row.try_get(0)?,
@@ -153,7 +136,7 @@ impl Status {
             pending: pending(database).await?,
             held_keys: database.query_one(HELD_KEYS, &[]).await?.try_get(0)?,
             timers: TimerStatus::read(database).await?,
-            consumers,
+            consumers: read(database, None).await?,
             gaps: Scope::default().list(database, false, GAPS_SHOWN).await?,
             oldest_transaction,
         })

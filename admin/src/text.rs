@@ -1,7 +1,8 @@
 //! Users' bytes as text and as JSON. The command and the results must spell them alike.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 /// Text as it is, except for control characters and bytes that are not UTF-8.
@@ -33,7 +34,41 @@ pub(crate) fn json_bytes(bytes: Option<&[u8]>) -> Value {
 
 /// RFC 3339, in UTC and to the second.
 pub fn timestamp(time: SystemTime) -> String {
-    humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH)).to_string()
+    humantime::format_rfc3339_seconds(in_range(time)).to_string()
+}
+
+/// RFC 3339, in UTC and to the millisecond.
+pub fn exact_timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(in_range(time)).to_string()
+}
+
+/// A record's timestamp can lie beyond the year 9999, which has no such text.
+fn in_range(time: SystemTime) -> SystemTime {
+    time.clamp(
+        UNIX_EPOCH,
+        UNIX_EPOCH + Duration::from_secs(253_402_300_799),
+    )
+}
+
+/// Since 1970, as Kafka counts.
+pub(crate) fn millis(time: SystemTime) -> i64 {
+    let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    since.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+pub(crate) fn as_time<S: Serializer>(time: &SystemTime, to: S) -> Result<S::Ok, S::Error> {
+    exact_timestamp(*time).serialize(to)
+}
+
+pub(crate) fn as_optional_time<S: Serializer>(
+    time: &Option<SystemTime>,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    time.map(exact_timestamp).serialize(to)
+}
+
+pub(crate) fn as_bytes<S: Serializer>(bytes: &Option<Vec<u8>>, to: S) -> Result<S::Ok, S::Error> {
+    json_bytes(bytes.as_deref()).serialize(to)
 }
 
 #[cfg(test)]

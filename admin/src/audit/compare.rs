@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use super::{
     kept::Kept,
-    partitioner::{KeyHash, Sighting},
+    partitioner::Sighting,
     report::AuditReport,
     topic::{Digest, Record, Topic, digest},
 };
+use crate::key_hash::KeyHash;
 
 /// A kept event that is not in the topic.
 pub(super) struct Absent {

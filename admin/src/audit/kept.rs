@@ -1,7 +1,5 @@
 //! The audit's statements: kept events, and which of them were replayed.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use oncebox_driver::headers;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
@@ -9,6 +7,7 @@ use uuid::Uuid;
 use crate::{
     database::{Database, Param},
     error::Result,
+    text::millis,
 };
 
 const LAST: &str = "select coalesce(max(number), 0) from {schema}.outbox_published";
@@ -64,11 +63,6 @@ impl Kept {
             replays: row.try_get(9)?,
         })
     }
-}
-
-pub(super) fn millis(time: SystemTime) -> i64 {
-    let since_1970 = time.duration_since(UNIX_EPOCH).unwrap_or_default();
-    since_1970.as_millis().try_into().unwrap_or(i64::MAX)
 }
 
 pub(super) async fn last_number(database: &Database) -> Result<i64> {

@@ -6,7 +6,6 @@ use oncebox_connect::kafka::{Lookup, Reader, last_header};
 use rdkafka::{Message, message::BorrowedMessage};
 
 use super::{
-    kept::millis,
     report::AuditReport,
     topic::{Compaction, Partition, Place, Record, Topic, digest},
 };
@@ -14,6 +13,7 @@ use crate::{
     error::{Error, Result},
     kafka::Kafka,
     progress::Progress,
+    text::millis,
 };
 
 pub(super) fn scan(

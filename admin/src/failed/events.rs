@@ -2,29 +2,36 @@
 
 use oncebox_driver::headers;
 use serde::Serialize;
+use serde_json::json;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
 use super::{
+    causes::{self, FailureCause},
+    chosen::{Choice, Chosen, STEP},
     event::{EventDetails, EventState, FailedEvent},
     filter::FailedFilter,
 };
 use crate::{
-    database::Param,
+    database::{Database, Param},
     error::{Error, Result},
+    history::record::Action,
     listing::{Contents, Page},
     pool::Pool,
-    selection::{Selection, check_reason},
+    progress::Progress,
+    selection::check_reason,
 };
 
-const LIST_HELD: &str = "select * from (
-        select 'held_topic' as state, null::uuid, topic, null::bytea, held_at, error, null, 0 as seq
-        from {schema}.outbox_held_topic
-        union all
-        select 'held', id, topic, key, held_at, error, null, seq from {schema}.outbox_held_event
-    ) held where $1 is null or topic = $1 order by seq, topic limit $2";
-const LIST_DISCARDED: &str = "select 'discarded', id, topic, key, discarded_at, error, reason
-    from {schema}.outbox_discarded where $1 is null or topic = $1 order by number desc limit $2";
+const HELD: &str = "
+    select 'held_topic' as state, null::uuid as id, topic, null::bytea as key, held_at as at, error,
+        null as reason, 0 as place
+    from {schema}.outbox_held_topic
+    union all
+    select 'held', id, topic, key, held_at, error, null, seq from {schema}.outbox_held_event";
+const DISCARDED: &str = "
+    select 'discarded' as state, id, topic, key, discarded_at as at, error, reason, -number as place
+    from {schema}.outbox_discarded";
+const BEHIND_TOPIC: &str = "select count(*) from {schema}.outbox where topic = $1";
 const SHOW: &str = "
     select 'held', h.id, h.topic, h.key, held_at, error, null, staged_at, partition, headers, payload
     from {schema}.outbox_held_event h join {schema}.outbox using (seq) where h.id = $1
@@ -55,16 +62,21 @@ pub struct EndedHolds {
 impl FailedEvents<'_> {
     /// Held topics and then held events, oldest first; or discarded events.
     pub async fn list(self, filter: FailedFilter) -> Result<Page<FailedEvent>> {
-        let sql = if filter.discarded {
-            LIST_DISCARDED
-        } else {
-            LIST_HELD
-        };
-        let limit = i64::from(filter.limit) + 1;
-        let params: &[Param<'_>] = &[(&filter.topic, Type::TEXT), (&limit, Type::INT8)];
-        let rows = self.pool.get().await?.query(sql, params).await?;
+        let (rows, page) = (filter.apply_to(source(&filter)), filter.page_clause());
+        let sql = format!("select * {rows} order by place, topic {page}");
+        let rows = self
+            .pool
+            .get()
+            .await?
+            .query(&sql, &filter.params(&[]))
+            .await?;
         let events = rows.iter().map(summary).collect::<Result<_>>()?;
         Ok(Page::new(events, filter.limit))
+    }
+
+    /// The same, counted by what went wrong, with the commonest first.
+    pub async fn by_cause(self, filter: FailedFilter) -> Result<Page<FailureCause>> {
+        causes::list(&*self.pool.get().await?, source(&filter), &filter, &[]).await
     }
 
     /// One held or discarded event, with its headers and payload.
@@ -81,51 +93,97 @@ impl FailedEvents<'_> {
         })
     }
 
-    /// Has the relay try again. The rest of each key follows in order.
-    pub async fn retry(self, selection: Selection<Uuid>) -> Result<EndedHolds> {
-        self.end_holds(&selection, None).await
+    /// Counts the events and topics for a retry or a discard, and changes nothing.
+    pub async fn choose(self, choice: impl Into<Choice<Uuid>>) -> Result<Chosen<Uuid>> {
+        let choice = choice.into();
+        choice.check()?;
+        let database = self.pool.get().await?;
+        let mut ids = match choice {
+            Choice::Ids(ids) => ids,
+            Choice::Matching(filter) => return matching(&database, &filter).await,
+        };
+        let params: &[Param<'_>] = &[(&ids, Type::UUID_ARRAY)];
+        if let Some(row) = database.query(NOT_HELD, params).await?.first() {
+            return Err(self.unknown(row.try_get(0)?));
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        let selection = json!({ "ids": ids });
+        Ok(Chosen::of_ids(ids, selection))
     }
 
-    /// Gives events up, and lets the rest of each key go on. Copies are kept.
-    pub async fn discard(self, selection: Selection<Uuid>, reason: &str) -> Result<EndedHolds> {
-        self.end_holds(&selection, Some(check_reason(reason)?))
-            .await
+    /// Has the relay try again. The rest of each key follows in order.
+    ///
+    /// It works in steps. After an error, or if this future is dropped, the earlier steps stay done.
+    pub async fn retry(
+        self,
+        chosen: &Chosen<Uuid>,
+        progress: impl FnMut(Progress) + Send,
+    ) -> Result<EndedHolds> {
+        self.end_holds(chosen, None, progress).await
+    }
+
+    /// Gives events up, in steps, and lets the rest of each key go on. Copies are kept.
+    ///
+    /// The events that wait for a held topic go only if it was chosen by its name alone.
+    pub async fn discard(
+        self,
+        chosen: &Chosen<Uuid>,
+        reason: &str,
+        progress: impl FnMut(Progress) + Send,
+    ) -> Result<EndedHolds> {
+        let reason = Some(check_reason(reason)?);
+        self.end_holds(chosen, reason, progress).await
     }
 
     /// Retries, or with a `reason` discards.
     async fn end_holds(
         self,
-        selection: &Selection<Uuid>,
+        chosen: &Chosen<Uuid>,
         reason: Option<&str>,
+        mut progress: impl FnMut(Progress),
     ) -> Result<EndedHolds> {
-        let (ids, topic) = selection.parts()?;
+        let (name, total, topics) = match (reason, chosen.behind_topic) {
+            (None, _) => ("failed retry", chosen.count(), &chosen.topics[..]),
+            (Some(_), Some(events)) => ("failed discard", events, &chosen.topics[..]),
+            (Some(_), None) => ("failed discard", chosen.count(), &[][..]),
+        };
+        if chosen.ids.is_empty() && topics.is_empty() {
+            let what = match chosen.selection["topic"].as_str() {
+                Some(topic) => format!("nothing is held on topic {topic:?} that matches"),
+                None => "no event is held that matches".to_owned(),
+            };
+            let command = self.list_command();
+            return Err(Error::not_found(format!("{what}: see `{command}`")));
+        }
         let database = self.pool.get().await?;
-        let not_held = database
-            .query(NOT_HELD, &[(&ids, Type::UUID_ARRAY)])
-            .await?;
-        if let Some(row) = not_held.first() {
-            return Err(self.unknown(row.try_get(0)?));
+        let action = Action::new(name, chosen.selection.clone()).because(reason);
+        let begun = self.pool.author.begin(&database, action).await?;
+        let mut steps: Vec<(&[Uuid], _)> = Vec::new();
+        steps.extend(chosen.ids.chunks(STEP).map(|ids| (ids, None)));
+        steps.extend(topics.iter().map(|topic| (&[][..], Some(topic))));
+        let (mut done, mut topics) = (0, 0);
+        for (ids, topic) in steps {
+            let params: &[Param<'_>] = &[
+                (&ids, Type::UUID_ARRAY),
+                (&topic, Type::TEXT),
+                (&reason, Type::TEXT),
+            ];
+            let mut unfinished = true;
+            while unfinished {
+                progress(Progress { done, total });
+                let row = database.query_one(END_HOLDS, params).await?;
+                done += row.try_get::<_, i64>(0)? as u64;
+                unfinished = row.try_get(2)?;
+                topics += u64::from(!unfinished && row.try_get::<_, i64>(1)? > 0);
+                begun.count(done).await?;
+            }
         }
-        let params: &[Param<'_>] = &[
-            (&ids, Type::UUID_ARRAY),
-            (&topic, Type::TEXT),
-            (&reason, Type::TEXT),
-        ];
-        let (mut events, mut topics, mut unfinished) = (0i64, 0i64, true);
-        while unfinished {
-            let row = database.query_one(END_HOLDS, params).await?;
-            events += row.try_get::<_, i64>(0)?;
-            (topics, unfinished) = (row.try_get(1)?, row.try_get(2)?);
-        }
-        if let (0, Some(topic)) = (events + topics, topic) {
-            return Err(Error::not_found(format!(
-                "nothing is held on topic {topic:?}: see `{}`",
-                self.list_command()
-            )));
-        }
+        progress(Progress { done, total });
+        begun.finish(done.max(topics)).await?;
         Ok(EndedHolds {
-            events: events as u64,
-            topics: topics as u64,
+            events: done,
+            topics,
         })
     }
 
@@ -137,6 +195,27 @@ impl FailedEvents<'_> {
     fn list_command(self) -> String {
         self.pool.schema().command("failed list")
     }
+}
+
+fn source(filter: &FailedFilter) -> &'static str {
+    if filter.discarded { DISCARDED } else { HELD }
+}
+
+async fn matching(database: &Database, filter: &FailedFilter) -> Result<Chosen<Uuid>> {
+    let sql = format!(
+        "select coalesce(array_agg(id order by place) filter (where id is not null), '{{}}'),
+            coalesce(array_agg(topic) filter (where id is null), '{{}}') {}",
+        filter.apply_to(HELD)
+    );
+    let row = database.query_one(&sql, &filter.params(&[])).await?;
+    let mut chosen = Chosen::of_ids(row.try_get(0)?, filter.to_json());
+    chosen.topics = row.try_get(1)?;
+    if filter.is_whole_topic() && !chosen.topics.is_empty() {
+        let topic: &[Param<'_>] = &[(&filter.topic, Type::TEXT)];
+        let events: i64 = database.query_one(BEHIND_TOPIC, topic).await?.try_get(0)?;
+        chosen.behind_topic = Some(events.unsigned_abs());
+    }
+    Ok(chosen)
 }
 
 /// Reads the columns that every listing starts with.

@@ -1,20 +1,44 @@
-//! Which failures of the outbox or of a consumer to list.
+//! Which failures of the outbox or of a consumer to list, or to act on.
+
+use std::time::SystemTime;
+
+use serde_json::{Value, json};
+use tokio_postgres::types::Type;
+
+use crate::{
+    database::Param,
+    text::{exact_timestamp, json_bytes},
+};
+
+/// An error with `#` for each UUID and number, so that failures of one cause read alike.
+pub(super) const CAUSE: &str =
+    "regexp_replace(error collate \"C\", '[0-9a-f]{8}-[0-9a-f-]{27}|[0-9]+', '#', 'g')";
 
 /// Which failures to list. By default, the oldest 100 of those that wait for an operator.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct FailedFilter {
     pub(super) topic: Option<String>,
+    key: Option<Vec<u8>>,
+    error: Option<String>,
+    since: Option<SystemTime>,
+    until: Option<SystemTime>,
     pub(super) discarded: bool,
     pub(super) limit: u32,
+    page: u32,
 }
 
 impl Default for FailedFilter {
     fn default() -> Self {
         Self {
             topic: None,
+            key: None,
+            error: None,
+            since: None,
+            until: None,
             discarded: false,
             limit: 100,
+            page: 1,
         }
     }
 }
@@ -26,15 +50,91 @@ impl FailedFilter {
         self
     }
 
+    /// Only this key.
+    pub fn key(mut self, key: impl Into<Vec<u8>>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Only errors that contain this text in any letter case, or whose [cause](crate::FailureCause::cause) does.
+    pub fn error(mut self, text: impl Into<String>) -> Self {
+        self.error = Some(text.into());
+        self
+    }
+
+    /// Only what was held, set aside or discarded at or after this time.
+    pub fn since(mut self, time: SystemTime) -> Self {
+        self.since = Some(time);
+        self
+    }
+
+    /// Only what was held, set aside or discarded before this time.
+    pub fn until(mut self, time: SystemTime) -> Self {
+        self.until = Some(time);
+        self
+    }
+
     /// Lists what was discarded instead, newest first.
     pub fn discarded(mut self, discarded: bool) -> Self {
         self.discarded = discarded;
         self
     }
 
-    /// The most to list.
+    /// The most to list. An action takes all that match.
     pub fn limit(mut self, limit: u32) -> Self {
         self.limit = limit;
         self
+    }
+
+    /// Which page of that many to list, from 1.
+    pub fn page(mut self, page: u32) -> Self {
+        self.page = page.max(1);
+        self
+    }
+
+    /// The rows of `source` that match. It must have the columns `topic`, `key`, `error` and `at`.
+    pub(super) fn apply_to(&self, source: &str) -> String {
+        format!(
+            "from ({source}) as failure
+            where ($1 is null or topic = $1) and ($2 is null or key = $2)
+                and ($4 is null or at >= $4) and ($5 is null or at < $5)
+                and ($3 is null or strpos(lower(error), lower($3)) > 0
+                    or strpos($3, '#') > 0 and strpos({CAUSE}, $3) > 0)"
+        )
+    }
+
+    /// The parameters of [`apply_to`](Self::apply_to), and then `more`.
+    pub(super) fn params<'a>(&'a self, more: &[Param<'a>]) -> Vec<Param<'a>> {
+        let own: &[Param<'_>] = &[
+            (&self.topic, Type::TEXT),
+            (&self.key, Type::BYTEA),
+            (&self.error, Type::TEXT),
+            (&self.since, Type::TIMESTAMPTZ),
+            (&self.until, Type::TIMESTAMPTZ),
+        ];
+        [own, more].concat()
+    }
+
+    /// One row more than the page, which shows whether another follows.
+    pub(super) fn page_clause(&self) -> String {
+        let (limit, before) = (u64::from(self.limit), u64::from(self.page - 1));
+        let offset = (limit * before).min(i64::MAX as u64);
+        format!("limit {} offset {offset}", limit + 1)
+    }
+
+    pub(super) fn is_whole_topic(&self) -> bool {
+        self.topic.is_some()
+            && (&self.key, &self.error, self.since, self.until) == (&None, &None, None, None)
+    }
+
+    /// As the history shows it.
+    pub(super) fn to_json(&self) -> Value {
+        json!({
+            "topic": self.topic,
+            "key": json_bytes(self.key.as_deref()),
+            "error": self.error,
+            "since": self.since.map(exact_timestamp),
+            "until": self.until.map(exact_timestamp),
+        })
     }
 }

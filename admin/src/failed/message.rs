@@ -67,6 +67,8 @@ pub struct FailedMessage {
     pub holds_key: bool,
     /// How many do.
     pub waiting: u64,
+    /// Whether it was handled before, and this was its rerun.
+    pub rerun: bool,
 }
 
 /// A set-aside or discarded message in full.
@@ -95,6 +97,7 @@ impl FailedMessage {
             partition: message.partition(),
             offset: message.offset(),
             key: message.key().map(Vec::from),
+            rerun: message.is_rerun(),
             since: failed.since,
             attempts: failed.attempts,
             error: failed.error,
@@ -105,7 +108,7 @@ impl FailedMessage {
     }
 
     fn json(&self) -> Value {
-        json!({
+        let mut json = json!({
             "id": self.id,
             "state": self.state.as_str(),
             "message_id": json_bytes(Some(self.message_id.as_bytes())),
@@ -120,7 +123,12 @@ impl FailedMessage {
             "reason": self.reason,
             "holds_key": self.holds_key,
             "waiting": self.waiting,
-        })
+        });
+        // Other messages keep the fields that they were released with.
+        if self.rerun {
+            json["rerun"] = true.into();
+        }
+        json
     }
 }
 

@@ -1,20 +1,37 @@
 //! Lists, retries and discards what a consumer has set aside.
 
 use oncebox_inbox::Selection as InboxSelection;
+use serde_json::json;
+use tokio_postgres::types::Type;
 
 use super::{
+    causes::{self, FailureCause},
+    chosen::{Choice, Chosen, STEP},
     filter::FailedFilter,
     message::{FailedMessage, MessageDetails},
 };
 use crate::{
-    database::Database,
+    database::{Database, Param},
     error::{Error, Result},
+    history::record::Action,
     listing::Page,
     pool::Pool,
-    selection::{Selection, check_reason},
+    progress::Progress,
+    selection::check_reason,
     text::printable,
 };
 
+const SET_ASIDE: &str = "
+    select seq, topic, key, coalesce(error, '') as error, set_aside_at as at from {schema}.inbox_set_aside
+    where consumer = $6 and state <> 'waiting' and busy_until < now()";
+const DISCARDED: &str = "
+    select seq, topic, key, coalesce(error, '') as error, discarded_at as at from {schema}.inbox_discarded
+    where consumer = $6";
+const NOT_FAILED: &str = "
+    select given from unnest($2) as given where not exists (
+        select from {schema}.inbox_set_aside
+        where seq = given and consumer = $1 and state <> 'waiting' and busy_until < now())
+    limit 1";
 const CONSUMERS: &str =
     "select consumer from {schema}.inbox_set_aside where state <> 'waiting' group by 1 order by 1";
 
@@ -28,16 +45,33 @@ pub struct FailedMessages<'a> {
 impl FailedMessages<'_> {
     /// Set-aside messages, oldest first; or discarded ones.
     pub async fn list(self, filter: FailedFilter) -> Result<Page<FailedMessage>> {
-        let inbox = self.pool.inbox(self.consumer).await?;
-        let topic = filter.topic.as_deref().into_iter();
-        let selection = topic.fold(InboxSelection::all(), InboxSelection::topic);
-        let limit = filter.limit.saturating_add(1);
-        let messages = match filter.discarded {
-            true => inbox.discarded(&selection, limit).await?,
-            false => inbox.failed(&selection, limit).await?,
+        let (source, order) = match filter.discarded {
+            true => (DISCARDED, "at desc, seq desc"),
+            false => (SET_ASIDE, "seq"),
         };
-        let messages = messages.into_iter().map(FailedMessage::new).collect();
-        Ok(Page::new(messages, filter.limit))
+        let rest = format!("order by {order} {}", filter.page_clause());
+        let page = Page::new(self.ids(source, &filter, &rest).await?, filter.limit);
+        let inbox = self.pool.inbox_unchecked(self.consumer);
+        let selection = InboxSelection::ids(page.items);
+        let messages = match filter.discarded {
+            true => inbox.discarded(&selection, filter.limit).await?,
+            false => inbox.failed(&selection, filter.limit).await?,
+        };
+        Ok(Page {
+            items: messages.into_iter().map(FailedMessage::new).collect(),
+            more: page.more,
+        })
+    }
+
+    /// The same messages, counted by what went wrong, with the commonest first.
+    pub async fn by_cause(self, filter: FailedFilter) -> Result<Page<FailureCause>> {
+        let source = if filter.discarded {
+            DISCARDED
+        } else {
+            SET_ASIDE
+        };
+        let consumer: &[Param<'_>] = &[(&self.consumer, Type::TEXT)];
+        causes::list(&*self.pool.get().await?, source, &filter, consumer).await
     }
 
     /// One set-aside or discarded message, with its headers and payload.
@@ -53,45 +87,100 @@ impl FailedMessages<'_> {
             .ok_or_else(|| self.unknown(id))
     }
 
-    /// Has the running consumer try again, and returns how many messages. The rest of each key
-    /// follows in order.
-    pub async fn retry(self, selection: Selection<i64>) -> Result<u64> {
-        self.release(&selection, None).await
+    /// Counts the messages for a retry or a discard, and changes nothing.
+    pub async fn choose(self, choice: impl Into<Choice<i64>>) -> Result<Chosen<i64>> {
+        let choice = choice.into();
+        choice.check()?;
+        let mut ids = match choice {
+            Choice::Ids(ids) => ids,
+            Choice::Matching(filter) => {
+                let ids = self.ids(SET_ASIDE, &filter, "order by seq").await?;
+                return Ok(Chosen::of_ids(ids, filter.to_json()));
+            }
+        };
+        let params: &[Param<'_>] = &[(&self.consumer, Type::TEXT), (&ids, Type::INT8_ARRAY)];
+        if let Some(row) = self
+            .pool
+            .get()
+            .await?
+            .query(NOT_FAILED, params)
+            .await?
+            .pop()
+        {
+            return Err(self.unknown(row.try_get(0)?));
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        let selection = json!({ "ids": ids });
+        Ok(Chosen::of_ids(ids, selection))
     }
 
-    /// Gives messages up, and returns how many. The rest of each key goes on, and copies are kept.
-    pub async fn discard(self, selection: Selection<i64>, reason: &str) -> Result<u64> {
-        self.release(&selection, Some(check_reason(reason)?)).await
+    /// Has the running consumer try again, and returns how many messages. The rest of each key
+    /// follows in order.
+    ///
+    /// It works in steps. After an error, or if this future is dropped, the earlier steps stay done.
+    pub async fn retry(
+        self,
+        chosen: &Chosen<i64>,
+        progress: impl FnMut(Progress) + Send,
+    ) -> Result<u64> {
+        self.release(chosen, None, progress).await
+    }
+
+    /// Gives messages up, in steps, and returns how many. The rest of each key goes on, and copies
+    /// are kept.
+    pub async fn discard(
+        self,
+        chosen: &Chosen<i64>,
+        reason: &str,
+        progress: impl FnMut(Progress) + Send,
+    ) -> Result<u64> {
+        let reason = Some(check_reason(reason)?);
+        self.release(chosen, reason, progress).await
     }
 
     /// Retries, or with a `reason` discards.
-    async fn release(self, selection: &Selection<i64>, reason: Option<&str>) -> Result<u64> {
-        let (ids, topic) = selection.parts()?;
-        let inbox = self.pool.inbox(self.consumer).await?;
-        for &id in ids {
-            if inbox
-                .failed(&InboxSelection::ids([id]), 1)
-                .await?
-                .is_empty()
-            {
-                return Err(self.unknown(id));
-            }
+    async fn release(
+        self,
+        chosen: &Chosen<i64>,
+        reason: Option<&str>,
+        mut progress: impl FnMut(Progress),
+    ) -> Result<u64> {
+        if chosen.ids.is_empty() {
+            let what = match chosen.selection["topic"].as_str() {
+                Some(topic) => format!("nothing from topic {topic:?} is set aside that matches"),
+                None => "nothing is set aside that matches".to_owned(),
+            };
+            let command = self.list_command();
+            return Err(Error::not_found(format!("{what}: see `{command}`")));
         }
-        let selection = match topic {
-            Some(topic) => InboxSelection::all().topic(topic),
-            None => InboxSelection::ids(ids.iter().copied()),
-        };
-        let released = match reason {
-            Some(reason) => inbox.discard(&selection, reason).await?,
-            None => inbox.retry(&selection).await?,
-        };
-        if let (0, Some(topic)) = (released, topic) {
-            return Err(Error::not_found(format!(
-                "nothing from topic {topic:?} is set aside: see `{}`",
-                self.list_command()
-            )));
+        let (database, inbox) = (
+            self.pool.get().await?,
+            self.pool.inbox_unchecked(self.consumer),
+        );
+        let name = reason.map_or("failed retry", |_| "failed discard");
+        let action = Action::new(name, chosen.selection.clone());
+        let action = action.of(self.consumer).because(reason);
+        let begun = self.pool.author.begin(&database, action).await?;
+        let (mut done, total) = (0, chosen.count());
+        for step in chosen.ids.chunks(STEP) {
+            progress(Progress { done, total });
+            let selection = InboxSelection::ids(step.iter().copied());
+            done += inbox.release(&selection, reason).await?;
+            begun.count(done).await?;
         }
-        Ok(released)
+        progress(Progress { done, total });
+        begun.finish(done).await
+    }
+
+    async fn ids(self, source: &str, filter: &FailedFilter, rest: &str) -> Result<Vec<i64>> {
+        let sql = format!(
+            "select array(select seq {} {rest})",
+            filter.apply_to(source)
+        );
+        let params = filter.params(&[(&self.consumer, Type::TEXT)]);
+        let row = self.pool.get().await?.query_one(&sql, &params).await?;
+        Ok(row.try_get(0)?)
     }
 
     fn unknown(self, id: i64) -> Error {

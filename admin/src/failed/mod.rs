@@ -1,5 +1,7 @@
 //! What could not be published or handled: the outbox's events, and consumers' messages.
 
+pub(crate) mod causes;
+pub(crate) mod chosen;
 pub(crate) mod event;
 pub(crate) mod events;
 pub(crate) mod filter;

@@ -4,6 +4,7 @@ use super::{gap::GapList, store::Scope};
 use crate::{
     database::Database,
     error::{Error, Result},
+    history::record::Action,
     pool::Pool,
     selection::{Selection, check_reason},
 };
@@ -77,14 +78,20 @@ impl<'a> Gaps<'a> {
     pub async fn acknowledge(self, selection: Selection<i64>, reason: &str) -> Result<u64> {
         let (reason, database) = (check_reason(reason)?, self.pool.get().await?);
         let scope = self.checked(&database, &selection, false).await?;
-        scope.acknowledge(&database, false, reason).await
+        let action = self.action("gaps ack", &selection).because(reason);
+        let work = scope.acknowledge(&database, false, reason);
+        self.pool.author.record(&database, action, work).await
     }
 
     /// Has the running consumer read stopped partitions again, and returns how many.
     pub async fn retry(self, selection: Selection<i64>) -> Result<u64> {
         let database = self.pool.get().await?;
         let scope = self.checked(&database, &selection, true).await?;
-        scope.retry(&database).await
+        let (action, work) = (
+            self.action("gaps retry", &selection),
+            scope.retry(&database),
+        );
+        self.pool.author.record(&database, action, work).await
     }
 
     /// Has the running consumer give up the corrupt batches at which partitions are stopped, and
@@ -92,7 +99,13 @@ impl<'a> Gaps<'a> {
     pub async fn skip(self, selection: Selection<i64>, reason: &str) -> Result<u64> {
         let (reason, database) = (check_reason(reason)?, self.pool.get().await?);
         let scope = self.checked(&database, &selection, true).await?;
-        scope.acknowledge(&database, true, reason).await
+        let action = self.action("gaps skip", &selection).because(reason);
+        let work = scope.acknowledge(&database, true, reason);
+        self.pool.author.record(&database, action, work).await
+    }
+
+    fn action(self, name: &'a str, selection: &Selection<i64>) -> Action<'a> {
+        Action::new(name, selection.to_json()).of(self.consumer)
     }
 
     /// Fails unless every id names an open gap that is `stopped`, or is not, so that a typo changes nothing.

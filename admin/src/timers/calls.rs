@@ -13,6 +13,7 @@ use super::{
 use crate::{
     database::{Database, Param},
     error::{Error, Result},
+    history::record::{Action, Begun},
     listing::Page,
     pool::Pool,
     selection::Selection,
@@ -143,18 +144,27 @@ impl Timers<'_> {
     ///
     /// A topic's timers go in steps. After an error, the earlier steps stay done.
     pub async fn cancel(&self, selection: Selection<String>) -> Result<ChangedTimers> {
-        self.change(CANCEL, selection).await
+        self.change("timers cancel", CANCEL, selection).await
     }
 
     /// Moves timers to the outbox now, in the order of their due times. It goes in steps, as
     /// [`cancel`](Self::cancel) does.
     pub async fn fire(&self, selection: Selection<String>) -> Result<ChangedTimers> {
-        self.change(FIRE, selection).await
+        self.change("timers fire", FIRE, selection).await
     }
 
-    async fn change(&self, sql: &str, selection: Selection<String>) -> Result<ChangedTimers> {
+    async fn change(
+        &self,
+        name: &str,
+        sql: &str,
+        selection: Selection<String>,
+    ) -> Result<ChangedTimers> {
         let (names, topic) = selection.parts()?;
         let (database, mut changed) = (self.pool.get().await?, ChangedTimers::default());
+        let begin = || {
+            let action = Action::new(name, selection.to_json());
+            self.pool.author.begin(&database, action)
+        };
         let Some(topic) = topic else {
             let mut keys = Vec::new();
             for name in names {
@@ -162,10 +172,12 @@ impl Timers<'_> {
             }
             keys.sort_unstable();
             keys.dedup();
-            return changed.apply(&database, sql, &keys).await;
+            let begun = begin().await?;
+            changed = changed.apply(&database, sql, &keys).await?;
+            return begun.finish(changed.timers).await.map(|_| changed);
         };
         let began: SystemTime = database.query_one("select now()", &[]).await?.try_get(0)?;
-        let (mut after_due_at, mut after_seq) = (None, 0i64);
+        let (mut after_due_at, mut after_seq, mut begun) = (None, 0i64, None::<Begun<'_>>);
         loop {
             let params: &[Param<'_>] = &[
                 (&topic, Type::TEXT),
@@ -176,13 +188,17 @@ impl Timers<'_> {
             let rows = database.query(NEXT_OF_TOPIC, params).await?;
             let keys = rows.iter().map(key_of).collect::<Result<Vec<_>>>()?;
             let Some(&(due_at, seq)) = keys.last() else {
-                return match after_due_at {
-                    Some(_) => Ok(changed),
+                return match begun {
+                    Some(begun) => begun.finish(changed.timers).await.map(|_| changed),
                     None => Err(Error::not_found(format_args!(
                         "no timer waits for the topic {topic:?}"
                     ))),
                 };
             };
+            match &begun {
+                Some(begun) => begun.count(changed.timers).await?,
+                None => begun = Some(begin().await?),
+            }
             changed = changed.apply(&database, sql, &keys).await?;
             (after_due_at, after_seq) = (Some(due_at), seq);
         }

@@ -31,8 +31,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let config = database.relay(&args.kafka)?.into_config()?;
-    let admin = database.admin()?.with_kafka(config.kafka, config.timeout);
+    let admin = database.admin_with(&args.kafka)?;
     let report = admin.audit(&args.topic, progress("Reading")).await?;
     if args.json {
         print_json(&report)?;

@@ -49,6 +49,9 @@ pub(super) struct DatabaseArgs {
         value_name = "NAME"
     )]
     pub(super) schema: Schema,
+    /// Your name in the history [default: USER@HOST]
+    #[arg(long, env = "ONCEBOX_ACTOR", global = true, value_name = "NAME")]
+    actor: Option<String>,
 }
 
 impl DatabaseArgs {
@@ -78,7 +81,17 @@ impl DatabaseArgs {
 
     /// Connects to nothing yet, and knows no Kafka.
     pub(super) fn admin(&self) -> Result<Admin> {
-        Ok(Admin::from_parts(self.target()?, self.schema.clone())?)
+        let actor = self.actor.clone().unwrap_or_else(|| {
+            let user = std::env::var("USER").unwrap_or_default();
+            format!("{user}@{}", gethostname::gethostname().display())
+        });
+        Ok(Admin::from_parts(self.target()?, self.schema.clone())?.acting_as(actor))
+    }
+
+    /// The same with Kafka, whose settings must be sound.
+    pub(super) fn admin_with(&self, kafka: &KafkaArgs) -> Result<Admin> {
+        let config = self.relay(kafka)?.into_config()?;
+        Ok(self.admin()?.with_kafka(config.kafka, config.timeout))
     }
 
     /// The start of a relay's settings.
@@ -120,6 +133,12 @@ pub(super) struct KafkaArgs {
 }
 
 impl KafkaArgs {
+    pub(super) fn is_given(&self) -> bool {
+        self.brokers.as_ref().is_some_and(|list| !list.is_empty())
+            || self.kafka_config.is_some()
+            || !self.properties.is_empty()
+    }
+
     pub(super) fn settings(&self) -> Result<kafka::Settings, Error> {
         let mut settings = kafka::Settings::default();
         if let Some(file) = &self.kafka_config {

@@ -162,6 +162,8 @@ async fn stage_copies(
 fn copy(message: &Message, topic: &str) -> Result<Event, Failure> {
     let headers = message
         .headers()
+        // Consumers would see the original's id in place of the new one.
+        .filter(|(name, _)| !(message.has_new_ids() && *name == b"id"))
         .map(|(name, value)| Some((str::from_utf8(name).ok()?, value)));
     let headers: Option<Vec<_>> = headers.collect();
     let headers = headers

@@ -4,9 +4,9 @@ use anyhow::Result;
 use oncebox_admin::{Gap, GapCause, GapFilter, GapList, Gaps, Schema, Selection};
 
 use super::{
-    arguments::{not_blank, selection},
+    arguments::{Why, not_blank, selection},
     connection::DatabaseArgs,
-    output::{age, count, print, print_json, table},
+    output::{age, count, hint_at_consumers, print, print_json, table},
 };
 
 const EXAMPLES: &str = "\
@@ -47,7 +47,12 @@ enum Action {
     /// Take a gap out of `status` and the metric. Its record is kept
     Ack(Decision),
     /// Read a partition again that is stopped at a corrupt record
-    Retry(Chosen),
+    Retry {
+        #[command(flatten)]
+        chosen: Chosen,
+        #[command(flatten)]
+        why: Why,
+    },
     /// Give up the batch of corrupt records at which a partition is stopped
     Skip(Decision),
 }
@@ -79,7 +84,12 @@ impl Chosen {
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let admin = database.admin()?;
+    let admin = match &args.action {
+        Action::Retry { why, .. } => why.on(database.admin()?),
+        _ => database.admin()?,
+    };
+    admin.connect().await?;
+    hint_at_consumers(&admin, args.consumer.as_deref()).await;
     let gaps = args
         .consumer
         .as_deref()
@@ -102,7 +112,7 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
             let changed = gaps.acknowledge(chosen.selection(), &reason).await?;
             (changed, format!("Acknowledged {}.", count(changed, "gap")))
         }
-        Action::Retry(chosen) => {
+        Action::Retry { chosen, .. } => {
             let changed = gaps.retry(chosen.selection()).await?;
             let partitions = count(changed, "partition");
             let text = format!("A running consumer will read {partitions} again within seconds.");

@@ -6,9 +6,11 @@ mod arguments;
 mod audit;
 mod check;
 mod connection;
+mod consumers;
 mod dedup;
 mod failed;
 mod gaps;
+mod history;
 mod listen;
 mod logging;
 mod output;
@@ -16,10 +18,12 @@ mod pause;
 mod prune;
 mod relay;
 mod replay;
+mod reprocess;
 mod schema;
 mod signal;
 mod status;
 mod timers;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -62,8 +66,12 @@ enum Command {
     Sql(schema::SqlArgs),
     /// Publish the outbox to Kafka
     Relay(relay::Args),
-    /// Show the leader, the backlog and what is held
+    /// Show the leader, the backlog, what is held, and the consumers
     Status(status::Args),
+    /// Show how each consumer is doing, and why
+    Consumers(consumers::Args),
+    /// Show what became of a key's events, or of one event
+    Trace(trace::Args),
     /// Try the connections, grants and settings, and name the fix for each failure
     Check(check::Args),
     /// Read a topic, and report duplicated, missing and reordered events
@@ -74,12 +82,18 @@ enum Command {
     Gaps(gaps::Args),
     /// List, show, cancel or fire the timers that wait
     Timers(timers::Args),
-    /// Stop publishing until `resume`, also across restarts
-    #[command(after_help = "Example:\n  oncebox pause && ./maintain-kafka.sh && oncebox resume")]
-    Pause,
-    /// Start publishing again after `pause`
-    #[command(after_help = "Example:\n  oncebox resume --schema billing")]
-    Resume,
+    /// Stop publishing, or a consumer's handlers, until `resume`, also across restarts
+    #[command(
+        after_help = "Examples:\n  oncebox pause && ./maintain-kafka.sh && oncebox resume\n  oncebox pause --consumer billing --reason 'wrong prices'"
+    )]
+    Pause(pause::Args),
+    /// Go on after `pause`
+    #[command(after_help = "Examples:\n  oncebox resume\n  oncebox resume --consumer billing")]
+    Resume(pause::Args),
+    /// Have a running consumer handle messages once more
+    Reprocess(reprocess::Args),
+    /// List what operators have done
+    History(history::Args),
     /// Publish kept events again, with their ids
     Replay(replay::Args),
     /// Keep a copy of a topic without its duplicates
@@ -137,8 +151,12 @@ async fn run(command: Command, database: &DatabaseArgs) -> Result<()> {
         Command::Status(args) => status::run(args, database).await,
         Command::Check(args) => check::run(args, database).await,
         Command::Audit(args) => audit::run(args, database).await,
-        Command::Pause => pause::pause(database).await,
-        Command::Resume => pause::resume(database).await,
+        Command::Consumers(args) => consumers::run(args, database).await,
+        Command::Trace(args) => trace::run(args, database).await,
+        Command::Reprocess(args) => reprocess::run(args, database).await,
+        Command::History(args) => history::run(args, database).await,
+        Command::Pause(args) => pause::pause(args, database).await,
+        Command::Resume(args) => pause::resume(args, database).await,
         Command::Replay(args) => replay::run(args, database).await,
         Command::Dedup(args) => dedup::run(args, database).await,
         Command::Prune(args) => prune::run(args, database).await,

@@ -3,14 +3,14 @@
 use std::{
     fmt,
     io::{self, Write},
-    time::Duration,
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use oncebox_admin::{Contents, Progress};
-pub(super) use oncebox_admin::{printable, timestamp};
+use oncebox_admin::{Admin, Contents, ErrorKind, Progress};
+pub(super) use oncebox_admin::{exact_timestamp, printable, timestamp};
 
 /// The command worked, and found something wrong.
 #[derive(Debug)]
@@ -89,6 +89,22 @@ pub(super) fn age(seconds: f64) -> String {
     full.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
+/// The same for the time since a moment.
+pub(super) fn age_of(time: SystemTime) -> String {
+    age(time.elapsed().unwrap_or_default().as_secs_f64())
+}
+
+/// Names the consumers that exist on standard error, if none has this name.
+pub(super) async fn hint_at_consumers(admin: &Admin, name: Option<&str>) {
+    // Only a hint: the command itself will tell of any other trouble.
+    if let Some(name) = name
+        && let Err(error) = admin.check_consumer(name).await
+        && error.kind() == ErrorKind::NotFound
+    {
+        eprintln!("hint: {}", printable(error.to_string()));
+    }
+}
+
 /// `1 event`, `2 events`.
 pub(super) fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or_default() {
@@ -97,12 +113,23 @@ pub(super) fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
-/// Draws a bar on standard error, only on a terminal, from the first report until it is dropped.
+/// Draws a bar on standard error, from the first report until it is dropped. Where that is no
+/// terminal, it writes a line now and then.
 pub(super) fn progress(what: &'static str) -> impl FnMut(Progress) + Send {
-    let mut bar = None;
-    move |step| {
-        bar.get_or_insert_with(|| progress_bar(what, step.total))
-            .set_position(step.done);
+    const LINE_INTERVAL: Duration = Duration::from_secs(2);
+    let (mut bar, mut last_line, mut last_done) = (None, Instant::now(), None);
+    move |Progress { done, total, .. }| {
+        let bar = bar.get_or_insert_with(|| progress_bar(what, total));
+        if bar.length() != Some(total) {
+            bar.set_length(total);
+        }
+        bar.set_position(done);
+        if last_line.elapsed() >= LINE_INTERVAL && last_done != Some(done) {
+            (last_line, last_done) = (Instant::now(), Some(done));
+            if bar.is_hidden() {
+                eprintln!("{what}: {done} of {total}");
+            }
+        }
     }
 }
 

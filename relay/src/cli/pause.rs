@@ -2,20 +2,42 @@
 
 use anyhow::Result;
 
-use super::{connection::DatabaseArgs, output::print};
+use super::{arguments::Why, connection::DatabaseArgs, output::print};
 
-pub(super) async fn pause(database: &DatabaseArgs) -> Result<()> {
-    let paused = database.admin()?.pause().await?;
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// This consumer's handlers, instead of the relay
+    #[arg(long, value_name = "NAME")]
+    consumer: Option<String>,
+    #[command(flatten)]
+    why: Why,
+}
+
+pub(super) async fn pause(args: Args, database: &DatabaseArgs) -> Result<()> {
+    let admin = args.why.on(database.admin()?);
+    let (paused, unsettled) = match &args.consumer {
+        None => (
+            admin.pause().await?,
+            "Paused, with a batch that may or may not be in Kafka. A running relay will find out which.",
+        ),
+        Some(consumer) => (
+            admin.pause_consumer(consumer).await?,
+            "Paused, but not every partition's owner has confirmed it: see `oncebox consumers`. \
+             An instance of the first release, or one that lacks the grants, does not pause.",
+        ),
+    };
     print(match (paused.settled, paused.changed) {
         (true, true) => "Paused.",
         (true, false) => "Already paused.",
-        (false, _) => {
-            "Paused, with a batch that may or may not be in Kafka. A running relay will find out which."
-        }
+        (false, _) => unsettled,
     })
 }
 
-pub(super) async fn resume(database: &DatabaseArgs) -> Result<()> {
-    let changed = database.admin()?.resume().await?;
+pub(super) async fn resume(args: Args, database: &DatabaseArgs) -> Result<()> {
+    let admin = args.why.on(database.admin()?);
+    let changed = match &args.consumer {
+        None => admin.resume().await?,
+        Some(consumer) => admin.resume_consumer(consumer).await?,
+    };
     print(if changed { "Resumed." } else { "Not paused." })
 }

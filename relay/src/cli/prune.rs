@@ -3,8 +3,9 @@
 use anyhow::Result;
 
 use super::{
+    arguments::Why,
     connection::DatabaseArgs,
-    output::{count, print, printable},
+    output::{count, hint_at_consumers, print, printable},
 };
 
 const EXAMPLES: &str = "\
@@ -24,11 +25,14 @@ pub(super) struct Args {
     /// The consumer no longer reads this topic, so stop keeping ids for it
     #[arg(long, requires = "consumer", value_name = "TOPIC")]
     forget_topic: Option<String>,
+    #[command(flatten)]
+    why: Why,
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let admin = database.admin()?;
+    let admin = args.why.on(database.admin()?);
     let mut consumers = admin.consumers_with_ids().await?;
+    hint_at_consumers(&admin, args.consumer.as_deref()).await;
     if let Some(consumer) = &args.consumer {
         if let Some(topic) = &args.forget_topic {
             admin.forget_topic(consumer, topic).await?;

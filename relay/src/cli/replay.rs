@@ -6,6 +6,7 @@ use anyhow::Result;
 use oncebox_admin::ReplayFilter;
 
 use super::{
+    arguments::{Why, parse_time},
     connection::DatabaseArgs,
     output::{count, print, progress, table},
 };
@@ -38,6 +39,8 @@ pub(super) struct Args {
     /// Count what would be sent, and send nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    why: Why,
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
@@ -48,7 +51,7 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     let filter = args.key.into_iter().fold(filter, ReplayFilter::key);
     let filter = args.since.into_iter().fold(filter, ReplayFilter::since);
     let filter = args.until.into_iter().fold(filter, ReplayFilter::until);
-    let admin = database.admin()?;
+    let admin = args.why.on(database.admin()?);
     let plan = admin.plan_replay(filter).await?;
     let rows = plan
         .topics()
@@ -65,15 +68,4 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
         "Staged {} again. The relay will publish them.",
         count(staged, "event")
     ))
-}
-
-fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
-    use time::{OffsetDateTime, format_description::well_known::Rfc3339};
-
-    let ago = humantime::parse_duration(text)
-        .ok()
-        .and_then(|age| SystemTime::now().checked_sub(age));
-    let time = ago.or_else(|| OffsetDateTime::parse(text, &Rfc3339).ok().map(Into::into));
-    time.map(|time| time.max(SystemTime::UNIX_EPOCH))
-        .ok_or("give a time with its zone, such as 2026-03-01T09:00:00Z, or an age such as 2h")
 }

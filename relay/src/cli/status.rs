@@ -145,20 +145,7 @@ fn render(status: &Status, schema: &Schema) -> String {
         );
     }
     if !consumers.is_empty() {
-        let rows = consumers.iter().map(|consumer| {
-            let see = (consumer.set_aside > 0)
-                .then(|| schema.command(&format!("failed list --consumer {}", consumer.name)));
-            [
-                consumer.name.clone(),
-                consumer.set_aside.to_string(),
-                consumer.waiting.to_string(),
-                see.unwrap_or_default(),
-            ]
-        });
-        text += &format!(
-            "\n{}\n",
-            table(["CONSUMER", "SET ASIDE", "WAITING BEHIND", "SEE"], rows)
-        );
+        text += &format!("\n{}", super::consumers::render(consumers, schema));
     }
     if gaps.count > 0 {
         text += &format!("\n{}", super::gaps::render(gaps, schema));

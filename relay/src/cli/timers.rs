@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use oncebox_admin::{ChangedTimers, Page, ScheduledTimer, Selection, TimerDetails, TimerFilter};
 
 use super::{
-    arguments::selection,
+    arguments::{Why, selection},
     connection::DatabaseArgs,
     output::{
         age, cell, count, print, print_contents, print_field, print_json, table, timestamp, whole,
@@ -39,9 +39,9 @@ enum Action {
         timer: String,
     },
     /// Delete timers, so that they are never published
-    Cancel(Chosen),
+    Cancel(Change),
     /// Have timers published now, before their time
-    Fire(Chosen),
+    Fire(Change),
 }
 
 #[derive(clap::Args)]
@@ -61,6 +61,14 @@ struct List {
     /// The most to list
     #[arg(long, default_value_t = 100, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
+}
+
+#[derive(clap::Args)]
+struct Change {
+    #[command(flatten)]
+    chosen: Chosen,
+    #[command(flatten)]
+    why: Why,
 }
 
 #[derive(clap::Args)]
@@ -92,16 +100,19 @@ impl Chosen {
 }
 
 pub(super) async fn run(Args { action, json }: Args, database: &DatabaseArgs) -> Result<()> {
-    let admin = database.admin()?;
+    let admin = match &action {
+        Action::Cancel(change) | Action::Fire(change) => change.why.on(database.admin()?),
+        _ => database.admin()?,
+    };
     let timers = admin.timers();
     match action {
         Action::List(list) => print_list(timers.list(list.filter()).await?, json),
         Action::Show { timer } if json => print_json(&timers.show(&timer).await?),
         Action::Show { timer } => print_details(timers.show(&timer).await?),
-        Action::Cancel(chosen) => {
+        Action::Cancel(Change { chosen, .. }) => {
             print_changed(timers.cancel(chosen.selection()).await?, "Cancelled", json)
         }
-        Action::Fire(chosen) => {
+        Action::Fire(Change { chosen, .. }) => {
             print_changed(timers.fire(chosen.selection()).await?, "Fired", json)
         }
     }

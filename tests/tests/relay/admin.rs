@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use anyhow::{Context, Result};
 use oncebox_admin::{
     Admin, CheckOptions, ErrorKind, EventState, FailedFilter, GapCause, GapFilter, MessageState,
-    ReplayFilter, Selection,
+    ReplayFilter, RerunRequest, Selection, TraceQuery,
 };
 use oncebox_harness::eventually;
 use oncebox_relay::Relay;
@@ -71,12 +71,11 @@ async fn repair_an_outbox() -> Result<()> {
             .payload
             .is_some_and(|payload| payload.len() >= 1_000_000)
     );
-    let ended = failed
-        .discard(Selection::Ids(vec![id]), "too large")
-        .await?;
+    let chosen = failed.choose(Selection::Ids(vec![id])).await?;
+    let ended = failed.discard(&chosen, "too large", drop).await?;
     assert_eq!((ended.events, ended.topics), (1, 0));
     assert_eq!(
-        kind(failed.retry(Selection::Ids(vec![id])).await),
+        kind(failed.choose(Selection::Ids(vec![id])).await),
         Some(ErrorKind::NotFound)
     );
 
@@ -136,17 +135,28 @@ async fn repair_a_consumer() -> Result<()> {
     let failed = admin.failed_messages("billing");
     let page = failed.list(FailedFilter::default().limit(2)).await?;
     assert_eq!((page.items.len(), page.more), (2, true));
-    let first = || Selection::Ids(vec![page.items[0].id]);
+    let first = failed.choose(Selection::Ids(vec![page.items[0].id]));
+    let first = first.await?;
     assert_eq!(
-        kind(failed.discard(first(), " ").await),
+        kind(failed.discard(&first, " ", drop).await),
         Some(ErrorKind::Invalid)
     );
-    assert_eq!(failed.discard(first(), "test data").await?, 1);
+    assert_eq!(failed.discard(&first, "test data", drop).await?, 1);
     assert_eq!(
         failed.show(page.items[0].id).await?.summary.state,
         MessageState::Discarded
     );
-    assert_eq!(failed.retry(Selection::Topic("orders".into())).await?, 2);
+    let rest = failed.choose(Selection::Topic("orders".into())).await?;
+    assert_eq!(failed.retry(&rest, drop).await?, 2);
+    assert_eq!(admin.history(Default::default()).await?.items.len(), 2);
+    let trace = admin.trace(TraceQuery::id("none"), drop).await?;
+    assert!(trace.events.is_empty() && trace.not_searched.iter().any(|n| n.contains("brokers")));
+    let (reruns, request) = (admin.reruns("billing"), RerunRequest::default().all(true));
+    assert_eq!(kind(reruns.begin(&request).await), Some(ErrorKind::Invalid));
+    assert_eq!(
+        kind(reruns.forecast(&request, drop).await),
+        Some(ErrorKind::Invalid)
+    );
     assert_eq!(admin.prune("billing").await?.ids, 0);
     assert_eq!(
         kind(admin.forget_topic("billing", "other").await),

@@ -1,9 +1,16 @@
 //! The subcommands of `failed`, which are the same for the outbox and for a consumer.
 
-use anyhow::Result;
-use oncebox_admin::{FailedFilter, Page, Selection};
+use std::time::SystemTime;
 
-use crate::cli::arguments::{not_blank, selection};
+use anyhow::Result;
+use oncebox_admin::{Choice, FailedFilter, FailureCause, Page};
+
+use crate::cli::{
+    arguments::{Why, not_blank, parse_time},
+    output::{print, print_json, table, timestamp},
+};
+
+const CONDITIONS: [&str; 5] = ["topic", "key", "error", "since", "until"];
 
 #[derive(clap::Subcommand)]
 pub(super) enum Action {
@@ -15,44 +22,125 @@ pub(super) enum Action {
         id: String,
     },
     /// Try again. The rest of the key follows in order
-    Retry(Chosen),
+    Retry {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        why: Why,
+    },
     /// Give up, and let the rest of the key go on. A copy is kept
     Discard {
         #[command(flatten)]
-        chosen: Chosen,
+        target: Target,
         /// Why, for the record
-        #[arg(long, value_parser = not_blank)]
-        reason: String,
+        #[arg(long, value_parser = not_blank, required_unless_present = "dry_run")]
+        reason: Option<String>,
     },
 }
 
 #[derive(clap::Args)]
-pub(super) struct List {
+struct Conditions {
     /// Only this topic
     #[arg(long)]
     topic: Option<String>,
+    /// Only this key
+    #[arg(long, allow_hyphen_values = true)]
+    key: Option<String>,
+    /// Only errors that contain this, or a cause that `list --by-cause` prints
+    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    error: Option<String>,
+    /// Only what failed at or after this: an RFC 3339 time, or an age such as 2h
+    #[arg(long, value_parser = parse_time, value_name = "TIME")]
+    since: Option<SystemTime>,
+    /// Only what failed before this
+    #[arg(long, value_parser = parse_time, value_name = "TIME")]
+    until: Option<SystemTime>,
+}
+
+impl Conditions {
+    fn filter(&self) -> FailedFilter {
+        let filter = self
+            .topic
+            .iter()
+            .fold(FailedFilter::default(), FailedFilter::topic);
+        let filter = self
+            .key
+            .as_deref()
+            .into_iter()
+            .fold(filter, FailedFilter::key);
+        let filter = self.error.iter().fold(filter, FailedFilter::error);
+        let filter = self.since.into_iter().fold(filter, FailedFilter::since);
+        self.until.into_iter().fold(filter, FailedFilter::until)
+    }
+
+    fn are_given(&self) -> bool {
+        self.key.is_some() || self.error.is_some() || self.since.or(self.until).is_some()
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct List {
+    #[command(flatten)]
+    conditions: Conditions,
     /// List what was discarded instead, newest first
     #[arg(long)]
     pub(super) discarded: bool,
+    /// Count them by their error, in which # stands for a number or a UUID
+    #[arg(long)]
+    pub(super) by_cause: bool,
     /// The most to list
     #[arg(long, default_value_t = 100, value_name = "N")]
     limit: u32,
+    /// Which page of that many to list
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    page: u32,
 }
 
 impl List {
     pub(super) fn filter(&self) -> FailedFilter {
-        let filter = FailedFilter::default()
-            .discarded(self.discarded)
-            .limit(self.limit);
-        self.topic.iter().fold(filter, FailedFilter::topic)
+        let filter = self.conditions.filter().discarded(self.discarded);
+        filter.limit(self.limit).page(self.page)
     }
 
     /// Says on standard error if the limit left some out.
     pub(super) fn items<T>(&self, page: Page<T>) -> Vec<T> {
-        if page.more {
-            eprintln!("Showing the first {}: raise --limit for more.", self.limit);
+        let (limit, next) = (self.limit, u64::from(self.page) + 1);
+        match (page.more, self.page) {
+            (true, 1) => {
+                eprintln!("Showing the first {limit}: raise --limit for more, or add --page 2.")
+            }
+            (true, _) => eprintln!("There are more on --page {next}."),
+            (false, _) => {}
         }
         page.items
+    }
+
+    /// What to say of an empty list. `otherwise` would be untrue of a narrowed one.
+    pub(super) fn print_empty(&self, otherwise: impl std::fmt::Display) -> Result<()> {
+        match (self.page, self.conditions.are_given()) {
+            (1, false) => print(otherwise),
+            (1, true) => print("Nothing matches."),
+            (page, _) => print(format_args!("Page {page} is empty.")),
+        }
+    }
+
+    pub(super) fn print_causes(&self, page: Page<FailureCause>, json: bool) -> Result<()> {
+        let causes = self.items(page);
+        if json {
+            return print_json(&causes);
+        } else if causes.is_empty() {
+            return self.print_empty("Nothing has failed.");
+        }
+        let rows = causes.into_iter().map(|cause| {
+            [
+                cause.count.to_string(),
+                timestamp(cause.first),
+                timestamp(cause.last),
+                cause.topics.join(" "),
+                cause.cause,
+            ]
+        });
+        print(table(["COUNT", "FIRST", "LAST", "TOPICS", "CAUSE"], rows))
     }
 
     pub(super) fn last_column(&self) -> &'static str {
@@ -61,19 +149,27 @@ impl List {
 }
 
 #[derive(clap::Args)]
-#[group(required = true, multiple = false)]
-pub(super) struct Chosen {
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(CONDITIONS).args(["ids", "all"]))]
+pub(super) struct Target {
     /// Ids, as `list` prints them
-    #[arg(value_name = "ID")]
+    #[arg(value_name = "ID", conflicts_with_all = CONDITIONS)]
     ids: Vec<String>,
-    /// Everything that failed on this topic
+    #[command(flatten)]
+    conditions: Conditions,
+    /// Everything that has failed
+    #[arg(long, conflicts_with_all = CONDITIONS, conflicts_with = "ids")]
+    all: bool,
+    /// Count what is selected, and change nothing
     #[arg(long)]
-    topic: Option<String>,
+    pub(super) dry_run: bool,
 }
 
-impl Chosen {
-    pub(super) fn selection<Id>(self, parse: fn(&str) -> Result<Id>) -> Result<Selection<Id>> {
-        let ids = self.ids.iter().map(|id| parse(id)).collect::<Result<_>>()?;
-        Ok(selection(ids, self.topic))
+impl Target {
+    pub(super) fn choice<Id>(&self, parse: fn(&str) -> Result<Id>) -> Result<Choice<Id>> {
+        if self.ids.is_empty() {
+            return Ok(Choice::Matching(self.conditions.filter()));
+        }
+        let ids = self.ids.iter().map(|id| parse(id));
+        Ok(Choice::Ids(ids.collect::<Result<_>>()?))
     }
 }

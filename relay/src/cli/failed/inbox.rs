@@ -5,11 +5,16 @@ use oncebox_admin::{Admin, FailedMessage, MessageDetails};
 use serde_json::json;
 
 use super::action::{Action, List};
-use crate::cli::output::{cell, count, print, print_json, printable, table, timestamp, whole};
+use crate::cli::output::{
+    cell, count, print, print_json, printable, progress, table, timestamp, whole,
+};
 
 pub(super) async fn run(action: Action, json: bool, consumer: &str, admin: &Admin) -> Result<()> {
     let failed = admin.failed_messages(consumer);
     let (released, text) = match action {
+        Action::List(list) if list.by_cause => {
+            return list.print_causes(failed.by_cause(list.filter()).await?, json);
+        }
         Action::List(list) => {
             let messages = list.items(failed.list(list.filter()).await?);
             return if json {
@@ -26,16 +31,33 @@ pub(super) async fn run(action: Action, json: bool, consumer: &str, admin: &Admi
                 print_details(message)
             };
         }
-        Action::Retry(chosen) => {
-            let released = failed.retry(chosen.selection(parse_id)?).await?;
+        Action::Retry { target, .. } if target.dry_run => {
+            let messages = failed.choose(target.choice(parse_id)?).await?.count();
+            (
+                messages,
+                format!("Would retry {}.", count(messages, "message")),
+            )
+        }
+        Action::Discard { target, .. } if target.dry_run => {
+            let messages = failed.choose(target.choice(parse_id)?).await?.count();
+            (
+                messages,
+                format!("Would discard {}.", count(messages, "message")),
+            )
+        }
+        Action::Retry { target, .. } => {
+            let chosen = failed.choose(target.choice(parse_id)?).await?;
+            let released = failed.retry(&chosen, progress("Retrying")).await?;
             let messages = count(released, "message");
             (
                 released,
                 format!("The running consumer will try {messages} again."),
             )
         }
-        Action::Discard { chosen, reason } => {
-            let released = failed.discard(chosen.selection(parse_id)?, &reason).await?;
+        Action::Discard { target, reason } => {
+            let chosen = failed.choose(target.choice(parse_id)?).await?;
+            let (reason, progress) = (reason.unwrap_or_default(), progress("Discarding"));
+            let released = failed.discard(&chosen, &reason, progress).await?;
             let messages = count(released, "message");
             let arguments = format!("failed list --consumer {}", printable(consumer));
             let see = admin.schema().command(&arguments);
@@ -58,7 +80,7 @@ fn print_list(messages: Vec<FailedMessage>, list: &List, consumer: &str) -> Resu
         } else {
             "set aside"
         };
-        return print(format_args!("Nothing of consumer {consumer:?} is {what}."));
+        return list.print_empty(format_args!("Nothing of consumer {consumer:?} is {what}."));
     }
     let rows = messages.into_iter().map(|failed| {
         [
@@ -89,6 +111,9 @@ fn print_details(details: MessageDetails) -> Result<()> {
     match &failed.reason {
         Some(reason) => line("reason", reason)?,
         None => line("waiting", &count(failed.waiting, "later message"))?,
+    }
+    if failed.rerun {
+        line("rerun", "it was handled before, and this was its rerun")?;
     }
     line("message id", &failed.message_id.to_string())?;
     if let Some(key) = failed.idempotency_key {

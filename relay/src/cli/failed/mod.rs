@@ -7,7 +7,7 @@ mod outbox;
 use anyhow::Result;
 
 use self::action::Action;
-use super::connection::DatabaseArgs;
+use super::{connection::DatabaseArgs, output::hint_at_consumers};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,7 +16,9 @@ Examples:
   oncebox failed retry --topic order-paid
   oncebox failed discard 0195a3c2-7b1e-7c44-9d0a-3f5e8b6a1c27 --reason 'test data'
   oncebox failed list --consumer billing
-  oncebox failed retry 17 --consumer billing";
+  oncebox failed retry 17 --consumer billing
+  oncebox failed list --consumer billing --by-cause
+  oncebox failed retry --consumer billing --error 'unknown currency' --since 2h --dry-run";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -32,9 +34,13 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let admin = database.admin()?;
+    let admin = match &args.action {
+        Action::Retry { why, .. } => why.on(database.admin()?),
+        _ => database.admin()?,
+    };
     // Trouble with the database is told before trouble with an id.
     admin.connect().await?;
+    hint_at_consumers(&admin, args.consumer.as_deref()).await;
     match args.consumer {
         Some(consumer) => inbox::run(args.action, args.json, &consumer, &admin).await,
         None => outbox::run(args.action, args.json, &admin).await,

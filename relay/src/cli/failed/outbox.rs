@@ -2,16 +2,26 @@
 
 use anyhow::Result;
 use oncebox_admin::{Admin, EventDetails, FailedEvent};
+use serde_json::json;
 use uuid::Uuid;
 
 use super::action::{Action, List};
 use crate::cli::output::{
-    cell, count, print, print_contents, print_field, print_json, printable, table, timestamp, whole,
+    cell, count, print, print_contents, print_field, print_json, printable, progress, table,
+    timestamp, whole,
 };
 
 pub(super) async fn run(action: Action, json: bool, admin: &Admin) -> Result<()> {
     let failed = admin.failed_events();
     let (ended, text) = match action {
+        Action::List(list) if list.by_cause => {
+            list.print_causes(failed.by_cause(list.filter()).await?, json)?;
+            return if json {
+                Ok(())
+            } else {
+                point_to_consumers(admin).await
+            };
+        }
         Action::List(list) => {
             let events = list.items(failed.list(list.filter()).await?);
             if json {
@@ -29,16 +39,27 @@ pub(super) async fn run(action: Action, json: bool, admin: &Admin) -> Result<()>
                 print_details(id, event)
             };
         }
-        Action::Retry(chosen) => {
-            let ended = failed.retry(chosen.selection(parse_id)?).await?;
-            let what = match ended.topics {
-                0 => count(ended.events, "event"),
-                _ => "the topic".to_owned(),
+        Action::Retry { target, .. } if target.dry_run => {
+            let chosen = failed.choose(target.choice(parse_id)?).await?;
+            return print_dry_run("retry", chosen.count(), chosen.held_topics(), json);
+        }
+        Action::Discard { target, .. } if target.dry_run => {
+            let chosen = failed.choose(target.choice(parse_id)?).await?;
+            return print_dry_run("discard", chosen.count_to_discard(), 0, json);
+        }
+        Action::Retry { target, .. } => {
+            let chosen = failed.choose(target.choice(parse_id)?).await?;
+            let ended = failed.retry(&chosen, progress("Retrying")).await?;
+            let what = match (ended.events, ended.topics) {
+                (0, 1) => "the topic".to_owned(),
+                (events, topics) => events_and_topics(events, topics),
             };
             (ended, format!("The relay will try {what} again."))
         }
-        Action::Discard { chosen, reason } => {
-            let ended = failed.discard(chosen.selection(parse_id)?, &reason).await?;
+        Action::Discard { target, reason } => {
+            let chosen = failed.choose(target.choice(parse_id)?).await?;
+            let (reason, progress) = (reason.unwrap_or_default(), progress("Discarding"));
+            let ended = failed.discard(&chosen, &reason, progress).await?;
             let events = count(ended.events, "event");
             let see = admin.schema().command("failed list --discarded");
             (
@@ -54,10 +75,25 @@ pub(super) async fn run(action: Action, json: bool, admin: &Admin) -> Result<()>
     }
 }
 
+fn print_dry_run(action: &str, events: u64, topics: u64, json: bool) -> Result<()> {
+    let what = events_and_topics(events, topics);
+    match json {
+        true => print_json(&json!({ "events": events, "topics": topics })),
+        false => print(format_args!("Would {action} {what}.")),
+    }
+}
+
+fn events_and_topics(events: u64, topics: u64) -> String {
+    match topics {
+        0 => count(events, "event"),
+        _ => format!("{} and {}", count(events, "event"), count(topics, "topic")),
+    }
+}
+
 fn print_list(events: Vec<FailedEvent>, list: &List) -> Result<()> {
     match (events.is_empty(), list.discarded) {
-        (true, true) => print("No event has been discarded."),
-        (true, false) => print("The relay holds nothing."),
+        (true, true) => list.print_empty("No event has been discarded."),
+        (true, false) => list.print_empty("The relay holds nothing."),
         (false, _) => {
             let header = ["ID", "TOPIC", "KEY", "SINCE", list.last_column()];
             print(table(header, events.into_iter().map(cells)))

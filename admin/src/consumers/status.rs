@@ -1,0 +1,110 @@
+//! A consumer and its instances. These structs are also the JSON of `status` and `consumers`.
+
+use std::time::SystemTime;
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::text::{as_optional_time, as_time};
+
+/// How a consumer or one of its instances is doing, from the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ConsumerState {
+    /// It handles messages as they come.
+    Flowing,
+    /// An operator has paused it.
+    Paused,
+    /// It is starting, or its oldest unfinished message is over ten seconds old.
+    Behind,
+    /// A message has failed, and is being tried again.
+    Retrying,
+    /// It cannot get on until something is mended.
+    Stalled,
+    /// It has stopped, or does not report.
+    Gone,
+}
+
+impl ConsumerState {
+    /// Its name in JSON.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Flowing => "flowing",
+            Self::Paused => "paused",
+            Self::Behind => "behind",
+            Self::Retrying => "retrying",
+            Self::Stalled => "stalled",
+            Self::Gone => "gone",
+        }
+    }
+
+    /// A state that only a later release knows is one to look into.
+    pub(super) fn from_stored(name: &str) -> Self {
+        use ConsumerState::{Behind, Flowing, Gone, Paused, Retrying, Stalled};
+        let mut all = [Flowing, Paused, Behind, Retrying, Gone].into_iter();
+        all.find(|state| state.as_str() == name).unwrap_or(Stalled)
+    }
+}
+
+/// How one consumer is doing.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ConsumerStatus {
+    /// The consumer's name.
+    pub name: String,
+    /// Messages that need an operator.
+    pub set_aside: i64,
+    /// Later messages with their keys, and queued reruns.
+    pub waiting: i64,
+    /// That of its worst running instance.
+    pub state: ConsumerState,
+    /// Since when, if that is known.
+    #[serde(serialize_with = "as_optional_time")]
+    pub since: Option<SystemTime>,
+    /// Why it is in that state, and what else waits for an operator.
+    pub reason: Option<String>,
+    /// The offsets that its running instances have yet to finish.
+    pub lag: Option<i64>,
+    /// The age of the oldest message among those.
+    pub oldest_seconds: Option<f64>,
+    /// Gaps that wait for an operator.
+    pub gaps: i64,
+    /// The reruns that have records to search or messages to run.
+    pub reruns: Vec<Uuid>,
+    /// The running ones, and then those that ended in the last hour, or else the last to end.
+    pub instances: Vec<Instance>,
+}
+
+/// What one process last reported.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Instance {
+    /// Its host and process.
+    pub host: String,
+    /// The version of oncebox that it runs.
+    pub release: String,
+    /// The topics that it reads.
+    pub topics: Vec<String>,
+    /// As `dedup --id` spells it, or `default`, or `custom` for a closure.
+    pub id_source: String,
+    /// Its partitions, each as `topic:number`.
+    pub partitions: Vec<String>,
+    /// The offsets from each one's oldest unfinished record to its end.
+    pub lag: i64,
+    /// The age of the oldest unfinished message.
+    pub oldest_seconds: Option<f64>,
+    /// How it is doing.
+    pub state: ConsumerState,
+    /// Since when.
+    #[serde(serialize_with = "as_time")]
+    pub since: SystemTime,
+    /// What it is waiting for.
+    pub reason: Option<String>,
+    /// When it first reported.
+    #[serde(serialize_with = "as_time")]
+    pub started_at: SystemTime,
+    /// When it last did.
+    #[serde(serialize_with = "as_time")]
+    pub reported_at: SystemTime,
+}

@@ -1,0 +1,67 @@
+//! Failures, grouped by what went wrong.
+
+use std::time::SystemTime;
+
+use serde::Serialize;
+use tokio_postgres::Row;
+
+use super::filter::{CAUSE, FailedFilter};
+use crate::{
+    database::{Database, Param},
+    error::Result,
+    listing::Page,
+    text::as_time,
+};
+
+/// The failures whose errors differ only in their numbers and UUIDs.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct FailureCause {
+    /// The error, with `#` for each of those. [`FailedFilter::error`] takes it.
+    pub cause: String,
+    /// How many failed so.
+    pub count: u64,
+    /// One of the errors as it is.
+    pub example: String,
+    /// Their topics, up to ten.
+    pub topics: Vec<String>,
+    /// When the first was held, set aside or discarded.
+    #[serde(serialize_with = "as_time")]
+    pub first: SystemTime,
+    /// The same for the last.
+    #[serde(serialize_with = "as_time")]
+    pub last: SystemTime,
+}
+
+/// The commonest first. `more` are the parameters of `source`, from the sixth.
+pub(super) async fn list(
+    database: &Database,
+    source: &str,
+    filter: &FailedFilter,
+    more: &[Param<'_>],
+) -> Result<Page<FailureCause>> {
+    // Equal errors are grouped first, since the pattern costs more than the rest.
+    let sql = format!(
+        "select cause, sum(failures)::bigint, min(error), (array_agg(distinct topic))[:10], min(first), max(last)
+        from (
+            select {CAUSE} as cause, error, topic, count(*) as failures, min(at) as first, max(at) as last
+            {} group by error, topic
+        ) as errors group by cause order by 2 desc, 1 {}",
+        filter.apply_to(source),
+        filter.page_clause()
+    );
+    let rows = database.query(&sql, &filter.params(more)).await?;
+    let causes = rows.iter().map(cause).collect::<Result<_>>()?;
+    Ok(Page::new(causes, filter.limit))
+}
+
+fn cause(row: &Row) -> Result<FailureCause> {
+    Ok(FailureCause {
+        cause: row.try_get(0)?,
+        count: row.try_get::<_, i64>(1)?.unsigned_abs(),
+        example: row.try_get(2)?,
+        topics: row.try_get(3)?,
+        first: row.try_get(4)?,
+        last: row.try_get(5)?,
+    })
+}

@@ -1,0 +1,165 @@
+//! Begins, watches and cancels a consumer's reruns.
+
+use oncebox_inbox::MessageId;
+use serde_json::json;
+use tokio_postgres::types::Type;
+use uuid::Uuid;
+
+use super::{
+    dry_run,
+    request::RerunRequest,
+    status::{Rerun, RerunForecast},
+};
+use crate::{
+    consumers::{names, settings::Settings},
+    database::{Database, Param},
+    error::{Error, Result},
+    history::record::{Action, selection_text},
+    kafka::Kafka,
+    pool::Pool,
+    progress::Progress,
+    text::{millis, printable},
+};
+
+const REQUEST: &str =
+    "select * from {schema}.inbox_request_rerun($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
+const HAS_READ: &str = "
+    select exists (select from {schema}.inbox_offsets where consumer = $1 and topic = any ($2))";
+const ACKNOWLEDGE: &str =
+    "update {schema}.inbox_rerun set acknowledged = true where id = $1 and consumer = $2";
+/// The request's row first, as in a step of the search, which this so waits for.
+const CANCEL: &str = "
+    with request as (update {schema}.inbox_rerun set cancelled = true where id = $1 returning id)
+    update {schema}.inbox_rerun_partition set done = true, problem = null
+    where rerun = (select id from request) and not done returning {schema}.inbox_enter(null, null)";
+/// The newest first, so that a key's reruns end early and skip none. A locked one is running.
+const UNQUEUE: &str = "
+    with removed as (
+        delete from {schema}.inbox_set_aside where seq = any (array(
+            select seq from {schema}.inbox_set_aside where rerun = $1 and state = 'waiting'
+                and seq between (select first_seq from {schema}.inbox_rerun where id = $1)
+                and (select last_seq from {schema}.inbox_rerun where id = $1)
+            order by seq desc limit 2000 for update skip locked))
+        returning 1)
+    select count(*), {schema}.inbox_enter(null, null) from removed";
+
+/// One consumer's reruns. [`Admin::reruns`](crate::Admin::reruns) makes it.
+#[derive(Clone, Copy)]
+pub struct Reruns<'a> {
+    pub(crate) pool: &'a Pool,
+    pub(crate) kafka: &'a Result<Kafka>,
+    pub(crate) consumer: &'a str,
+}
+
+impl Reruns<'_> {
+    /// Reads Kafka and counts what [`begin`](Self::begin) would run. It changes nothing.
+    pub async fn forecast(
+        self,
+        request: &RerunRequest,
+        progress: impl FnMut(Progress) + Send + 'static,
+    ) -> Result<RerunForecast> {
+        let database = self.pool.get().await?;
+        let consumer = self.checked(&database, request).await?;
+        dry_run::run(&database, self.kafka.clone()?, consumer, request, progress).await
+    }
+
+    /// Asks the consumer to handle the selected messages once more. It does that by itself, now or
+    /// whenever it next runs.
+    ///
+    /// The same request [resumes](Rerun::resumed) this rerun, until it has been searched to its end
+    /// and [acknowledged](Self::acknowledge). So a caller that dies can safely ask again.
+    pub async fn begin(self, request: &RerunRequest) -> Result<Rerun> {
+        let database = self.pool.get().await?;
+        self.checked(&database, request).await?;
+        let (author, selection) = (&self.pool.author, selection_text(request.to_json()));
+        let params: &[Param<'_>] = &[
+            (&self.consumer, Type::TEXT),
+            (&request.topic, Type::TEXT),
+            (&request.key, Type::BYTEA),
+            (&request.id.as_ref().map(MessageId::as_bytes), Type::BYTEA),
+            (&request.since.map(millis), Type::INT8),
+            (&request.until.map(millis), Type::INT8),
+            (&request.new_ids, Type::BOOL),
+            (&request.repeat_effects, Type::BOOL),
+            (&author.actor, Type::TEXT),
+            (&selection, Type::TEXT),
+            (&author.reason, Type::TEXT),
+        ];
+        let row = database.query_one(REQUEST, params).await?;
+        let (id, outcome): (Uuid, &str) = (row.try_get(0)?, row.try_get(1)?);
+        if outcome == "similar" {
+            let command = |flag| {
+                let consumer = printable(self.consumer);
+                let arguments = format!("reprocess --consumer {consumer} --{flag} {id}");
+                database.schema.command(&arguments)
+            };
+            return Err(Error::invalid(format!(
+                "an earlier rerun differs from this one only in its times, and was not seen to its \
+                 end. So that nothing runs twice by mistake, first run `{}` or `{}`",
+                command("resume"),
+                command("cancel")
+            )));
+        }
+        let mut rerun = Rerun::read(&database, self.consumer, id).await?;
+        rerun.resumed = outcome == "same";
+        Ok(rerun)
+    }
+
+    /// How far a rerun has come.
+    pub async fn status(self, id: Uuid) -> Result<Rerun> {
+        Rerun::read(&*self.pool.get().await?, self.consumer, id).await
+    }
+
+    /// Notes that an operator has seen how a rerun went, so that the same request begins another.
+    pub async fn acknowledge(self, id: Uuid) -> Result<()> {
+        let params: &[Param<'_>] = &[(&id, Type::UUID), (&self.consumer, Type::TEXT)];
+        let database = self.pool.get().await?;
+        database.query(ACKNOWLEDGE, params).await.map(drop)
+    }
+
+    /// Ends a rerun's search, and returns how many queued messages it took back. Those that are
+    /// running, or have failed, stay.
+    pub async fn cancel(self, id: Uuid) -> Result<u64> {
+        let database = self.pool.get().await?;
+        Rerun::read(&database, self.consumer, id).await?;
+        let action = Action::new("reprocess --cancel", json!({ "rerun": id })).of(self.consumer);
+        let cancel = async {
+            let (params, mut total): (&[Param<'_>], _) = (&[(&id, Type::UUID)], 0);
+            database.query(CANCEL, params).await?;
+            loop {
+                let row = database.query_one(UNQUEUE, params).await?;
+                match row.try_get::<_, i64>(0)? {
+                    0 => return Ok(total),
+                    removed => total += removed.unsigned_abs(),
+                }
+            }
+        };
+        self.pool.author.record(&database, action, cancel).await
+    }
+
+    async fn checked(self, database: &Database, request: &RerunRequest) -> Result<Settings> {
+        let name = self.consumer;
+        names::check(database, name).await?;
+        let consumer = Settings::read(database, Some(name)).await?.pop();
+        let consumer = consumer.filter(|c| c.has_reported).ok_or_else(|| {
+            Error::invalid(format!(
+                "consumer {name:?} has never reported, so it cannot run messages again: it must read \
+                 Kafka, run a release after the first, and pass `{}`",
+                database.schema.command("check --access inbox --role ROLE")
+            ))
+        })?;
+        request.check(&consumer)?;
+        let topics = request
+            .topic
+            .clone()
+            .map_or(consumer.topics.clone(), |t| vec![t]);
+        let params: &[Param<'_>] = &[(&name, Type::TEXT), (&topics, Type::TEXT_ARRAY)];
+        match database.query_one(HAS_READ, params).await?.try_get(0)? {
+            true => Ok(consumer),
+            false => Err(Error::not_found(format!(
+                "consumer {name:?} has not read {} yet, so there is nothing to run again",
+                topics.join(" or ")
+            ))),
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Having a consumer handle messages once more. The consumer finds and runs them; this asks and watches.
+
+pub(crate) mod calls;
+mod dry_run;
+pub(crate) mod request;
+pub(crate) mod status;

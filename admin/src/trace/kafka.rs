@@ -1,0 +1,229 @@
+//! Reads Kafka for the wanted records. This blocks.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::{ControlFlow, Range},
+    sync::Weak,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use oncebox_connect::kafka::{Cluster, Reader, ffi::FetchedRecord};
+use oncebox_driver::headers;
+use oncebox_inbox::{IdSource, Message};
+use rdkafka::{Message as _, message::BorrowedMessage};
+
+use super::{
+    found::{Found, Parts, Position, Wanted},
+    query::TraceQuery,
+    timeline::{Place, Searched, Step, StepState},
+};
+use crate::{
+    consumers::settings::Settings,
+    error::{Error, Result},
+    kafka::Kafka,
+    key_hash::KeyHash,
+    progress::Progress,
+    text::millis,
+};
+
+/// Beyond the topics that this database knows of, a search takes no more than this.
+const OTHER_TOPICS: usize = 100;
+
+pub(super) struct Search {
+    pub(super) wanted: Wanted,
+    pub(super) query: TraceQuery,
+    pub(super) consumers: Vec<Settings>,
+    /// Where this database has seen events. These are read first.
+    pub(super) known_topics: BTreeSet<String>,
+    /// The read ends once the caller has dropped this.
+    pub(super) caller: Weak<()>,
+}
+
+#[derive(Default)]
+pub(super) struct Outcome {
+    pub(super) found: Vec<Found>,
+    pub(super) searched: Vec<Searched>,
+    pub(super) not_searched: Vec<String>,
+}
+
+impl Search {
+    pub(super) fn run(&self, kafka: Result<Kafka>, progress: &mut dyn FnMut(Progress)) -> Outcome {
+        let mut outcome = Outcome::default();
+        if let Err(error) = kafka.and_then(|kafka| self.read(&kafka, progress, &mut outcome)) {
+            outcome.not_searched.push(format!("Kafka: {error}."));
+        }
+        outcome
+    }
+
+    fn read(
+        &self,
+        kafka: &Kafka,
+        progress: &mut dyn FnMut(Progress),
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        let cluster = kafka.connect().map_err(Error::kafka)?;
+        let (notes, since) = (&mut outcome.not_searched, millis(self.query.since));
+        let partitions = self.partitions(&cluster, notes)?;
+        let mut reader = Reader::open(&cluster, "").map_err(Error::kafka)?;
+        let (mut spans, mut deleted) = (Vec::new(), BTreeMap::<_, i64>::new());
+        for (topic, partition) in partitions {
+            reader.switch_to(&topic);
+            match reader.span(partition, Some(since)) {
+                Ok(span) => {
+                    *deleted.entry(topic.clone()).or_default() += span.gone();
+                    spans.push((topic, partition, span.offsets));
+                }
+                Err(error) => notes.push(format!("Partition {partition} of {topic}: {error}.")),
+            }
+        }
+        for (topic, offsets) in deleted.iter().filter(|(_, offsets)| **offsets > 0) {
+            notes.push(format!(
+                "The first {offsets} offsets of what was read of {topic}, which Kafka has deleted."
+            ));
+        }
+        let size = |offsets: &Range<i64>| (offsets.end - offsets.start).max(0) as u64;
+        let (mut before, total) = (0, spans.iter().map(|span| size(&span.2)).sum());
+        for (topic, partition, offsets) in spans {
+            reader.switch_to(&topic);
+            let mut last = VecDeque::new();
+            let read = reader.read_until(partition, offsets.clone(), |record| {
+                let done = before + (record.offset() - offsets.start) as u64;
+                progress(Progress { done, total });
+                last.extend(self.if_wanted(record));
+                // One more than the limit shows that there are more.
+                if last.len() > self.query.limit as usize + 1 {
+                    last.pop_front();
+                }
+                match self.caller.strong_count() {
+                    0 => ControlFlow::Break(()),
+                    _ => ControlFlow::Continue(()),
+                }
+            });
+            before += size(&offsets);
+            match read {
+                Ok(end_offset) => outcome.searched.push(Searched {
+                    topic,
+                    partition,
+                    first_offset: offsets.start,
+                    end_offset,
+                }),
+                Err(error) => notes.push(format!("Partition {partition} of {topic}: {error}.")),
+            }
+            // Timestamps need not ascend, and a partition's records must stay in their order.
+            let mut latest = UNIX_EPOCH;
+            for mut found in last {
+                latest = latest.max(found.time);
+                found.time = latest;
+                outcome.found.push(found);
+            }
+            outcome.found.sort_by_key(|found| found.time);
+            let extra = outcome
+                .found
+                .len()
+                .saturating_sub(self.query.limit as usize + 1);
+            outcome.found.drain(..extra);
+        }
+        Ok(())
+    }
+
+    fn partitions(&self, cluster: &Cluster, notes: &mut Vec<String>) -> Result<Vec<(String, i32)>> {
+        let mut partitions = Vec::new();
+        for topic in self.topics(cluster, notes)? {
+            let count = match cluster.look_up(&topic)?.partitions() {
+                Ok(count) => count,
+                Err(advice) => {
+                    notes.push(format!("The topic {topic}: {advice}."));
+                    continue;
+                }
+            };
+            let mut numbers = 0..count;
+            if let (Some(key), false, 2..) = (&self.wanted.key, self.query.all_partitions, count) {
+                let own = KeyHash::of(key).partition(count);
+                numbers = own..own + 1;
+                notes.push(format!(
+                    "The partitions of {topic} other than {own}. If the topic has grown, or a \
+                     producer chooses partitions in its own way, add --all-partitions."
+                ));
+            }
+            partitions.extend(numbers.map(|number| (topic.clone(), number)));
+        }
+        Ok(partitions)
+    }
+
+    fn topics(&self, cluster: &Cluster, notes: &mut Vec<String>) -> Result<Vec<String>> {
+        if let Some(topic) = &self.wanted.topic {
+            return Ok(vec![topic.clone()]);
+        }
+        let metadata = cluster.metadata(None)?;
+        let names = metadata
+            .topics()
+            .iter()
+            .map(|topic| topic.name().to_owned());
+        // Kafka's own topics, and the relays' markers.
+        let names = names.filter(|name| {
+            self.known_topics.contains(name)
+                || !name.starts_with("__") && !name.starts_with("oncebox-")
+        });
+        let (mut known, mut others): (Vec<_>, Vec<_>) =
+            names.partition(|name| self.known_topics.contains(name));
+        others.sort();
+        if others.len() > OTHER_TOPICS {
+            let left_out = others.split_off(OTHER_TOPICS);
+            notes.push(format!(
+                "{} topics that this database does not know of, from {} on. Name one with --topic.",
+                left_out.len(),
+                left_out[0]
+            ));
+        }
+        known.append(&mut others);
+        Ok(known)
+    }
+
+    fn if_wanted(&self, record: &BorrowedMessage<'_>) -> Option<Found> {
+        let wanted = &self.wanted;
+        let has_key = wanted.has_key(record.key());
+        if !has_key && wanted.ids.is_empty() {
+            return None;
+        }
+        let copy = FetchedRecord::from(record);
+        let (header_list, time) = (copy.headers.clone(), copy.time);
+        let message = Message::from(copy);
+        let readers = self.consumers.iter().filter(|c| c.reads(message.topic()));
+        let consumer_ids: Vec<_> = readers
+            .filter_map(|c| Some((&c.name, c.id_source.as_ref()?.id_of(&message)?)))
+            .collect();
+        let usual = IdSource::default().id_of(&message);
+        let mut ids = usual.iter().chain(consumer_ids.iter().map(|(_, id)| id));
+        let id = ids.clone().next();
+        let first_cause = message.header(headers::FIRST_CAUSE);
+        if !has_key
+            && !ids.any(|id| wanted.ids.contains(id.as_bytes()))
+            && !first_cause.is_some_and(|id| wanted.first_causes.contains(id))
+        {
+            return None;
+        }
+        let parts = Parts {
+            topic: message.topic(),
+            key: message.key(),
+            headers: &header_list,
+            payload: self.query.contents.then_some(message.payload()),
+        };
+        let at =
+            time.and_then(|ms| UNIX_EPOCH.checked_add(Duration::from_millis(ms.try_into().ok()?)));
+        let step = Step {
+            partition: Some(message.partition()),
+            offset: Some(message.offset()),
+            ..Step::new(Place::Kafka, StepState::Published, at)
+        };
+        let mut found = Found::new(parts, id.map(|id| id.as_bytes()), at.unwrap_or(UNIX_EPOCH));
+        found.position = Some(Position {
+            topic: message.topic().to_owned(),
+            partition: message.partition(),
+            offset: message.offset(),
+            time,
+        });
+        let own = |(name, id): (&String, _)| (name.clone(), id);
+        found.consumer_ids = consumer_ids.into_iter().map(own).collect();
+        Some(found.with_step(step))
+    }
+}

@@ -1,0 +1,11 @@
+//! Follows a key or an id through the outbox, Kafka and the consumers.
+
+mod chain;
+mod consumers;
+mod found;
+mod kafka;
+mod outbox;
+pub(crate) mod query;
+pub(crate) mod run;
+mod set_aside;
+pub(crate) mod timeline;

@@ -1,0 +1,203 @@
+//! What a trace has found. These structs are also the JSON of `trace`.
+
+use std::time::SystemTime;
+
+use serde::{Serialize, Serializer};
+use serde_json::json;
+
+use crate::{
+    listing::Contents,
+    text::{as_bytes, as_optional_time, as_time},
+};
+
+/// Some events, each with what became of it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Trace {
+    /// Oldest first.
+    pub events: Vec<TracedEvent>,
+    /// The time from which Kafka was read.
+    #[serde(serialize_with = "as_time")]
+    pub since: SystemTime,
+    /// What was read of Kafka.
+    pub searched: Vec<Searched>,
+    /// Where more may be, in sentences.
+    pub not_searched: Vec<String>,
+}
+
+/// The offsets that were read in one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Searched {
+    /// Its topic.
+    pub topic: String,
+    /// Its number.
+    pub partition: i32,
+    /// The first offset.
+    pub first_offset: i64,
+    /// The one after the last.
+    pub end_offset: i64,
+}
+
+/// One event, and its copies in the same topic.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TracedEvent {
+    /// Its `id` header, or else the id that a consumer finds in it.
+    #[serde(serialize_with = "as_bytes")]
+    pub id: Option<Vec<u8>>,
+    /// `None` if only an inbox remembers the id.
+    pub topic: Option<String>,
+    /// Its key.
+    #[serde(serialize_with = "as_bytes")]
+    pub key: Option<Vec<u8>>,
+    /// Why it is in the trace.
+    pub relation: Relation,
+    /// The id of the message whose handler staged it, if that said so.
+    #[serde(serialize_with = "as_bytes")]
+    pub caused_by: Option<Vec<u8>>,
+    /// The id with which that chain began.
+    #[serde(serialize_with = "as_bytes")]
+    pub first_cause: Option<Vec<u8>>,
+    /// The outbox first, and then each record with its consumers.
+    pub steps: Vec<Step>,
+    /// Only on request.
+    #[serde(flatten, serialize_with = "as_fields")]
+    pub contents: Option<Contents>,
+}
+
+/// Why an event is in a trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Relation {
+    /// It has the key or the id.
+    Selected,
+    /// It led to such an event.
+    Cause,
+    /// It followed from one.
+    Effect,
+}
+
+/// Where an event is, or what became of it in one place.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Step {
+    /// The outbox, Kafka or a consumer.
+    pub place: Place,
+    /// Which consumer.
+    pub consumer: Option<String>,
+    /// What became of it there.
+    pub state: StepState,
+    /// When, if that is known. For a record, its timestamp, and for a timer, its due time.
+    #[serde(serialize_with = "as_optional_time")]
+    pub at: Option<SystemTime>,
+    /// The record's partition.
+    pub partition: Option<i32>,
+    /// The record's offset.
+    pub offset: Option<i64>,
+    /// Why Kafka refused it, or the handler failed.
+    pub error: Option<String>,
+    /// Anything else that explains the state.
+    pub detail: Option<String>,
+}
+
+/// Where a [`Step`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Place {
+    /// The outbox and its timers.
+    Outbox,
+    /// A topic.
+    Kafka,
+    /// A consumer's inbox.
+    Consumer,
+}
+
+/// What became of an event in one place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StepState {
+    /// A timer that has not fired.
+    Scheduled,
+    /// In the outbox, for the relay to send.
+    Pending,
+    /// In the outbox, behind a refusal.
+    Held,
+    /// In Kafka, or kept by the relay as sent.
+    Published,
+    /// The consumer has handled it.
+    Processed,
+    /// The consumer has handled it once more.
+    Reprocessed,
+    /// The consumer has accepted another copy.
+    Duplicate,
+    /// The consumer has yet to handle it.
+    Waiting,
+    /// The consumer has set it aside.
+    Failed,
+    /// An at-most-once effect was begun, and may or may not have happened.
+    InDoubt,
+    /// An operator gave it up.
+    Discarded,
+    /// Nothing here can tell.
+    Unknown,
+}
+
+impl StepState {
+    /// Its name in JSON.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Scheduled => "scheduled",
+            Self::Pending => "pending",
+            Self::Held => "held",
+            Self::Published => "published",
+            Self::Processed => "processed",
+            Self::Reprocessed => "reprocessed",
+            Self::Duplicate => "duplicate",
+            Self::Waiting => "waiting",
+            Self::Failed => "failed",
+            Self::InDoubt => "in_doubt",
+            Self::Discarded => "discarded",
+            Self::Unknown => "unknown",
+        }
+    }
+
+    pub(super) fn from_stored(name: &str) -> Self {
+        use StepState::*;
+        let stored = [
+            Scheduled, Pending, Held, Published, Waiting, Failed, InDoubt, Discarded,
+        ];
+        let found = stored.into_iter().find(|state| state.as_str() == name);
+        found.unwrap_or(Unknown)
+    }
+}
+
+impl Serialize for StepState {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.as_str().serialize(serializer)
+    }
+}
+
+impl Step {
+    pub(super) fn new(place: Place, state: StepState, at: Option<SystemTime>) -> Self {
+        Self {
+            place,
+            consumer: None,
+            state,
+            at,
+            partition: None,
+            offset: None,
+            error: None,
+            detail: None,
+        }
+    }
+}
+
+fn as_fields<S: Serializer>(contents: &Option<Contents>, to: S) -> Result<S::Ok, S::Error> {
+    match contents {
+        Some(contents) => contents.serialize_with(json!({}), to),
+        None => json!({}).serialize(to),
+    }
+}
