@@ -36,8 +36,10 @@ async fn nothing_is_lost_duplicated_or_reordered_under_faults() -> Result<()> {
     assert!(report.count("parcels in Kafka")? >= 10);
     assert!(report.count("timers in Kafka")? >= 50);
     assert!(report.count("cancels that returned true")? >= 5);
+    assert!(report.count("messages run again")? > 0);
     for row in [
         "lost",
+        "reruns that nobody asked for",
         "duplicated",
         "reordered",
         "phantom",

@@ -12,6 +12,8 @@ use crate::plan::{Plan, Role};
 
 /// The role that sends parcels, changes their price and sets timers.
 pub(crate) const SENDERS: &str = "senders";
+/// The role that asks for reruns.
+pub(crate) const OPERATOR: &str = "reprocessor";
 /// Nothing checks it, but PgBouncer's list of users needs one.
 pub(crate) const PASSWORD: &str = "chaos";
 
@@ -36,7 +38,11 @@ pub(crate) async fn create(client: &Client, nodes: &[Plan], isolation: Isolation
         Role::Relay => (node.name, &[Access::Relay][..]),
         _ => (node.name, &[Access::Inbox, Access::Outbox][..]),
     });
-    for (role, jobs) in nodes.chain([(SENDERS, &[Access::Outbox][..])]) {
+    let others = [
+        (SENDERS, &[Access::Outbox][..]),
+        (OPERATOR, &[Access::Operator]),
+    ];
+    for (role, jobs) in nodes.chain(others) {
         let mut sql = format!(
             r#"create role "{role}" login;
                alter role "{role}" set default_transaction_isolation = '{level}';

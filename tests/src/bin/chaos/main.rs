@@ -16,6 +16,7 @@ mod parcel;
 mod plan;
 mod pooler;
 mod report;
+mod rerun;
 mod run;
 mod scenario;
 mod service;

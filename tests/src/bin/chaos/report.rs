@@ -131,6 +131,12 @@ impl fmt::Display for Report {
         row(f, "parcels staged", self.evidence.parcels.len())?;
         row(f, "parcels in Kafka", self.evidence.arrivals.len())?;
         self.write_timers(f)?;
+        row(f, "reruns asked for", self.testimony.reruns.len())?;
+        row(
+            f,
+            "messages run again",
+            self.evidence.rerun_log.reruns.len(),
+        )?;
         row(f, "events held", self.evidence.held_events.len())?;
         row(f, "topics held", self.evidence.held_topics.len())?;
         row(f, "topics created", self.testimony.new_topics.len())?;

@@ -15,7 +15,7 @@ use crate::plan::{Plan, Role};
 use crate::pooler::Pooler;
 use crate::scenario::{Profile, Scenario};
 use crate::service::SESSION_MS;
-use crate::{bank, logins, parcel, timer};
+use crate::{bank, logins, parcel, rerun, timer};
 
 /// The relays' `--name`.
 const OUTBOX_NAME: &str = "chaos";
@@ -197,6 +197,7 @@ async fn start_postgres(options: &Options, plans: &[Plan]) -> Result<(Servers, D
     client.batch_execute(&bank::schema()).await?;
     client.batch_execute(parcel::SCHEMA).await?;
     client.batch_execute(timer::SCHEMA).await?;
+    client.batch_execute(rerun::SCHEMA).await?;
     logins::create(&client, plans, options.isolation).await?;
     let replica = primary.replica(options.scenario.replication()).await?;
     Ok((Servers { primary, replica }, database))

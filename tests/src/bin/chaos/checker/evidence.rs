@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::Testimony;
 use crate::bank;
 use crate::parcel::{self, Parcel};
+use crate::rerun::RerunLog;
 use crate::scenario::Scenario;
 use crate::timer::{self, Step};
 
@@ -73,6 +74,7 @@ pub(crate) struct Evidence {
     /// Each partition's are in log order.
     pub(crate) fired_timers: Vec<Record>,
     pub(super) waiting_timers: HashSet<Uuid>,
+    pub(crate) rerun_log: RerunLog,
     pub(super) gathered_at: SystemTime,
     /// The key of each event that is still in the outbox.
     pub(super) unpublished: Vec<String>,
@@ -130,6 +132,7 @@ impl Evidence {
             timer_log: timer::read_log(&client).await?,
             fired_timers: kafka.read_committed(timer::TOPIC).await?,
             waiting_timers: waiting_timers.iter().map(|row| row.get(0)).collect(),
+            rerun_log: RerunLog::read(&client).await?,
             gathered_at: SystemTime::now(),
             unpublished: keys("outbox").await?,
             unpublished_ids: unpublished.iter().map(|row| row.get(0)).collect(),

@@ -20,6 +20,8 @@ pub(crate) enum Kind {
     Overdue,
     /// `cancel` returned true with no timer, or false with one that had yet to fire.
     WrongCancel,
+    /// A message ran again although nobody asked for that, or more often than was asked.
+    WrongRerun,
     DoubleEffect,
     Imbalance,
     /// Postgres acknowledged a commit and no longer has it.
@@ -34,7 +36,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 15] = [
+    pub(crate) const ALL: [Self; 16] = [
         Self::Lost,
         Self::Duplicated,
         Self::Reordered,
@@ -43,6 +45,7 @@ impl Kind {
         Self::Early,
         Self::Overdue,
         Self::WrongCancel,
+        Self::WrongRerun,
         Self::DoubleEffect,
         Self::Imbalance,
         Self::Forgotten,
@@ -64,6 +67,7 @@ impl fmt::Display for Kind {
             Self::Early => "timers fired early",
             Self::Overdue => "timers left overdue",
             Self::WrongCancel => "wrong answers from cancel",
+            Self::WrongRerun => "reruns that nobody asked for",
             Self::DoubleEffect => "double effects",
             Self::Imbalance => "wrong balance total",
             Self::Forgotten => "commits that Postgres forgot",

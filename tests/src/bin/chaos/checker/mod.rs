@@ -9,6 +9,7 @@ mod findings;
 mod guest;
 mod holds;
 mod parcels;
+mod reruns;
 mod testimony;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ pub(crate) fn check(testimony: &Testimony, evidence: &Evidence) -> Findings {
     effects::check(testimony, evidence, &mut findings);
     parcels::check(evidence, &mut findings);
     timers::check(testimony, evidence, &mut findings);
+    reruns::check(testimony, evidence, &mut findings);
     holds::check(testimony, evidence, &mut findings);
     guest::check(testimony, &mut findings);
     findings

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use uuid::Uuid;
 
+use crate::rerun::Asked;
+
 /// What the one who started a transfer knows of its fate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Told {
@@ -40,5 +42,7 @@ pub(crate) struct Testimony {
     pub(crate) punctual_timers: BTreeSet<Uuid>,
     /// A line for each of the writers' transactions that Postgres aborted.
     pub(crate) aborts: Vec<String>,
+    /// Each consumer's are in the order in which they were asked for.
+    pub(crate) reruns: Vec<Asked>,
     pub(crate) censuses: Vec<Census>,
 }

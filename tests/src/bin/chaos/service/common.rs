@@ -21,7 +21,7 @@ pub(crate) const SESSION_MS: &str = "6000";
 pub(super) const HANDLER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Each leg's consumer name and topic.
-pub(super) fn source(leg: Leg) -> (&'static str, &'static str) {
+pub(crate) fn source(leg: Leg) -> (&'static str, &'static str) {
     match leg {
         Leg::Debit => (DEBIT_CONSUMER, bank::REQUESTS),
         Leg::Credit => ("credit", bank::DEBITED),

@@ -14,11 +14,11 @@ use oncebox_inbox::{Consumer, ConsumerBuilder, Inbox, Isolation};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub(crate) use common::{CONNECTIONS, DEBIT_CONSUMER, SESSION_MS};
+pub(crate) use common::{CONNECTIONS, DEBIT_CONSUMER, SESSION_MS, source};
 pub(crate) use control::without_inbox;
 
 use crate::bank::Leg;
-use common::{HANDLER_TIMEOUT, POOL_SIZE, pool, source};
+use common::{HANDLER_TIMEOUT, POOL_SIZE, pool};
 use work::Work;
 
 const BATCH_SIZE: usize = 20;

@@ -9,6 +9,7 @@ use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use crate::bank::{Booking, Leg, Movement, Transfer};
+use crate::rerun;
 
 /// In one order, so that two batches cannot deadlock.
 const LOCK_ACCOUNTS: &str = "select from accounts where id = any ($1) order by id for update";
@@ -26,14 +27,22 @@ pub(super) fn parse(leg: Leg, payload: Option<&[u8]>) -> serde_json::Result<Tran
 pub(super) struct Work {
     bookings: Vec<Booking>,
     events: Vec<Event>,
+    /// The transfers that run again, and whether for their credit.
+    reruns: (Vec<i64>, bool),
 }
 
 impl Work {
     pub(super) fn of(leg: Leg, messages: &[Message]) -> Result<Self, Failure> {
-        let mut work = Self::default();
+        let mut work = Self {
+            reruns: (Vec::new(), leg == Leg::Credit),
+            ..Self::default()
+        };
         for message in messages {
             let transfer = parse(leg, message.payload()).map_err(Failure::reject)?;
-            work.add(Booking::new(leg, transfer), |part| message.derive_id(part));
+            match message.is_rerun() {
+                true => work.reruns.0.push(transfer.id),
+                false => work.add(Booking::new(leg, transfer), |part| message.derive_id(part)),
+            }
         }
         Ok(work)
     }
@@ -61,6 +70,13 @@ impl Work {
         for booking in self.bookings {
             booking.book(tx).await?;
         }
+        if let (transfers @ [_, ..], is_credit) = (&self.reruns.0[..], self.reruns.1) {
+            let values = [
+                (&transfers as _, Type::INT8_ARRAY),
+                (&is_credit as _, Type::BOOL),
+            ];
+            tx.execute_typed(rerun::NOTE, &values).await?;
+        }
         Outbox::new().stage_all(tx, self.events).await?;
         misbehave().await
     }
@@ -72,6 +88,10 @@ impl Work {
         }
         for booking in self.bookings {
             booking.book_with_sqlx(tx).await?;
+        }
+        if let (transfers @ [_, ..], is_credit) = (&self.reruns.0[..], self.reruns.1) {
+            let note = sqlx::query(rerun::NOTE).persistent(false).bind(transfers);
+            note.bind(is_credit).execute(&mut **tx).await?;
         }
         Outbox::new().stage_all(tx, self.events).await?;
         misbehave().await

@@ -1,5 +1,6 @@
 //! The customers. They remember what they were told.
 
+mod operators;
 mod requests;
 mod schedulers;
 mod senders;
@@ -13,6 +14,7 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use tokio_postgres::error::SqlState;
 
+use crate::bank::Leg;
 use crate::checker::{Testimony, Told};
 use crate::flow::Flow;
 use crate::stop::Stop;
@@ -52,7 +54,7 @@ impl<'a> Workload<'a> {
     }
 
     /// Starts `rate` transfers a second: three in four through Kafka, the rest in Postgres.
-    /// Parcels are sent and timers set beside them.
+    /// Parcels are sent, timers set and reruns asked for beside them.
     pub(crate) async fn run(&self, mut random: fastrand::Rng, rate: u32, stop: Stop) -> Result<()> {
         let interval = Duration::from_secs(1) / rate;
         let teller = |_| self.teller(random.fork(), interval * TELLERS * 4, stop.clone());
@@ -61,9 +63,11 @@ impl<'a> Workload<'a> {
         let parcels = async { tokio::join!(senders, self.change_prices(stop.clone())) };
         let scheduler = |number| self.scheduler(number, random.fork(), stop.clone());
         let timers = join_all((0..SCHEDULERS).map(scheduler));
+        let operator = |leg| self.operator(leg, random.fork(), stop.clone());
+        let reruns = join_all([Leg::Debit, Leg::Credit].map(operator));
         let requests = self.requests(random, interval * 4 / 3, stop.clone());
         let unsendable = self.unsendable_events(stop.clone());
-        tokio::join!(requests, tellers, parcels, timers, unsendable).0
+        tokio::join!(requests, tellers, parcels, timers, reruns, unsendable).0
     }
 
     pub(crate) fn testimony(&self) -> Testimony {

@@ -77,6 +77,7 @@ pub(super) fn flawless() -> (Testimony, Evidence) {
         .into(),
         waiting_timers: [WAITING].into(),
         gathered_at: time(1000),
+        rerun_log: Default::default(),
     };
     (testimony, evidence)
 }

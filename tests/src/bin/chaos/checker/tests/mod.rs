@@ -1,6 +1,7 @@
 //! A flawless history passes, and each way of spoiling it is found.
 
 mod history;
+mod reruns;
 mod timers;
 
 use uuid::Uuid;
