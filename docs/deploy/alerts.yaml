@@ -53,7 +53,12 @@ groups:
           unless sum by (consumer) (rate(oncebox_inbox_messages_total[5m])) > 0
         for: 5m
         labels: { severity: critical }
-        annotations: { summary: "{{ $labels.consumer }} has work and does none: read its log" }
+        annotations: { summary: "{{ $labels.consumer }} has work and does none: run oncebox consumers {{ $labels.consumer }}" }
+      - alert: OnceboxMessagesLate
+        expr: max by (consumer) (oncebox_inbox_oldest_unfinished_seconds) > 300
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: "A message has waited five minutes: run oncebox consumers {{ $labels.consumer }}" }
       - alert: OnceboxRecordsMissed
         expr: max by (consumer, cause) (oncebox_inbox_gaps{cause!="corrupt"}) > 0
         for: 2m

@@ -1,6 +1,7 @@
 //! The inbox and its Kafka consumer, on real servers.
 
 mod backends;
+mod bulk_failures;
 mod cloud_events;
 mod commands;
 mod conformance;
@@ -10,8 +11,10 @@ mod crashes;
 mod examples;
 mod failures;
 mod gaps;
+mod history;
 mod holds;
 mod in_doubt;
+mod incidents;
 mod isolation;
 mod kafka_outages;
 mod new_topics;
@@ -23,11 +26,15 @@ mod poolers;
 mod postgres_outages;
 mod pruning;
 mod rebalances;
+mod reports;
 mod requests;
+mod rerun_limits;
+mod reruns;
 mod restores;
 #[path = "../../src/bin/inbox-service/script.rs"]
 mod script;
 mod set_up;
+mod trace;
 mod window_rule;
 mod windows;
 mod world;

@@ -94,7 +94,8 @@ async fn s4_a_consumers_file_is_refused_with_its_name_and_without_its_secret() -
     Ok(())
 }
 
-/// Takes both of the consumer's Kafka clients: no record is handled until the second has checked the topic's id.
+/// Takes all of the consumer's Kafka clients: no record is handled until the second has checked the
+/// topic's id, and a rerun has its own.
 async fn assert_catches_up(
     route: &Route<'_>,
     consumer: ConsumerBuilder<deadpool_postgres::Pool>,
@@ -104,9 +105,19 @@ async fn assert_catches_up(
     let caught_up = "select from oncebox.inbox_offsets, oncebox.inbox \
         where caught_up_at > expires_at - interval '7 days'";
     let is_caught_up = || async { Ok(route.rig.client.query_opt(caught_up, &[]).await?.is_some()) };
+    let watch = async {
+        eventually("the message is handled and committed", is_caught_up).await?;
+        let name: String = route
+            .rig
+            .value("select consumer from oncebox.inbox")
+            .await?;
+        let reprocess = format!("reprocess --consumer {name} --all --wait");
+        assert_eq!(route.rig.json(&reprocess).await?["messages"], 1);
+        Ok(())
+    };
     tokio::select! {
         result = consumer.run(std::future::pending::<()>()) => panic!("it ended with {result:?}"),
-        result = eventually("the message is handled and committed", is_caught_up) => result,
+        result = watch => result,
     }
 }
 
@@ -119,4 +130,42 @@ async fn s4_a_consumer_names_the_right_that_it_lacks() -> Result<()> {
     dedup.args(["--id", "key", "--to", "out", "--from", &route.topic]);
     let dedup = Process::spawn("dedup", dedup)?;
     dedup.wait_for_log("Read on its group").await
+}
+
+#[tokio::test]
+async fn a_refused_login_and_a_refused_group_show_as_stalls() -> Result<()> {
+    let broker = SecureBroker::shared().await?;
+    let route = Route::to(&broker.kafka).await?;
+    let rights = [format!("lacking TOPIC {} READ", route.topic)];
+    broker.allow(&rights).await?;
+    let files = Files::new()?;
+    let stalls = async |user: &str, password: &str, cause: &str| {
+        let name = unique_name("consumer");
+        let consumer = Consumer::builder(Inbox::new(route.rig.database.pool(2), &name), "")
+            .topic(&route.topic)
+            .kafka_config(files.write(&name, broker.login(user, password)?)?)
+            .build(async |_, _| Ok(()))?;
+        let shows = eventually(cause, || async {
+            let shown = &route.rig.json(&format!("consumers {name}")).await?[0];
+            let reason = shown["reason"].as_str().unwrap_or_default();
+            assert!(!reason.contains("hunter2"));
+            anyhow::ensure!(
+                shown["state"] == "stalled" && reason.contains(cause),
+                "{shown}"
+            );
+            Ok(consumer
+                .health()
+                .problem()
+                .is_some_and(|text| text.contains(cause)))
+        });
+        tokio::select! {
+            result = consumer.run(std::future::pending::<()>()) => panic!("it ended with {result:?}"),
+            result = shows => result,
+        }
+    };
+    tokio::try_join!(
+        stalls(TRUSTED, "hunter2", "uthentication"),
+        stalls("lacking", PASSWORD, "Read on its group")
+    )?;
+    Ok(())
 }

@@ -17,6 +17,7 @@ const PASSWORD: &str = "secret";
 struct Logins {
     owner: Database,
     outbox: Database,
+    inbox: Database,
     /// A service that consumes and stages.
     service: Database,
     relay: Database,
@@ -162,6 +163,15 @@ async fn exercise(logins: &Logins) -> Result<()> {
         kafka.wait_for_records(&output, 7).await?;
         has_row("inbox_set_aside").await?;
         has_row("inbox_offsets where next_offset > 0").await?;
+        let (a, b) = (format!("{input}-a"), format!("{input}-b"));
+        operate(&["pause", "--consumer", &a]).await?;
+        operate(&["resume", "--consumer", &a]).await?;
+        let rerun = operate(&["reprocess", "--consumer", &b, "--all", "--wait"]).await?;
+        assert!(rerun.contains("4 messages, and has finished"), "{rerun}");
+        let trace = ["trace", "--topic", &input, "--key", "key", "--brokers"];
+        let trace = operate(&[&trace[..], &[&kafka.brokers()]].concat()).await?;
+        assert_eq!(trace.matches("reprocessed").count(), 4, "{trace}");
+        assert!(operate(&["history"]).await?.contains("reprocess"));
         drop(stop);
         anyhow::Ok(())
     };
@@ -225,7 +235,7 @@ async fn exercise(logins: &Logins) -> Result<()> {
         payloads,
         ["tokio-postgres", "sql", "deadpool", "sqlx"].repeat(2)
     );
-    assert_eq!(kafka.read_committed(&output).await?.len(), 7);
+    assert_eq!(kafka.wait_for_records(&output, 11).await?.len(), 11);
     assert!(relay.terminate().await?.success());
     for trouble in ["permission denied", "prepared statement"] {
         assert!(
@@ -256,10 +266,11 @@ async fn s2_everything_works_through_pgbouncer() -> Result<()> {
         command(&pooled, &["migrate"]),
         command(&pooled, &["migrate"])
     )?;
-    let [outbox, service, relay, operator] = std::array::from_fn(|_| pooled.clone());
+    let [outbox, inbox, service, relay, operator] = std::array::from_fn(|_| pooled.clone());
     exercise(&Logins {
         owner,
         outbox,
+        inbox,
         service,
         relay,
         operator,
@@ -290,6 +301,7 @@ async fn with_printed_grants() -> Result<Logins> {
     };
     Ok(Logins {
         outbox: login("outbox").await?,
+        inbox: login("inbox").await?,
         service: login("inbox,outbox").await?,
         relay: login("relay").await?,
         operator: login("operator").await?,
@@ -309,7 +321,7 @@ async fn s4_a_missing_grant_is_named() -> Result<()> {
         let named = error.contains("permission denied") && error.contains(table);
         assert!(named && error.contains("sql --grants"), "{error}");
     };
-    let staged = stage_on_every_driver(&logins.relay, "topic").await;
+    let staged = stage_on_every_driver(&logins.inbox, "topic").await;
     assert_names(staged.unwrap_err().to_string(), "outbox");
     let processed = process_on_every_driver(&logins.outbox).await;
     assert_names(processed.unwrap_err().to_string(), "inbox");

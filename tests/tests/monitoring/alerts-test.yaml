@@ -15,6 +15,7 @@ tests:
       - { series: 'oncebox_inbox_set_aside{consumer="c", state="failed"}', values: 0x10 1x70 }
       - { series: 'oncebox_inbox_gaps{consumer="c", cause="deleted"}', values: 0x10 1x70 }
       - { series: 'oncebox_inbox_gaps{consumer="c", cause="corrupt"}', values: 0x10 1x70 }
+      - { series: 'oncebox_inbox_oldest_unfinished_seconds{consumer="c"}', values: 0x10 60+60x70 }
       - { series: 'oncebox_inbox_lag{consumer="c"}', values: 5x81 }
       - { series: 'oncebox_inbox_messages_total{consumer="c"}', values: 0+10x10 100x70 }
     promql_expr_test:
@@ -30,6 +31,7 @@ tests:
           - { labels: '{alertname="OnceboxPaused"}', value: 1 }
           - { labels: '{alertname="OnceboxMessagesSetAside"}', value: 1 }
           - { labels: '{alertname="OnceboxConsumerStalled"}', value: 1 }
+          - { labels: '{alertname="OnceboxMessagesLate"}', value: 1 }
           - { labels: '{alertname="OnceboxRecordsMissed"}', value: 1 }
           - { labels: '{alertname="OnceboxPartitionStopped"}', value: 1 }
       - expr: count by (alertname) (ALERTS{alertstate="firing"})

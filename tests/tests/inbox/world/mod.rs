@@ -1,5 +1,6 @@
 //! What each test starts from: a migrated database and, for consumers, a topic.
 
+mod command;
 mod db;
 mod gaps;
 
