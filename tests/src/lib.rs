@@ -12,4 +12,5 @@
 #[doc = include_str!("../../docs/guides/testing.md")]
 #[doc = include_str!("../../docs/reference/commands.md")]
 #[doc = include_str!("../../docs/reference/postgres.md")]
+#[doc = include_str!("../../docs/reference/trace.md")]
 struct Guides;
