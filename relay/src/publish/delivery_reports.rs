@@ -5,7 +5,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use oncebox_connect::kafka;
+use oncebox_connect::kafka::{self, ffi::Explanation};
 use rdkafka::{
     ClientContext, Message, Offset,
     client::OAuthToken,
@@ -48,8 +48,8 @@ impl Failure {
 /// It runs on librdkafka's callbacks, so it must not panic.
 pub(super) struct DeliveryReports {
     common: kafka::Context,
-    /// In the order of their reports, each with the identity of the broker's explanation, or 0.
-    failures: Mutex<Vec<(Failure, usize)>>,
+    /// In the order of their reports, each with its explanation.
+    failures: Mutex<Vec<(Failure, Explanation)>>,
     /// Apart, so that none of them comes between two neighbours in `failures`.
     unsent: Mutex<Vec<Failure>>,
 }
@@ -78,8 +78,8 @@ impl DeliveryReports {
     pub(super) fn take(&self) -> Vec<Failure> {
         let failures = std::mem::take(&mut *lock(&self.failures));
         let explanation = |index| failures.get(index).map(|&(_, explanation)| explanation);
-        let judge = |(index, &(failure, own)): (usize, &(Failure, usize))| Failure {
-            singled_out: own != 0
+        let judge = |(index, &(failure, own)): (usize, &(Failure, Explanation))| Failure {
+            singled_out: matches!(own, Explanation::Broker(_))
                 && explanation(index.wrapping_sub(1)) != Some(own)
                 && explanation(index + 1) != Some(own),
             ..failure
@@ -108,11 +108,16 @@ impl ProducerContext for DeliveryReports {
             Ok(record) => (UNCONFIRMED, record),
             Err((error, record)) => (error.rdkafka_error_code().unwrap_or(Code::Fail), record),
         };
+        let explanation = kafka::ffi::explanation(record);
+        let code = match explanation {
+            Explanation::Neighbour => Code::InvalidDifferentRecord,
+            _ => code,
+        };
         let failure = Failure {
             partition: record.partition(),
             ..Failure::unsent(tag, code)
         };
-        lock(&self.failures).push((failure, kafka::ffi::explanation_address(record)));
+        lock(&self.failures).push((failure, explanation));
     }
 }
 

@@ -95,3 +95,31 @@ async fn a_larger_event_that_compresses_is_not_held_for_anothers_size() -> Resul
     assert_eq!(rig.count("outbox_held_event").await?, 5);
     Ok(())
 }
+
+/// librdkafka gives the code of a record batch's only invalid record to its neighbours too.
+#[tokio::test]
+async fn a_good_event_beside_the_only_bad_one_is_not_held_and_shrinks_nothing() -> Result<()> {
+    let no_key = (("cleanup.policy", "compact"), "key = null");
+    let too_old = (
+        ("message.timestamp.before.max.ms", "3600000"),
+        "record_time = now() - interval '3 hours'",
+    );
+    for ((setting, flaw), events, bad) in [(no_key, 2, 0), (too_old, 2, 1), (too_old, 5, 1)] {
+        let rig = Rig::new().await?;
+        let topic = rig.kafka.topic_with(1, &[setting]).await?;
+        rig.stage(&topic, 0..events).await?;
+        rig.sql(&format!(
+            "update oncebox.outbox set {flaw} where payload = '{bad}'"
+        ))
+        .await?;
+        let relay = rig.relay("")?;
+        rig.until("exists (select from oncebox.outbox_held_event)")
+            .await?;
+        let held = "select count(*) from oncebox.outbox_held_event";
+        assert_eq!(rig.value::<i64>(held).await?, 1, "{flaw}");
+        let arrived = rig.kafka.wait_for_records(&topic, events as usize - 1);
+        crate::rig::check_once(&arrived.await?, (0..events).filter(|n| *n != bad))?;
+        assert!(!relay.log().contains("smaller"), "{}", relay.log());
+    }
+    Ok(())
+}

@@ -1,6 +1,10 @@
 //! Parts of a record that rdkafka has read or reported on.
 
-use std::{ffi::CStr, ptr, slice};
+use std::{
+    ffi::{CStr, c_char},
+    ptr, slice,
+    sync::LazyLock,
+};
 
 use rdkafka::{
     bindings as rd, message::BorrowedMessage,
@@ -19,8 +23,46 @@ pub fn last_header<'a>(record: &'a BorrowedMessage<'_>, name: &CStr) -> Option<&
     }
 }
 
-/// The address of the broker's words about a refused record, or 0. librdkafka has freed them by now.
-pub fn explanation_address(record: &BorrowedMessage<'_>) -> usize {
+/// Whose words come with a refused record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Explanation {
+    /// There are none, or nothing can tell whose they are.
+    Unknown,
+    /// librdkafka's own, for a record that was refused only because of another in its record batch.
+    Neighbour,
+    /// The broker's, known by their address. librdkafka has freed them by now.
+    Broker(usize),
+}
+
+/// The error code cannot tell this: if a record batch has exactly one invalid record, librdkafka
+/// gives that record's code to all the others too. But its words for those are a constant.
+pub fn explanation(record: &BorrowedMessage<'_>) -> Explanation {
     // SAFETY: the call reads one field of a live message, and its result is never followed.
-    unsafe { rd::rd_kafka_message_produce_errstr(record.ptr()) }.addr()
+    let words = unsafe { rd::rd_kafka_message_produce_errstr(record.ptr()) };
+    if words.is_null() || !*CAN_TELL_CONSTANTS {
+        Explanation::Unknown
+    } else if is_constant(words) {
+        Explanation::Neighbour
+    } else {
+        Explanation::Broker(words.addr())
+    }
+}
+
+/// False in a program that is linked statically.
+static CAN_TELL_CONSTANTS: LazyLock<bool> = LazyLock::new(|| {
+    // SAFETY: the call only looks up a constant.
+    is_constant(unsafe { rd::rd_kafka_err2name(OK) })
+});
+
+/// Whether an address lies in the program or one of its libraries, and not on the heap.
+#[cfg(unix)]
+fn is_constant(address: *const c_char) -> bool {
+    let mut found = std::mem::MaybeUninit::uninit();
+    // SAFETY: the address is only compared, and `found` has room for the result.
+    unsafe { libc::dladdr(address.cast(), found.as_mut_ptr()) != 0 }
+}
+
+#[cfg(not(unix))]
+fn is_constant(_: *const c_char) -> bool {
+    false
 }

@@ -14,7 +14,7 @@ pub use client::flush;
 pub(super) use client::{add_brokers, raise_fatal_error, set_token};
 pub use epochs::{leader_epochs, set_leader_epochs};
 pub use fetch_queue::{FetchError, FetchQueue};
-pub use message::{explanation_address, last_header};
+pub use message::{Explanation, explanation, last_header};
 pub use pause::pause_before_assigning;
 pub use record::FetchedRecord;
 pub use rights::Right;
