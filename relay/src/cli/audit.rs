@@ -5,7 +5,7 @@ use oncebox_admin::AuditReport;
 
 use super::{
     connection::{DatabaseArgs, KafkaArgs},
-    output::{Findings, count, print, print_json, progress},
+    output::{Findings, bar, count, print, print_json},
 };
 
 const EXAMPLES: &str = "\
@@ -32,7 +32,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     let admin = database.admin_with(&args.kafka)?;
-    let report = admin.audit(&args.topic, progress("Reading")).await?;
+    let report = admin.audit(&args.topic, bar("Reading")).await?;
     if args.json {
         print_json(&report)?;
     } else {

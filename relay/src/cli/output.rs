@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -113,21 +113,29 @@ pub(super) fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
-/// Draws a bar on standard error, from the first report until it is dropped. Where that is no
-/// terminal, it writes a line now and then.
-pub(super) fn progress(what: &'static str) -> impl FnMut(Progress) + Send {
-    const LINE_INTERVAL: Duration = Duration::from_secs(2);
-    let (mut bar, mut last_line, mut last_done) = (None, Instant::now(), None);
+/// Draws a bar on standard error, only on a terminal, from the first report until it is dropped.
+pub(super) fn bar(what: &'static str) -> impl FnMut(Progress) + Send {
+    let mut bar = None;
     move |Progress { done, total, .. }| {
         let bar = bar.get_or_insert_with(|| progress_bar(what, total));
         if bar.length() != Some(total) {
             bar.set_length(total);
         }
         bar.set_position(done);
-        if last_line.elapsed() >= LINE_INTERVAL && last_done != Some(done) {
-            (last_line, last_done) = (Instant::now(), Some(done));
-            if bar.is_hidden() {
-                eprintln!("{what}: {done} of {total}");
+    }
+}
+
+/// The same, with a line now and then where standard error is no terminal. `audit` and `replay`
+/// were released without those.
+pub(super) fn progress(what: &'static str) -> impl FnMut(Progress) + Send {
+    const LINE_INTERVAL: Duration = Duration::from_secs(2);
+    let (mut bar, mut last_line, mut last_done) = (bar(what), Instant::now(), None);
+    move |step| {
+        bar(step);
+        if last_line.elapsed() >= LINE_INTERVAL && last_done != Some(step.done) {
+            (last_line, last_done) = (Instant::now(), Some(step.done));
+            if !io::stderr().is_terminal() {
+                eprintln!("{what}: {} of {}", step.done, step.total);
             }
         }
     }
