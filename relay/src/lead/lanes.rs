@@ -126,6 +126,16 @@ impl Lanes {
         }
     }
 
+    /// Has side lane `id` publish what lies before an event that was just held, before it looks further.
+    ///
+    /// A refusal ends its transaction, so brokers judge only the first record batches. Good events
+    /// that stayed in front would fill those, and each attempt would find fewer of the bad ones.
+    pub(super) fn stop_at(&mut self, id: u64, held_seq: i64) {
+        if let Some(lane) = self.side.iter_mut().find(|lane| lane.id == id) {
+            lane.last_seq = Some(lane.last_seq.map_or(held_seq, |seq| seq.min(held_seq)));
+        }
+    }
+
     /// Their rows have been passed over, so they are looked for from the start.
     pub(super) fn note_release(&mut self, topics: BTreeSet<String>) {
         self.open(topics, Hint::default(), None);

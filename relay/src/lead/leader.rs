@@ -82,6 +82,9 @@ impl Leader {
     pub(super) fn note_refusal(&mut self, lane: u64, refusal: &mut Refusal) {
         let topics = std::mem::take(&mut refusal.topics);
         self.lanes.note_refusal(lane, refusal.last_seq, topics);
+        if let Some(last_held) = refusal.holds.events.iter().map(|event| event.seq).max() {
+            self.lanes.stop_at(lane, last_held);
+        }
         self.look_ahead_from = refusal.holds.topics.first().map(|_| refusal.last_seq);
         self.unrecorded = std::mem::take(&mut refusal.holds);
         if refusal.pack_fewer {

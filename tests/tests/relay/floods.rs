@@ -309,3 +309,20 @@ async fn refusals_that_name_no_record_or_do_not_last_hold_nothing_good() -> Resu
     }
     Ok(())
 }
+
+/// Brokers judge only the first record batches of a transaction that they refuse.
+#[tokio::test]
+async fn good_events_in_a_flood_do_not_crowd_the_bad_ones_out_of_each_attempt() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig.kafka.topic_with(1, &[Flaw::old().setting]).await?;
+    rig.sql(&format!(
+        "select oncebox.stage('{topic}', n, n::text) from generate_series(0, 1999) n;
+         update oncebox.outbox set record_time = now() - interval '1 year' where seq % 5 > 0"
+    ))
+    .await?;
+    let relay = rig.relay("-X batch.size=16384")?;
+    assert_eq!(rig.kafka.wait_for_records(&topic, 400).await?.len(), 400);
+    let attempts = relay.log().matches("holding events").count();
+    assert!(attempts <= 15, "{attempts} attempts");
+    Ok(())
+}
