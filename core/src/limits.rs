@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::Tag;
+use crate::{Param, Tag, tag::CLASS};
 
 /// The server gives up this much before the client at most, so that its answer arrives in time.
 const LONGEST_HEAD_START: Duration = Duration::from_secs(1);
@@ -75,6 +75,24 @@ impl Limits {
             format!("set local idle_in_transaction_session_timeout = {ms}; ")
         });
         format!("{}select {}", idle.unwrap_or_default(), calls.join(", "))
+    }
+
+    /// An expression that is always true, with which a prepared statement takes the tag and bounds its
+    /// own waits for locks. It saves a request where that statement sets the other limits itself. Its
+    /// parameters are numbered from `first`.
+    pub fn expression(first: usize) -> String {
+        let (tag, ms) = (first, first + 1);
+        format!(
+            "num_nulls(pg_try_advisory_xact_lock_shared({CLASS}, ${tag}), case \
+             when current_setting('lock_timeout')::interval not between '1 ms' and ${ms} * interval '1 ms' \
+             and ${ms} is not null then set_config('lock_timeout', ${ms}::text, true) end) >= 0"
+        )
+    }
+
+    /// The parameters of [`expression`](Self::expression). A running statement cannot give itself a
+    /// timeout, so its limit goes on each wait for a lock.
+    pub fn params(&self) -> [Param<'static>; 2] {
+        [self.tag.map(|tag| tag.0), self.statement.map(millis)].map(Param::Int)
     }
 }
 

@@ -94,22 +94,25 @@ impl<'c> Tx<'c> {
     pub(crate) async fn on_deadpool(
         client: &'c mut deadpool_postgres::Object,
         isolation: Option<Isolation>,
-        limits: Limits,
+        limits: Option<Limits>,
     ) -> Result<(Self, Pending), DatabaseError> {
         let mut builder = client.build_transaction();
         if let Some(isolation) = isolation {
             builder = builder.isolation_level(isolation.level());
         }
         let tx = builder.start().await?;
-        let answer = tx.client().simple_query_raw(&limits.apply()).await?;
-        Ok((Self::Deadpool(tx), Pending(Some(answer))))
+        let answer = match limits {
+            Some(limits) => Some(tx.client().simple_query_raw(&limits.apply()).await?),
+            None => None,
+        };
+        Ok((Self::Deadpool(tx), Pending(answer)))
     }
 
     #[cfg(feature = "sqlx")]
     pub(crate) async fn on_sqlx(
         connection: &'c mut sqlx::PgConnection,
         isolation: Option<Isolation>,
-        limits: Limits,
+        limits: Option<Limits>,
     ) -> Result<(Self, Pending), DatabaseError> {
         let begin = match isolation {
             None => "begin",
@@ -117,7 +120,8 @@ impl<'c> Tx<'c> {
             Some(Isolation::RepeatableRead) => "begin isolation level repeatable read",
             Some(Isolation::Serializable) => "begin isolation level serializable",
         };
-        let begin = sqlx::AssertSqlSafe(format!("{begin}; {}", limits.apply()));
+        let limits = limits.map(|limits| format!("; {}", limits.apply()));
+        let begin = sqlx::AssertSqlSafe(format!("{begin}{}", limits.unwrap_or_default()));
         let tx = sqlx::Connection::begin_with(connection, begin).await?;
         Ok((Self::Sqlx(tx), Pending(None)))
     }

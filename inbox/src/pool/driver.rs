@@ -92,7 +92,7 @@ impl Pooled {
     pub(super) async fn begin(
         &mut self,
         isolation: Option<Isolation>,
-        limits: Limits,
+        limits: Option<Limits>,
     ) -> Result<(Tx<'_>, Pending), DatabaseError> {
         match self {
             Self::Deadpool(client) => Tx::on_deadpool(client, isolation, limits).await,

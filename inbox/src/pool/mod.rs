@@ -78,14 +78,31 @@ impl AnyPool {
         timeout: Option<Duration>,
         work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        let work = async move |tx: &mut Tx<'_>, _| work(tx).await;
+        self.transaction_with(isolation, timeout, Limiter::Begin, work)
+            .await
+    }
+
+    /// The same, where `work` is given the limits that are still to be applied.
+    pub(crate) async fn transaction_with<T>(
+        &self,
+        isolation: Option<Isolation>,
+        timeout: Option<Duration>,
+        limiter: Limiter,
+        work: impl AsyncFnOnce(&mut Tx<'_>, Limits) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let mut checkout = within(timeout, self.check_out()).await?;
         let limits = timeout
             .map(Limits::within)
             .unwrap_or_default()
             .tag(checkout.tag);
-        let begin = async { Ok(checkout.connection().begin(isolation, limits).await?) };
-        let (mut tx, limits) = within(timeout, begin).await?;
-        let result = limits.alongside(work(&mut tx)).await;
+        let (first, left) = match limiter {
+            Limiter::Begin => (Some(limits), Limits::default()),
+            Limiter::Claim => (None, limits),
+        };
+        let begin = async { Ok(checkout.connection().begin(isolation, first).await?) };
+        let (mut tx, pending) = within(timeout, begin).await?;
+        let result = pending.alongside(work(&mut tx, left)).await;
         let (result, condition) = tx.end(result, timeout).await;
         checkout.condition = condition;
         result
@@ -114,6 +131,16 @@ impl AnyPool {
     async fn check_out(&self) -> Result<Checkout, Error> {
         Ok(Checkout::new(self.0.pool.get().await?, self.0.clone()))
     }
+}
+
+/// What puts the limits on a transaction.
+#[derive(Clone, Copy)]
+pub(crate) enum Limiter {
+    /// A request of their own, behind BEGIN.
+    Begin,
+    /// A consumer's claim, which must be the first statement. For single messages, the request that
+    /// this saves is a fifth of the cost.
+    Claim,
 }
 
 /// Why [`AnyPool::statement`] failed.

@@ -3,6 +3,8 @@
 //! The message is committed as in doubt before the effect begins, and only a known outcome changes
 //! that. The row holds its key while the effect runs, so that no other instance overtakes it.
 
+use oncebox_driver::Limits;
+
 use super::{
     claim::admit,
     context::Context,
@@ -44,7 +46,8 @@ pub(super) async fn attempt(
     let recording = &mut recorded;
     let committed = store
         .transaction(async move |tx| {
-            let (mut new, tally) = admit(context, tx, message, known_row).await?;
+            let (mut new, tally) =
+                admit(context, tx, message, known_row, Limits::default()).await?;
             if let Some(message) = new.pop() {
                 let row = match known_row {
                     Some(row) => {

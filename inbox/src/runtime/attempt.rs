@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use oncebox_driver::Limits;
+
 use super::{
     at_most_once,
     claim::{admit, claim, identify},
@@ -13,6 +15,7 @@ use crate::{
     error::{Error, ErrorKind},
     failure::Failure,
     message::Message,
+    pool::Limiter,
     process::Outcome,
     record::Record,
     store::set_aside::{
@@ -51,9 +54,11 @@ pub(super) async fn attempt(
         ));
     }
     let seqs: Vec<_> = rows().map(|row| Some(row.seq)).collect();
+    // A set-aside message's row is locked first.
+    let limiter = row.map_or(Limiter::Claim, |_| Limiter::Begin);
     store
-        .handler_transaction(async move |tx| {
-            let (new, mut tally) = admit(context, tx, messages, row).await?;
+        .handler_transaction(limiter, async move |tx, limits| {
+            let (new, mut tally) = admit(context, tx, messages, row, limits).await?;
             if !new.is_empty() {
                 if !seqs.is_empty() && waiting::remove(store, Some(tx), &seqs).await? < seqs.len() {
                     return Err(Error::new(
@@ -106,7 +111,7 @@ pub(super) async fn set_aside(
                         ..Message::of(record.clone())
                     })];
                     let mut tally = Tally::default();
-                    if tally.drops(claim(context, tx, &message).await?[0]) {
+                    if tally.drops(claim(context, tx, &message, Limits::default()).await?[0]) {
                         return Ok(tally);
                     }
                     waiting::insert(store, tx, &message[0]).await?

@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use oncebox_driver::Limits;
+
 use super::{context::Context, tally::Tally, window_floor::report_below_floor};
 use crate::{
     error::{Error, ErrorKind},
@@ -40,11 +42,12 @@ pub(super) async fn admit(
     tx: &mut Tx<'_>,
     messages: Vec<Message>,
     row: Option<&AsideRow>,
+    limits: Limits,
 ) -> Result<(Vec<Message>, Tally), Error> {
     if let Some(row) = row {
         return readmit(context, tx, messages, row).await;
     }
-    let verdicts = claim(context, tx, &messages).await?;
+    let verdicts = claim(context, tx, &messages, limits).await?;
     let (mut new, mut tally) = (Vec::with_capacity(messages.len()), Tally::default());
     for (message, verdict) in messages.into_iter().zip(verdicts) {
         match verdict {
@@ -73,7 +76,7 @@ async fn readmit(
     let id = message[0].id.stored().into_owned();
     if id != row.id {
         let mut tally = Tally::default();
-        if tally.drops(claim(context, tx, &message).await?[0]) {
+        if tally.drops(claim(context, tx, &message, Limits::default()).await?[0]) {
             waiting::remove(store, Some(tx), &[Some(row.seq)]).await?;
             return Ok((Vec::new(), tally));
         }
@@ -82,23 +85,24 @@ async fn readmit(
     Ok((message, Tally::default()))
 }
 
-/// Claims `messages`, and returns the verdict on each.
+/// Claims `messages`, and returns the verdict on each. `limits` are those that `tx` still lacks.
 pub(super) async fn claim(
     context: &Context,
     tx: &mut Tx<'_>,
     messages: &[Message],
+    limits: Limits,
 ) -> Result<Vec<Verdict>, Error> {
     let by_position: Vec<_> = (0..messages.len())
         .filter(|index| is_known_by_position(&messages[*index]))
         .collect();
     if by_position.is_empty() {
-        return accept(context, tx, messages).await;
+        return accept(context, tx, messages, limits).await;
     }
     let by_content = by_position
         .iter()
         .map(|index| by_content(&messages[*index]));
     let both: Vec<_> = messages.iter().cloned().chain(by_content).collect();
-    let mut verdicts = accept(context, tx, &both).await?;
+    let mut verdicts = accept(context, tx, &both, limits).await?;
     let content_verdicts = verdicts.split_off(messages.len());
     for (index, verdict) in by_position.into_iter().zip(content_verdicts) {
         let offset_reused = messages[index].record.offset_reused;
@@ -111,8 +115,9 @@ async fn accept(
     context: &Context,
     tx: &mut Tx<'_>,
     messages: &[Message],
+    limits: Limits,
 ) -> Result<Vec<Verdict>, Error> {
-    let verdicts = ids::accept(&context.store, tx, messages, context.config.window).await?;
+    let verdicts = ids::accept(&context.store, tx, messages, context.config.window, limits).await?;
     for (message, verdict) in messages.iter().zip(&verdicts) {
         if *verdict == Verdict::BelowFloor {
             report_below_floor(context.name(), message);

@@ -2,12 +2,12 @@
 
 use std::{ops::Deref, time::Duration};
 
-use oncebox_driver::{Connection, Param, Row};
+use oncebox_driver::{Connection, Limits, Param, Row};
 
 use super::config::InboxConfig;
 use crate::{
     error::Error,
-    pool::{AnyPool, StatementError},
+    pool::{AnyPool, Limiter, StatementError},
     time::millis,
     transaction::{Tx, within},
 };
@@ -91,10 +91,11 @@ impl SessionStore {
 
     pub(crate) async fn handler_transaction<T>(
         &self,
-        work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Error>,
+        limiter: Limiter,
+        work: impl AsyncFnOnce(&mut Tx<'_>, Limits) -> Result<T, Error>,
     ) -> Result<T, Error> {
         self.pool
-            .handler_transaction(self.config.isolation, Some(self.timeout()), work)
+            .transaction_with(self.config.isolation, Some(self.timeout()), limiter, work)
             .await
     }
 

@@ -1,8 +1,8 @@
 //! The table `inbox`: the ids that are claimed, and the results that are stored with them.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
-use oncebox_driver::{Connection, Param};
+use oncebox_driver::{Connection, Limits, Param};
 
 use super::{
     config::InboxConfig,
@@ -27,9 +27,14 @@ const CLAIM: &str = "
     returning {schema}.inbox_enter(null, null)";
 
 /// The second column has the places, from 1, of the duplicates that lie below a window's floor.
-const ACCEPT: &str = "
-    select verdicts, nullif(current_setting('oncebox.below_floor', true), '')::integer[]
-    from {schema}.inbox_accept($1, $2, $3, $4, $5, $6, $7, $8) as verdicts";
+/// The limits are in an argument, since that is computed before the call.
+static ACCEPT: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "select verdicts, nullif(current_setting('oncebox.below_floor', true), '')::integer[]
+        from {{schema}}.inbox_accept($1, $2, $3, $4, $5, $6, $7, case when {} then $8 end) as verdicts",
+        Limits::expression(9)
+    )
+});
 
 /// The row is this transaction's own claim. A conflict finds it without a plan that could go wrong.
 const STORE_RESPONSE: &str = "
@@ -86,6 +91,7 @@ pub(crate) async fn accept(
     tx: &mut Tx<'_>,
     messages: &[Message],
     window: Option<Duration>,
+    limits: Limits,
 ) -> Result<Vec<Verdict>, Error> {
     let ids: Vec<_> = messages.iter().map(|message| message.id.stored()).collect();
     let ids: Vec<_> = ids.iter().map(|id| Some(&**id)).collect();
@@ -95,6 +101,7 @@ pub(crate) async fn accept(
         .collect();
     let lanes: Vec<_> = lanes.iter().map(Option::as_deref).collect();
     let times: Vec<_> = messages.iter().map(|message| message.record.time).collect();
+    let [tag, lock_wait] = limits.params();
     let params = [
         store.consumer(),
         Param::ByteStrings(&ids),
@@ -104,9 +111,14 @@ pub(crate) async fn accept(
         store.config.retention_ms(),
         store.server(),
         store.handler_timeout_ms(),
+        tag,
+        lock_wait,
     ];
     let connection = tx.claiming_connection();
-    let row = store.query_on(connection, ACCEPT, &params).await?.remove(0);
+    let row = store
+        .query_on(connection, &ACCEPT, &params)
+        .await?
+        .remove(0);
     let verdicts = row.get::<Vec<i32>>(0)?.into_iter().map(|code| match code {
         0 => Verdict::Duplicate,
         1 => Verdict::New,
