@@ -31,6 +31,7 @@ use crate::{
     status::Status,
     timers::calls::Timers,
     trace::{self, query::TraceQuery, timeline::Trace},
+    traffic::Traffic,
 };
 
 /// What an operator can ask of one schema, or do to it.
@@ -89,9 +90,22 @@ impl Admin {
         admin
     }
 
+    /// A clone that gives each statement this long, in place of ten minutes. Postgres enforces it.
+    #[must_use]
+    pub fn with_query_timeout(&self, timeout: Duration) -> Self {
+        let mut admin = self.clone();
+        admin.pool.deadline = timeout;
+        admin
+    }
+
     /// The schema that holds oncebox's tables.
     pub fn schema(&self) -> &Schema {
         self.pool.schema()
+    }
+
+    /// Whether it was given Kafka's brokers.
+    pub fn knows_kafka(&self) -> bool {
+        self.kafka.is_ok()
     }
 
     /// Connects now, unless a connection is at hand, and checks the schema's version as it does.
@@ -115,6 +129,11 @@ impl Admin {
     /// The leader, the backlog, and what waits for an operator.
     pub async fn status(&self) -> Result<Status> {
         Status::read(&*self.pool.get().await?).await
+    }
+
+    /// How many events have entered and left the outbox. Two looks give its rates.
+    pub async fn traffic(&self) -> Result<Traffic> {
+        Traffic::read(&*self.pool.get().await?).await
     }
 
     /// Each consumer that reads Kafka or has set messages aside, by name; or only the one named.

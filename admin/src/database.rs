@@ -1,6 +1,9 @@
 //! One connection to Postgres, on which each statement has a deadline.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use oncebox_connect::postgres::{Session, Target};
 use oncebox_driver::{DatabaseError, Schema};
@@ -16,6 +19,8 @@ pub(crate) type Param<'a> = (&'a (dyn ToSql + Sync), Type);
 pub(crate) struct Database {
     session: Session,
     pub(crate) schema: Schema,
+    deadline: Duration,
+    is_checked: bool,
     failed: AtomicBool,
 }
 
@@ -25,8 +30,15 @@ impl Database {
         Ok(Self {
             session: Session::connect(target).await?,
             schema: schema.clone(),
+            deadline: Session::DEFAULT_DEADLINE,
+            is_checked: false,
             failed: AtomicBool::new(false),
         })
+    }
+
+    pub(crate) fn set_deadline(&mut self, deadline: Duration) {
+        self.deadline = deadline;
+        self.session.set_deadline(deadline);
     }
 
     /// After a failure, a new connection may reach another server. A caller that merely stopped
@@ -36,18 +48,33 @@ impl Database {
     }
 
     pub(crate) async fn check_schema(&self) -> Result<()> {
-        Ok(in_time(self.schema.check_version(self.session.connection())).await??)
+        let check = self.schema.check_version(self.session.connection());
+        let outcome = in_time(self.deadline, check).await;
+        self.failed.store(!matches!(outcome, Ok(Ok(_))), Relaxed);
+        Ok(outcome??)
+    }
+
+    pub(crate) async fn check_schema_once(&mut self) -> Result<()> {
+        if !self.is_checked {
+            self.check_schema().await?;
+            self.is_checked = true;
+        }
+        Ok(())
     }
 
     pub(crate) async fn migrate(mut self) -> Result<Vec<u32>> {
         let client = self.session.client_for_migrations();
-        Ok(in_time(oncebox_migrations::migrate(client, &self.schema)).await??)
+        Ok(in_time(
+            self.deadline,
+            oncebox_migrations::migrate(client, &self.schema),
+        )
+        .await??)
     }
 
     /// Runs one statement in a transaction of its own, with `{schema}` filled in.
     pub(crate) async fn query(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
         let sql = self.schema.render(sql);
-        let rows = in_time(self.session.query_typed(&sql, params)).await;
+        let rows = in_time(self.deadline, self.session.query_typed(&sql, params)).await;
         self.failed.store(!matches!(rows, Ok(Ok(_))), Relaxed);
         Ok(rows?.map_err(|error| DatabaseError::from(error).in_schema(&self.schema))?)
     }
@@ -64,13 +91,11 @@ impl Database {
     }
 }
 
-async fn in_time<T>(work: impl Future<Output = T>) -> Result<T> {
+pub(crate) async fn in_time<T>(deadline: Duration, work: impl Future<Output = T>) -> Result<T> {
     let late = |_| {
-        let deadline = humantime::format_duration(Session::DEFAULT_DEADLINE);
+        let deadline = humantime::format_duration(deadline);
         let message = format!("Postgres did not answer within {deadline}");
         Error::new(ErrorKind::Postgres, message)
     };
-    tokio::time::timeout(Session::DEFAULT_DEADLINE, work)
-        .await
-        .map_err(late)
+    tokio::time::timeout(deadline, work).await.map_err(late)
 }

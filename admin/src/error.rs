@@ -72,10 +72,13 @@ impl From<oncebox_connect::Error> for Error {
 #[doc(hidden)]
 impl From<DatabaseError> for Error {
     fn from(error: DatabaseError) -> Self {
-        match error.is_wrong_schema() {
-            true => Self::new(ErrorKind::Schema, error),
-            false => Self::new(ErrorKind::Postgres, error),
-        }
+        let kind = match error.sqlstate() {
+            _ if error.is_wrong_schema() => ErrorKind::Schema,
+            // Text that the database cannot hold, such as a NUL.
+            Some("22021" | "22P05") => ErrorKind::Invalid,
+            _ => ErrorKind::Postgres,
+        };
+        Self::new(kind, error)
     }
 }
 

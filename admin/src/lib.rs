@@ -18,11 +18,15 @@
 //! ```
 //!
 //! Topics, keys, errors and reasons are users' text. Escape them before you show them.
+//!
+//! The feature `console` adds the module `console`, which serves these calls as web pages and a JSON API.
 
 mod admin;
 mod audit;
 mod builder;
 mod check;
+#[cfg(feature = "console")]
+pub mod console;
 mod consumers;
 mod database;
 mod error;
@@ -43,6 +47,7 @@ mod status;
 mod text;
 mod timers;
 mod trace;
+mod traffic;
 
 pub use admin::Admin;
 pub use audit::report::{AuditReport, Doubt, Finding};
@@ -54,6 +59,7 @@ pub use check::{
 pub use consumers::status::{ConsumerState, ConsumerStatus, Instance};
 pub use error::{Error, ErrorKind};
 pub use failed::{
+    behind::{Behind, Waiting},
     causes::FailureCause,
     chosen::{Choice, Chosen},
     event::{EventDetails, EventState, FailedEvent},
@@ -84,9 +90,11 @@ pub use reruns::{
 pub use selection::Selection;
 pub use status::{OpenTransaction, PendingTopic, RelayStatus, Status};
 #[doc(hidden)]
-pub use text::{exact_timestamp, printable, timestamp};
+pub use text::{age, exact_timestamp, parse_time, printable, timestamp};
 pub use timers::{
-    calls::{ChangedTimers, TimerFilter, Timers},
+    calls::{TimerFilter, Timers},
+    change::ChangedTimers,
+    chosen::ChosenTimers,
     summary::TimerStatus,
     timer::{ScheduledTimer, TimerDetails},
 };
@@ -94,3 +102,4 @@ pub use trace::{
     query::TraceQuery,
     timeline::{Place, Relation, Searched, Step, StepState, Trace, TracedEvent},
 };
+pub use traffic::Traffic;

@@ -1,9 +1,8 @@
 //! What all lists share: a page of items, and the contents of one.
 
 use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
 
-use crate::text::json_bytes;
+use crate::text::{as_bytes, json_bytes};
 
 /// The start of a list.
 #[derive(Clone, Debug, Serialize)]
@@ -25,12 +24,17 @@ impl<T> Page<T> {
 }
 
 /// A record's headers and payload. `Debug` leaves both out, so that they stay out of logs.
-#[derive(Clone)]
+#[derive(Clone, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Contents {
     /// Each name and value, in order.
+    #[serde(serialize_with = "as_pairs")]
+    #[cfg_attr(feature = "console", schema(value_type = Vec<Vec<Option<crate::text::Bytes>>>, required = false))]
     pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     /// `None` for a tombstone.
+    #[serde(serialize_with = "as_bytes")]
+    #[cfg_attr(feature = "console", schema(value_type = Option<crate::text::Bytes>))]
     pub payload: Option<Vec<u8>>,
 }
 
@@ -46,19 +50,14 @@ impl Contents {
             payload: payload.map(Vec::from),
         }
     }
+}
 
-    /// Writes one object, with our fields added to `whole`.
-    pub(crate) fn serialize_with<S: Serializer>(
-        &self,
-        mut whole: Value,
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
-        whole["headers"] = (self.headers.iter())
-            .map(|(name, value)| json!([json_bytes(Some(name)), json_bytes(value.as_deref())]))
-            .collect();
-        whole["payload"] = json_bytes(self.payload.as_deref());
-        whole.serialize(serializer)
-    }
+fn as_pairs<S: Serializer>(
+    headers: &[(Vec<u8>, Option<Vec<u8>>)],
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    let pairs = headers.iter();
+    to.collect_seq(pairs.map(|(name, value)| [Some(&name[..]), value.as_deref()].map(json_bytes)))
 }
 
 impl std::fmt::Debug for Contents {

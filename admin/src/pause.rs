@@ -24,6 +24,7 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How a pause took effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Paused {
     /// False if it was paused already.

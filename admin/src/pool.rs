@@ -1,18 +1,20 @@
 //! The connections that an `Admin` and its clones share. Each is made on first use.
 
+use std::time::Duration;
+
 use deadpool::managed::{self, Manager, Metrics, Object, PoolError, RecycleError, RecycleResult};
-use oncebox_connect::postgres::{self, Target};
+use oncebox_connect::postgres::{self, Session, Target};
 use oncebox_driver::Schema;
 use oncebox_inbox::Inbox;
 
 use crate::{
-    database::Database,
+    database::{Database, in_time},
     error::{Error, ErrorKind, Result},
     history::record::Author,
 };
 
-/// Enough that a long audit or replay does not hold up the other calls.
-const DATABASE_CONNECTIONS: usize = 4;
+/// Enough that four long calls, such as traces or replays, do not hold up the others.
+const DATABASE_CONNECTIONS: usize = 5;
 const INBOX_CONNECTIONS: usize = 2;
 
 #[derive(Clone)]
@@ -22,6 +24,8 @@ pub(crate) struct Pool {
     for_inboxes: deadpool_postgres::Pool,
     /// Under whom this clone's actions are recorded.
     pub(crate) author: Author,
+    /// How long this clone waits for a connection, and for each statement.
+    pub(crate) deadline: Duration,
 }
 
 impl Pool {
@@ -35,6 +39,7 @@ impl Pool {
             databases,
             for_inboxes,
             author: Author::default(),
+            deadline: Session::DEFAULT_DEADLINE,
         })
     }
 
@@ -48,15 +53,21 @@ impl Pool {
 
     /// A connection to a schema whose version this release can use.
     pub(crate) async fn get(&self) -> Result<Object<Connector>> {
-        self.databases.get().await.map_err(|error| match error {
+        let database = in_time(self.deadline, self.databases.get()).await?;
+        let mut database = database.map_err(|error| match error {
             PoolError::Backend(error) => error,
             other => Error::new(ErrorKind::Postgres, other),
-        })
+        })?;
+        database.set_deadline(self.deadline);
+        database.check_schema_once().await?;
+        Ok(database)
     }
 
     /// A connection outside the pool, whatever state the schema is in.
     pub(crate) async fn connect_unchecked(&self) -> Result<Database> {
-        Database::connect(self.target(), self.schema()).await
+        let mut database = Database::connect(self.target(), self.schema()).await?;
+        database.set_deadline(self.deadline);
+        Ok(database)
     }
 
     pub(crate) async fn inbox(&self, consumer: &str) -> Result<Inbox> {
@@ -67,7 +78,9 @@ impl Pool {
 
     /// For a caller that holds one of our connections already.
     pub(crate) fn inbox_unchecked(&self, consumer: &str) -> Inbox {
-        Inbox::new(self.for_inboxes.clone(), consumer).schema(self.schema().clone())
+        Inbox::new(self.for_inboxes.clone(), consumer)
+            .schema(self.schema().clone())
+            .operator_timeout(self.deadline)
     }
 }
 
@@ -81,9 +94,7 @@ impl Manager for Connector {
     type Error = Error;
 
     async fn create(&self) -> Result<Database> {
-        let database = Database::connect(&self.target, &self.schema).await?;
-        database.check_schema().await?;
-        Ok(database)
+        Database::connect(&self.target, &self.schema).await
     }
 
     async fn recycle(&self, database: &mut Database, _: &Metrics) -> RecycleResult<Error> {

@@ -1,7 +1,6 @@
 //! The state of the relay, the outbox and the consumers. These structs are also the JSON of `status`.
 
 use serde::{Serialize, Serializer};
-use serde_json::json;
 
 use crate::{
     consumers::{read::read, status::ConsumerStatus},
@@ -54,6 +53,7 @@ const OLDEST_TRANSACTION: &str = "select date_part('epoch', now() - began), who 
 
 /// One look at the relay, the outbox and the consumers.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Status {
     /// Who leads, and how it fares.
@@ -68,6 +68,7 @@ pub struct Status {
     /// Each consumer that reads Kafka or has set messages aside, by name. JSON has them whole in
     /// `consumer_states`, and in `consumers` with the three fields that were released.
     #[serde(flatten, serialize_with = "as_both_lists")]
+    #[cfg_attr(feature = "console", schema(value_type = ConsumerLists))]
     pub consumers: Vec<ConsumerStatus>,
     /// The first 20 gaps that wait for an operator.
     #[serde(flatten)]
@@ -78,6 +79,7 @@ pub struct Status {
 
 /// What the relay's lease says.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct RelayStatus {
     /// The host and process that hold the lease.
@@ -92,6 +94,7 @@ pub struct RelayStatus {
 
 /// One topic's backlog in the outbox.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct PendingTopic {
     /// Its name.
@@ -108,6 +111,7 @@ pub struct PendingTopic {
 
 /// A transaction that is open or prepared.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct OpenTransaction {
     /// Its age, if this role may see that.
@@ -116,10 +120,33 @@ pub struct OpenTransaction {
     pub who: String,
 }
 
+/// The consumers, in the released form and whole.
+#[derive(Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
+struct ConsumerLists {
+    consumers: Vec<ConsumerCounts>,
+    consumer_states: Vec<ConsumerStatus>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
+struct ConsumerCounts {
+    name: String,
+    set_aside: i64,
+    waiting: i64,
+}
+
 fn as_both_lists<S: Serializer>(consumers: &[ConsumerStatus], to: S) -> Result<S::Ok, S::Error> {
-    let released = |one: &ConsumerStatus| json!({ "name": one.name, "set_aside": one.set_aside, "waiting": one.waiting });
-    let released: Vec<_> = consumers.iter().map(released).collect();
-    json!({ "consumers": released, "consumer_states": consumers }).serialize(to)
+    let counts = |one: &ConsumerStatus| ConsumerCounts {
+        name: one.name.clone(),
+        set_aside: one.set_aside,
+        waiting: one.waiting,
+    };
+    let lists = ConsumerLists {
+        consumers: consumers.iter().map(counts).collect(),
+        consumer_states: consumers.to_vec(),
+    };
+    lists.serialize(to)
 }
 
 impl Status {

@@ -1,9 +1,9 @@
-//! Users' bytes as text and as JSON. The command and the results must spell them alike.
+//! Users' bytes and times as text and as JSON. The command, the console and the results spell them alike.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
+use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
 /// Text as it is, except for control characters and bytes that are not UTF-8.
 pub fn printable(bytes: impl AsRef<[u8]>) -> String {
@@ -24,12 +24,38 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     text
 }
 
-/// Bytes in JSON: null, a string, or `{"hex": "..."}` if they are not UTF-8.
-pub(crate) fn json_bytes(bytes: Option<&[u8]>) -> Value {
-    bytes.map_or(Value::Null, |bytes| match str::from_utf8(bytes) {
-        Ok(text) => text.into(),
-        Err(_) => json!({ "hex": hex::encode(bytes) }),
+/// A key, id, header or payload: a string, or `{"hex": "..."}` if it is not UTF-8.
+#[derive(Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
+#[serde(untagged)]
+pub(crate) enum Bytes {
+    Text(String),
+    Binary { hex: String },
+}
+
+pub(crate) fn json_bytes(bytes: Option<&[u8]>) -> Option<Bytes> {
+    bytes.map(|bytes| match str::from_utf8(bytes) {
+        Ok(text) => Bytes::Text(text.to_owned()),
+        Err(_) => Bytes::Binary {
+            hex: hex::encode(bytes),
+        },
     })
+}
+
+/// A rough age, such as `3m 12s`.
+pub fn age(seconds: f64) -> String {
+    let full = humantime::format_duration(Duration::from_secs(seconds as u64)).to_string();
+    full.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+/// A time as an operator gives it: in RFC 3339, or as an age.
+pub fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
+    let ago = humantime::parse_duration(text)
+        .ok()
+        .and_then(|age| SystemTime::now().checked_sub(age));
+    let time = ago.or_else(|| OffsetDateTime::parse(text, &Rfc3339).ok().map(Into::into));
+    time.map(|time| time.max(UNIX_EPOCH))
+        .ok_or("give a time with its zone, such as 2026-03-01T09:00:00Z, or an age such as 2h")
 }
 
 /// RFC 3339, in UTC and to the second.
@@ -58,6 +84,10 @@ pub(crate) fn millis(time: SystemTime) -> i64 {
 
 pub(crate) fn as_time<S: Serializer>(time: &SystemTime, to: S) -> Result<S::Ok, S::Error> {
     exact_timestamp(*time).serialize(to)
+}
+
+pub(crate) fn as_second<S: Serializer>(time: &SystemTime, to: S) -> Result<S::Ok, S::Error> {
+    timestamp(*time).serialize(to)
 }
 
 pub(crate) fn as_optional_time<S: Serializer>(

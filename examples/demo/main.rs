@@ -1,10 +1,12 @@
 //! The whole pipeline on real servers: Kafka → inbox → Postgres → outbox → relay → Kafka.
 //!
 //! It sends products, some of them twice, kills the service and the relay mid-stream, and counts
-//! what came out. The part to copy is `service.rs`.
+//! what came out. The part to copy is `service.rs`. With `--console`, it serves the web console instead.
 
 mod cluster;
+mod console;
 mod service;
+mod shop;
 mod story;
 mod tally;
 
@@ -23,6 +25,9 @@ struct Options {
     /// Fail where no real Kafka can be started, instead of using librdkafka's embedded cluster
     #[arg(long)]
     real_kafka: bool,
+    /// Run a small shop with a few things wrong in it, and serve the console until Ctrl-C
+    #[arg(long, conflicts_with = "products")]
+    console: bool,
     #[command(subcommand)]
     role: Option<Role>,
 }
@@ -57,6 +62,9 @@ struct Servers {
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
     let options = Options::parse();
+    if options.console {
+        return console::serve().await.map(|()| ExitCode::SUCCESS);
+    }
     let Some(role) = options.role else {
         let tally = story::tell(options.products, options.real_kafka).await?;
         println!("\n{tally}");

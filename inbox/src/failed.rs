@@ -1,5 +1,7 @@
 //! What an operator can do about messages that a consumer has set aside.
 
+use std::time::Duration;
+
 use crate::{
     error::Error,
     inbox::Inbox,
@@ -11,6 +13,14 @@ use crate::{
 };
 
 impl<P: Pool> Inbox<P> {
+    /// How long each statement of the calls below may take.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn operator_timeout(mut self, timeout: Duration) -> Self {
+        self.config.operator_timeout = timeout;
+        self
+    }
+
     /// The oldest `limit` selected messages that failed or are in doubt.
     ///
     /// # Errors

@@ -346,8 +346,10 @@ alter function {schema}.relay_release_topics set enable_seqscan = off set jit = 
 -- Ends the holds of some events or of a whole topic; the new stamp makes the leader look again.
 -- With a reason, the events move to `outbox_discarded`: for a held topic, all that wait for it. That
 -- takes several calls while `unfinished`, since the relay waits for each.
-create or replace function {schema}.outbox_end_holds(
-    event_ids uuid[], of_topic text, discard_reason text, out events bigint, out topics bigint, out unfinished boolean
+-- Of a topic's events it takes only what the caller has counted: `most` of those up to `last_seq`.
+create function {schema}.outbox_end_counted_holds(
+    event_ids uuid[], of_topic text, discard_reason text, last_seq bigint, most bigint,
+    out events bigint, out topics bigint, out unfinished boolean
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
 set jit = off set plan_cache_mode = force_generic_plan
@@ -362,13 +364,15 @@ begin
     select error into topic_error from {schema}.outbox_held_topic where topic = of_topic;
     topics := found::integer;
     seqs := case when topics > 0 and discard_reason is not null
-        then array(select seq from {schema}.outbox where topic = of_topic order by seq limit chunk)
+        then array(
+            select seq from {schema}.outbox where topic = of_topic and seq <= last_seq order by seq limit least(chunk, most))
         else array(
-            select seq from {schema}.outbox_held_event where id in (select unnest(event_ids)) or topic = of_topic
-            order by seq limit case when discard_reason is not null then chunk end)
+            select seq from {schema}.outbox_held_event
+            where id in (select unnest(event_ids)) or topic = of_topic and seq <= last_seq
+            order by seq limit case when discard_reason is not null then least(chunk, most) end)
     end;
     events := cardinality(seqs);
-    unfinished := discard_reason is not null and events = chunk;
+    unfinished := discard_reason is not null and events = chunk and events is distinct from most;
 
     if discard_reason is not null then
         insert into {schema}.outbox_discarded
@@ -388,6 +392,15 @@ begin
         update {schema}.relay_lease set stamp = gen_random_uuid();
     end if;
 end $$;
+-- It runs with the caller's rights, so a role with the grants of release 1 needs no more.
+grant execute on function {schema}.outbox_end_counted_holds to public;
+
+-- The same with no bound, as release 1 calls it.
+create or replace function {schema}.outbox_end_holds(
+    event_ids uuid[], of_topic text, discard_reason text, out events bigint, out topics bigint, out unfinished boolean
+) language sql as $$
+    select * from {schema}.outbox_end_counted_holds(event_ids, of_topic, discard_reason, 9223372036854775807, null)
+$$;
 
 -- The age in seconds of the oldest pending event, for the relay's gauge.
 create function {schema}.relay_oldest_pending() returns double precision language sql stable
@@ -1800,10 +1813,11 @@ $$;
 
 -- Begins a rerun. `outcome` is `new`, or `same` or `similar` for an earlier one that is in the way:
 -- a command that was killed is likely to be repeated, and an age such as 2h is another time by then.
+-- With `counted_at`, it is asked as of that earlier count, which saw the consumer at `counted_offsets`.
 create function {schema}.inbox_request_rerun(
     consumer_name text, of_topic text, of_key bytea, of_id bytea, from_ms bigint, to_ms bigint,
     with_new_ids boolean, may_repeat_effects boolean, actor text, selection text, reason text,
-    out rerun_id uuid, out outcome text
+    counted_at timestamptz, counted_offsets jsonb, out rerun_id uuid, out outcome text
 ) language plpgsql as $$
 declare
     topics_read text[];
@@ -1826,11 +1840,15 @@ begin
     outcome := 'new';
     -- The offsets first: whatever lies below them was then handled before `requested_at`.
     insert into {schema}.inbox_rerun_partition (rerun, topic, partition, topic_id, first_offset, reached)
-    select rerun_id, topic, partition, topic_id, coalesce(first_offset, next_offset), next_offset
+    select rerun_id, topic, partition, topic_id, coalesce(first_offset, next_offset),
+        least(next_offset, (counted_offsets ->> (topic || ':' || partition))::bigint)
     from {schema}.inbox_offsets
-    where consumer = consumer_name and topic = any (topics_read) and topic = coalesce(of_topic, topic);
-    insert into {schema}.inbox_rerun (id, consumer, topic, key, message_id, since_ms, until_ms, new_ids, repeats_effects)
-    values (rerun_id, consumer_name, of_topic, of_key, of_id, from_ms, to_ms, with_new_ids, may_repeat_effects);
+    where consumer = consumer_name and topic = any (topics_read) and topic = coalesce(of_topic, topic)
+        and (counted_offsets ? (topic || ':' || partition)) is not false;
+    insert into {schema}.inbox_rerun
+        (id, consumer, requested_at, topic, key, message_id, since_ms, until_ms, new_ids, repeats_effects)
+    values (rerun_id, consumer_name, coalesce(counted_at, clock_timestamp()), of_topic, of_key, of_id, from_ms, to_ms,
+        with_new_ids, may_repeat_effects);
 end $$;
 
 -- Takes one step of a partition's search: queues the records that are to run again behind their keys,

@@ -11,6 +11,7 @@ pub struct CheckOptions {
     pub(super) topics: Vec<String>,
     pub(super) relay_name: Option<String>,
     pub(super) transactions: bool,
+    pub(super) kafka: bool,
 }
 
 impl Default for CheckOptions {
@@ -21,6 +22,7 @@ impl Default for CheckOptions {
             topics: Vec::new(),
             relay_name: None,
             transactions: true,
+            kafka: false,
         }
     }
 }
@@ -29,6 +31,12 @@ impl CheckOptions {
     /// The jobs to check for. Kafka is checked for [`Access::Relay`].
     pub fn access(mut self, jobs: impl IntoIterator<Item = Access>) -> Self {
         self.access = jobs.into_iter().collect();
+        self
+    }
+
+    /// Checks Kafka whatever the jobs are.
+    pub fn kafka(mut self, kafka: bool) -> Self {
+        self.kafka = kafka;
         self
     }
 

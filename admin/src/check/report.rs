@@ -6,6 +6,7 @@ use serde::Serialize;
 
 /// How one check came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Verdict {
@@ -19,6 +20,7 @@ pub enum Verdict {
 
 /// The result of one check.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Check {
     /// What was checked, such as `grants` or `topic`. Several checks may share a name.

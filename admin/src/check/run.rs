@@ -38,7 +38,7 @@ pub(crate) async fn run(
             options.topics.extend(pending.map(|pending| pending.topic));
         }
     }
-    if options.access.contains(&Access::Relay)
+    if (options.kafka || options.access.contains(&Access::Relay))
         && let Some(kafka) = report.require("kafka", kafka)
     {
         if let Some(relay) = relay {

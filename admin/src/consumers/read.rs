@@ -63,6 +63,7 @@ pub(crate) async fn read(database: &Database, name: Option<&str>) -> Result<Vec<
             set_aside: row.try_get(1)?,
             waiting: row.try_get(2)?,
             state: ConsumerState::Gone,
+            paused: false,
             since: None,
             reason: None,
             lag: None,
@@ -131,6 +132,7 @@ fn sum_up(consumer: &mut ConsumerStatus, paused_at: Option<SystemTime>, schema: 
     }
     let command = |text: &str| schema.command(&format!("{text} --consumer {}", consumer.name));
     if paused_at.is_some() {
+        consumer.paused = true;
         if !running.is_empty() {
             (consumer.state, consumer.since) = (ConsumerState::Paused, paused_at);
         }

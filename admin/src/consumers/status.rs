@@ -9,6 +9,7 @@ use crate::text::{as_optional_time, as_time};
 
 /// How a consumer or one of its instances is doing, from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ConsumerState {
@@ -49,6 +50,7 @@ impl ConsumerState {
 
 /// How one consumer is doing.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ConsumerStatus {
     /// The consumer's name.
@@ -59,8 +61,11 @@ pub struct ConsumerStatus {
     pub waiting: i64,
     /// That of its worst running instance.
     pub state: ConsumerState,
+    /// Whether an operator has paused it. That lasts while it is gone.
+    pub paused: bool,
     /// Since when, if that is known.
     #[serde(serialize_with = "as_optional_time")]
+    #[cfg_attr(feature = "console", schema(value_type = Option<String>, format = DateTime))]
     pub since: Option<SystemTime>,
     /// Why it is in that state, and what else waits for an operator.
     pub reason: Option<String>,
@@ -78,6 +83,7 @@ pub struct ConsumerStatus {
 
 /// What one process last reported.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Instance {
     /// Its host and process.
@@ -98,13 +104,16 @@ pub struct Instance {
     pub state: ConsumerState,
     /// Since when.
     #[serde(serialize_with = "as_time")]
+    #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub since: SystemTime,
     /// What it is waiting for.
     pub reason: Option<String>,
     /// When it first reported.
     #[serde(serialize_with = "as_time")]
+    #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub started_at: SystemTime,
     /// When it last did.
     #[serde(serialize_with = "as_time")]
+    #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub reported_at: SystemTime,
 }

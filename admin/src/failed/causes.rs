@@ -15,21 +15,27 @@ use crate::{
 
 /// The failures whose errors differ only in their numbers and UUIDs.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct FailureCause {
     /// The error, with `#` for each of those. [`FailedFilter::error`] takes it.
     pub cause: String,
     /// How many failed so.
     pub count: u64,
+    /// How many were counted for all causes together. JSON leaves it out.
+    #[serde(skip)]
+    pub out_of: u64,
     /// One of the errors as it is.
     pub example: String,
     /// Their topics, up to ten.
     pub topics: Vec<String>,
     /// When the first was held, set aside or discarded.
     #[serde(serialize_with = "as_time")]
+    #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub first: SystemTime,
     /// The same for the last.
     #[serde(serialize_with = "as_time")]
+    #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub last: SystemTime,
 }
 
@@ -42,12 +48,14 @@ pub(super) async fn list(
 ) -> Result<Page<FailureCause>> {
     // Equal errors are grouped first, since the pattern costs more than the rest.
     let sql = format!(
-        "select cause, sum(failures)::bigint, min(error), (array_agg(distinct topic))[:10], min(first), max(last)
+        "select cause, sum(failures)::bigint, min(error), (array_agg(distinct topic))[:10], min(first), max(last),
+            (sum(sum(failures)) over ())::bigint
         from (
             select {CAUSE} as cause, error, topic, count(*) as failures, min(at) as first, max(at) as last
-            {} group by error, topic
+            from (select error, topic, at {} limit {}) as counted group by error, topic
         ) as errors group by cause order by 2 desc, 1 {}",
         filter.apply_to(source),
+        filter.most_counted.map_or(i64::MAX, i64::from),
         filter.page_clause()
     );
     let rows = database.query(&sql, &filter.params(more)).await?;
@@ -59,6 +67,7 @@ fn cause(row: &Row) -> Result<FailureCause> {
     Ok(FailureCause {
         cause: row.try_get(0)?,
         count: row.try_get::<_, i64>(1)?.unsigned_abs(),
+        out_of: row.try_get::<_, i64>(6)?.unsigned_abs(),
         example: row.try_get(2)?,
         topics: row.try_get(3)?,
         first: row.try_get(4)?,

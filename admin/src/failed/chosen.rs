@@ -18,8 +18,9 @@ pub struct Chosen<Id> {
     pub(super) ids: Vec<Id>,
     /// The held topics among them.
     pub(super) topics: Vec<String>,
-    /// The events of a held topic that was chosen by its name alone. A discard takes them all.
-    pub(super) behind_topic: Option<u64>,
+    /// The events of a held topic that was chosen by its name alone, and the `seq` of the last.
+    /// A discard takes them all.
+    pub(super) behind_topic: Option<(u64, i64)>,
     pub(super) selection: Value,
 }
 
@@ -31,7 +32,7 @@ impl<Id> Chosen<Id> {
 
     /// How many a discard would give up, which for a held topic is all that wait for it.
     pub fn count_to_discard(&self) -> u64 {
-        self.behind_topic.unwrap_or(self.count())
+        self.behind_topic.map_or(self.count(), |(events, _)| events)
     }
 
     /// How many whole topics are held among them.

@@ -2,17 +2,18 @@
 
 use std::time::SystemTime;
 
-use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
+use serde::Serialize;
 use uuid::Uuid;
 
 use crate::{
     listing::Contents,
-    text::{json_bytes, timestamp},
+    text::{as_bytes, as_second},
 };
 
 /// What has become of a [`FailedEvent`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EventState {
     /// Kafka refused the event. It and the rest of its key wait for an operator.
@@ -35,7 +36,8 @@ impl EventState {
 }
 
 /// An event that is held or discarded, or a topic that is held.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct FailedEvent {
     /// What has become of it.
@@ -45,8 +47,12 @@ pub struct FailedEvent {
     /// Where it was to go.
     pub topic: String,
     /// `None` for a whole topic too.
+    #[serde(serialize_with = "as_bytes")]
+    #[cfg_attr(feature = "console", schema(value_type = Option<crate::text::Bytes>))]
     pub key: Option<Vec<u8>>,
     /// When it was held, or discarded.
+    #[serde(serialize_with = "as_second")]
+    #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub since: SystemTime,
     /// Why it could not be published.
     pub error: String,
@@ -55,44 +61,20 @@ pub struct FailedEvent {
 }
 
 /// A held or discarded event in full.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct EventDetails {
     /// What a list shows, except that the reason also names who gave it.
+    #[serde(flatten)]
     pub summary: FailedEvent,
     /// When the application staged it.
+    #[serde(serialize_with = "as_second")]
+    #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub staged_at: SystemTime,
     /// Only if the application chose one.
     pub partition: Option<i32>,
     /// Its headers and payload.
+    #[serde(flatten)]
     pub contents: Contents,
-}
-
-impl FailedEvent {
-    fn json(&self) -> Value {
-        json!({
-            "state": self.state.as_str(),
-            "id": self.id,
-            "topic": self.topic,
-            "key": json_bytes(self.key.as_deref()),
-            "since": timestamp(self.since),
-            "error": self.error,
-            "reason": self.reason,
-        })
-    }
-}
-
-impl Serialize for FailedEvent {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.json().serialize(serializer)
-    }
-}
-
-impl Serialize for EventDetails {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut event = self.summary.json();
-        event["staged_at"] = timestamp(self.staged_at).into();
-        event["partition"] = self.partition.into();
-        self.contents.serialize_with(event, serializer)
-    }
 }

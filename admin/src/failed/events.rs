@@ -7,6 +7,7 @@ use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
 use super::{
+    behind::Behind,
     causes::{self, FailureCause},
     chosen::{Choice, Chosen, STEP},
     event::{EventDetails, EventState, FailedEvent},
@@ -31,7 +32,8 @@ const HELD: &str = "
 const DISCARDED: &str = "
     select 'discarded' as state, id, topic, key, discarded_at as at, error, reason, -number as place
     from {schema}.outbox_discarded";
-const BEHIND_TOPIC: &str = "select count(*) from {schema}.outbox where topic = $1";
+const BEHIND_TOPIC: &str =
+    "select count(*), coalesce(max(seq), 0) from {schema}.outbox where topic = $1";
 const SHOW: &str = "
     select 'held', h.id, h.topic, h.key, held_at, error, null, staged_at, partition, headers, payload
     from {schema}.outbox_held_event h join {schema}.outbox using (seq) where h.id = $1
@@ -41,7 +43,7 @@ const SHOW: &str = "
     from {schema}.outbox_discarded where id = $1";
 const NOT_HELD: &str =
     "select id from unnest($1) id except select id from {schema}.outbox_held_event";
-const END_HOLDS: &str = "select * from {schema}.outbox_end_holds($1, $2, $3)";
+const END_HOLDS: &str = "select * from {schema}.outbox_end_counted_holds($1, $2, $3, $4, $5)";
 
 /// The outbox's failures. [`Admin::failed_events`](crate::Admin::failed_events) makes it.
 #[derive(Clone, Copy)]
@@ -51,6 +53,7 @@ pub struct FailedEvents<'a> {
 
 /// The holds that a retry or a discard ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct EndedHolds {
     /// How many events were retried or discarded.
@@ -91,6 +94,11 @@ impl FailedEvents<'_> {
             partition: row.try_get(8)?,
             contents: Contents::new(headers.flatten(), row.try_get(10)?),
         })
+    }
+
+    /// The later events of a held event's key.
+    pub async fn behind(self, id: Uuid) -> Result<Behind> {
+        Behind::event(&*self.pool.get().await?, id).await
     }
 
     /// Counts the events and topics for a retry or a discard, and changes nothing.
@@ -143,10 +151,10 @@ impl FailedEvents<'_> {
         reason: Option<&str>,
         mut progress: impl FnMut(Progress),
     ) -> Result<EndedHolds> {
-        let (name, total, topics) = match (reason, chosen.behind_topic) {
-            (None, _) => ("failed retry", chosen.count(), &chosen.topics[..]),
+        let (name, (total, last_seq), topics) = match (reason, chosen.behind_topic) {
+            (None, _) => ("failed retry", (chosen.count(), 0), &chosen.topics[..]),
             (Some(_), Some(events)) => ("failed discard", events, &chosen.topics[..]),
-            (Some(_), None) => ("failed discard", chosen.count(), &[][..]),
+            (Some(_), None) => ("failed discard", (chosen.count(), 0), &[][..]),
         };
         if chosen.ids.is_empty() && topics.is_empty() {
             let what = match chosen.selection["topic"].as_str() {
@@ -164,14 +172,16 @@ impl FailedEvents<'_> {
         steps.extend(topics.iter().map(|topic| (&[][..], Some(topic))));
         let (mut done, mut topics) = (0, 0);
         for (ids, topic) in steps {
-            let params: &[Param<'_>] = &[
-                (&ids, Type::UUID_ARRAY),
-                (&topic, Type::TEXT),
-                (&reason, Type::TEXT),
-            ];
             let mut unfinished = true;
             while unfinished {
                 progress(Progress { done, total });
+                let params: &[Param<'_>] = &[
+                    (&ids, Type::UUID_ARRAY),
+                    (&topic, Type::TEXT),
+                    (&reason, Type::TEXT),
+                    (&last_seq, Type::INT8),
+                    (&total.saturating_sub(done).cast_signed(), Type::INT8),
+                ];
                 let row = database.query_one(END_HOLDS, params).await?;
                 done += row.try_get::<_, i64>(0)? as u64;
                 unfinished = row.try_get(2)?;
@@ -212,8 +222,8 @@ async fn matching(database: &Database, filter: &FailedFilter) -> Result<Chosen<U
     chosen.topics = row.try_get(1)?;
     if filter.is_whole_topic() && !chosen.topics.is_empty() {
         let topic: &[Param<'_>] = &[(&filter.topic, Type::TEXT)];
-        let events: i64 = database.query_one(BEHIND_TOPIC, topic).await?.try_get(0)?;
-        chosen.behind_topic = Some(events.unsigned_abs());
+        let row = database.query_one(BEHIND_TOPIC, topic).await?;
+        chosen.behind_topic = Some((row.try_get::<_, i64>(0)?.unsigned_abs(), row.try_get(1)?));
     }
     Ok(chosen)
 }

@@ -26,6 +26,7 @@ pub struct FailedFilter {
     pub(super) discarded: bool,
     pub(super) limit: u32,
     page: u32,
+    pub(super) most_counted: Option<u32>,
 }
 
 impl Default for FailedFilter {
@@ -39,6 +40,7 @@ impl Default for FailedFilter {
             discarded: false,
             limit: 100,
             page: 1,
+            most_counted: None,
         }
     }
 }
@@ -92,14 +94,24 @@ impl FailedFilter {
         self
     }
 
+    /// Has `by_cause` stop after this many failures, so that it answers quickly however many there are.
+    pub fn most_counted(mut self, failures: u32) -> Self {
+        self.most_counted = Some(failures);
+        self
+    }
+
     /// The rows of `source` that match. It must have the columns `topic`, `key`, `error` and `at`.
+    ///
+    /// A cause's pattern is costly, so an error must first have each of its pieces.
     pub(super) fn apply_to(&self, source: &str) -> String {
         format!(
             "from ({source}) as failure
             where ($1 is null or topic = $1) and ($2 is null or key = $2)
                 and ($4 is null or at >= $4) and ($5 is null or at < $5)
                 and ($3 is null or strpos(lower(error), lower($3)) > 0
-                    or strpos($3, '#') > 0 and strpos({CAUSE}, $3) > 0)"
+                    or strpos($3, '#') > 0 and error like all (array(
+                        select '%' || translate(piece, chr(92), '_') || '%' from unnest(string_to_array($3, '#')) as piece
+                    )) and strpos({CAUSE}, $3) > 0)"
         )
     }
 

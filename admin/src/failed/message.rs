@@ -4,16 +4,17 @@ use std::time::SystemTime;
 
 use oncebox_inbox::{MessageId, SetAside};
 use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
     listing::Contents,
-    text::{json_bytes, timestamp},
+    text::{as_bytes, as_second, json_bytes},
 };
 
 /// What has become of a [`FailedMessage`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum MessageState {
     /// Its handler failed, and it waits for an operator.
@@ -36,7 +37,8 @@ impl MessageState {
 }
 
 /// A message that is set aside or discarded.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct FailedMessage {
     /// Names it in a [`Selection`](crate::Selection). It is not the message's own id.
@@ -44,6 +46,8 @@ pub struct FailedMessage {
     /// What has become of it.
     pub state: MessageState,
     /// The id that the handler saw.
+    #[serde(serialize_with = "as_id")]
+    #[cfg_attr(feature = "console", schema(value_type = crate::text::Bytes))]
     pub message_id: MessageId,
     /// The key that the handler had. `None` if the message has no id.
     pub idempotency_key: Option<Uuid>,
@@ -54,8 +58,12 @@ pub struct FailedMessage {
     /// Its offset there.
     pub offset: i64,
     /// The record's key.
+    #[serde(serialize_with = "as_bytes")]
+    #[cfg_attr(feature = "console", schema(value_type = Option<crate::text::Bytes>))]
     pub key: Option<Vec<u8>>,
     /// When it was set aside, or discarded.
+    #[serde(serialize_with = "as_second")]
+    #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub since: SystemTime,
     /// How often it was tried.
     pub attempts: u32,
@@ -67,17 +75,21 @@ pub struct FailedMessage {
     pub holds_key: bool,
     /// How many do.
     pub waiting: u64,
-    /// Whether it was handled before, and this was its rerun.
+    /// Whether it was handled before, and this was its rerun. JSON has it only if so.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub rerun: bool,
 }
 
 /// A set-aside or discarded message in full.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct MessageDetails {
     /// What a list shows.
+    #[serde(flatten)]
     pub summary: FailedMessage,
     /// Its headers and payload.
+    #[serde(flatten)]
     pub contents: Contents,
 }
 
@@ -106,30 +118,6 @@ impl FailedMessage {
             waiting: failed.waiting,
         }
     }
-
-    fn json(&self) -> Value {
-        let mut json = json!({
-            "id": self.id,
-            "state": self.state.as_str(),
-            "message_id": json_bytes(Some(self.message_id.as_bytes())),
-            "idempotency_key": self.idempotency_key,
-            "topic": self.topic,
-            "partition": self.partition,
-            "offset": self.offset,
-            "key": json_bytes(self.key.as_deref()),
-            "since": timestamp(self.since),
-            "attempts": self.attempts,
-            "error": self.error,
-            "reason": self.reason,
-            "holds_key": self.holds_key,
-            "waiting": self.waiting,
-        });
-        // Other messages keep the fields that they were released with.
-        if self.rerun {
-            json["rerun"] = true.into();
-        }
-        json
-    }
 }
 
 impl MessageDetails {
@@ -141,15 +129,6 @@ impl MessageDetails {
     }
 }
 
-impl Serialize for FailedMessage {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.json().serialize(serializer)
-    }
-}
-
-impl Serialize for MessageDetails {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.contents
-            .serialize_with(self.summary.json(), serializer)
-    }
+fn as_id<S: Serializer>(id: &MessageId, to: S) -> Result<S::Ok, S::Error> {
+    json_bytes(Some(id.as_bytes())).serialize(to)
 }

@@ -5,6 +5,7 @@ use serde_json::json;
 use tokio_postgres::types::Type;
 
 use super::{
+    behind::Behind,
     causes::{self, FailureCause},
     chosen::{Choice, Chosen, STEP},
     filter::FailedFilter,
@@ -85,6 +86,11 @@ impl FailedMessages<'_> {
         found
             .map(MessageDetails::new)
             .ok_or_else(|| self.unknown(id))
+    }
+
+    /// The later messages of a set-aside message's key.
+    pub async fn behind(self, id: i64) -> Result<Behind> {
+        Behind::message(&*self.pool.get().await?, self.consumer, id).await
     }
 
     /// Counts the messages for a retry or a discard, and changes nothing.

@@ -4,6 +4,7 @@ use serde::{Serialize, Serializer};
 
 /// Offsets that a consumer never read, or cannot read.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Gap {
     /// Names it in a [`Selection`](crate::Selection).
@@ -15,6 +16,7 @@ pub struct Gap {
     /// Its partition there.
     pub partition: i32,
     /// How it came about.
+    #[cfg_attr(feature = "console", schema(value_type = String))]
     pub cause: GapCause,
     /// Where it begins.
     pub first_offset: i64,
@@ -79,6 +81,7 @@ impl Serialize for GapCause {
 
 /// Some gaps, and how many there are in all.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct GapList {
     /// Those that stop a partition, and then the newest.

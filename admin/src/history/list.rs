@@ -41,12 +41,14 @@ pub struct HistoryFilter {
 
 /// One action of an operator.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct HistoryEntry {
     /// A rerun has the same id.
     pub id: Uuid,
     /// When it began.
     #[serde(serialize_with = "as_time")]
+    #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub at: SystemTime,
     /// Who the caller said it was.
     pub actor: Option<String>,

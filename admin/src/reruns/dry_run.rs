@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use super::{
     request::RerunRequest,
-    status::{RerunCounts, RerunForecast},
+    status::{Counted, RerunCounts, RerunForecast},
 };
 use crate::{
     consumers::settings::Settings,
@@ -181,10 +181,15 @@ impl Scan {
         let cluster = kafka.connect().map_err(Error::kafka)?;
         let admin = cluster.admin().map_err(Error::kafka)?;
         let mut reader = Reader::open(&cluster, "").map_err(Error::kafka)?;
+        let reached = |one: &Partition| (format!("{}:{}", one.topic, one.number), one.reached);
         let mut forecast = RerunForecast {
             counts: RerunCounts::default(),
             exact: self.consumer.id_source.is_some(),
             compacted: Vec::new(),
+            counted: Counted {
+                at: self.partitions.iter().map(|one| one.asked_at).min(),
+                offsets: Some(self.partitions.iter().map(reached).collect()),
+            },
         };
         let mut ranges = Vec::new();
         for of_topic in self.partitions.chunk_by(|a, b| a.topic == b.topic) {

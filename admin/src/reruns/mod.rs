@@ -2,5 +2,6 @@
 
 pub(crate) mod calls;
 mod dry_run;
+mod notes;
 pub(crate) mod request;
 pub(crate) mod status;

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use oncebox_inbox::MessageId;
 use serde_json::{Value, json};
 
+use super::status::{Counted, RerunForecast};
 use crate::{
     consumers::settings::Settings,
     error::{Error, Result},
@@ -24,6 +25,7 @@ pub struct RerunRequest {
     all: bool,
     pub(super) new_ids: bool,
     pub(super) repeat_effects: bool,
+    pub(super) counted: Counted,
 }
 
 impl RerunRequest {
@@ -73,6 +75,12 @@ impl RerunRequest {
     /// Allows it for an at-most-once consumer, whose effects then happen a second time.
     pub fn repeat_effects(mut self, repeat: bool) -> Self {
         self.repeat_effects = repeat;
+        self
+    }
+
+    /// Leaves out the messages that the consumer has reached since this forecast of the request.
+    pub fn as_counted(mut self, forecast: &RerunForecast) -> Self {
+        self.counted = forecast.counted.clone();
         self
     }
 

@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use serde::Serialize;
+use serde_json::Value;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
@@ -38,6 +39,7 @@ const QUEUE: &str = "
 
 /// What became of the records that a rerun selects.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct RerunCounts {
     /// The messages that run again.
@@ -60,6 +62,7 @@ pub struct RerunCounts {
 
 /// Offsets that retention has deleted, or that went with an earlier topic of the same name.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct GoneOffsets {
     /// Their topic.
@@ -72,6 +75,7 @@ pub struct GoneOffsets {
 
 /// What a rerun would do.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct RerunForecast {
     /// As they stand now.
@@ -81,16 +85,27 @@ pub struct RerunForecast {
     pub exact: bool,
     /// The topics in which Kafka keeps only the last record of each key.
     pub compacted: Vec<String>,
+    #[serde(skip)]
+    pub(super) counted: Counted,
+}
+
+/// When a forecast was made, and how far the consumer had come in each `topic:partition`.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Counted {
+    pub(super) at: Option<SystemTime>,
+    pub(super) offsets: Option<Value>,
 }
 
 /// How far a rerun has come.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Rerun {
     /// Its id, here and in the history.
     pub id: Uuid,
     /// When it was asked for.
     #[serde(serialize_with = "as_time")]
+    #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub requested_at: SystemTime,
     /// Whether an earlier request began it.
     pub resumed: bool,

@@ -12,6 +12,7 @@ const MOST_COUNTED: i64 = 100_000;
 
 /// The timers that have not fired.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct TimerStatus {
     /// How many there are, the overdue ones included.

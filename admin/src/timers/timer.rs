@@ -3,15 +3,14 @@
 use std::time::SystemTime;
 
 use oncebox_driver::headers;
-use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
+use serde::Serialize;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
 use crate::{
     error::Result,
     listing::Contents,
-    text::{json_bytes, timestamp},
+    text::{as_bytes, as_second},
 };
 
 /// What [`ScheduledTimer::from_row`] reads.
@@ -19,7 +18,8 @@ pub(super) const COLUMNS: &str =
     "id, name, topic, key, due_at, date_part('epoch', due_at - now()), scheduled_at";
 
 /// A timer that has not fired.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ScheduledTimer {
     /// The id of its event.
@@ -29,24 +29,33 @@ pub struct ScheduledTimer {
     /// Where its event will go.
     pub topic: String,
     /// Its event's key.
+    #[serde(serialize_with = "as_bytes")]
+    #[cfg_attr(feature = "console", schema(value_type = Option<crate::text::Bytes>))]
     pub key: Option<Vec<u8>>,
     /// When it fires.
+    #[serde(serialize_with = "as_second")]
+    #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub due_at: SystemTime,
     /// How long that is from now, by the database's clock. Negative once the time has passed.
     pub due_in_seconds: f64,
     /// When the application set it.
+    #[serde(serialize_with = "as_second")]
+    #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub scheduled_at: SystemTime,
 }
 
 /// A timer in full.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct TimerDetails {
     /// What a list shows.
+    #[serde(flatten)]
     pub summary: ScheduledTimer,
     /// Only if the application chose one.
     pub partition: Option<i32>,
     /// Its headers and payload.
+    #[serde(flatten)]
     pub contents: Contents,
 }
 
@@ -60,18 +69,6 @@ impl ScheduledTimer {
             due_at: row.try_get(4)?,
             due_in_seconds: row.try_get(5)?,
             scheduled_at: row.try_get(6)?,
-        })
-    }
-
-    fn json(&self) -> Value {
-        json!({
-            "id": self.id,
-            "name": self.name,
-            "topic": self.topic,
-            "key": json_bytes(self.key.as_deref()),
-            "due_at": timestamp(self.due_at),
-            "due_in_seconds": self.due_in_seconds,
-            "scheduled_at": timestamp(self.scheduled_at),
         })
     }
 }
@@ -88,19 +85,5 @@ impl TimerDetails {
                 row.try_get("payload")?,
             ),
         })
-    }
-}
-
-impl Serialize for ScheduledTimer {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.json().serialize(serializer)
-    }
-}
-
-impl Serialize for TimerDetails {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut timer = self.summary.json();
-        timer["partition"] = self.partition.into();
-        self.contents.serialize_with(timer, serializer)
     }
 }

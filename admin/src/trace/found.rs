@@ -52,6 +52,14 @@ pub(super) struct Parts<'a> {
 }
 
 impl Found {
+    pub(super) fn give_steps_their_ids(&mut self) {
+        for step in &mut self.event.steps {
+            let mut ids = self.consumer_ids.iter();
+            let own = ids.find(|(consumer, _)| Some(consumer) == step.consumer.as_ref());
+            step.message_id = own.map(|(_, id)| id.clone());
+        }
+    }
+
     /// `id` counts unless a header has one.
     pub(super) fn new(parts: Parts<'_>, id: Option<&[u8]>, time: SystemTime) -> Self {
         let header = |name| headers::last(parts.headers, name);

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     ops::{ControlFlow, Range},
     sync::Weak,
-    time::{Duration, UNIX_EPOCH},
+    time::{Duration, Instant, UNIX_EPOCH},
 };
 
 use oncebox_connect::kafka::{Cluster, Reader, ffi::FetchedRecord};
@@ -37,6 +37,8 @@ pub(super) struct Search {
     pub(super) known_topics: BTreeSet<String>,
     /// The read ends once the caller has dropped this.
     pub(super) caller: Weak<()>,
+    /// When the whole trace began, which may take two searches.
+    pub(super) began: Instant,
 }
 
 #[derive(Default)]
@@ -51,8 +53,20 @@ impl Search {
         let mut outcome = Outcome::default();
         if let Err(error) = kafka.and_then(|kafka| self.read(&kafka, progress, &mut outcome)) {
             outcome.not_searched.push(format!("Kafka: {error}."));
+        } else if self.is_out_of_time() {
+            let note =
+                "The rest of Kafka, since the time ran out. Name a topic, or a shorter period.";
+            outcome.not_searched.push(note.to_owned());
         }
         outcome
+    }
+
+    fn is_out_of_time(&self) -> bool {
+        (self.query.time_limit).is_some_and(|limit| self.began.elapsed() >= limit)
+    }
+
+    fn should_stop(&self) -> bool {
+        self.caller.strong_count() == 0 || self.is_out_of_time()
     }
 
     fn read(
@@ -66,7 +80,7 @@ impl Search {
         let partitions = self.partitions(&cluster, notes)?;
         let mut reader = Reader::open(&cluster, "").map_err(Error::kafka)?;
         let (mut spans, mut deleted) = (Vec::new(), BTreeMap::<_, i64>::new());
-        for (topic, partition) in partitions {
+        for (topic, partition) in partitions.into_iter().take_while(|_| !self.should_stop()) {
             reader.switch_to(&topic);
             match reader.span(partition, Some(since)) {
                 Ok(span) => {
@@ -83,7 +97,7 @@ impl Search {
         }
         let size = |offsets: &Range<i64>| (offsets.end - offsets.start).max(0) as u64;
         let (mut before, total) = (0, spans.iter().map(|span| size(&span.2)).sum());
-        for (topic, partition, offsets) in spans {
+        for (topic, partition, offsets) in spans.into_iter().take_while(|_| !self.should_stop()) {
             reader.switch_to(&topic);
             let mut last = VecDeque::new();
             let read = reader.read_until(partition, offsets.clone(), |record| {
@@ -94,9 +108,9 @@ impl Search {
                 if last.len() > self.query.limit as usize + 1 {
                     last.pop_front();
                 }
-                match self.caller.strong_count() {
-                    0 => ControlFlow::Break(()),
-                    _ => ControlFlow::Continue(()),
+                match self.should_stop() {
+                    true => ControlFlow::Break(()),
+                    false => ControlFlow::Continue(()),
                 }
             });
             before += size(&offsets);

@@ -18,6 +18,7 @@ pub struct TraceQuery {
     pub(super) all_partitions: bool,
     pub(super) follow: bool,
     pub(super) contents: bool,
+    pub(super) time_limit: Option<Duration>,
 }
 
 impl TraceQuery {
@@ -35,6 +36,15 @@ impl TraceQuery {
         Self {
             id: Some(id.into()),
             ..Self::new()
+        }
+    }
+
+    /// The events that have this as their key or as their id. It reads every partition.
+    pub fn key_or_id(text: impl Into<Vec<u8>>) -> Self {
+        let text = text.into();
+        Self {
+            key: Some(text.clone()),
+            ..Self::id(text).all_partitions(true)
         }
     }
 
@@ -74,6 +84,12 @@ impl TraceQuery {
         self
     }
 
+    /// Stops reading Kafka this long after the trace began, and shows what was found until then.
+    pub fn time_limit(mut self, limit: Duration) -> Self {
+        self.time_limit = Some(limit);
+        self
+    }
+
     fn new() -> Self {
         Self {
             topic: None,
@@ -84,6 +100,7 @@ impl TraceQuery {
             all_partitions: false,
             follow: false,
             contents: false,
+            time_limit: None,
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     sync::{Arc, Mutex, PoisonError},
+    time::Instant,
 };
 
 use super::{
@@ -32,6 +33,7 @@ struct Tracer<'a> {
     consumers: Vec<Settings>,
     progress: Arc<Mutex<dyn FnMut(Progress) + Send>>,
     trace: Trace,
+    began: Instant,
 }
 
 pub(crate) async fn run(
@@ -55,9 +57,11 @@ pub(crate) async fn run(
             )],
         },
         query,
+        began: Instant::now(),
     };
     let mut found = tracer.find_with_chain().await?;
     consumers::add_steps(database, &tracer.consumers, &mut found).await?;
+    found.iter_mut().for_each(Found::give_steps_their_ids);
     let (query, mut trace) = (tracer.query, tracer.trace);
     trace.events = merge(found);
     if let Some(id) = &query.id {
@@ -155,6 +159,7 @@ impl Tracer<'_> {
             consumers: self.consumers.clone(),
             known_topics,
             caller: Arc::downgrade(&caller),
+            began: self.began,
         };
         let (kafka, progress) = (self.kafka.clone(), self.progress.clone());
         let read = on_own_thread(move || {

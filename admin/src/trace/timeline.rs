@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use serde::{Serialize, Serializer};
-use serde_json::json;
+use oncebox_inbox::MessageId;
+use serde::Serialize;
 
 use crate::{
     listing::Contents,
@@ -12,12 +12,14 @@ use crate::{
 
 /// Some events, each with what became of it.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Trace {
     /// Oldest first.
     pub events: Vec<TracedEvent>,
     /// The time from which Kafka was read.
     #[serde(serialize_with = "as_time")]
+    #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub since: SystemTime,
     /// What was read of Kafka.
     pub searched: Vec<Searched>,
@@ -27,6 +29,7 @@ pub struct Trace {
 
 /// The offsets that were read in one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Searched {
     /// Its topic.
@@ -41,33 +44,40 @@ pub struct Searched {
 
 /// One event, and its copies in the same topic.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct TracedEvent {
     /// Its `id` header, or else the id that a consumer finds in it.
     #[serde(serialize_with = "as_bytes")]
+    #[cfg_attr(feature = "console", schema(value_type = Option<crate::text::Bytes>))]
     pub id: Option<Vec<u8>>,
     /// `None` if only an inbox remembers the id.
     pub topic: Option<String>,
     /// Its key.
     #[serde(serialize_with = "as_bytes")]
+    #[cfg_attr(feature = "console", schema(value_type = Option<crate::text::Bytes>))]
     pub key: Option<Vec<u8>>,
     /// Why it is in the trace.
     pub relation: Relation,
     /// The id of the message whose handler staged it, if that said so.
     #[serde(serialize_with = "as_bytes")]
+    #[cfg_attr(feature = "console", schema(value_type = Option<crate::text::Bytes>))]
     pub caused_by: Option<Vec<u8>>,
     /// The id with which that chain began.
     #[serde(serialize_with = "as_bytes")]
+    #[cfg_attr(feature = "console", schema(value_type = Option<crate::text::Bytes>))]
     pub first_cause: Option<Vec<u8>>,
     /// The outbox first, and then each record with its consumers.
     pub steps: Vec<Step>,
     /// Only on request.
-    #[serde(flatten, serialize_with = "as_fields")]
+    #[serde(flatten)]
+    #[cfg_attr(feature = "console", schema(value_type = Contents))]
     pub contents: Option<Contents>,
 }
 
 /// Why an event is in a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Relation {
@@ -81,16 +91,21 @@ pub enum Relation {
 
 /// Where an event is, or what became of it in one place.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Step {
     /// The outbox, Kafka or a consumer.
     pub place: Place,
     /// Which consumer.
     pub consumer: Option<String>,
+    /// The id that this consumer finds in the record, by which to select it for a rerun. JSON leaves it out.
+    #[serde(skip)]
+    pub message_id: Option<MessageId>,
     /// What became of it there.
     pub state: StepState,
     /// When, if that is known. For a record, its timestamp, and for a timer, its due time.
     #[serde(serialize_with = "as_optional_time")]
+    #[cfg_attr(feature = "console", schema(value_type = Option<String>, format = DateTime))]
     pub at: Option<SystemTime>,
     /// The record's partition.
     pub partition: Option<i32>,
@@ -104,6 +119,7 @@ pub struct Step {
 
 /// Where a [`Step`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Place {
@@ -116,7 +132,9 @@ pub enum Place {
 }
 
 /// What became of an event in one place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StepState {
     /// A timer that has not fired.
@@ -174,17 +192,12 @@ impl StepState {
     }
 }
 
-impl Serialize for StepState {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.as_str().serialize(serializer)
-    }
-}
-
 impl Step {
     pub(super) fn new(place: Place, state: StepState, at: Option<SystemTime>) -> Self {
         Self {
             place,
             consumer: None,
+            message_id: None,
             state,
             at,
             partition: None,
@@ -192,12 +205,5 @@ impl Step {
             error: None,
             detail: None,
         }
-    }
-}
-
-fn as_fields<S: Serializer>(contents: &Option<Contents>, to: S) -> Result<S::Ok, S::Error> {
-    match contents {
-        Some(contents) => contents.serialize_with(json!({}), to),
-        None => json!({}).serialize(to),
     }
 }

@@ -37,9 +37,7 @@ impl Session {
     /// cannot help.
     pub async fn connect(target: &Target) -> Result<Self, Error> {
         let Connected { client, task, cork } = connect(target).await?;
-        let begin = Limits::within(Self::DEFAULT_DEADLINE)
-            .idle(DEFAULT_IDLE)
-            .begin();
+        let begin = begin_within(Self::DEFAULT_DEADLINE);
         Ok(Self {
             client,
             task,
@@ -51,6 +49,11 @@ impl Session {
     pub fn with_limits(mut self, limits: Limits) -> Self {
         self.begin = limits.begin();
         self
+    }
+
+    /// For a client that waits this long for each answer, from the next statement on.
+    pub fn set_deadline(&mut self, deadline: Duration) {
+        self.begin = begin_within(deadline);
     }
 
     pub fn standalone(&self) -> Standalone<'_> {
@@ -89,6 +92,10 @@ impl Session {
     pub fn client_for_migrations(&mut self) -> &mut Client {
         &mut self.client
     }
+}
+
+fn begin_within(deadline: Duration) -> String {
+    Limits::within(deadline).idle(DEFAULT_IDLE).begin()
 }
 
 impl Drop for Session {

@@ -11,6 +11,8 @@ use crate::{
 };
 
 const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Generous, since one statement may retry or discard millions of messages.
+const DEFAULT_OPERATOR_TIMEOUT: Duration = Duration::from_secs(600);
 /// The name is part of every index entry.
 const MAX_NAME_BYTES: usize = 200;
 
@@ -21,6 +23,7 @@ pub(crate) struct InboxConfig {
     pub(crate) schema: Schema,
     pub(crate) retention: Duration,
     pub(crate) isolation: Option<Isolation>,
+    pub(crate) operator_timeout: Duration,
 }
 
 impl InboxConfig {
@@ -30,6 +33,7 @@ impl InboxConfig {
             schema: Schema::default(),
             retention: DEFAULT_RETENTION,
             isolation: None,
+            operator_timeout: DEFAULT_OPERATOR_TIMEOUT,
         }
     }
 

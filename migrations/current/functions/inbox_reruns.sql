@@ -68,10 +68,11 @@ $$;
 
 -- Begins a rerun. `outcome` is `new`, or `same` or `similar` for an earlier one that is in the way:
 -- a command that was killed is likely to be repeated, and an age such as 2h is another time by then.
+-- With `counted_at`, it is asked as of that earlier count, which saw the consumer at `counted_offsets`.
 create function oncebox.inbox_request_rerun(
     consumer_name text, of_topic text, of_key bytea, of_id bytea, from_ms bigint, to_ms bigint,
     with_new_ids boolean, may_repeat_effects boolean, actor text, selection text, reason text,
-    out rerun_id uuid, out outcome text
+    counted_at timestamptz, counted_offsets jsonb, out rerun_id uuid, out outcome text
 ) language plpgsql as $$
 declare
     topics_read text[];
@@ -94,11 +95,15 @@ begin
     outcome := 'new';
     -- The offsets first: whatever lies below them was then handled before `requested_at`.
     insert into oncebox.inbox_rerun_partition (rerun, topic, partition, topic_id, first_offset, reached)
-    select rerun_id, topic, partition, topic_id, coalesce(first_offset, next_offset), next_offset
+    select rerun_id, topic, partition, topic_id, coalesce(first_offset, next_offset),
+        least(next_offset, (counted_offsets ->> (topic || ':' || partition))::bigint)
     from oncebox.inbox_offsets
-    where consumer = consumer_name and topic = any (topics_read) and topic = coalesce(of_topic, topic);
-    insert into oncebox.inbox_rerun (id, consumer, topic, key, message_id, since_ms, until_ms, new_ids, repeats_effects)
-    values (rerun_id, consumer_name, of_topic, of_key, of_id, from_ms, to_ms, with_new_ids, may_repeat_effects);
+    where consumer = consumer_name and topic = any (topics_read) and topic = coalesce(of_topic, topic)
+        and (counted_offsets ? (topic || ':' || partition)) is not false;
+    insert into oncebox.inbox_rerun
+        (id, consumer, requested_at, topic, key, message_id, since_ms, until_ms, new_ids, repeats_effects)
+    values (rerun_id, consumer_name, coalesce(counted_at, clock_timestamp()), of_topic, of_key, of_id, from_ms, to_ms,
+        with_new_ids, may_repeat_effects);
 end $$;
 
 -- Takes one step of a partition's search: queues the records that are to run again behind their keys,

@@ -53,8 +53,10 @@ end $$;
 -- Ends the holds of some events or of a whole topic; the new stamp makes the leader look again.
 -- With a reason, the events move to `outbox_discarded`: for a held topic, all that wait for it. That
 -- takes several calls while `unfinished`, since the relay waits for each.
-create function oncebox.outbox_end_holds(
-    event_ids uuid[], of_topic text, discard_reason text, out events bigint, out topics bigint, out unfinished boolean
+-- Of a topic's events it takes only what the caller has counted: `most` of those up to `last_seq`.
+create function oncebox.outbox_end_counted_holds(
+    event_ids uuid[], of_topic text, discard_reason text, last_seq bigint, most bigint,
+    out events bigint, out topics bigint, out unfinished boolean
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
 set jit = off set plan_cache_mode = force_generic_plan
@@ -69,13 +71,15 @@ begin
     select error into topic_error from oncebox.outbox_held_topic where topic = of_topic;
     topics := found::integer;
     seqs := case when topics > 0 and discard_reason is not null
-        then array(select seq from oncebox.outbox where topic = of_topic order by seq limit chunk)
+        then array(
+            select seq from oncebox.outbox where topic = of_topic and seq <= last_seq order by seq limit least(chunk, most))
         else array(
-            select seq from oncebox.outbox_held_event where id in (select unnest(event_ids)) or topic = of_topic
-            order by seq limit case when discard_reason is not null then chunk end)
+            select seq from oncebox.outbox_held_event
+            where id in (select unnest(event_ids)) or topic = of_topic and seq <= last_seq
+            order by seq limit case when discard_reason is not null then least(chunk, most) end)
     end;
     events := cardinality(seqs);
-    unfinished := discard_reason is not null and events = chunk;
+    unfinished := discard_reason is not null and events = chunk and events is distinct from most;
 
     if discard_reason is not null then
         insert into oncebox.outbox_discarded
@@ -95,3 +99,10 @@ begin
         update oncebox.relay_lease set stamp = gen_random_uuid();
     end if;
 end $$;
+
+-- The same with no bound, as release 1 calls it.
+create function oncebox.outbox_end_holds(
+    event_ids uuid[], of_topic text, discard_reason text, out events bigint, out topics bigint, out unfinished boolean
+) language sql as $$
+    select * from oncebox.outbox_end_counted_holds(event_ids, of_topic, discard_reason, 9223372036854775807, null)
+$$;

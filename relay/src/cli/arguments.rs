@@ -1,11 +1,10 @@
 //! Parses the command line. An argument in the wrong place may be a secret, so errors leave it out.
 
-use std::time::SystemTime;
-
 use clap::{
     Parser,
     error::{ContextKind, ErrorKind},
 };
+pub(super) use oncebox_admin::parse_time;
 use oncebox_admin::{Admin, Selection};
 
 const ADVICE: &str = "It is not shown, since it may hold a password. Put quotes round a value that \
@@ -67,18 +66,6 @@ pub(super) fn not_blank(text: &str) -> Result<String, &'static str> {
 /// What either a list of ids or `--topic` chooses.
 pub(super) fn selection<Id>(ids: Vec<Id>, topic: Option<String>) -> Selection<Id> {
     topic.map_or(Selection::Ids(ids), Selection::Topic)
-}
-
-/// For `--since` and `--until`.
-pub(super) fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
-    use time::{OffsetDateTime, format_description::well_known::Rfc3339};
-
-    let ago = humantime::parse_duration(text)
-        .ok()
-        .and_then(|age| SystemTime::now().checked_sub(age));
-    let time = ago.or_else(|| OffsetDateTime::parse(text, &Rfc3339).ok().map(Into::into));
-    time.map(|time| time.max(SystemTime::UNIX_EPOCH))
-        .ok_or("give a time with its zone, such as 2026-03-01T09:00:00Z, or an age such as 2h")
 }
 
 /// The `--reason` of an action that gives nothing up.

@@ -79,19 +79,32 @@ impl DatabaseArgs {
         })
     }
 
-    /// Connects to nothing yet, and knows no Kafka.
-    pub(super) fn admin(&self) -> Result<Admin> {
-        let actor = self.actor.clone().unwrap_or_else(|| {
+    pub(super) fn actor(&self) -> String {
+        self.actor.clone().unwrap_or_else(|| {
             let user = std::env::var("USER").unwrap_or_default();
             format!("{user}@{}", gethostname::gethostname().display())
-        });
-        Ok(Admin::from_parts(self.target()?, self.schema.clone())?.acting_as(actor))
+        })
+    }
+
+    /// Connects to nothing yet, and knows no Kafka.
+    pub(super) fn admin(&self) -> Result<Admin> {
+        Ok(Admin::from_parts(self.target()?, self.schema.clone())?.acting_as(self.actor()))
     }
 
     /// The same with Kafka, whose settings must be sound.
     pub(super) fn admin_with(&self, kafka: &KafkaArgs) -> Result<Admin> {
         let config = self.relay(kafka)?.into_config()?;
         Ok(self.admin()?.with_kafka(config.kafka, config.timeout))
+    }
+
+    /// With Kafka if it is given. Otherwise the calls that need it say how to give it.
+    pub(super) fn admin_with_any(&self, kafka: &KafkaArgs) -> Result<Admin> {
+        match kafka.is_given() {
+            true => self.admin_with(kafka),
+            false => Ok(self
+                .admin()?
+                .with_kafka_error("give --brokers, or set KAFKA_BROKERS")),
+        }
     }
 
     /// The start of a relay's settings.
@@ -170,7 +183,7 @@ impl KafkaArgs {
 }
 
 /// A file's text, without the line ending and byte order mark that editors add.
-fn read_secret(flag: &str, file: &Path) -> Result<String, Error> {
+pub(super) fn read_secret(flag: &str, file: &Path) -> Result<String, Error> {
     let text = std::fs::read_to_string(file).map_err(|error| {
         // The secret itself is often given in place of its file, and seldom names a real folder.
         let name = file.to_string_lossy();

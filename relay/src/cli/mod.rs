@@ -6,6 +6,7 @@ mod arguments;
 mod audit;
 mod check;
 mod connection;
+mod console;
 mod consumers;
 mod dedup;
 mod failed;
@@ -68,6 +69,8 @@ enum Command {
     Relay(relay::Args),
     /// Show the leader, the backlog, what is held, and the consumers
     Status(status::Args),
+    /// Serve a web console that shows the pipeline, finds messages and repairs them
+    Console(console::Args),
     /// Show how each consumer is doing, and why
     Consumers(consumers::Args),
     /// Show what became of a key's events, or of one event
@@ -151,6 +154,7 @@ async fn run(command: Command, database: &DatabaseArgs) -> Result<()> {
         Command::Status(args) => status::run(args, database).await,
         Command::Check(args) => check::run(args, database).await,
         Command::Audit(args) => audit::run(args, database).await,
+        Command::Console(args) => console::run(args, database).await,
         Command::Consumers(args) => consumers::run(args, database).await,
         Command::Trace(args) => trace::run(args, database).await,
         Command::Reprocess(args) => reprocess::run(args, database).await,

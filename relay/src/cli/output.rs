@@ -10,7 +10,7 @@ use anyhow::Result;
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use oncebox_admin::{Admin, Contents, ErrorKind, Progress};
-pub(super) use oncebox_admin::{exact_timestamp, printable, timestamp};
+pub(super) use oncebox_admin::{age, exact_timestamp, printable, timestamp};
 
 /// The command worked, and found something wrong.
 #[derive(Debug)]
@@ -83,13 +83,7 @@ pub(super) fn cell(bytes: Option<&[u8]>) -> String {
     }
 }
 
-/// A rough age, such as `3m 12s`.
-pub(super) fn age(seconds: f64) -> String {
-    let full = humantime::format_duration(Duration::from_secs(seconds as u64)).to_string();
-    full.split(' ').take(2).collect::<Vec<_>>().join(" ")
-}
-
-/// The same for the time since a moment.
+/// The rough time since a moment.
 pub(super) fn age_of(time: SystemTime) -> String {
     age(time.elapsed().unwrap_or_default().as_secs_f64())
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use oncebox_admin::{Rerun, RerunCounts, RerunForecast, RerunRequest, Reruns, Schema};
+use oncebox_admin::{Rerun, RerunForecast, RerunRequest, Reruns, Schema};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -203,7 +203,7 @@ fn describe(rerun: &Rerun, consumer: &str, schema: &Schema) -> Vec<String> {
             command("failed list")
         ));
     }
-    lines.extend(describe_counts(&rerun.counts, rerun.new_ids));
+    lines.extend(rerun.counts.notes(rerun.new_ids));
     lines
 }
 
@@ -215,58 +215,7 @@ fn describe_forecast(forecast: &RerunForecast, new_ids: bool) -> Vec<String> {
             "Would run at most {messages} again: only the consumer can apply its custom id source."
         ),
     }];
-    let compacted = forecast.compacted.iter();
-    lines.extend(compacted.map(|topic| {
-        format!("{topic} is compacted, so Kafka may have only the last message of each key.")
-    }));
-    lines.extend(describe_counts(&forecast.counts, new_ids));
-    lines
-}
-
-fn describe_counts(counts: &RerunCounts, new_ids: bool) -> Vec<String> {
-    let notes = [
-        (
-            counts.forgotten,
-            "Included, although the inbox has pruned their ids",
-        ),
-        (
-            counts.duplicates,
-            "Left out, since they were dropped as duplicates",
-        ),
-        (
-            counts.not_reached,
-            "Left out, since the consumer had not reached them",
-        ),
-        (
-            counts.not_handled,
-            "Left out, since they are set aside or discarded",
-        ),
-        (
-            counts.never_read,
-            "Left out, since the consumer is not known to have read them",
-        ),
-        (
-            counts.unknown,
-            "Left out, since the inbox cannot tell whether it accepted them",
-        ),
-    ];
-    let notes = notes.into_iter().filter(|(records, _)| *records > 0);
-    let mut lines: Vec<_> = notes
-        .map(|(records, note)| format!("{note}: {}.", count(records, "record")))
-        .collect();
-    lines.extend(counts.gone.iter().map(|gone| {
-        format!(
-            "Kafka no longer has {} of {}, partition {}. What was there cannot run again.",
-            count(gone.offsets, "offset"),
-            gone.topic,
-            gone.partition
-        )
-    }));
-    lines.push(match new_ids {
-        true => "Idempotency keys and derived ids are new, so providers and other consumers act again.",
-        false => "Idempotency keys and derived ids stay the same, so nobody is charged twice. An event with \
-                  a derived id is then a duplicate downstream, even if it is corrected: --new-ids gives new ones.",
-    }.to_owned());
+    lines.extend(forecast.notes(new_ids));
     lines
 }
 

@@ -7,7 +7,8 @@ use super::{
     arguments::{Why, selection},
     connection::DatabaseArgs,
     output::{
-        age, cell, count, print, print_contents, print_field, print_json, table, timestamp, whole,
+        age, bar, cell, count, print, print_contents, print_field, print_json, table, timestamp,
+        whole,
     },
 };
 
@@ -110,10 +111,16 @@ pub(super) async fn run(Args { action, json }: Args, database: &DatabaseArgs) ->
         Action::Show { timer } if json => print_json(&timers.show(&timer).await?),
         Action::Show { timer } => print_details(timers.show(&timer).await?),
         Action::Cancel(Change { chosen, .. }) => {
-            print_changed(timers.cancel(chosen.selection()).await?, "Cancelled", json)
+            let chosen = timers.choose(chosen.selection()).await?;
+            print_changed(
+                timers.cancel(&chosen, bar("Cancelling")).await?,
+                "Cancelled",
+                json,
+            )
         }
         Action::Fire(Change { chosen, .. }) => {
-            print_changed(timers.fire(chosen.selection()).await?, "Fired", json)
+            let chosen = timers.choose(chosen.selection()).await?;
+            print_changed(timers.fire(&chosen, bar("Firing")).await?, "Fired", json)
         }
     }
 }

@@ -12,17 +12,20 @@ use super::{
 };
 
 const EXAMPLES: &str = "\
-It joins no consumer group and moves no offset. With --id and no --topic, it reads every topic.
+It joins no consumer group and moves no offset. Without --topic, it reads every topic.
 
 Examples:
+  oncebox trace order-1234 --since 1h
   oncebox trace --topic order-paid --key 1234
   oncebox trace --topic order-paid --key 1234 --since 7d --follow --payloads
   oncebox trace --id 0195a3c2-7b1e-7c44-9d0a-3f5e8b6a1c27 --json";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-#[command(group = clap::ArgGroup::new("what").required(true).args(["key", "id"]))]
+#[command(group = clap::ArgGroup::new("what").required(true).args(["key_or_id", "key", "id"]))]
 pub(super) struct Args {
+    /// A key or an id, if you do not know which. It reads every partition
+    key_or_id: Option<String>,
     /// The topic to look in
     #[arg(long)]
     topic: Option<String>,
@@ -55,21 +58,21 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let admin = match args.kafka.is_given() {
-        true => database.admin_with(&args.kafka)?,
-        false => (database.admin()?).with_kafka_error("give --brokers, or set KAFKA_BROKERS"),
-    };
+    let admin = database.admin_with_any(&args.kafka)?;
     let query = match (args.topic, args.key) {
         (Some(topic), Some(key)) => TraceQuery::key(topic, key),
         (topic, _) => {
-            let query = TraceQuery::id(args.id.unwrap_or_default());
+            let query = match &args.key_or_id {
+                Some(text) => TraceQuery::key_or_id(text.as_str()),
+                None => TraceQuery::id(args.id.unwrap_or_default()),
+            };
             topic.into_iter().fold(query, TraceQuery::topic)
         }
     };
     let query = query
         .since(args.since)
         .limit(args.limit)
-        .all_partitions(args.all_partitions)
+        .all_partitions(args.all_partitions || args.key_or_id.is_some())
         .follow(args.follow)
         .contents(args.payloads);
     let trace = admin.trace(query, progress("Reading")).await?;

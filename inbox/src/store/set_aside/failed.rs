@@ -1,9 +1,6 @@
 //! An operator's statements: list, retry and discard the messages that failed.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{sync::Arc, time::SystemTime};
 
 use oncebox_driver::{Param, Row};
 use serde_json::{Value, json};
@@ -11,9 +8,6 @@ use uuid::Uuid;
 
 use super::row::record_from;
 use crate::{error::Error, message::Message, store::handle::Store, time::time_from_millis};
-
-/// Generous, since one statement may retry or discard millions of messages.
-const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The rows that parameters 1 to 4 select; with `failed`, only those that need an operator.
 macro_rules! selected {
@@ -229,6 +223,10 @@ async fn on_selected(
         Param::Bytes(selection.key.as_deref()),
     ];
     store
-        .statement_within(TIMEOUT, sql, &[&selected[..], more].concat())
+        .statement_within(
+            store.config.operator_timeout,
+            sql,
+            &[&selected[..], more].concat(),
+        )
         .await
 }

@@ -2,6 +2,7 @@
 //! starts itself. docs/benchmark.md has the method.
 
 mod chart;
+mod console;
 mod drain;
 mod inbox;
 mod lab;

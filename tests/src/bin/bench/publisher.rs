@@ -140,13 +140,19 @@ impl Product {
     }
 }
 
+/// One of the `oncebox` command's subcommands.
+pub(crate) fn oncebox(subcommand: &str, database_url: &str, brokers: &str) -> Command {
+    // Unlike its path, this stays the same program if it is rebuilt during a long run.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(RELAY_NAME).env_clear().arg(subcommand);
+    command.args(["--database-url", database_url, "--brokers", brokers]);
+    command
+}
+
 impl Publisher {
     /// `oncebox relay` with these flags, in a process of its own.
     pub(crate) fn relay(database_url: &str, brokers: &str, flags: &[&str]) -> Self {
-        // Unlike its path, this stays the same program if it is rebuilt during a long run.
-        let mut command = Box::new(Command::new("/proc/self/exe"));
-        command.arg0(RELAY_NAME).env_clear().arg("relay");
-        command.args(["--database-url", database_url, "--brokers", brokers]);
+        let mut command = Box::new(oncebox("relay", database_url, brokers));
         command.args(flags);
         Self::Relay {
             command,

@@ -30,6 +30,8 @@ pub(crate) enum Metric {
     TableSize,
     #[serde(rename = "buffers_per_look")]
     Buffers,
+    #[serde(rename = "slowest_page_ms")]
+    SlowestPage,
 }
 
 impl Metric {
@@ -46,6 +48,7 @@ impl Metric {
             Self::FirstEvent => "first event, ms",
             Self::TableSize => "tables, MB",
             Self::Buffers => "buffers a look",
+            Self::SlowestPage => "slowest page, ms",
         }
     }
 }

@@ -22,7 +22,7 @@ const BARE: &str = "bare producer";
 /// In an order that restarts Kafka Connect only once.
 pub(crate) fn all(scale: Scale) -> Vec<Scenario> {
     let groups = [
-        drains, latencies, costs, inboxes, timers, strains, in_flight,
+        drains, latencies, costs, inboxes, timers, console, strains, in_flight,
     ];
     groups.into_iter().flat_map(|group| group(scale)).collect()
 }
@@ -264,6 +264,31 @@ fn timers(scale: Scale) -> Vec<Scenario> {
         )
         .ratio(Buffers, fired, waiting, AtMost(2.0))
         .ratio(Buffers, cancelled, waiting, AtMost(2.0)),
+    ]
+}
+
+fn console(scale: Scale) -> Vec<Scenario> {
+    let (watched, alone) = ("oncebox, ten tabs", "oncebox, no console");
+    let (backlog, failures) = (
+        Workload::new(scale.count(10_000_000)),
+        100_000.min(scale.count(1_000_000)),
+    );
+    let pages = [(US, Trial::ConsolePages(backlog, failures))];
+    let drains = [(watched, 10), (alone, 0)]
+        .map(|(name, tabs)| (name, Trial::DrainBesideConsole(backlog, failures, tabs)));
+    vec![
+        Scenario::new(
+            "console-pages",
+            "The console's pages on a crowded database",
+            pages,
+        )
+        .limit(SlowestPage, 1000.0),
+        Scenario::new("console-drain", "A drain beside the console", drains).ratio(
+            Rate,
+            watched,
+            alone,
+            AtLeast(0.9),
+        ),
     ]
 }
 

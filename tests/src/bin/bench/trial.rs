@@ -12,7 +12,7 @@ use crate::scale::Scale;
 use crate::timers::{self, Fate};
 use crate::workload::Workload;
 use crate::writer::Staging;
-use crate::{drain, inbox, latency, writer};
+use crate::{console, drain, inbox, latency, writer};
 
 /// A JVM reaches its full speed only after about this many events.
 const JVM_WARM_UP: u64 = 2_000_000;
@@ -42,6 +42,10 @@ pub(crate) enum Trial {
     Lateness(u64, Duration, u64),
     /// Past this many timers, for this long.
     Look(u64, Fate, Duration),
+    /// With this backlog, and this many failures.
+    ConsolePages(Workload, u64),
+    /// With this many failures, and this many tabs.
+    DrainBesideConsole(Workload, u64, usize),
 }
 
 impl Trial {
@@ -68,6 +72,10 @@ impl Trial {
             }
             Self::Lateness(rate, time, waiting) => timers::lateness(lab, rate, time, waiting).await,
             Self::Look(count, fate, time) => timers::look(lab, count, fate, time).await,
+            Self::ConsolePages(pending, failures) => console::pages(lab, pending, failures).await,
+            Self::DrainBesideConsole(workload, failures, tabs) => {
+                console::drain(lab, workload, failures, tabs).await
+            }
         }
     }
 

@@ -1,0 +1,101 @@
+//! Having a consumer handle messages once more, and cancelling that.
+
+use super::{
+    failures::MessageCount,
+    plan::{Meter, Outcome, Plan},
+    requests::{CancelRerunRequest, ReprocessRequest},
+};
+use crate::{
+    console::{
+        link::Link,
+        params::{bytes, time},
+        problem::Result,
+        searches::Searches,
+        words::count,
+    },
+    reruns::request::RerunRequest,
+};
+
+/// Reads Kafka to count the messages.
+pub(super) async fn counted(
+    given: ReprocessRequest,
+    searches: &Searches,
+    meter: &Meter,
+) -> Result<Plan> {
+    let request = request(&given)?;
+    let (consumer, asked, progress) = (given.consumer.clone(), request.clone(), meter.callback());
+    let forecast =
+        searches.run(async move |admin| admin.reruns(&consumer).forecast(&asked, progress).await);
+    let forecast = forecast.await?;
+    let at_most = if forecast.exact { "" } else { "at most " };
+    let what = format!(
+        "Reprocess {at_most}{}",
+        count(forecast.counts.messages, "message")
+    );
+    let mut plan = plan(what, given.consumer, request.as_counted(&forecast));
+    plan.count.notes = forecast.notes(given.new_ids);
+    Ok(plan.counted(forecast.counts.messages, forecast))
+}
+
+/// As the command does it, with no need for Kafka.
+pub(super) fn uncounted(given: ReprocessRequest) -> Result<Plan> {
+    let request = request(&given)?;
+    Ok(plan("Reprocess".to_owned(), given.consumer, request))
+}
+
+fn plan(what: String, consumer: String, request: RerunRequest) -> Plan {
+    Plan::new(what, async move |run| {
+        let reruns = run.admin.reruns(&consumer);
+        let rerun = reruns.begin(&request).await?;
+        reruns.acknowledge(rerun.id).await?;
+        let sentence = match rerun.resumed {
+            true => "The same rerun is under way already, so nothing runs twice.",
+            false => "The consumer has been asked, and runs them by itself.",
+        };
+        let next = Some(
+            Link::to("rerun")
+                .with("consumer", &consumer)
+                .with("id", rerun.id),
+        );
+        Ok(Outcome {
+            next,
+            ..Outcome::new(sentence, rerun)
+        })
+    })
+}
+
+pub(super) fn cancel(request: CancelRerunRequest) -> Plan {
+    let plan = Plan::new("Cancel the rerun".to_owned(), async move |run| {
+        let messages = run
+            .admin
+            .reruns(&request.consumer)
+            .cancel(request.id)
+            .await?;
+        let sentence = format!(
+            "Cancelled, and took back {}.",
+            count(messages, "queued message")
+        );
+        Ok(Outcome::new(sentence, MessageCount { messages }))
+    });
+    plan.note("The messages that have run already, or are running, stay so.")
+}
+
+fn request(given: &ReprocessRequest) -> Result<RerunRequest> {
+    let request = RerunRequest::default()
+        .all(given.all)
+        .new_ids(given.new_ids)
+        .repeat_effects(given.repeat_effects);
+    let request = given.topic.iter().fold(request, RerunRequest::topic);
+    let request = bytes("key", &given.key, &given.key_hex)?
+        .into_iter()
+        .fold(request, RerunRequest::key);
+    let request = bytes("id", &given.id, &given.id_hex)?
+        .into_iter()
+        .fold(request, RerunRequest::id);
+    let request = time("since", &given.since)?
+        .into_iter()
+        .fold(request, RerunRequest::since);
+    Ok(time("until", &given.until)?
+        .into_iter()
+        .fold(request, RerunRequest::until))
+}

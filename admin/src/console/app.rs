@@ -1,0 +1,69 @@
+//! What all requests share.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{extract::FromRequestParts, http::request::Parts};
+
+use super::{
+    actions::jobs::Jobs,
+    checker::Checker,
+    problem::{Problem, Result},
+    sampler::Sampler,
+    searches::Searches,
+    visitor::Visitor,
+};
+use crate::admin::Admin;
+
+const PAGE_QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct App {
+    /// For what a page reads.
+    pub(super) admin: Admin,
+    pub(super) searches: Searches,
+    pub(super) sampler: Sampler,
+    pub(super) checker: Checker,
+    pub(super) jobs: Jobs,
+}
+
+impl App {
+    pub(super) fn start(admin: Admin) -> Self {
+        let for_pages = admin.with_query_timeout(PAGE_QUERY_TIMEOUT);
+        let sampler = Sampler::start(for_pages.clone());
+        let searches = Searches::new(&admin);
+        Self {
+            checker: Checker::new(for_pages.clone()),
+            jobs: Jobs::new(admin, searches.clone(), sampler.clone()),
+            admin: for_pages,
+            searches,
+            sampler,
+        }
+    }
+}
+
+/// One request's view of the console.
+pub(super) struct Visit {
+    pub(super) app: Arc<App>,
+    pub(super) visitor: Visitor,
+}
+
+impl Visit {
+    /// A mistyped name gets the names that exist, and never an empty list.
+    pub(super) async fn check_consumer(&self, name: &Option<String>) -> Result<()> {
+        match name {
+            Some(name) => Ok(self.app.admin.check_consumer(name).await?),
+            None => Ok(()),
+        }
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Visit {
+    type Rejection = Problem;
+
+    async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Result<Self> {
+        let visitor = request.extensions.get::<Visitor>().cloned();
+        Ok(Self {
+            app: app.clone(),
+            visitor: visitor.ok_or_else(|| Problem::forbidden("you are not logged in"))?,
+        })
+    }
+}

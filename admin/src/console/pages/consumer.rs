@@ -1,0 +1,155 @@
+//! One consumer: its instances, their partitions, and its gaps.
+
+use axum::response::Response;
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::{
+    consumers::set_aside,
+    layout::Screen,
+    parts::{
+        ago, badge, button, empty, head, long_value, maybe, notice, prose, state_badge, value, when,
+    },
+};
+use crate::{
+    console::{
+        app::Visit,
+        concerns::{Tone, tone_of},
+        link::Link,
+        params::Query,
+        problem::{Problem, Result},
+        words::{number, sentence},
+    },
+    consumers::status::{ConsumerStatus, Instance},
+    gaps::gap::{Gap, GapCause},
+    text::{age, printable},
+};
+
+#[derive(Deserialize)]
+pub(super) struct Params {
+    name: String,
+}
+
+pub(super) async fn show(visit: Visit, Query(Params { name }): Query<Params>) -> Result<Response> {
+    let (screen, view) = Screen::new("consumers", &name).sampled(&visit).await;
+    let sample = view.last()?;
+    let Some(consumer) = sample.status.consumers.iter().find(|one| one.name == name) else {
+        visit.app.admin.check_consumer(&name).await?;
+        return Err(Problem::not_found(format!(
+            "consumer {name:?} has not read Kafka yet, so it has no state"
+        )));
+    };
+    let gaps: Vec<_> = sample
+        .gaps
+        .iter()
+        .filter(|gap| gap.consumer == name)
+        .collect();
+    let (action, label) = if consumer.paused {
+        ("resume", "Resume")
+    } else {
+        ("pause", "Pause")
+    };
+    let body = html! {
+        div.title {
+            h1 { (printable(&name)) }
+            (state_badge(consumer.state))
+            div.buttons {
+                (button(&visit, Link::count(action).with("consumer", &name), label))
+                @if visit.visitor.acts { a.button href=(Link::to("reprocess").with("consumer", &name)) { "Reprocess" } }
+            }
+        }
+        @if let Some(reason) = &consumer.reason { (notice(tone_of(consumer.state).max(Tone::Warning), prose(&sentence(reason)))) }
+        (facts(consumer))
+        section {
+            h2 { "Instances" }
+            @if consumer.instances.is_empty() {
+                (empty("None has reported.", html! { "Start the service. If it is running, " a href="checks" { "check" } " its grants." }))
+            } @else {
+                table.card {
+                    (head(["Host", "State", "Partitions", "#Lag", "Release", "Reported"]))
+                    tbody { @for instance in &consumer.instances { (instance_row(instance)) } }
+                }
+            }
+        }
+        section {
+            h2 { "Gaps" }
+            @if consumer.gaps == 0 {
+                (empty("No gap waits for you.", html! { "Offsets that the consumer never read, or cannot read, appear here." }))
+            } @else {
+                table.card {
+                    (head(["Partition", "Offsets", "Cause", "Found", "-Actions"]))
+                    tbody { @for gap in &gaps { (gap_row(&visit, gap)) } }
+                }
+                @if (gaps.len() as i64) < consumer.gaps {
+                    p.muted { "It has " (number(consumer.gaps)) " in all. " code { (visit.app.admin.schema().command("gaps list")) } " shows the rest." }
+                }
+            }
+        }
+    };
+    Ok(screen.show(&visit, body))
+}
+
+fn facts(consumer: &ConsumerStatus) -> Markup {
+    let name = &consumer.name;
+    html! {
+        dl.card.facts {
+            @if let Some(since) = consumer.since { dt { "In this state since" } dd { (when(since)) } }
+            @if let Some(instance) = consumer.instances.first() {
+                dt { "Topics" } dd { (long_value(Some(instance.topics.join(", ")), 1000)) }
+                dt { "Id source" } dd { (value(Some(&instance.id_source))) }
+            }
+            dt { "Lag" } dd { (maybe(consumer.lag.map(number))) }
+            dt { "Oldest unfinished" } dd { (maybe(consumer.oldest_seconds.map(age))) }
+            dt { "Set aside" } dd { (set_aside(consumer)) }
+            dt { "Waiting behind" } dd { (number(consumer.waiting)) }
+            @for id in &consumer.reruns {
+                dt { "Rerun" } dd { a href=(Link::to("rerun").with("consumer", name).with("id", id)) { (value(Some(id.to_string()))) } }
+            }
+            dt { "History" } dd { a href=(Link::to("history").with("consumer", name)) { "What operators have done to it" } }
+        }
+    }
+}
+
+fn instance_row(instance: &Instance) -> Markup {
+    html! {
+        tr {
+            td data-label="Host" { (value(Some(&instance.host))) }
+            td.text data-label="State" { span {
+                (state_badge(instance.state))
+                @if let Some(reason) = &instance.reason { br; small { (prose(&sentence(reason))) } }
+            } }
+            td data-label="Partitions" { (long_value(Some(instance.partitions.join(" ")).filter(|text| !text.is_empty()), 2000)) }
+            td.number data-label="Lag" { (number(instance.lag)) }
+            td data-label="Release" { (printable(&instance.release)) }
+            td.short data-label="Reported" { (ago(instance.reported_at)) }
+        }
+    }
+}
+
+fn gap_row(visit: &Visit, gap: &Gap) -> Markup {
+    let action = |name| {
+        Link::count(name)
+            .with("consumer", &gap.consumer)
+            .with("ids", gap.id)
+    };
+    let cause = match &gap.cause {
+        GapCause::Deleted => "Kafka deleted them before they were read.",
+        GapCause::Truncated => "The log was truncated.",
+        GapCause::Recreated => "The topic was made anew.",
+        GapCause::Skipped => "The group's offset was moved past them.",
+        GapCause::Corrupt => "Their records are damaged.",
+        GapCause::Other(name) => name,
+    };
+    html! {
+        tr {
+            td data-label="Partition" { (value(Some(format!("{}:{}", gap.topic, gap.partition)))) }
+            td data-label="Offsets" { "from " (gap.first_offset) @if let Some(end) = gap.end_offset { " to " (end - 1) } }
+            td.text data-label="Cause" { span { (printable(cause)) @if gap.stopped { " " (badge(Tone::Bad, "stopped here")) } } }
+            td.short data-label="Found" { (age(gap.seconds)) " ago" }
+            td.actions {
+                @if gap.stopped { (button(visit, action("retry-gap"), "Retry")) (button(visit, action("skip-gap"), "Skip")) }
+                @else { (button(visit, action("acknowledge-gap"), "Acknowledge")) }
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The pages. They are rendered here, and `maud` escapes all that goes into them.
+
+mod action;
+mod assets;
+mod chart;
+mod checks;
+mod consumer;
+mod consumers;
+mod contents;
+mod failure;
+mod failure_row;
+mod failures;
+mod history;
+mod layout;
+mod outbox;
+mod overview;
+mod parts;
+mod pipeline;
+mod problem;
+mod reprocess;
+mod timers;
+mod trace;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    routing::{get, post},
+};
+
+pub(super) use self::problem::show_problems;
+use super::app::App;
+
+pub(super) fn routes() -> Router<Arc<App>> {
+    Router::new()
+        .route("/", get(overview::root))
+        .route("/overview", get(overview::show))
+        .route("/outbox", get(outbox::show))
+        .route("/consumers", get(consumers::show))
+        .route("/consumer", get(consumer::show))
+        .route("/failures", get(failures::show))
+        .route("/failure", get(failure::show))
+        .route("/trace", get(trace::show))
+        .route("/reprocess", get(reprocess::form))
+        .route("/rerun", get(reprocess::rerun))
+        .route("/timers", get(timers::list))
+        .route("/timer", get(timers::one))
+        .route("/checks", get(checks::show))
+        .route("/history", get(history::show))
+        .route("/count", post(action::count))
+        .route("/action", get(action::show).post(action::confirm))
+        .merge(assets::routes())
+}

@@ -1,0 +1,221 @@
+//! The parameters of the reads that the pages and the API share.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use utoipa::IntoParams;
+use uuid::Uuid;
+
+use super::{
+    params::{bytes, limit, time},
+    problem::{Problem, Result},
+};
+use crate::{
+    failed::filter::FailedFilter, history::list::HistoryFilter, timers::calls::TimerFilter,
+    trace::query::TraceQuery,
+};
+
+/// For how long a trace reads Kafka. The command has no such limit.
+const TRACE_TIME: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Default, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub(super) struct FailuresQuery {
+    /// This consumer's messages, instead of the outbox's events.
+    pub(super) consumer: Option<String>,
+    /// Only this topic.
+    pub(super) topic: Option<String>,
+    /// Only this key.
+    pub(super) key: Option<String>,
+    /// The same, for a key that is not text.
+    pub(super) key_hex: Option<String>,
+    /// Only errors that contain this text, or have this cause.
+    pub(super) error: Option<String>,
+    /// Only what failed at or after this: an RFC 3339 time, or an age such as 2h.
+    pub(super) since: Option<String>,
+    /// Only what failed before this.
+    pub(super) until: Option<String>,
+    /// What was discarded instead, newest first.
+    pub(super) discarded: bool,
+    /// The most to list, up to 1000.
+    pub(super) limit: Option<u32>,
+    /// Which page of that many, from 1.
+    pub(super) page: Option<u32>,
+}
+
+impl FailuresQuery {
+    pub(super) fn key(&self) -> Result<Option<Vec<u8>>> {
+        bytes("key", &self.key, &self.key_hex)
+    }
+
+    pub(super) fn has_conditions(&self) -> bool {
+        let conditions = [
+            &self.topic,
+            &self.key,
+            &self.key_hex,
+            &self.error,
+            &self.since,
+            &self.until,
+        ];
+        conditions.into_iter().any(Option::is_some)
+    }
+
+    pub(super) fn filter(&self, default_limit: u32) -> Result<FailedFilter> {
+        let filter = FailedFilter::default().discarded(self.discarded);
+        let filter = self.topic.iter().fold(filter, FailedFilter::topic);
+        let filter = self.key()?.into_iter().fold(filter, FailedFilter::key);
+        let filter = self.error.iter().fold(filter, FailedFilter::error);
+        let filter = time("since", &self.since)?
+            .into_iter()
+            .fold(filter, FailedFilter::since);
+        let filter = time("until", &self.until)?
+            .into_iter()
+            .fold(filter, FailedFilter::until);
+        Ok(filter
+            .limit(limit(self.limit, default_limit)?)
+            .page(self.page.unwrap_or(1)))
+    }
+}
+
+pub(super) fn event_id(text: &str) -> Result<Uuid> {
+    let advice = "an event's id is a UUID, and a consumer's message needs the consumer's name";
+    (text.trim().parse())
+        .map_err(|_| Problem::invalid(format!("{text:?} is not an event's id: {advice}")))
+}
+
+pub(super) fn message_number(text: &str) -> Result<i64> {
+    let advice = "use the number that the list of failures gives";
+    (text.trim().parse()).map_err(|_| {
+        Problem::invalid(format!(
+            "{text:?} is not a set-aside message's id: {advice}"
+        ))
+    })
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub(super) struct TraceParams {
+    /// A key or an id, if you do not know which. Without a topic, this reads all topics.
+    pub(super) q: Option<String>,
+    /// The topic to look in.
+    pub(super) topic: Option<String>,
+    /// The events with this key. It needs a topic.
+    pub(super) key: Option<String>,
+    /// The same, for a key that is not text.
+    pub(super) key_hex: Option<String>,
+    /// The event with this id.
+    pub(super) id: Option<String>,
+    /// The same, for an id that is not text.
+    pub(super) id_hex: Option<String>,
+    /// Read Kafka from this time on: an RFC 3339 time, or an age. The default is 24h.
+    pub(super) since: Option<String>,
+    /// The most events, up to 1000. The last ones are kept.
+    pub(super) limit: Option<u32>,
+    /// Read every partition, and not only the one that the key is sent to now.
+    pub(super) all_partitions: bool,
+    /// Read the other topics too, for the events' causes and effects.
+    pub(super) follow: bool,
+    /// Include headers and payloads.
+    pub(super) payloads: bool,
+}
+
+impl TraceParams {
+    pub(super) fn key(&self) -> Result<Option<Vec<u8>>> {
+        bytes("key", &self.key, &self.key_hex)
+    }
+
+    pub(super) fn id(&self) -> Result<Option<Vec<u8>>> {
+        bytes("id", &self.id, &self.id_hex)
+    }
+
+    /// `None` if nothing is asked for.
+    pub(super) fn query(&self, default_limit: u32) -> Result<Option<TraceQuery>> {
+        let query = match (&self.q, self.key()?, self.id()?, &self.topic) {
+            (None, None, None, _) => return Ok(None),
+            (Some(text), None, None, _) => TraceQuery::key_or_id(text.trim()),
+            (None, None, Some(id), _) => TraceQuery::id(id),
+            (None, Some(key), None, Some(topic)) => {
+                TraceQuery::key(topic, key).all_partitions(self.all_partitions)
+            }
+            _ => {
+                return Err(Problem::invalid(
+                    "give one of q, id, and key with its topic",
+                ));
+            }
+        };
+        let query = self.topic.iter().fold(query, TraceQuery::topic);
+        let query = time("since", &self.since)?
+            .into_iter()
+            .fold(query, TraceQuery::since);
+        let query = query
+            .limit(limit(self.limit, default_limit)?)
+            .follow(self.follow);
+        Ok(Some(query.contents(self.payloads).time_limit(TRACE_TIME)))
+    }
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub(super) struct TimersQuery {
+    /// Only this topic.
+    pub(super) topic: Option<String>,
+    /// Only this key.
+    pub(super) key: Option<String>,
+    /// Only names that start with this.
+    pub(super) name: Option<String>,
+    /// Only those that have been due for more than five seconds.
+    pub(super) overdue: bool,
+    /// The most to list, up to 1000.
+    pub(super) limit: Option<u32>,
+}
+
+impl TimersQuery {
+    pub(super) fn filter(&self, default_limit: u32) -> Result<TimerFilter> {
+        let filter = TimerFilter::default().overdue(self.overdue);
+        let filter = self.topic.iter().fold(filter, TimerFilter::topic);
+        let filter = self
+            .key
+            .as_deref()
+            .into_iter()
+            .fold(filter, TimerFilter::key);
+        let filter = self.name.iter().fold(filter, TimerFilter::name_prefix);
+        Ok(filter.limit(limit(self.limit, default_limit)?))
+    }
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub(super) struct HistoryQuery {
+    /// Only what was aimed at this consumer.
+    pub(super) consumer: Option<String>,
+    /// Only what began at or after this: an RFC 3339 time, or an age such as 2h.
+    pub(super) since: Option<String>,
+    /// The most to list, up to 1000.
+    pub(super) limit: Option<u32>,
+}
+
+impl HistoryQuery {
+    pub(super) fn filter(&self) -> Result<HistoryFilter> {
+        let filter = self
+            .consumer
+            .iter()
+            .fold(HistoryFilter::default(), HistoryFilter::consumer);
+        let filter = time("since", &self.since)?
+            .into_iter()
+            .fold(filter, HistoryFilter::since);
+        Ok(filter.limit(limit(self.limit, 100)?))
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct RerunQuery {
+    /// The consumer's name.
+    pub(super) consumer: String,
+    /// The rerun's id.
+    pub(super) id: Uuid,
+}

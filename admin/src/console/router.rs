@@ -1,0 +1,84 @@
+//! Puts the console together.
+
+use std::{fmt, sync::Arc};
+
+use axum::{Router, extract::DefaultBodyLimit, http::request::Parts, middleware};
+
+use super::{
+    api,
+    app::App,
+    guard::{self, Guard},
+    pages,
+    problem::Problem,
+    visitor::Visitor,
+};
+use crate::admin::Admin;
+
+/// Room for some thousand ids. More are selected by their conditions.
+const MOST_BODY_BYTES: usize = 128 * 1024;
+
+/// Sets up the console's router.
+#[must_use]
+pub struct Console {
+    admin: Admin,
+    guard: Guard,
+}
+
+impl Console {
+    /// `identify` is asked about each request, and returns `None` to refuse it.
+    pub fn new(
+        admin: Admin,
+        identify: impl Fn(&Parts) -> Option<Visitor> + Send + Sync + 'static,
+    ) -> Self {
+        let guard = Guard {
+            identify: Box::new(identify),
+            hosts: Vec::new(),
+            asks_for_password: false,
+        };
+        Self { admin, guard }
+    }
+
+    /// Adds a name or address, without its port, by which browsers reach the console. It answers only
+    /// to these and to loopback's own, so that another site cannot point its name at it.
+    pub fn host(mut self, name: impl Into<String>) -> Self {
+        self.guard.hosts.push(name.into());
+        self
+    }
+
+    /// Has a browser that was refused ask for a name and a password.
+    #[doc(hidden)]
+    pub fn asks_for_password(mut self, asks: bool) -> Self {
+        self.guard.asks_for_password = asks;
+        self
+    }
+
+    /// The pages, and the API under `/api`. Its sampler runs until the router is dropped.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn router(self) -> Router {
+        let app = Arc::new(App::start(self.admin));
+        let no_page = async || Problem::not_found("the console has nothing at this address");
+        Router::new()
+            .merge(pages::routes())
+            .merge(api::routes())
+            .fallback(no_page)
+            .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
+            .layer(middleware::from_fn_with_state(
+                Arc::new(self.guard),
+                guard::admit,
+            ))
+            .layer(middleware::from_fn(pages::show_problems))
+            .layer(middleware::map_response(guard::add_policies))
+            .with_state(app)
+    }
+}
+
+impl fmt::Debug for Console {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Console")
+            .field("admin", &self.admin)
+            .field("hosts", &self.guard.hosts)
+            .finish_non_exhaustive()
+    }
+}

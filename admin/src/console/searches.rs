@@ -1,0 +1,47 @@
+//! Lets only a few long reads run at a time.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Semaphore, time::timeout};
+
+use super::problem::{Problem, Result};
+use crate::{admin::Admin, error::Error};
+
+/// Each holds one of the `Admin`'s five connections. Two actions may too, so one stays free.
+const AT_ONCE: usize = 2;
+/// A trace reads the whole outbox, which has no index on keys.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub(super) struct Searches {
+    admin: Admin,
+    turns: Arc<Semaphore>,
+}
+
+impl Searches {
+    pub(super) fn new(admin: &Admin) -> Self {
+        Self {
+            admin: admin.with_query_timeout(QUERY_TIMEOUT),
+            turns: Arc::new(Semaphore::new(AT_ONCE)),
+        }
+    }
+
+    /// The search keeps its turn until it ends, even if its tab is closed: Postgres would go on with it.
+    pub(super) async fn run<T, F>(&self, search: impl FnOnce(Admin) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = std::result::Result<T, Error>> + Send + 'static,
+    {
+        let turn = timeout(QUEUE_TIMEOUT, self.turns.clone().acquire_owned()).await;
+        let turn = turn.map_err(|_| {
+            Problem::busy("two other searches are under way: try again in a minute")
+        })?;
+        let search = search(self.admin.clone());
+        let outcome = tokio::spawn(async move {
+            let _turn = turn;
+            search.await
+        });
+        Ok(outcome.await.map_err(Problem::busy)??)
+    }
+}

@@ -1,0 +1,75 @@
+//! The last quarter of an hour, as the charts show it.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, SystemTime},
+};
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::{status::Status, text::as_time, traffic::Traffic};
+
+const KEPT: Duration = Duration::from_secs(15 * 60);
+/// Postgres publishes its counters in bursts, so a rate over less would jump about.
+const RATE_PERIOD: Duration = Duration::from_secs(6);
+
+/// The figures of one sample.
+#[derive(Clone, Serialize, ToSchema)]
+pub(super) struct Point {
+    /// When it was taken.
+    #[serde(serialize_with = "as_time")]
+    #[schema(value_type = String, format = DateTime)]
+    pub(super) at: SystemTime,
+    /// Events a second that entered the outbox, those that rolled back included.
+    pub(super) staged_per_second: Option<f64>,
+    /// Events a second that left it, discarded ones included.
+    pub(super) published_per_second: Option<f64>,
+    /// The events in the outbox.
+    pub(super) pending: i64,
+    /// The age of the oldest of those.
+    pub(super) oldest_event_seconds: f64,
+    /// The age of the oldest message that a consumer has not finished.
+    pub(super) oldest_message_seconds: f64,
+    /// The offsets that all consumers together have yet to finish.
+    pub(super) lag: i64,
+    #[serde(skip)]
+    traffic: Traffic,
+}
+
+/// Oldest first.
+#[derive(Clone, Default)]
+pub(super) struct Series(pub(super) VecDeque<Point>);
+
+impl Series {
+    pub(super) fn add(&mut self, at: SystemTime, traffic: Traffic, status: &Status) {
+        let age = |point: &Point| at.duration_since(point.at).unwrap_or(Duration::MAX);
+        self.0.retain(|point| age(point) <= KEPT);
+        let earlier = self
+            .0
+            .iter()
+            .rfind(|point| age(point) >= RATE_PERIOD)
+            .or(self.0.front());
+        // A counter that has gone back was reset.
+        let rate = |counter: fn(&Traffic) -> i64| {
+            let events = counter(&traffic) - counter(&earlier?.traffic);
+            (events >= 0).then_some(events as f64 / age(earlier?).as_secs_f64().max(1.0))
+        };
+        let (topics, consumers) = (status.pending.iter(), status.consumers.iter());
+        self.0.push_back(Point {
+            at,
+            staged_per_second: rate(|traffic| traffic.entered),
+            published_per_second: rate(|traffic| traffic.left),
+            pending: topics.clone().map(|topic| topic.events).sum(),
+            oldest_event_seconds: topics
+                .filter_map(|topic| topic.oldest_seconds)
+                .fold(0.0, f64::max),
+            oldest_message_seconds: consumers
+                .clone()
+                .filter_map(|one| one.oldest_seconds)
+                .fold(0.0, f64::max),
+            lag: consumers.filter_map(|one| one.lag).sum(),
+            traffic,
+        });
+    }
+}

@@ -1,0 +1,69 @@
+//! What an operator should know about a rerun's counts, in sentences.
+
+use super::status::{RerunCounts, RerunForecast};
+
+impl RerunForecast {
+    #[doc(hidden)]
+    pub fn notes(&self, new_ids: bool) -> Vec<String> {
+        let compacted = |topic| {
+            format!("{topic} is compacted, so Kafka may have only the last message of each key.")
+        };
+        self.compacted
+            .iter()
+            .map(compacted)
+            .chain(self.counts.notes(new_ids))
+            .collect()
+    }
+}
+
+impl RerunCounts {
+    #[doc(hidden)]
+    pub fn notes(&self, new_ids: bool) -> Vec<String> {
+        let notes = [
+            (
+                self.forgotten,
+                "Included, although the inbox has pruned their ids",
+            ),
+            (
+                self.duplicates,
+                "Left out, since they were dropped as duplicates",
+            ),
+            (
+                self.not_reached,
+                "Left out, since the consumer had not reached them",
+            ),
+            (
+                self.not_handled,
+                "Left out, since they are set aside or discarded",
+            ),
+            (
+                self.never_read,
+                "Left out, since the consumer is not known to have read them",
+            ),
+            (
+                self.unknown,
+                "Left out, since the inbox cannot tell whether it accepted them",
+            ),
+        ];
+        let plural = |number| if number == 1 { "" } else { "s" };
+        let notes = notes.into_iter().filter(|(records, _)| *records > 0);
+        let mut lines: Vec<_> = notes
+            .map(|(records, note)| format!("{note}: {records} record{}.", plural(records)))
+            .collect();
+        lines.extend(self.gone.iter().map(|gone| {
+            format!(
+                "Kafka no longer has {} offset{} of {}, partition {}. What was there cannot run again.",
+                gone.offsets,
+                plural(gone.offsets),
+                gone.topic,
+                gone.partition
+            )
+        }));
+        lines.push(match new_ids {
+            true => "Idempotency keys and derived ids are new, so providers and other consumers act again.",
+            false => "Idempotency keys and derived ids stay the same, so nobody is charged twice. An event with \
+                      a derived id is then a duplicate downstream, even if it is corrected: --new-ids gives new ones.",
+        }.to_owned());
+        lines
+    }
+}

@@ -1,0 +1,138 @@
+//! The timers that a cancel or a firing will act on.
+
+use std::{collections::HashMap, time::SystemTime};
+
+use serde_json::Value;
+use tokio_postgres::{Row, types::Type};
+use uuid::Uuid;
+
+use crate::{
+    database::{Database, Param},
+    error::{Error, Result},
+    selection::Selection,
+};
+
+/// Each step is one transaction, so keep it short even if events are large.
+const STEP: u64 = 2000;
+const COUNT_TOPIC: &str = "select count(*), max(seq) from {schema}.outbox_timer where topic = $1";
+const NEXT_OF_TOPIC: &str = "
+    select due_at, seq from {schema}.outbox_timer
+    where topic = $1 and seq <= $2 and (due_at, seq) > (coalesce($3, '-infinity'), coalesce($4, 0))
+    order by due_at, seq limit $5";
+
+/// A timer's due time and its `seq`. One that is replaced gets another.
+pub(super) type Key = (SystemTime, i64);
+
+/// Timers that were counted. An action on them leaves out whatever was scheduled or replaced since.
+#[derive(Clone, Debug)]
+pub struct ChosenTimers {
+    which: Which,
+    count: u64,
+    pub(super) selection: Value,
+}
+
+#[derive(Clone, Debug)]
+enum Which {
+    /// In the order in which they fire.
+    Listed(Vec<Key>),
+    /// There may be too many to list.
+    OfTopic { topic: String, last_seq: i64 },
+}
+
+impl ChosenTimers {
+    /// How many.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub(super) async fn read(database: &Database, selection: &Selection<String>) -> Result<Self> {
+        let (which, count) = match selection.parts()? {
+            (names, None) => {
+                let mut keys = keys_of(&find(database, "id, name, due_at, seq", names).await?)?;
+                keys.sort_unstable();
+                keys.dedup();
+                let count = keys.len() as u64;
+                (Which::Listed(keys), count)
+            }
+            (_, Some(topic)) => {
+                let row = database
+                    .query_one(COUNT_TOPIC, &[(&topic, Type::TEXT)])
+                    .await?;
+                let none = || Error::not_found(format!("no timer waits for the topic {topic:?}"));
+                let last_seq = row.try_get::<_, Option<i64>>(1)?.ok_or_else(none)?;
+                let (topic, count) = (topic.to_owned(), row.try_get::<_, i64>(0)?);
+                (Which::OfTopic { topic, last_seq }, count.unsigned_abs())
+            }
+        };
+        let selection = selection.to_json();
+        Ok(Self {
+            which,
+            count,
+            selection,
+        })
+    }
+
+    /// The next step's timers, after `taken` of them that ended with `last`.
+    pub(super) async fn step(
+        &self,
+        database: &Database,
+        taken: u64,
+        last: Option<Key>,
+    ) -> Result<Vec<Key>> {
+        let size = STEP.min(self.count - taken);
+        match &self.which {
+            Which::Listed(keys) => Ok(keys[taken as usize..][..size as usize].to_vec()),
+            Which::OfTopic { topic, last_seq } => {
+                let (due_at, seq) = last.unzip();
+                let params: &[Param<'_>] = &[
+                    (topic, Type::TEXT),
+                    (last_seq, Type::INT8),
+                    (&due_at, Type::TIMESTAMPTZ),
+                    (&seq, Type::INT8),
+                    (&size.cast_signed(), Type::INT8),
+                ];
+                keys_of(&database.query(NEXT_OF_TOPIC, params).await?)
+            }
+        }
+    }
+}
+
+fn keys_of(rows: &[Row]) -> Result<Vec<Key>> {
+    let key = |row: &Row| Ok((row.try_get("due_at")?, row.try_get("seq")?));
+    rows.iter().map(key).collect()
+}
+
+/// A row for each of `given`, or an error. `columns` must have `id` and `name`.
+pub(super) async fn find(database: &Database, columns: &str, given: &[String]) -> Result<Vec<Row>> {
+    let select =
+        |column| format!("select {columns} from {{schema}}.outbox_timer where {column} = any ($1)");
+    // A name can look like an id, so names come first.
+    let mut by_name = HashMap::<String, _>::new();
+    for row in database
+        .query(&select("name"), &[(&given, Type::TEXT_ARRAY)])
+        .await?
+    {
+        by_name.insert(row.try_get("name")?, row);
+    }
+    let as_id = |text: &String| text.trim().parse::<Uuid>().ok();
+    let unnamed = given.iter().filter(|text| !by_name.contains_key(*text));
+    let (ids, mut by_id): (Vec<_>, HashMap<Uuid, _>) =
+        (unnamed.filter_map(as_id).collect(), HashMap::new());
+    if !ids.is_empty() {
+        for row in database
+            .query(&select("id"), &[(&ids, Type::UUID_ARRAY)])
+            .await?
+        {
+            by_id.insert(row.try_get("id")?, row);
+        }
+    }
+    let row = |text: &String| {
+        let row = by_name.get(text).or_else(|| by_id.get(&as_id(text)?));
+        row.cloned().ok_or_else(|| {
+            Error::not_found(format_args!(
+                "no timer has the name or id {text:?}: it has fired or been cancelled, or was never set"
+            ))
+        })
+    };
+    given.iter().map(row).collect()
+}

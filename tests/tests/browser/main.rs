@@ -1,0 +1,14 @@
+//! The console in real Chromium, with the results checked in Postgres and Kafka.
+
+mod actions;
+mod chromium;
+mod live;
+#[path = "../rig/mod.rs"]
+mod rig;
+#[path = "../console/scene.rs"]
+mod scene;
+mod screens;
+#[path = "../../src/bin/inbox-service/script.rs"]
+#[expect(dead_code, reason = "no batch handler runs here")]
+mod script;
+mod text;

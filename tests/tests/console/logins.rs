@@ -1,0 +1,126 @@
+//! The command's logins: a secret in a file, or a trusted proxy's header.
+
+use anyhow::Result;
+use oncebox_harness::scratch_folder;
+use reqwest::Method;
+use serde_json::json;
+
+use crate::{
+    rig::Rig,
+    web::{Web, send},
+};
+
+const SECRET: &str = "correct:horse-battery";
+
+#[tokio::test]
+async fn beyond_loopback_it_does_not_start_without_a_login() -> Result<()> {
+    let rig = Rig::new().await?;
+    for (flags, advice) in [
+        ("--listen 0.0.0.0:0", "needs a login"),
+        ("--listen [::]:0", "needs a login"),
+        ("--listen 0.0.0.0:0 --user-header x-user", "--trusted-proxy"),
+    ] {
+        let complaint = rig.fails(2, &format!("console {flags}")).await?;
+        assert!(complaint.contains(advice), "{complaint}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_secret_is_asked_for_and_the_name_is_recorded() -> Result<()> {
+    let (rig, folder) = (Rig::new().await?, scratch_folder("console")?);
+    let file = folder.path().join("secret");
+    let flags = format!("--allow-actions --secret-file {}", file.display());
+    let utf16: Vec<u8> = format!("\u{feff}{SECRET}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    let two_lines = format!("{SECRET}\n{SECRET}");
+    for (bad, advice) in [
+        (&b"\n"[..], "at least 16"),
+        (b"short", "at least 16"),
+        (two_lines.as_bytes(), "one line"),
+        (&utf16, "UTF-8"),
+    ] {
+        std::fs::write(&file, bad)?;
+        let complaint = rig.fails(2, &format!("console {flags}")).await?;
+        assert!(
+            complaint.contains(advice) && !complaint.contains(SECRET),
+            "{complaint}"
+        );
+    }
+
+    std::fs::write(&file, format!("\u{feff}{SECRET} \r\n\r\n"))?;
+    let console = rig.console(&flags).await?;
+    let web = Web::new(&console.url)?;
+    for path in ["", "history", "api/status", "api/openapi.json"] {
+        let get = || web.request(Method::GET, path);
+        let wrong = [
+            get(),
+            get().basic_auth("on-call", Some(&SECRET[1..])),
+            get().basic_auth("", Some(SECRET)),
+            get().bearer_auth("x"),
+        ];
+        for request in wrong {
+            let answer = send(request).await?;
+            answer.is(401, "not logged in");
+            assert!(
+                answer.headers["www-authenticate"]
+                    .to_str()?
+                    .starts_with("Basic")
+            );
+        }
+        send(get().basic_auth("on-call", Some(SECRET)))
+            .await?
+            .is(200, "");
+    }
+    let post = |path| web.request(Method::POST, path).json(&json!({}));
+    send(post("api/pause")).await?.is(401, "");
+    send(post("api/pause").basic_auth("on-call", Some(SECRET)))
+        .await?
+        .json()?;
+    send(post("api/resume").bearer_auth(SECRET)).await?.json()?;
+    assert_eq!(
+        rig.history().await?,
+        ["on-call: pause, 1", "api: resume, 1"]
+    );
+    assert!(
+        console.process.terminate().await?.success() && !console.process.log().contains(SECRET)
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_header_is_believed_only_from_the_trusted_proxy() -> Result<()> {
+    let rig = Rig::new().await?;
+    let flags = "--allow-actions --user-header X-User --trusted-proxy";
+    let (behind, bypassed) = (
+        rig.console(&format!("{flags} 127.0.0.0/30")).await?,
+        rig.console(&format!("{flags} 127.0.0.9")).await?,
+    );
+    let pause = |url: &str| {
+        anyhow::Ok(
+            Web::new(url)?
+                .request(Method::POST, "api/pause")
+                .json(&json!({})),
+        )
+    };
+    let refused = [
+        pause(&bypassed.url)?
+            .header("x-user", "on-call")
+            .header("x-forwarded-for", "127.0.0.9"),
+        pause(&behind.url)?,
+        pause(&behind.url)?.header("x-user", ""),
+        pause(&behind.url)?
+            .header("x-user", "admin")
+            .header("x-user", "on-call"),
+    ];
+    for request in refused {
+        send(request).await?.is(403, "not logged in");
+    }
+    send(pause(&behind.url)?.header("x-user", "on-call"))
+        .await?
+        .json()?;
+    assert_eq!(rig.history().await?, ["on-call: pause, 1"]);
+    Ok(())
+}
