@@ -223,7 +223,7 @@ async fn a_consumer_is_paused_and_reprocesses_from_its_page_and_from_a_trace() -
     let browser = Browser::open(&console.url).await?;
     browser.go("consumers").await?;
     browser.click(&billing.name).await?;
-    browser.sees(&format!("{}:0", billing.topic)).await?;
+    browser.sees(&format!("{}: 0", billing.topic)).await?;
     browser.click("Pause").await?;
     browser
         .confirm(&format!("Pause {}", billing.name), "", "Paused.")

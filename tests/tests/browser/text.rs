@@ -57,7 +57,7 @@ async fn markup_and_stray_bytes_are_shown_and_still_select_their_message() -> Re
     shows_as_text(&browser, 2).await?;
     let failures = format!("failures?consumer={}", billing.name);
     browser.go(&failures).await?;
-    shows_as_text(&browser, 4).await?;
+    shows_as_text(&browser, 3).await?;
     let id = rig
         .client
         .query_one(

@@ -174,10 +174,6 @@ async fn every_operation_answers_as_the_command_does_and_as_it_is_described() ->
             format!("trace?topic={topic}&q=a/1"),
             format!("trace a/1 --topic {topic}"),
         ),
-        (
-            "check?access=inbox&access=outbox".into(),
-            "check --access inbox,outbox".into(),
-        ),
         ("history".into(), "history".into()),
     ];
     for (path, command) in reads {
@@ -196,6 +192,10 @@ async fn every_operation_answers_as_the_command_does_and_as_it_is_described() ->
         api.get(&format!("failed/behind?id={event}")).await?["count"],
         1
     );
+    // The shared Postgres does not sync, which fails one check and so the command.
+    let mut command = rig.command("check --access inbox,outbox --json");
+    let checked: Value = serde_json::from_slice(&command.output()?.stdout)?;
+    assert_eq!(api.get("check?access=inbox&access=outbox").await?, checked);
     assert_eq!(api.get("samples").await?[0]["pending"], 2);
     assert_eq!(
         api.web.get("api/timers?limit=1").await?.headers["oncebox-more"],

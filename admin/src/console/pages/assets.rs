@@ -4,11 +4,20 @@ use std::future::ready;
 
 use axum::{Router, http::header, routing::get};
 
+const STYLE: &str = concat!(
+    include_str!("../assets/style/base.css"),
+    include_str!("../assets/style/layout.css"),
+    include_str!("../assets/style/controls.css"),
+    include_str!("../assets/style/tables.css"),
+    include_str!("../assets/style/overview.css"),
+    include_str!("../assets/style/trace.css"),
+    include_str!("../assets/style/narrow.css"),
+);
 const FILES: [(&str, &str, &str); 3] = [
     (
         "/assets/console.css",
         "text/css; charset=utf-8",
-        include_str!("../assets/console.css"),
+        STYLE,
     ),
     (
         "/assets/console.js",

@@ -1,5 +1,7 @@
 //! One consumer: its instances, their partitions, and its gaps.
 
+use std::collections::BTreeMap;
+
 use axum::response::Response;
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -118,10 +120,24 @@ fn instance_row(instance: &Instance) -> Markup {
                 (state_badge(instance.state))
                 @if let Some(reason) = &instance.reason { br; small { (prose(&sentence(reason))) } }
             } }
-            td data-label="Partitions" { (long_value(Some(instance.partitions.join(" ")).filter(|text| !text.is_empty()), 2000)) }
+            td data-label="Partitions" { (partitions(instance)) }
             td.number data-label="Lag" { (number(instance.lag)) }
             td data-label="Release" { (printable(&instance.release)) }
             td.short data-label="Reported" { (ago(instance.reported_at)) }
+        }
+    }
+}
+
+/// Each topic once, with its numbers.
+fn partitions(instance: &Instance) -> Markup {
+    let mut by_topic = BTreeMap::<_, Vec<_>>::new();
+    for (topic, number) in instance.partitions.iter().filter_map(|name| name.rsplit_once(':')) {
+        by_topic.entry(topic).or_default().push(number);
+    }
+    html! {
+        div {
+            @if by_topic.is_empty() { (maybe(None)) }
+            @for (topic, numbers) in by_topic { div { (value(Some(topic))) ": " (printable(numbers.join(", "))) } }
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::{
 
 pub(super) async fn show(visit: Visit) -> Result<Response> {
     let (screen, view) = Screen::new("consumers", "Consumers").sampled(&visit).await;
-    let consumers = &view.last()?.status.consumers;
+    let consumers = worst_first(&view.last()?.status.consumers);
     let body = html! {
         div.title { h1 { "Consumers" } }
         @if consumers.is_empty() {
@@ -50,6 +50,12 @@ fn row(consumer: &ConsumerStatus) -> Markup {
             } } }
         }
     }
+}
+
+pub(super) fn worst_first(consumers: &[ConsumerStatus]) -> Vec<&ConsumerStatus> {
+    let mut consumers: Vec<_> = consumers.iter().collect();
+    consumers.sort_by_key(|consumer| std::cmp::Reverse((consumer.state, consumer.set_aside > 0)));
+    consumers
 }
 
 pub(super) fn set_aside(consumer: &ConsumerStatus) -> Markup {

@@ -88,7 +88,7 @@ fn held_row(visit: &Visit, event: &FailedEvent) -> Markup {
     };
     html! {
         tr {
-            td data-label="Holds up" { @match event.id {
+            td.whole data-label="Holds up" { @match event.id {
                 Some(id) => a href=(Link::to("failure").with("id", id)) {
                     @if event.key.is_some() { "key " (value(event.key.as_ref())) } @else { "only itself" }
                 },

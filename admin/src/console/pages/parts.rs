@@ -63,7 +63,10 @@ pub(super) fn empty(what: &str, next: Markup) -> Markup {
 
 /// A message of ours, whose commands stand between backticks.
 pub(super) fn prose(text: &str) -> Markup {
-    let text = shortened(text, 2000);
+    // The console has a box to tick where the command has a flag.
+    let text = shortened(text, 2000)
+        .replace(": --new-ids gives", ": the box for new ids gives")
+        .replace("add --repeat-effects", "tick the box that repeats effects");
     if text.matches('`').count() % 2 == 1 {
         return html! { (text) };
     }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::parts::{badge, button, state_badge, value};
+use super::{consumers::worst_first, parts::{badge, button, state_badge, value}};
 use crate::{
     console::{
         app::Visit,
@@ -25,8 +25,7 @@ pub(super) fn draw(visit: &Visit, sample: &Sample, now: Option<&Point>) -> Marku
         .filter(|topic| topic.held.is_some())
         .count();
     let rate = now.and_then(|point| point.published_per_second);
-    let mut consumers: Vec<_> = status.consumers.iter().collect();
-    consumers.sort_by_key(|consumer| std::cmp::Reverse((consumer.state, consumer.set_aside)));
+    let consumers = worst_first(&status.consumers);
     html! {
         ol.pipeline {
             li { div.card {
