@@ -7,6 +7,8 @@ use std::fmt;
 
 /// The header that holds a message's id.
 pub const ID: &str = "id";
+/// The name of an event's type.
+pub const TYPE: &str = "type";
 /// The id of the message whose handler staged this one.
 pub const CAUSED_BY: &str = "caused_by";
 /// The id of the message with which that chain began.

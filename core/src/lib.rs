@@ -1,5 +1,6 @@
 //! What the oncebox crates share: the schema's name, one way to run a statement on any
-//! supported driver, the stored form of Kafka headers, SQLSTATE classes and back-off.
+//! supported driver, the stored form of Kafka headers, event types and their codecs, SQLSTATE classes,
+//! back-off, and running the parts of a service as one.
 //!
 //! Depend on `oncebox-outbox` or `oncebox-inbox` instead. They re-export the items meant for
 //! applications. Hidden items are internal and can change in any release.
@@ -8,16 +9,23 @@ mod answer;
 mod backends;
 mod backoff;
 mod cause;
+mod codec;
 #[allow(
     missing_docs,
     reason = "internal, and each variant is named for its type"
 )]
 mod connection;
 mod error;
+mod event_type;
 #[doc(hidden)]
 pub mod headers;
+mod key;
 mod limits;
+#[doc(hidden)]
+pub mod payload;
 mod schema;
+mod service;
+mod shutdown;
 mod sqlstate;
 mod standalone;
 mod tag;
@@ -34,12 +42,17 @@ pub use backends::BusyBackend;
 #[doc(hidden)]
 pub use backoff::Backoff;
 pub use cause::Cause;
+pub use codec::{Codec, Json, RegistryJson};
 #[doc(hidden)]
 pub use connection::{Connection, Param, Row};
 pub use error::DatabaseError;
+pub use event_type::EventType;
+pub use key::IntoKey;
 #[doc(hidden)]
 pub use limits::Limits;
 pub use schema::{InvalidSchema, Schema};
+pub use service::{Service, ServiceError, ServicePart, Stop};
+pub use shutdown::shutdown_signal;
 #[doc(hidden)]
 pub use sqlstate::SqlClass;
 #[doc(hidden)]

@@ -32,6 +32,8 @@ pub enum ErrorKind {
     /// Only from `Consumer::deliver`: the message is claimed and stored, but not handled. Its key
     /// is held, or its at-most-once effect was rejected or is in doubt.
     SetAside,
+    /// Only from `Inbox::respond`: another request with this key is still being handled.
+    InProgress,
 }
 
 /// Why a message was not handled, or a consumer stopped.
@@ -132,20 +134,6 @@ impl Error {
             from_handler: true,
             ..Self::wrapping(kind, source).suspect_if(suspect)
         }
-    }
-
-    pub(crate) fn from_payload(error: &serde_json::Error, expected: &str) -> Self {
-        // serde quotes the values that it refuses, and this text is logged.
-        let detail = match error.to_string() {
-            text if !error.is_data() || text.starts_with("missing field") => text,
-            _ => format!(
-                "unexpected value at line {} column {}",
-                error.line(),
-                error.column()
-            ),
-        };
-        let message = format!("the payload is not JSON for {expected}: {detail}");
-        Self::new(ErrorKind::Rejected, message)
     }
 
     pub(crate) fn from_commit(error: DatabaseError) -> Self {

@@ -30,7 +30,13 @@ pub struct Inbox<P = deadpool_postgres::Pool> {
     /// Shared among clones, so that they ask about abandoned backends on one connection.
     erased: Arc<AssertUnwindSafe<OnceLock<AnyPool>>>,
     pub(crate) config: InboxConfig,
+    #[cfg(feature = "axum")]
+    pub(crate) requests: Arc<std::sync::Mutex<Requests>>,
 }
+
+/// The HTTP requests that an inbox and its clones are handling, each by the number of its lock.
+#[cfg(feature = "axum")]
+pub(crate) type Requests = std::collections::HashSet<i64>;
 
 impl<P: Pool> Inbox<P> {
     /// An inbox for the consumer called `name`. Each name handles each message id once, so keep
@@ -40,6 +46,8 @@ impl<P: Pool> Inbox<P> {
             pool,
             erased: Arc::default(),
             config: InboxConfig::new(name),
+            #[cfg(feature = "axum")]
+            requests: Arc::default(),
         }
     }
 
@@ -59,6 +67,8 @@ impl Inbox<()> {
             pool: (),
             erased: Arc::default(),
             config: InboxConfig::new(name),
+            #[cfg(feature = "axum")]
+            requests: Arc::default(),
         }
     }
 }

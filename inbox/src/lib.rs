@@ -18,6 +18,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `kafka` | `Consumer`: parallel, ordered by key, and safe with bad messages |
+//! | `axum` | `Idempotent` and `Inbox::respond`, for requests with an `Idempotency-Key` |
 //! | `sqlx` | sqlx pools and transactions |
 //! | `opentelemetry` | The handler's span continues the trace in the message's headers |
 
@@ -32,6 +33,8 @@ mod consumer;
 mod error;
 mod failed;
 mod failure;
+#[cfg(feature = "axum")]
+mod http;
 mod id;
 #[cfg(feature = "kafka")]
 mod id_source;
@@ -39,11 +42,13 @@ mod inbox;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod message;
-mod payload;
 mod pool;
 mod process;
 mod prune;
+mod pruner;
 mod record;
+#[cfg(feature = "kafka")]
+mod routes;
 #[cfg(feature = "kafka")]
 mod runtime;
 mod store;
@@ -52,19 +57,30 @@ mod time;
 mod transaction;
 
 #[cfg(feature = "kafka")]
-pub use consumer::{Consumer, ConsumerBuilder, SendHandler};
+pub use consumer::{Consumer, ConsumerBuilder, SendHandler, Tombstones};
 pub use error::{Error, ErrorKind};
 pub use failure::Failure;
+#[cfg(feature = "axum")]
+pub use http::{IdempotencyKey, Idempotent};
 pub use id::MessageId;
 #[cfg(feature = "kafka")]
 pub use id_source::{IdSource, InvalidIdSource};
 pub use inbox::Inbox;
 pub use message::Message;
-pub use oncebox_driver::{Cause, DatabaseError, InvalidSchema, Schema, Transaction};
+pub use oncebox_driver::{
+    Cause, Codec, DatabaseError, EventType, IntoKey, InvalidSchema, Json, RegistryJson, Schema,
+    Service, ServiceError, ServicePart, Stop, Transaction, shutdown_signal,
+};
 pub use pool::Pool;
 pub use process::{Outcome, Response};
 pub use prune::Pruned;
+pub use pruner::Pruner;
+#[cfg(feature = "kafka")]
+pub use routes::{Routes, TypeSource};
 #[cfg(feature = "kafka")]
 pub use runtime::Health;
+#[cfg(feature = "kafka")]
+#[doc(hidden)]
+pub use runtime::Stepper;
 pub use store::set_aside::failed::{Selection, SetAside};
 pub use transaction::Isolation;

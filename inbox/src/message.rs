@@ -9,14 +9,13 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use oncebox_driver::{Cause, headers};
+use oncebox_driver::{Cause, headers, payload};
 use serde::Deserialize;
 use uuid::Uuid;
 
 use crate::{
     error::{Error, ErrorKind},
     id::{MessageId, hash_of},
-    payload,
     record::{Record, Rerun},
     time::{millis, time_from_millis},
 };
@@ -82,23 +81,17 @@ impl Message {
     /// # Errors
     /// If it does not parse. `?` then rejects the message, since no retry would help.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
-        let bytes = self.payload().unwrap_or(b"null");
-        serde_json::from_slice(payload::without_mark(bytes)).map_err(|error| {
-            let expected = std::any::type_name::<T>();
-            let cause = match self.payload() {
-                None => Some(
-                    "the message is a tombstone, which has no payload: parse it as an `Option`"
-                        .into(),
+        let parsed = payload::parse(self.payload().unwrap_or(b"null"));
+        parsed.map_err(|problem| {
+            let problem = match self.payload() {
+                Some(_) => problem,
+                None => format!(
+                    "the payload is not JSON for {}, since the message is a tombstone, which has no \
+                     payload: parse it as an `Option`",
+                    std::any::type_name::<T>()
                 ),
-                Some(bytes) => payload::why_not_json(bytes),
             };
-            match cause {
-                Some(cause) => Error::new(
-                    ErrorKind::Rejected,
-                    format!("the payload is not JSON for {expected}, since {cause}"),
-                ),
-                None => Error::from_payload(&error, expected),
-            }
+            Error::new(ErrorKind::Rejected, problem)
         })
     }
 
@@ -199,6 +192,13 @@ impl Message {
     #[must_use]
     pub fn with_position(self, partition: i32, offset: i64) -> Self {
         self.edit(|record| (record.partition, record.offset) = (partition, offset))
+    }
+
+    /// Appends headers that are in their stored form.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_stored_headers(self, stored: &[u8]) -> Self {
+        self.edit(|record| record.headers.extend(stored))
     }
 
     /// Makes it a [rerun](Self::is_rerun).

@@ -57,11 +57,14 @@ macro_rules! process_with {
                 handler: impl AsyncFnOnce($transaction) -> Result<T, Failure>,
             ) -> Result<Outcome<T>, Error> {
                 let store = self.store();
-                process(&store, &id.into(), async |tx| handler(tx.$lend()).await).await
+                process(&store, &id.into(), Claiming::Waiting, async |tx| {
+                    handler(tx.$lend()).await
+                })
+                .await
             }
 
             /// Like [`process`](Self::process), but stores the handler's result as JSON and returns
-            /// it for a duplicate. This is what an HTTP `Idempotency-Key` needs.
+            /// it for a duplicate. For an HTTP `Idempotency-Key` on axum, `respond` does more.
             ///
             /// `request` is whatever must be equal in a true repeat, such as the body. Only its
             /// hash is kept. Errors are not stored, so a request that failed may be sent again.
@@ -106,9 +109,12 @@ impl Inbox<()> {
         handler: impl AsyncFnOnce(&tokio_postgres::Transaction<'_>) -> Result<T, Failure>,
     ) -> Result<Outcome<T>, Error> {
         let id = id.into();
-        let mut run = Run::new(&self.config, &id, async |tx: &mut Tx<'_>| {
-            handler(tx.tokio()).await
-        });
+        let mut run = Run::new(
+            &self.config,
+            &id,
+            Claiming::Waiting,
+            async |tx: &mut Tx<'_>| handler(tx.tokio()).await,
+        );
         loop {
             let mut tx = Tx::on_tokio(client, self.config.isolation).await?;
             let result = run.in_transaction(&mut tx).await;
@@ -120,12 +126,26 @@ impl Inbox<()> {
     }
 }
 
-async fn process<T>(
+/// What a claim does about a copy that is being handled at the same time.
+#[derive(Clone, Copy)]
+pub(crate) enum Claiming {
+    /// It waits for that copy's outcome.
+    Waiting,
+    /// It is a duplicate at once if another transaction has this lock.
+    #[cfg_attr(
+        not(feature = "axum"),
+        allow(dead_code, reason = "only requests use it")
+    )]
+    UnlessLocked(i64),
+}
+
+pub(crate) async fn process<T>(
     store: &Store,
     id: &MessageId,
+    claiming: Claiming,
     handler: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
 ) -> Result<Outcome<T>, Error> {
-    let mut run = Run::new(&store.config, id, handler);
+    let mut run = Run::new(&store.config, id, claiming, handler);
     loop {
         let work = async |tx: &mut Tx<'_>| run.in_transaction(tx).await;
         let result = store
@@ -152,7 +172,9 @@ async fn process_request<T: Serialize + DeserializeOwned>(
         ids::store_response(&store.config, tx, id, request_hash, &response).await?;
         Ok(value)
     };
-    if let Outcome::Processed(value) = process(store, id, handle_and_store).await? {
+    if let Outcome::Processed(value) =
+        process(store, id, Claiming::Waiting, handle_and_store).await?
+    {
         return Ok(Response {
             value,
             replayed: false,
@@ -164,7 +186,7 @@ async fn process_request<T: Serialize + DeserializeOwned>(
             let problem = "this id was already used for another request";
             return Err(Error::new(ErrorKind::IdReused, problem));
         }
-        StoredResponse::Expired => {
+        StoredResponse::Missing => {
             let problem = "the id expired during this request";
             return Err(Error::new(ErrorKind::Conflict, problem));
         }
@@ -186,15 +208,17 @@ async fn process_request<T: Serialize + DeserializeOwned>(
 struct Run<'a, H> {
     config: &'a InboxConfig,
     id: &'a MessageId,
+    claiming: Claiming,
     handler: Option<H>,
     rounds: u32,
 }
 
 impl<'a, H> Run<'a, H> {
-    fn new(config: &'a InboxConfig, id: &'a MessageId, handler: H) -> Self {
+    fn new(config: &'a InboxConfig, id: &'a MessageId, claiming: Claiming, handler: H) -> Self {
         Self {
             config,
             id,
+            claiming,
             handler: Some(handler),
             rounds: 0,
         }
@@ -204,6 +228,11 @@ impl<'a, H> Run<'a, H> {
     where
         H: AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
     {
+        if let Claiming::UnlessLocked(lock) = self.claiming
+            && !ids::try_lock(self.config, tx.claiming_connection(), lock).await?
+        {
+            return Ok(Outcome::Duplicate);
+        }
         if !ids::claim(self.config, tx.claiming_connection(), self.id).await? {
             return Ok(Outcome::Duplicate);
         }

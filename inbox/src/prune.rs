@@ -1,5 +1,7 @@
 //! Forgetting ids whose retention has passed.
 
+use std::time::Duration;
+
 use crate::{
     error::Error,
     inbox::Inbox,
@@ -21,7 +23,7 @@ pub struct Pruned {
 
 impl<P: Pool> Inbox<P> {
     /// Forgets this consumer's expired ids, in small transactions. A Kafka consumer does this by
-    /// itself; others should call it now and then. Any number of callers may run at once.
+    /// itself; others can run a [`pruner`](Self::pruner). Any number of callers may run at once.
     ///
     /// # Errors
     /// If Postgres fails. The batches before that stay deleted.
@@ -37,6 +39,11 @@ impl<P: Pool> Inbox<P> {
     pub async fn forget_topic(&self, topic: &str) -> Result<bool, Error> {
         progress::forget_topic(&self.store(), topic).await
     }
+}
+
+/// How long to rest between two rounds.
+pub(crate) fn interval(retention: Duration) -> Duration {
+    (retention / 2).clamp(Duration::from_secs(1), Duration::from_secs(30))
 }
 
 pub(crate) async fn prune(store: &Store) -> Result<Pruned, Error> {

@@ -20,11 +20,17 @@ pub(crate) fn failure(consumer: &Arc<str>, kind: ErrorKind) {
         ErrorKind::Rejected | ErrorKind::IdReused | ErrorKind::Invalid | ErrorKind::SetAside => {
             "rejected"
         }
-        ErrorKind::Conflict => "conflict",
+        ErrorKind::Conflict | ErrorKind::InProgress => "conflict",
         ErrorKind::Unavailable => "unavailable",
         ErrorKind::Setup => "setup",
     };
     counter!("oncebox_inbox_errors_total", "consumer" => consumer.clone(), "kind" => kind)
+        .increment(1);
+}
+
+/// `reason` is `unknown_type` or `tombstone`. These count as processed too.
+pub(crate) fn skipped(consumer: &Arc<str>, topic: &Arc<str>, reason: &'static str) {
+    counter!("oncebox_inbox_skipped_total", "consumer" => consumer.clone(), "topic" => topic.clone(), "reason" => reason)
         .increment(1);
 }
 

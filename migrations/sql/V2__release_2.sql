@@ -346,9 +346,10 @@ alter function {schema}.relay_release_topics set enable_seqscan = off set jit = 
 -- Ends the holds of some events or of a whole topic; the new stamp makes the leader look again.
 -- With a reason, the events move to `outbox_discarded`: for a held topic, all that wait for it. That
 -- takes several calls while `unfinished`, since the relay waits for each.
--- Of a topic's events it takes only what the caller has counted: `most` of those up to `last_seq`.
+-- It takes only what the caller has counted: of events that share an id, those in `event_seqs`, and
+-- of a topic's events, `most` of those up to `last_seq`.
 create function {schema}.outbox_end_counted_holds(
-    event_ids uuid[], of_topic text, discard_reason text, last_seq bigint, most bigint,
+    event_ids uuid[], event_seqs bigint[], of_topic text, discard_reason text, last_seq bigint, most bigint,
     out events bigint, out topics bigint, out unfinished boolean
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
@@ -368,7 +369,8 @@ begin
             select seq from {schema}.outbox where topic = of_topic and seq <= last_seq order by seq limit least(chunk, most))
         else array(
             select seq from {schema}.outbox_held_event
-            where id in (select unnest(event_ids)) or topic = of_topic and seq <= last_seq
+            where id in (select unnest(event_ids)) and (event_seqs is null or seq in (select unnest(event_seqs)))
+                or topic = of_topic and seq <= last_seq
             order by seq limit case when discard_reason is not null then least(chunk, most) end)
     end;
     events := cardinality(seqs);
@@ -399,7 +401,7 @@ grant execute on function {schema}.outbox_end_counted_holds to public;
 create or replace function {schema}.outbox_end_holds(
     event_ids uuid[], of_topic text, discard_reason text, out events bigint, out topics bigint, out unfinished boolean
 ) language sql as $$
-    select * from {schema}.outbox_end_counted_holds(event_ids, of_topic, discard_reason, 9223372036854775807, null)
+    select * from {schema}.outbox_end_counted_holds(event_ids, null, of_topic, discard_reason, 9223372036854775807, null)
 $$;
 
 -- The age in seconds of the oldest pending event, for the relay's gauge.
@@ -1829,7 +1831,9 @@ begin
     where consumer = consumer_name and not cancelled
         and (topic, key, message_id, new_ids, since_ms is null, until_ms is null)
             is not distinct from (of_topic, of_key, of_id, with_new_ids, from_ms is null, to_ms is null)
-        and (not acknowledged or exists (select from {schema}.inbox_rerun_partition where rerun = id and not done))
+        and (not acknowledged or exists (select from {schema}.inbox_rerun_partition where rerun = id and not done)
+            -- Someone else has begun it since the count.
+            or counted_at < (select began_at from {schema}.operator_history as entry where entry.id = inbox_rerun.id))
     order by 2, requested_at limit 1;
     if found then
         update {schema}.inbox_rerun set acknowledged = false, repeats_effects = repeats_effects or may_repeat_effects
@@ -1974,5 +1978,38 @@ select {schema}.grant_like(new_right, '{schema}.outbox_discarded', 'insert') fro
     ('insert on {schema}.inbox_rerun, {schema}.inbox_rerun_partition'),
     ('execute on function {schema}.inbox_request_rerun')
 ) as rights (new_right);
+
+-- The inbox from any language ---------------------------------------------------------------------
+
+-- Records a message's id in the current transaction, and returns whether it is new. It is meant for
+-- applications, and stores an id as the Rust inbox does: a bytea as it is, and any other type as its text.
+create function {schema}.claim(consumer text, id anycompatible, retention interval default '7 days') returns boolean
+language plpgsql as $$
+declare
+    id_bytes bytea := case
+        when pg_typeof(id) = 'bytea'::regtype then id::text::bytea
+        else convert_to(id::text, 'UTF8')
+    end;
+    problem text := case
+        when (octet_length(consumer) between 1 and 200 and consumer !~ '[\x01-\x1f\x7f]') is not true
+        then 'a consumer''s name must be 1 to 200 bytes, without control characters'
+        when coalesce(length(id_bytes), 0) = 0
+        then 'the message id is null or empty, which would make all such messages duplicates of the first'
+        when (retention >= interval '1 ms') is not true
+        then 'the retention must be at least 1 ms: leave it out for 7 days'
+    end;
+begin
+    if problem is not null then
+        raise invalid_parameter_value using message = problem;
+    elsif length(id_bytes) > 64 then
+        id_bytes := substr(id_bytes, 1, 33) || sha256(id_bytes);
+    end if;
+    perform {schema}.inbox_enter(null, null);
+    insert into {schema}.inbox (consumer, id, expires_at)
+    values (claim.consumer, id_bytes, now() + least(retention, interval '1000 years'))
+    on conflict do nothing;
+    return found;
+end $$;
+select {schema}.grant_like('execute on function {schema}.claim', '{schema}.inbox', 'insert');
 
 drop function {schema}.grant_like;

@@ -1,19 +1,12 @@
-//! An event, and the checks that it passes before any SQL runs.
+//! An event.
 
-use std::{
-    fmt,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{fmt, time::SystemTime};
 
-use oncebox_driver::{Cause, headers};
+use oncebox_driver::{Cause, Codec, EventType, IntoKey, headers};
 use serde::Serialize;
 use uuid::Uuid;
 
-use crate::{Error, IntoKey};
-
-const MAX_TOPIC_LENGTH: usize = 249;
-/// The end of the year 9999, beyond which timestamps have no standard text.
-pub(crate) const LATEST_TIME: Duration = Duration::from_secs(253_402_300_799);
+use crate::Error;
 
 /// One Kafka record to be published.
 ///
@@ -36,13 +29,38 @@ pub struct Event {
     pub(crate) partition: Option<i32>,
     pub(crate) timestamp: Option<SystemTime>,
     pub(crate) lock_key: bool,
-    is_json: bool,
-    names_id_header: bool,
+    pub(crate) content_type: Option<&'static str>,
+    /// Why its value could not be encoded. Staging reports that.
+    pub(crate) unencodable: Option<String>,
+    pub(crate) names_id_header: bool,
     /// The CloudEvents source and type.
-    cloud_event: Option<(String, String)>,
+    pub(crate) cloud_event: Option<(String, String)>,
 }
 
 impl Event {
+    /// An event from a typed value: on its type's topic, with its key, and with the header `type`.
+    ///
+    /// If the value cannot be encoded, staging or scheduling the event fails.
+    pub fn of<E: EventType<C>, C: Codec<E>>(value: &E) -> Self {
+        let mut event = Self::without_payload(E::TOPIC)
+            .key(value.key())
+            .header(headers::TYPE, E::NAME);
+        event.content_type = C::CONTENT_TYPE;
+        match C::encode(value) {
+            Ok(_) if E::NAME.is_empty() => {
+                event.unencodable = Some("the event type's NAME is empty".to_owned())
+            }
+            Ok(payload) => event.payload = Some(payload),
+            Err(error) => {
+                event.unencodable = Some(format!(
+                    "the event {:?} cannot be encoded: {error}",
+                    E::NAME
+                ))
+            }
+        }
+        event
+    }
+
     /// An event whose payload is these bytes.
     pub fn new(topic: impl Into<String>, payload: impl Into<Vec<u8>>) -> Self {
         Self {
@@ -63,7 +81,7 @@ impl Event {
             Error::invalid(format!("the payload cannot be written as JSON: {error}"))
         })?;
         Ok(Self {
-            is_json: true,
+            content_type: Some("application/json"),
             ..Self::new(topic, payload)
         })
     }
@@ -84,7 +102,8 @@ impl Event {
             partition: None,
             timestamp: None,
             lock_key: false,
-            is_json: false,
+            content_type: None,
+            unencodable: None,
             names_id_header: false,
             cloud_event: None,
         }
@@ -93,6 +112,12 @@ impl Event {
     /// Sets the key. Events that share a topic and a key arrive in order.
     pub fn key(mut self, key: impl IntoKey) -> Self {
         self.key = Some(key.into_key());
+        self
+    }
+
+    /// Sends it to this topic instead, as where each environment has topics of its own.
+    pub fn topic(mut self, topic: impl Into<String>) -> Self {
+        self.topic = topic.into();
         self
     }
 
@@ -159,42 +184,10 @@ impl Event {
 
     /// Makes this a CloudEvent in binary mode, with `ce_id` equal to the event's id.
     ///
-    /// [`Event::json`] also gets its `content-type` header; give other payloads one yourself.
+    /// A JSON event also gets its `content-type` header; give other payloads one yourself.
     pub fn cloud_event(mut self, source: impl Into<String>, event_type: impl Into<String>) -> Self {
         self.cloud_event = Some((source.into(), event_type.into()));
         self
-    }
-
-    fn push_header(mut self, name: &str, value: Option<&[u8]>) -> Self {
-        self.names_id_header |= name == headers::ID;
-        self.verbatim_headers([(name, value)])
-    }
-
-    /// Settles the id and the headers that depend on it, and checks the result.
-    pub(crate) fn complete(&mut self, max_bytes: usize) -> Result<Uuid, Error> {
-        self.complete_at(|| Some(SystemTime::now()), max_bytes)
-    }
-
-    /// `now` gives the time for a CloudEvent that has no timestamp.
-    pub(crate) fn complete_at(
-        &mut self,
-        now: fn() -> Option<SystemTime>,
-        max_bytes: usize,
-    ) -> Result<Uuid, Error> {
-        self.check_fields()?;
-        let id = *self.id.get_or_insert_with(Uuid::now_v7);
-        self.add_cloud_event_headers(id, now)?;
-        #[cfg(feature = "opentelemetry")]
-        oncebox_driver::trace_context::inject(&mut self.headers);
-        let size = self.size();
-        if size > max_bytes {
-            return Err(Error::invalid(format!(
-                "the event for topic {:?} is {size} bytes, and the limit is {max_bytes}: stage a reference to \
-                 the data instead, or raise the topic's max.message.bytes and Outbox::max_event_bytes",
-                self.topic
-            )));
-        }
-        Ok(id)
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -202,77 +195,10 @@ impl Event {
         length(&self.key) + length(&self.payload) + self.headers.len()
     }
 
-    fn check_fields(&self) -> Result<(), Error> {
-        if !is_topic_name(&self.topic) {
-            let topic: String = self.topic.chars().take(80).collect();
-            return Err(Error::invalid(format!(
-                "{topic:?} is not a Kafka topic name: use 1 to {MAX_TOPIC_LENGTH} ASCII letters, digits, '.', '_' or '-'"
-            )));
-        }
-        let in_range = |time: SystemTime| {
-            time.duration_since(UNIX_EPOCH)
-                .is_ok_and(|since| since <= LATEST_TIME)
-        };
-        let problem = if self.names_id_header {
-            "the header \"id\" carries the event's id: set it with Event::id"
-        } else if self.partition.is_some_and(i32::is_negative) {
-            "the partition must be 0 or more: leave it out to go by the key"
-        } else if !self.timestamp.is_none_or(in_range) {
-            "the timestamp must lie between the years 1970 and 9999"
-        } else if self.lock_key && self.key.is_none() {
-            "there is no key to lock: set one with Event::key"
-        } else {
-            return Ok(());
-        };
-        Err(Error::invalid(problem))
+    fn push_header(mut self, name: &str, value: Option<&[u8]>) -> Self {
+        self.names_id_header |= name == headers::ID;
+        self.verbatim_headers([(name, value)])
     }
-
-    fn add_cloud_event_headers(
-        &mut self,
-        id: Uuid,
-        now: fn() -> Option<SystemTime>,
-    ) -> Result<(), Error> {
-        let Some((source, event_type)) = self.cloud_event.take() else {
-            return Ok(());
-        };
-        if source.is_empty() || event_type.is_empty() {
-            return Err(Error::invalid(
-                "a CloudEvent needs a source and a type that are not empty",
-            ));
-        }
-        let time = self.timestamp.or_else(now);
-        let attributes = [
-            ("ce_specversion", Some("1.0".to_owned())),
-            ("ce_id", Some(id.to_string())),
-            ("ce_source", Some(source)),
-            ("ce_type", Some(event_type)),
-            (
-                "ce_time",
-                time.map(|time| humantime::format_rfc3339_millis(time).to_string()),
-            ),
-            (
-                "content-type",
-                self.is_json.then(|| "application/json".to_owned()),
-            ),
-        ];
-        for (name, value) in attributes {
-            let given = headers::decode(&self.headers)
-                .flatten()
-                .any(|(n, _)| n == name.as_bytes());
-            if let (false, Some(value)) = (given, value) {
-                headers::push(&mut self.headers, name.as_bytes(), Some(value.as_bytes()));
-            }
-        }
-        Ok(())
-    }
-}
-
-fn is_topic_name(name: &str) -> bool {
-    (1..=MAX_TOPIC_LENGTH).contains(&name.len())
-        && name
-            .bytes()
-            .all(|c| c.is_ascii_alphanumeric() || b"._-".contains(&c))
-        && !matches!(name, "." | "..")
 }
 
 /// Leaves out the key, headers and payload, which do not belong in logs.

@@ -12,6 +12,7 @@
 //! # Ok(()) }
 //! ```
 //!
+//! [`Event::of`] makes an event from a value whose type knows its topic and key.
 //! [`Outbox::schedule`] has an event published later, and [`Outbox::cancel`] takes that back.
 //!
 //! `oncebox migrate` creates the tables, and `oncebox relay` does the publishing.
@@ -21,10 +22,10 @@
 //! | `sqlx` | Staging in a sqlx transaction |
 //! | `opentelemetry` | The current span's W3C trace context, as headers |
 
+mod complete;
 mod error;
 mod event;
 mod insert;
-mod key;
 mod outbox;
 mod schedule;
 mod staged;
@@ -32,8 +33,10 @@ mod timer;
 
 pub use error::{Error, ErrorKind};
 pub use event::Event;
-pub use key::IntoKey;
-pub use oncebox_driver::{Cause, DatabaseError, InvalidSchema, Schema, Transaction};
+pub use oncebox_driver::{
+    Cause, Codec, DatabaseError, EventType, IntoKey, InvalidSchema, Json, RegistryJson, Schema,
+    Transaction,
+};
 pub use outbox::Outbox;
 pub use schedule::Scheduled;
 pub use staged::Staged;

@@ -4,10 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use uuid::Uuid;
 
-use crate::{
-    error::Error,
-    event::{Event, LATEST_TIME},
-};
+use crate::{complete::LATEST_TIME, error::Error, event::Event};
 
 /// The SQL function `schedule` has the same limits.
 const MAX_NAME_BYTES: usize = 512;

@@ -34,5 +34,5 @@ pub use config::Delivery;
 pub use error::{Error, ErrorKind};
 pub use health::Health;
 pub use oncebox_connect::OAuthToken;
-pub use oncebox_driver::{InvalidSchema, Schema};
+pub use oncebox_driver::{InvalidSchema, Schema, shutdown_signal};
 pub use relay::Relay;

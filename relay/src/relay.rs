@@ -2,6 +2,8 @@
 
 use std::{pin::pin, sync::Arc};
 
+use futures_util::future::BoxFuture;
+use oncebox_driver::{ServicePart, Stop};
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
@@ -53,5 +55,14 @@ impl Relay {
         };
         supervisor.hand_over().await;
         result
+    }
+}
+
+impl ServicePart for Relay {
+    fn run_until(
+        self,
+        stop: Stop,
+    ) -> BoxFuture<'static, Result<(), Box<dyn std::error::Error + Send + Sync>>> {
+        Box::pin(async move { Ok(self.run(stop).await?) })
     }
 }

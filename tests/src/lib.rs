@@ -6,6 +6,7 @@
 #[doc = include_str!("../../docs/guides/publish.md")]
 #[doc = include_str!("../../docs/guides/timers.md")]
 #[doc = include_str!("../../docs/guides/consume.md")]
+#[doc = include_str!("../../docs/guides/events.md")]
 #[doc = include_str!("../../docs/guides/requests.md")]
 #[doc = include_str!("../../docs/guides/windows.md")]
 #[doc = include_str!("../../docs/guides/effects.md")]
@@ -15,3 +16,19 @@
 #[doc = include_str!("../../docs/reference/postgres.md")]
 #[doc = include_str!("../../docs/reference/trace.md")]
 struct Guides;
+
+/// The connection inside a sqlx transaction is refused, since its type is that of any connection.
+///
+/// ```compile_fail,E0277
+/// async fn stage(tx: &mut sqlx::PgTransaction<'_>, event: oncebox_outbox::Event) {
+///     oncebox_outbox::Outbox::new().stage(&mut **tx, event).await;
+/// }
+/// ```
+///
+/// ```
+/// async fn stage(tx: &mut sqlx::PgTransaction<'_>, event: oncebox_outbox::Event) {
+///     oncebox_outbox::Outbox::new().stage(&mut *tx, event).await;
+/// }
+/// ```
+#[cfg(doctest)]
+struct Spellings;

@@ -2,7 +2,13 @@
 
 use std::{fmt, sync::Arc};
 
-use axum::{Router, extract::DefaultBodyLimit, http::request::Parts, middleware};
+use axum::{
+    Router,
+    extract::{DefaultBodyLimit, Request},
+    http::request::Parts,
+    middleware::{self, Next},
+    response::Response,
+};
 
 use super::{
     api,
@@ -63,6 +69,7 @@ impl Console {
             .merge(pages::routes())
             .merge(api::routes())
             .fallback(no_page)
+            .layer(middleware::from_fn(see_through))
             .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
             .layer(middleware::from_fn_with_state(
                 Arc::new(self.guard),
@@ -72,6 +79,13 @@ impl Console {
             .layer(middleware::map_response(guard::add_policies))
             .with_state(app)
     }
+}
+
+/// A reload drops its request, but Postgres goes on with the statement. So the handler goes on too,
+/// and nobody else is lent a connection that is still busy.
+async fn see_through(request: Request, next: Next) -> Result<Response, Problem> {
+    let response = tokio::spawn(next.run(request)).await;
+    response.map_err(|_| Problem::unavailable("busy", "the console failed to answer: try again"))
 }
 
 impl fmt::Debug for Console {

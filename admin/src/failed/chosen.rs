@@ -16,6 +16,8 @@ pub(super) const STEP: usize = 2000;
 pub struct Chosen<Id> {
     /// Oldest first.
     pub(super) ids: Vec<Id>,
+    /// For events, each one's place in the outbox, since several can have one id.
+    pub(super) seqs: Vec<i64>,
     /// The held topics among them.
     pub(super) topics: Vec<String>,
     /// The events of a held topic that was chosen by its name alone, and the `seq` of the last.
@@ -43,6 +45,7 @@ impl<Id> Chosen<Id> {
     pub(super) fn of_ids(ids: Vec<Id>, selection: Value) -> Self {
         Self {
             ids,
+            seqs: Vec::new(),
             topics: Vec::new(),
             behind_topic: None,
             selection,

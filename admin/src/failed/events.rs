@@ -2,7 +2,7 @@
 
 use oncebox_driver::headers;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
@@ -43,7 +43,10 @@ const SHOW: &str = "
     from {schema}.outbox_discarded where id = $1";
 const NOT_HELD: &str =
     "select id from unnest($1) id except select id from {schema}.outbox_held_event";
-const END_HOLDS: &str = "select * from {schema}.outbox_end_counted_holds($1, $2, $3, $4, $5)";
+const BY_IDS: &str = "
+    select array_agg(id order by seq), array_agg(seq order by seq)
+    from {schema}.outbox_held_event where id in (select unnest($1))";
+const END_HOLDS: &str = "select * from {schema}.outbox_end_counted_holds($1, $2, $3, $4, $5, $6)";
 
 /// The outbox's failures. [`Admin::failed_events`](crate::Admin::failed_events) makes it.
 #[derive(Clone, Copy)]
@@ -116,8 +119,10 @@ impl FailedEvents<'_> {
         }
         ids.sort_unstable();
         ids.dedup();
-        let selection = json!({ "ids": ids });
-        Ok(Chosen::of_ids(ids, selection))
+        let row = database
+            .query_one(BY_IDS, &[(&ids, Type::UUID_ARRAY)])
+            .await?;
+        counted(&row, json!({ "ids": ids }))
     }
 
     /// Has the relay try again. The rest of each key follows in order.
@@ -167,16 +172,17 @@ impl FailedEvents<'_> {
         let database = self.pool.get().await?;
         let action = Action::new(name, chosen.selection.clone()).because(reason);
         let begun = self.pool.author.begin(&database, action).await?;
-        let mut steps: Vec<(&[Uuid], _)> = Vec::new();
-        steps.extend(chosen.ids.chunks(STEP).map(|ids| (ids, None)));
-        steps.extend(topics.iter().map(|topic| (&[][..], Some(topic))));
+        let events = chosen.ids.chunks(STEP).zip(chosen.seqs.chunks(STEP));
+        let mut steps: Vec<_> = events.map(|events| (events, None)).collect();
+        steps.extend(topics.iter().map(|topic| (Default::default(), Some(topic))));
         let (mut done, mut topics) = (0, 0);
-        for (ids, topic) in steps {
+        for ((ids, seqs), topic) in steps {
             let mut unfinished = true;
             while unfinished {
                 progress(Progress { done, total });
                 let params: &[Param<'_>] = &[
                     (&ids, Type::UUID_ARRAY),
+                    (&seqs, Type::INT8_ARRAY),
                     (&topic, Type::TEXT),
                     (&reason, Type::TEXT),
                     (&last_seq, Type::INT8),
@@ -213,18 +219,29 @@ fn source(filter: &FailedFilter) -> &'static str {
 
 async fn matching(database: &Database, filter: &FailedFilter) -> Result<Chosen<Uuid>> {
     let sql = format!(
-        "select coalesce(array_agg(id order by place) filter (where id is not null), '{{}}'),
+        "select array_agg(id order by place) filter (where id is not null),
+            array_agg(place order by place) filter (where id is not null),
             coalesce(array_agg(topic) filter (where id is null), '{{}}') {}",
         filter.apply_to(HELD)
     );
     let row = database.query_one(&sql, &filter.params(&[])).await?;
-    let mut chosen = Chosen::of_ids(row.try_get(0)?, filter.to_json());
-    chosen.topics = row.try_get(1)?;
+    let mut chosen = counted(&row, filter.to_json())?;
+    chosen.topics = row.try_get(2)?;
     if filter.is_whole_topic() && !chosen.topics.is_empty() {
         let topic: &[Param<'_>] = &[(&filter.topic, Type::TEXT)];
         let row = database.query_one(BEHIND_TOPIC, topic).await?;
         chosen.behind_topic = Some((row.try_get::<_, i64>(0)?.unsigned_abs(), row.try_get(1)?));
     }
+    Ok(chosen)
+}
+
+/// From a row that begins with the events' ids and their `seq`s.
+fn counted(row: &Row, selection: Value) -> Result<Chosen<Uuid>> {
+    let mut chosen = Chosen::of_ids(
+        row.try_get::<_, Option<_>>(0)?.unwrap_or_default(),
+        selection,
+    );
+    chosen.seqs = row.try_get::<_, Option<_>>(1)?.unwrap_or_default();
     Ok(chosen)
 }
 

@@ -53,7 +53,7 @@ impl FailedMessages<'_> {
         let rest = format!("order by {order} {}", filter.page_clause());
         let page = Page::new(self.ids(source, &filter, &rest).await?, filter.limit);
         let inbox = self.pool.inbox_unchecked(self.consumer);
-        let selection = InboxSelection::ids(page.items);
+        let selection = InboxSelection::ids(page.items).without_contents();
         let messages = match filter.discarded {
             true => inbox.discarded(&selection, filter.limit).await?,
             false => inbox.failed(&selection, filter.limit).await?,

@@ -37,7 +37,7 @@ pub(super) struct Search {
     pub(super) known_topics: BTreeSet<String>,
     /// The read ends once the caller has dropped this.
     pub(super) caller: Weak<()>,
-    /// When the whole trace began, which may take two searches.
+    /// When the first of the trace's two searches began.
     pub(super) began: Instant,
 }
 

@@ -84,7 +84,7 @@ impl TraceQuery {
         self
     }
 
-    /// Stops reading Kafka this long after the trace began, and shows what was found until then.
+    /// Stops reading Kafka after this long, and shows what was found until then.
     pub fn time_limit(mut self, limit: Duration) -> Self {
         self.time_limit = Some(limit);
         self

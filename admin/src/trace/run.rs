@@ -33,7 +33,8 @@ struct Tracer<'a> {
     consumers: Vec<Settings>,
     progress: Arc<Mutex<dyn FnMut(Progress) + Send>>,
     trace: Trace,
-    began: Instant,
+    /// When Kafka was first read.
+    began: Option<Instant>,
 }
 
 pub(crate) async fn run(
@@ -57,7 +58,7 @@ pub(crate) async fn run(
             )],
         },
         query,
-        began: Instant::now(),
+        began: None,
     };
     let mut found = tracer.find_with_chain().await?;
     consumers::add_steps(database, &tracer.consumers, &mut found).await?;
@@ -159,7 +160,7 @@ impl Tracer<'_> {
             consumers: self.consumers.clone(),
             known_topics,
             caller: Arc::downgrade(&caller),
-            began: self.began,
+            began: *self.began.get_or_insert_with(Instant::now),
         };
         let (kafka, progress) = (self.kafka.clone(), self.progress.clone());
         let read = on_own_thread(move || {

@@ -7,7 +7,10 @@ use std::{
 
 use oncebox_connect::{OAuthToken, kafka::MemberBuilder};
 
-use super::running::Consumer;
+use super::{
+    running::Consumer,
+    tombstones::{self, Tombstones},
+};
 use crate::{
     error::{Error, ErrorKind},
     id_source::IdSource,
@@ -21,7 +24,8 @@ use crate::{
 #[must_use]
 pub struct ConsumerBuilder<P> {
     inbox: Inbox<P>,
-    config: Config,
+    pub(crate) config: Config,
+    pub(crate) tombstones: Option<Tombstones>,
     kafka: MemberBuilder,
     start_at_end: bool,
 }
@@ -32,6 +36,7 @@ impl Consumer {
         ConsumerBuilder {
             config: Config::for_pool_size(inbox.store().pool.max_size()),
             inbox,
+            tombstones: None,
             kafka: MemberBuilder::new(brokers.into()),
             start_at_end: false,
         }
@@ -55,6 +60,13 @@ impl<P: Pool> ConsumerBuilder<P> {
     /// that of an accepted copy. Copies that are a window apart all pass, in any order.
     pub fn window(mut self, window: Duration) -> Self {
         self.config.window = Some(window);
+        self
+    }
+
+    /// What to do with records that have no payload. By default one is like any message, and so is
+    /// set aside if the id source finds no id in it.
+    pub fn tombstones(mut self, tombstones: Tombstones) -> Self {
+        self.tombstones = Some(tombstones);
         self
     }
 
@@ -145,7 +157,12 @@ impl<P: Pool> ConsumerBuilder<P> {
         self
     }
 
-    pub(super) fn finish(mut self, batch_size: usize, handler: Handler) -> Result<Consumer, Error> {
+    pub(crate) fn finish(mut self, batch_size: usize, handler: Handler) -> Result<Consumer, Error> {
+        let handler = match self.tombstones {
+            Some(Tombstones::Skip) => tombstones::skipping(handler),
+            _ => handler,
+        };
+        self.config.id.takes_tombstones = self.tombstones.is_some();
         self.config.batch_size = batch_size;
         self.config.topics.sort();
         self.config.topics.dedup();

@@ -14,29 +14,26 @@ pub trait SendHandler<Arguments>: Clone + Send + Sync + 'static {
     fn start(self, arguments: Arguments) -> Self::Future;
 }
 
-impl<F, Fut, A> SendHandler<(A,)> for F
-where
-    F: FnOnce(A) -> Fut + Clone + Send + Sync + 'static,
-    Fut: Future<Output = Result<(), Failure>> + Send,
-{
-    type Future = Fut;
+macro_rules! send_handler {
+    ($($argument:ident: $type:ident),*) => {
+        impl<F, Fut, $($type),*> SendHandler<($($type,)*)> for F
+        where
+            F: FnOnce($($type),*) -> Fut + Clone + Send + Sync + 'static,
+            Fut: Future<Output = Result<(), Failure>> + Send,
+        {
+            type Future = Fut;
 
-    fn start(self, (a,): (A,)) -> Fut {
-        self(a)
-    }
+            fn start(self, ($($argument,)*): ($($type,)*)) -> Fut {
+                self($($argument),*)
+            }
+        }
+    };
 }
 
-impl<F, Fut, A, B> SendHandler<(A, B)> for F
-where
-    F: FnOnce(A, B) -> Fut + Clone + Send + Sync + 'static,
-    Fut: Future<Output = Result<(), Failure>> + Send,
-{
-    type Future = Fut;
-
-    fn start(self, (a, b): (A, B)) -> Fut {
-        self(a, b)
-    }
-}
+send_handler!(a: A);
+send_handler!(a: A, b: B);
+send_handler!(a: A, b: B, c: C);
+send_handler!(a: A, b: B, c: C, d: D);
 
 macro_rules! build_with {
     ($pool:ty, $a:lifetime, $c:lifetime, $transaction:ty, $lend:ident) => {

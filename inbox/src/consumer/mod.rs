@@ -3,5 +3,9 @@
 mod builder;
 mod handlers;
 mod running;
+mod tombstones;
 
-pub use self::{builder::ConsumerBuilder, handlers::SendHandler, running::Consumer};
+pub(crate) use self::tombstones::is_skipped as is_skipped_tombstone;
+pub use self::{
+    builder::ConsumerBuilder, handlers::SendHandler, running::Consumer, tombstones::Tombstones,
+};

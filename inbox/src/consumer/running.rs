@@ -2,14 +2,16 @@
 
 use std::{fmt, sync::Arc};
 
+use futures_util::future::BoxFuture;
+use oncebox_driver::{ServicePart, Stop};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    error::Error,
+    error::{BoxError, Error},
     kafka::KafkaSource,
     message::Message,
     process::Outcome,
-    runtime::{self, Definition, Health},
+    runtime::{self, Definition, Health, Stepper},
 };
 
 /// Runs a handler once for each message of some Kafka topics: keys in parallel, each key in order.
@@ -80,6 +82,18 @@ impl Consumer {
     /// [`ErrorKind::SetAside`](crate::ErrorKind::SetAside) if its key is held, or an at-most-once effect was rejected or is in doubt.
     pub async fn deliver(&self, message: Message) -> Result<Outcome<()>, Error> {
         runtime::deliver(&self.0.definition, message.record).await
+    }
+
+    /// For the test kit.
+    #[doc(hidden)]
+    pub fn stepper(&self) -> Stepper {
+        Stepper::new(&self.0.definition)
+    }
+}
+
+impl ServicePart for Consumer {
+    fn run_until(self, stop: Stop) -> BoxFuture<'static, Result<(), BoxError>> {
+        Box::pin(async move { Ok(self.run(stop).await?) })
     }
 }
 

@@ -44,7 +44,7 @@ fn structured(message: &Message) -> Result<MessageId, NoId> {
     let attribute = |pointer| {
         json::scalar_at(root, pointer).map_err(|no_id| match no_id {
             NoId::Missing(why) => NoId::Missing(format!("at {pointer:?}, {why}")),
-            unreadable @ NoId::Unreadable(_) => unreadable,
+            other => other,
         })
     };
     Ok(joined(

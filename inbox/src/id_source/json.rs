@@ -3,14 +3,26 @@
 
 use std::collections::HashMap;
 
+use oncebox_driver::payload;
 use serde_json::value::RawValue;
 
 use super::lookup::NoId;
-use crate::{message::Message, payload};
+use crate::message::Message;
 
 pub(super) fn parse(message: &Message) -> Result<&RawValue, NoId> {
+    parse_bytes(payload_of(message)?)
+}
+
+pub(super) fn parse_behind_registry_bytes(message: &Message) -> Result<&RawValue, NoId> {
+    parse_bytes(payload::behind_registry_bytes(payload_of(message)?).map_err(NoId::Unreadable)?)
+}
+
+fn payload_of(message: &Message) -> Result<&[u8], NoId> {
     let tombstone = || NoId::Missing("the message is a tombstone, which has no payload".into());
-    let bytes = message.payload().ok_or_else(tombstone)?;
+    message.payload().ok_or_else(tombstone)
+}
+
+fn parse_bytes(bytes: &[u8]) -> Result<&RawValue, NoId> {
     serde_json::from_slice(payload::without_mark(bytes)).map_err(|error| {
         // A syntax error quotes nothing.
         let broken = || format!("the payload is not JSON ({error}): have the producer send JSON");

@@ -3,11 +3,13 @@
 use crate::message::Message;
 
 /// Why a source found no id.
-pub(super) enum NoId {
+pub(crate) enum NoId {
     /// There is none where it looked.
     Missing(String),
     /// There may be one, in a form that it cannot read. The text includes the fix.
     Unreadable(String),
+    /// The user's closure did.
+    Panicked,
 }
 
 /// The value of the last such header, unless that is null or empty.

@@ -7,4 +7,5 @@ mod source;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::lookup::NoId;
 pub use source::{IdSource, InvalidIdSource};

@@ -20,9 +20,17 @@ use crate::{
 /// Where a message's id is. The default is the first of the headers `id`, `ce_id` and `messageId`,
 /// in any letter case.
 ///
-/// Parses from `header:NAME`, `key`, `json:/pointer`, `cloudevent`, `content` or `position`.
+/// Parses from `header:NAME`, `key`, `json:/pointer`, `registry-json:/pointer`, `cloudevent`, `content`
+/// or `position`.
 #[derive(Clone, Default)]
-pub struct IdSource(Source);
+pub struct IdSource {
+    source: Source,
+    /// Whether a tombstone without an id of its own is known by its position.
+    pub(crate) takes_tombstones: bool,
+}
+
+/// Comes before the spelling of a source that takes tombstones.
+const WITH_TOMBSTONES: &str = "tombstones,";
 
 type Finder = dyn Fn(&Message) -> Option<MessageId> + Send + Sync;
 
@@ -33,6 +41,7 @@ enum Source {
     Header(String),
     Key,
     Json(String),
+    RegistryJson(String),
     CloudEvent,
     Content,
     Position,
@@ -42,65 +51,86 @@ enum Source {
 impl IdSource {
     /// The last header with exactly this name.
     pub fn header(name: impl Into<String>) -> Self {
-        Self(Source::Header(name.into()))
+        Self::of(Source::Header(name.into()))
     }
 
     /// The record's key.
     pub fn key() -> Self {
-        Self(Source::Key)
+        Self::of(Source::Key)
     }
 
     /// The string or number at a JSON pointer, such as `/order/id`. A number is taken as written.
     pub fn json(pointer: impl Into<String>) -> Self {
-        Self(Source::Json(pointer.into()))
+        Self::of(Source::Json(pointer.into()))
+    }
+
+    /// The same in JSON behind a schema registry's five bytes. No registry is asked.
+    pub fn registry_json(pointer: impl Into<String>) -> Self {
+        Self::of(Source::RegistryJson(pointer.into()))
     }
 
     /// A CloudEvent's `source` and `id` together, in binary mode or as structured JSON. Choose it
     /// when events come from more than one source: the id alone is unique only within each.
     pub fn cloud_event() -> Self {
-        Self(Source::CloudEvent)
+        Self::of(Source::CloudEvent)
     }
 
     /// A hash of the topic, key and payload, for sources whose resends are equal byte for byte.
     pub fn content() -> Self {
-        Self(Source::Content)
+        Self::of(Source::Content)
     }
 
     /// The record's topic, partition, offset and timestamp. Stops redeliveries, but not resends.
     pub fn position() -> Self {
-        Self(Source::Position)
+        Self::of(Source::Position)
     }
 
     /// Whatever `find` returns, which must depend on the message alone.
     pub fn custom<I: Into<MessageId>>(
         find: impl Fn(&Message) -> Option<I> + Send + Sync + 'static,
     ) -> Self {
-        Self(Source::Custom(Arc::new(move |message| {
+        Self::of(Source::Custom(Arc::new(move |message| {
             find(message).map(Into::into)
         })))
     }
 
+    fn of(source: Source) -> Self {
+        Self {
+            source,
+            takes_tombstones: false,
+        }
+    }
+
     /// How a consumer's report names it.
     pub(crate) fn spelling(&self) -> String {
-        match &self.0 {
+        let own: String = match &self.source {
             Source::UsualHeaders => "default".into(),
             Source::Header(name) => format!("header:{name}"),
             Source::Key => "key".into(),
             Source::Json(pointer) => format!("json:{pointer}"),
+            Source::RegistryJson(pointer) => format!("registry-json:{pointer}"),
             Source::CloudEvent => "cloudevent".into(),
             Source::Content => "content".into(),
             Source::Position => "position".into(),
             Source::Custom(_) => "custom".into(),
+        };
+        if self.takes_tombstones {
+            format!("{WITH_TOMBSTONES}{own}")
+        } else {
+            own
         }
     }
 
     /// The source that a consumer has reported, unless only that consumer can apply it.
     #[doc(hidden)]
     pub fn reported(spelling: &str) -> Option<Self> {
-        match spelling {
-            "default" => Some(Self::default()),
-            _ => spelling.parse().ok(),
-        }
+        let own = spelling.strip_prefix(WITH_TOMBSTONES);
+        let mut source = match own.unwrap_or(spelling) {
+            "default" => Self::default(),
+            own => own.parse().ok()?,
+        };
+        source.takes_tombstones = own.is_some();
+        Some(source)
     }
 
     #[doc(hidden)]
@@ -109,11 +139,13 @@ impl IdSource {
     }
 
     pub(crate) fn problem(&self) -> Option<String> {
-        match &self.0 {
+        match &self.source {
             Source::Header(name) if name.is_empty() => {
                 Some("the id header's name is empty".to_owned())
             }
-            Source::Json(pointer) if !pointer.is_empty() && !pointer.starts_with('/') => {
+            Source::Json(pointer) | Source::RegistryJson(pointer)
+                if !pointer.is_empty() && !pointer.starts_with('/') =>
+            {
                 Some(format!(
                     "{pointer:?} is not a JSON pointer: start it with '/', as in \"/order/id\""
                 ))
@@ -123,12 +155,25 @@ impl IdSource {
     }
 
     pub(crate) fn find(&self, message: &Message) -> Result<MessageId, Error> {
+        if !self.takes_tombstones || message.payload().is_some() {
+            return self.find_own(message);
+        }
+        // By its key or its content, a second delete of a key would be a duplicate of the first.
+        let own = (!matches!(self.source, Source::Key | Source::Content))
+            .then(|| self.find_own(message).ok());
+        Ok(own
+            .flatten()
+            .unwrap_or_else(|| message.record.position_id()))
+    }
+
+    /// What the source finds as text, or why it finds nothing. A message's type is read with this too.
+    pub(crate) fn read(&self, message: &Message) -> Result<MessageId, NoId> {
         let or_missing = |found: Option<&[u8]>, absent: &str| match found {
             Some([]) => Err(NoId::Missing("it is empty".into())),
             Some(id) => Ok(id.into()),
             None => Err(NoId::Missing(absent.into())),
         };
-        let found = match &self.0 {
+        match &self.source {
             Source::UsualHeaders => {
                 let mut names = ["id", "ce_id", "messageId"].into_iter();
                 let id = names.find_map(|name| header_in_any_case(message, name));
@@ -144,6 +189,9 @@ impl IdSource {
             Source::Json(pointer) => json::parse(message)
                 .and_then(|root| json::scalar_at(root, pointer))
                 .map(Into::into),
+            Source::RegistryJson(pointer) => json::parse_behind_registry_bytes(message)
+                .and_then(|root| json::scalar_at(root, pointer))
+                .map(Into::into),
             Source::CloudEvent => cloud_event::find(message),
             Source::Content => {
                 let topic = Some(message.topic().as_bytes());
@@ -151,14 +199,20 @@ impl IdSource {
             }
             Source::Position => Ok(message.record.position_id()),
             Source::Custom(find) => {
-                let id = catch_unwind(AssertUnwindSafe(|| find(message))).map_err(|_| {
-                    Error::new(ErrorKind::Rejected, "the closure that finds ids panicked")
-                })?;
+                let id =
+                    catch_unwind(AssertUnwindSafe(|| find(message))).map_err(|_| NoId::Panicked)?;
                 or_missing(id.as_ref().map(MessageId::as_bytes), "it is `None`")
             }
-        };
-        found.map_err(|no_id| {
+        }
+    }
+
+    fn find_own(&self, message: &Message) -> Result<MessageId, Error> {
+        self.read(message).map_err(|no_id| {
             let problem = match no_id {
+                NoId::Panicked => return Error::new(ErrorKind::Rejected, "the closure that finds ids panicked"),
+                NoId::Missing(why) if message.payload().is_none() => format!(
+                    "no message id in {self:?}, since {why}: handle or skip tombstones with `tombstones`, or"
+                ),
                 NoId::Missing(why) => {
                     format!(
                         "no message id in {self:?}, since {why}: have the producer send one, or"
@@ -177,11 +231,15 @@ impl IdSource {
 
 impl fmt::Debug for IdSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
+        match &self.source {
             Source::UsualHeaders => f.write_str("the headers id, ce_id or messageId"),
             Source::Header(name) => write!(f, "the header {name:?}"),
             Source::Key => f.write_str("the key"),
             Source::Json(pointer) => write!(f, "the JSON payload at {pointer:?}"),
+            Source::RegistryJson(pointer) => write!(
+                f,
+                "the JSON behind a schema registry's bytes, at {pointer:?}"
+            ),
             Source::CloudEvent => f.write_str("the CloudEvent's source and id"),
             Source::Content => f.write_str("the content"),
             Source::Position => f.write_str("the position"),
@@ -197,13 +255,14 @@ impl FromStr for IdSource {
         let source = match (text, text.split_once(':')) {
             (_, Some(("header", name))) => Self::header(name),
             (_, Some(("json", pointer))) => Self::json(pointer),
+            (_, Some(("registry-json", pointer))) => Self::registry_json(pointer),
             ("key", _) => Self::key(),
             ("cloudevent" | "cloudevents", _) => Self::cloud_event(),
             ("content", _) => Self::content(),
             ("position", _) => Self::position(),
             _ => {
                 return Err(InvalidIdSource(
-                    "use header:NAME, key, json:/pointer, cloudevent, content or position"
+                    "use header:NAME, key, json:/pointer, registry-json:/pointer, cloudevent, content or position"
                         .to_owned(),
                 ));
             }

@@ -47,6 +47,16 @@ pub(super) struct Failing {
     last: Mutex<(String, bool)>,
 }
 
+impl Failing {
+    pub(super) fn text(&self) -> String {
+        self.last
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .0
+            .clone()
+    }
+}
+
 pub(crate) struct Activity {
     pub(super) gate: Gate,
     /// False if the role lacks the grants for reports, and so for reruns.

@@ -14,7 +14,7 @@ pub(crate) struct Definition {
     pub(crate) store: Store,
     pub(crate) config: Arc<Config>,
     pub(crate) health: Health,
-    handler: Arc<Handler>,
+    pub(super) handler: Arc<Handler>,
     crash_guard: Arc<CrashGuard>,
 }
 

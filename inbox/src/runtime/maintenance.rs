@@ -8,13 +8,12 @@ use tracing::warn;
 use super::{activity::Backlog, context::Context, session::Session};
 use crate::{
     error::Error,
-    prune::prune,
+    prune::{interval, prune},
     store::{gaps, offsets::progress, reruns, set_aside::waiting},
     telemetry,
     time::now_millis,
 };
 
-const PRUNE_INTERVAL: Duration = Duration::from_secs(30);
 const COUNT_INTERVAL: Duration = Duration::from_secs(10);
 const BACKLOG_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -65,7 +64,7 @@ async fn count(context: &Context) -> Result<(), Error> {
 
 pub(super) async fn keep_pruning(context: &Context) {
     let (store, topics) = (&context.store, &context.config.topics);
-    let interval = (store.config.retention / 2).clamp(Duration::from_secs(1), PRUNE_INTERVAL);
+    let interval = interval(store.config.retention);
     let mut held_back_by = None;
     loop {
         sleep(interval).await;

@@ -28,12 +28,12 @@ mod scheduler;
 mod sentinel;
 mod session;
 mod state;
+mod stepper;
 mod tally;
 mod waiting;
 mod window_floor;
 mod workers;
 
-pub use self::health::Health;
 pub(crate) use self::{
     activity::Trouble,
     attempt::deliver,
@@ -41,9 +41,10 @@ pub(crate) use self::{
     claim::identify,
     config::Config,
     context::{Context, Definition},
-    handler::Handler,
+    handler::{Handler, Handling},
     offsets::Load,
     partition::Partition,
     run::{Source, run_until},
     session::Session,
 };
+pub use self::{health::Health, stepper::Stepper};

@@ -15,26 +15,12 @@ pub(super) async fn work<S: Send + 'static>(session: Arc<Session<S>>) {
     let (scheduler, stopping) = (&session.scheduler, &session.stopping);
     let mut outages = 0u32;
     while let Some(mut job) = scheduler.next_job(stopping).await {
-        let records: Vec<_> = job
-            .entries
-            .iter()
-            .map(|entry| entry.record.clone())
-            .collect();
-        let step = session
-            .executor
-            .step(&records, &mut job.entries[0].progress, job.watched)
-            .await;
+        let step = run_job(&session, &mut job).await;
         outages = if matches!(step, Step::Outage(_)) {
             outages.saturating_add(1)
         } else {
             0
         };
-        // Also after an outage, which may concern only one of the batch's keys.
-        if records.len() > 1 && !matches!(step, Step::Done | Step::Later) {
-            for entry in &mut job.entries {
-                entry.batch_limit = records.len() / 2;
-            }
-        }
         match step {
             Step::Done | Step::Gone => scheduler.finish(&job),
             Step::Split | Step::Later => scheduler.put_back(job, true),
@@ -46,6 +32,26 @@ pub(super) async fn work<S: Send + 'static>(session: Arc<Session<S>>) {
                 .await;
         }
     }
+}
+
+/// Takes a job one step, and has it split if it was a batch that failed.
+pub(super) async fn run_job<S>(session: &Session<S>, job: &mut Job) -> Step {
+    let records: Vec<_> = job
+        .entries
+        .iter()
+        .map(|entry| entry.record.clone())
+        .collect();
+    let step = session
+        .executor
+        .step(&records, &mut job.entries[0].progress, job.watched)
+        .await;
+    // Also after an outage, which may concern only one of the batch's keys.
+    if records.len() > 1 && !matches!(step, Step::Done | Step::Later) {
+        for entry in &mut job.entries {
+            entry.batch_limit = records.len() / 2;
+        }
+    }
+    step
 }
 
 /// The job keeps its lanes meanwhile, but no worker.

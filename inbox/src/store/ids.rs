@@ -61,7 +61,8 @@ pub(crate) enum Verdict {
 pub(crate) enum StoredResponse {
     Found(Vec<u8>),
     ForAnotherRequest,
-    Expired,
+    /// It has expired, or its transaction has not committed.
+    Missing,
 }
 
 /// Returns whether `id` is new.
@@ -83,6 +84,19 @@ pub(crate) async fn claim(
         config.retention_ms(),
     ];
     Ok(!config.query(connection, CLAIM, &params).await?.is_empty())
+}
+
+/// Takes an advisory lock until the transaction ends, unless another has it.
+pub(crate) async fn try_lock(
+    config: &InboxConfig,
+    connection: Connection<'_>,
+    lock: i64,
+) -> Result<bool, Error> {
+    let sql = "select where pg_try_advisory_xact_lock($1)";
+    Ok(!config
+        .query(connection, sql, &[Param::BigInt(Some(lock))])
+        .await?
+        .is_empty())
 }
 
 /// Claims a consumer's messages, and returns the verdict on each.
@@ -165,7 +179,7 @@ pub(crate) async fn read_response(
     ];
     let rows = store.statement(READ_RESPONSE, &params).await?;
     Ok(match rows.first() {
-        None => StoredResponse::Expired,
+        None => StoredResponse::Missing,
         Some(row) if row.get::<bool>(0)? => StoredResponse::Found(row.get(1)?),
         Some(_) => StoredResponse::ForAnotherRequest,
     })

@@ -54,3 +54,11 @@ pub(crate) async fn find_blocker(
     let rows = store.statement(FIND_BLOCKER, &params).await?;
     Ok(rows.first().map(|row| row.get(0)).transpose()?)
 }
+
+pub(crate) async fn database(store: &Store) -> Result<String, Error> {
+    let row = store
+        .statement("select current_database()::text", &[])
+        .await?
+        .remove(0);
+    Ok(row.get(0)?)
+}

@@ -84,7 +84,9 @@ begin
     where consumer = consumer_name and not cancelled
         and (topic, key, message_id, new_ids, since_ms is null, until_ms is null)
             is not distinct from (of_topic, of_key, of_id, with_new_ids, from_ms is null, to_ms is null)
-        and (not acknowledged or exists (select from oncebox.inbox_rerun_partition where rerun = id and not done))
+        and (not acknowledged or exists (select from oncebox.inbox_rerun_partition where rerun = id and not done)
+            -- Someone else has begun it since the count.
+            or counted_at < (select began_at from oncebox.operator_history as entry where entry.id = inbox_rerun.id))
     order by 2, requested_at limit 1;
     if found then
         update oncebox.inbox_rerun set acknowledged = false, repeats_effects = repeats_effects or may_repeat_effects

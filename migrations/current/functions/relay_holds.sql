@@ -53,9 +53,10 @@ end $$;
 -- Ends the holds of some events or of a whole topic; the new stamp makes the leader look again.
 -- With a reason, the events move to `outbox_discarded`: for a held topic, all that wait for it. That
 -- takes several calls while `unfinished`, since the relay waits for each.
--- Of a topic's events it takes only what the caller has counted: `most` of those up to `last_seq`.
+-- It takes only what the caller has counted: of events that share an id, those in `event_seqs`, and
+-- of a topic's events, `most` of those up to `last_seq`.
 create function oncebox.outbox_end_counted_holds(
-    event_ids uuid[], of_topic text, discard_reason text, last_seq bigint, most bigint,
+    event_ids uuid[], event_seqs bigint[], of_topic text, discard_reason text, last_seq bigint, most bigint,
     out events bigint, out topics bigint, out unfinished boolean
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
@@ -75,7 +76,8 @@ begin
             select seq from oncebox.outbox where topic = of_topic and seq <= last_seq order by seq limit least(chunk, most))
         else array(
             select seq from oncebox.outbox_held_event
-            where id in (select unnest(event_ids)) or topic = of_topic and seq <= last_seq
+            where id in (select unnest(event_ids)) and (event_seqs is null or seq in (select unnest(event_seqs)))
+                or topic = of_topic and seq <= last_seq
             order by seq limit case when discard_reason is not null then least(chunk, most) end)
     end;
     events := cardinality(seqs);
@@ -104,5 +106,5 @@ end $$;
 create function oncebox.outbox_end_holds(
     event_ids uuid[], of_topic text, discard_reason text, out events bigint, out topics bigint, out unfinished boolean
 ) language sql as $$
-    select * from oncebox.outbox_end_counted_holds(event_ids, of_topic, discard_reason, 9223372036854775807, null)
+    select * from oncebox.outbox_end_counted_holds(event_ids, null, of_topic, discard_reason, 9223372036854775807, null)
 $$;

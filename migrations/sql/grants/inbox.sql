@@ -3,7 +3,7 @@ grant select, insert, update, delete
 grant select, insert, update on {schema}.inbox_offsets to {role};
 grant select, insert on {schema}.inbox_discarded to {role};
 grant execute
-    on function {schema}.inbox_server, {schema}.inbox_enter, {schema}.inbox_accept to {role};
+    on function {schema}.inbox_server, {schema}.inbox_enter, {schema}.inbox_accept, {schema}.claim to {role};
 grant execute on function
     {schema}.inbox_response, {schema}.inbox_renew, {schema}.inbox_prune, {schema}.inbox_runnable_lanes,
     {schema}.inbox_oldest_in_lane, {schema}.inbox_lock_runnable, {schema}.inbox_change_set_aside,

@@ -4,16 +4,14 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 use deadpool_postgres::Transaction;
-use futures_util::FutureExt;
 use humantime::Duration;
 use oncebox_connect::{kafka::Role, postgres};
-use oncebox_inbox::{Consumer, Failure, IdSource, Inbox, Isolation, Message};
+use oncebox_inbox::{Consumer, Failure, IdSource, Inbox, Isolation, Message, Service, Tombstones};
 use oncebox_outbox::{ErrorKind, Event, Outbox};
 use rdkafka::ClientContext;
-use tokio::sync::Notify;
 use tokio_postgres::IsolationLevel;
 
-use super::{connection::DatabaseArgs, listen, relay::PublishingArgs, signal};
+use super::{connection::DatabaseArgs, listen, relay::PublishingArgs};
 use crate::Error;
 
 const EXAMPLES: &str = "\
@@ -36,12 +34,15 @@ pub(super) struct Args {
     /// The topic to write. Keys, payloads, headers, timestamps and each key's order are kept
     #[arg(long, value_name = "TOPIC")]
     to: String,
-    /// What makes two records the same: header:NAME, key, json:/pointer, cloudevent, content or position
+    /// What makes two records the same: header:NAME, key, json:/pointer, registry-json:/pointer, cloudevent, content or position
     #[arg(long, value_name = "SPEC")]
     id: IdSource,
     /// Let an id through again if its timestamp is at least this far from every copy that passed
     #[arg(long, value_name = "DURATION")]
     window: Option<Duration>,
+    /// What to do with records that have no payload [default: as any record, so one without an id is set aside]
+    #[arg(long, value_name = "CHOICE")]
+    tombstones: Option<TombstoneChoice>,
     /// How long ids are remembered
     #[arg(long, default_value = "7d", value_name = "DURATION")]
     retention: Duration,
@@ -54,8 +55,16 @@ pub(super) struct Args {
     publishing: PublishingArgs,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum TombstoneChoice {
+    /// Copy each, in its key's order
+    Pass,
+    /// Leave them out
+    Skip,
+}
+
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let signal = signal::shutdown()?;
+    let signal = crate::shutdown_signal();
     if args.from == args.to {
         return Err(Error::settings("--from and --to must be different topics").into());
     }
@@ -66,23 +75,15 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     let consumer = consumer(&args, database, outbox.clone())?;
     try_staging(&outbox, &args.to, database).await?;
 
-    // Whichever half ends first, the other stops in good order.
-    let ended = Notify::new();
-    let stop = async {
-        tokio::select! {
-            () = signal => {}
-            () = ended.notified() => {}
-        }
-    }
-    .shared();
     let health = relay.health();
     let both = async {
-        let (consumed, relayed) = tokio::join!(
-            consumer.run(stop.clone()).inspect(|_| ended.notify_one()),
-            relay.run(stop.clone()).inspect(|_| ended.notify_one()),
-        );
-        relayed?;
-        Ok(consumed?)
+        let ended = Service::new().with(consumer).with(relay).run(signal).await;
+        // The exit code goes by the kind of the relay's error.
+        ended.map_err(|error| {
+            error
+                .downcast::<Error>()
+                .map_or_else(Into::into, Into::into)
+        })
     };
     args.listen.serve_during(health, both).await
 }
@@ -116,6 +117,11 @@ fn consumer(args: &Args, database: &DatabaseArgs, outbox: Outbox) -> Result<Cons
     if let Some(window) = args.window {
         builder = builder.window(*window);
     }
+    builder = match args.tombstones {
+        Some(TombstoneChoice::Pass) => builder.tombstones(Tombstones::Handle),
+        Some(TombstoneChoice::Skip) => builder.tombstones(Tombstones::Skip),
+        None => builder,
+    };
     let topic = args.to.clone();
     builder
         .build_batch(BATCH_MESSAGES, async move |tx, messages| {

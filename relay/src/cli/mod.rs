@@ -21,7 +21,6 @@ mod relay;
 mod replay;
 mod reprocess;
 mod schema;
-mod signal;
 mod status;
 mod timers;
 mod trace;

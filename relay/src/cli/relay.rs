@@ -6,7 +6,7 @@ use humantime::Duration;
 
 use super::{
     connection::{DatabaseArgs, KafkaArgs},
-    listen, signal,
+    listen,
 };
 use crate::{
     Delivery, Error, RelayBuilder,
@@ -76,7 +76,7 @@ impl PublishingArgs {
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let shutdown = signal::shutdown()?;
+    let shutdown = crate::shutdown_signal();
     let mut builder = args
         .publishing
         .builder(database)?

@@ -36,6 +36,7 @@ mod postgres;
 mod process;
 mod procfs;
 mod proxy;
+mod rabbitmq;
 mod wait;
 
 pub use debezium::{DEBEZIUM_VERSION, Debezium, OutboxRouter};
@@ -49,4 +50,5 @@ pub use pgbouncer::{PgBouncer, PgBouncerBuilder};
 pub use postgres::{Database, Postgres, PostgresBuilder, Replication, connect};
 pub use process::{Process, run};
 pub use proxy::{Mishap, Proxy, Trigger, contains, is_kafka_commit};
+pub use rabbitmq::RabbitMq;
 pub use wait::{TIMEOUT, eventually, eventually_within};

@@ -63,7 +63,11 @@ async fn the_demo_has_something_to_show_on_every_screen() -> Result<()> {
     let pages = [
         ("outbox", "outbox", "key invoice-77"),
         ("consumers", "consumers", "the mail provider answers 503"),
-        ("consumer", "consumer?name=notifications", "order-shipped: 0, 1, 2"),
+        (
+            "consumer",
+            "consumer?name=notifications",
+            "order-shipped: 0, 1, 2",
+        ),
         (
             "reprocess",
             "reprocess?consumer=billing&key=order-1003",

@@ -31,6 +31,8 @@ async fn a_discard_leaves_later_failures_runs_once_and_needs_no_tab() -> Result<
     try_join_all((0..4).map(|_| send(web.form(&page, "reason=test+data")))).await?;
     web.shows(&page, "2,000 of 5,000").await?;
     web.shows("history", "Under way").await?;
+    let pause = web.count("do=pause", "Pause publishing?").await?;
+    web.confirm(&pause, "Paused.").await?;
     blocker.batch_execute("rollback").await?;
 
     rig.until("(select bool_and(finished) from oncebox.operator_history)")
@@ -38,7 +40,10 @@ async fn a_discard_leaves_later_failures_runs_once_and_needs_no_tab() -> Result<
     web.confirm(&page, "Discarded 5,000 messages.").await?;
     assert_eq!(
         rig.history().await?,
-        ["on-call: failed discard, 5000, test data"]
+        [
+            "on-call: failed discard, 5000, test data",
+            "on-call: pause, 1, a test"
+        ]
     );
     assert_eq!(rig.rows("oncebox.inbox_set_aside").await?, 13);
     Ok(())
@@ -117,13 +122,47 @@ async fn a_rerun_leaves_the_messages_that_were_handled_since() -> Result<()> {
             "Reprocess 2 messages?",
         )
         .await?;
+    let query = format!("do=reprocess&consumer={}&key=a", billing.name);
+    let other_tab = web.count(&query, "Reprocess 2 messages?").await?;
     rig.send(&billing, &[("a", "3", "")]).await?;
     rig.until("(select max(next_offset) from oncebox.inbox_offsets) = 3")
         .await?;
     web.confirm(&page, "has been asked").await?;
     rig.until("(select bool_and(done) from oncebox.inbox_rerun_partition) and not exists (select from oncebox.inbox_set_aside)").await?;
     web.confirm(&page, "has been asked").await?;
+    web.confirm(&other_tab, "nothing runs twice").await?;
     assert_eq!(rig.effects("a").await?, ["1", "2", "3", "1", "2"]);
     assert_eq!(rig.rows("oncebox.inbox_rerun").await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn of_two_held_events_with_one_id_only_the_counted_one_is_taken() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (first, second) = (rig.kafka.topic(1).await?, rig.kafka.topic(1).await?);
+    let id = uuid::Uuid::new_v4();
+    for topic in [&first, &second, &second] {
+        // There is no such partition.
+        rig.sql(&format!(
+            "select oncebox.stage('{topic}', null, 'x', id => '{id}', partition => 9)"
+        ))
+        .await?;
+    }
+    let _relay = rig.leader("").await?;
+    rig.until("count(*) = 3 from oncebox.outbox_held_event")
+        .await?;
+    let console = rig.console("--allow-actions").await?;
+    let web = Web::new(&console.url)?;
+    web.count(&format!("do=retry&ids={id}"), "Retry 3 events?")
+        .await?;
+    let page = web
+        .count(&format!("do=discard&topic={second}"), "Discard 2 events?")
+        .await?;
+    web.confirm(&page, "Discarded 2 events.").await?;
+    assert_eq!(
+        rig.value::<String>("select topic from oncebox.outbox")
+            .await?,
+        first
+    );
     Ok(())
 }

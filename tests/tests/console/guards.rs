@@ -99,7 +99,9 @@ async fn another_site_cannot_act() -> Result<()> {
 #[tokio::test]
 async fn an_unknown_host_is_refused_and_every_answer_has_the_policy() -> Result<()> {
     let rig = Rig::new().await?;
-    let console = rig.console("--host Ops.example.com").await?;
+    let console = rig
+        .console("--host Ops.example.com --user-header x-user")
+        .await?;
     let web = Web::new(&console.url)?;
     let hosts = [
         ("localhost:8080", true),
@@ -118,7 +120,12 @@ async fn an_unknown_host_is_refused_and_every_answer_has_the_policy() -> Result<
             ("a/b", 404),
             ("history?since=x", 400),
         ] {
-            let answer = send(web.request(Method::GET, path).header("host", host)).await?;
+            let answer = send(
+                web.request(Method::GET, path)
+                    .header("host", host)
+                    .header("x-user", "on-call"),
+            )
+            .await?;
             match is_known {
                 true => answer.is(status, ""),
                 false => answer.is(403, "--host"),

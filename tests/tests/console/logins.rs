@@ -17,6 +17,10 @@ async fn beyond_loopback_it_does_not_start_without_a_login() -> Result<()> {
     let rig = Rig::new().await?;
     for (flags, advice) in [
         ("--listen 0.0.0.0:0", "needs a login"),
+        (
+            "--listen 127.0.0.1:0 --host ops.example.com",
+            "needs a login",
+        ),
         ("--listen [::]:0", "needs a login"),
         ("--listen 0.0.0.0:0 --user-header x-user", "--trusted-proxy"),
     ] {

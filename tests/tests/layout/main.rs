@@ -9,12 +9,16 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 /// Each published crate, and all of ours that it may depend on.
-const LAYERS: [(&str, &[&str]); 7] = [
+const LAYERS: [(&str, &[&str]); 8] = [
     ("driver", &[]),
     ("connect", &["driver"]),
     ("migrations", &["driver", "connect"]),
     ("outbox", &["driver", "connect", "migrations"]),
     ("inbox", &["driver", "connect", "migrations"]),
+    (
+        "testkit",
+        &["driver", "connect", "migrations", "outbox", "inbox"],
+    ),
     (
         "admin",
         &["driver", "connect", "migrations", "outbox", "inbox"],

@@ -1,9 +1,11 @@
 //! The command line, installing the schema, and staging into it. These need Postgres alone.
 
+mod claiming_from_sql;
 mod command_line;
 mod current_schema;
 mod migrating;
 mod scheduling;
+mod spellings;
 mod staging_from_rust;
 mod staging_from_sql;
 

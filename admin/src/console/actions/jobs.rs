@@ -24,8 +24,6 @@ use crate::{
     },
 };
 
-/// Each holds one of the `Admin`'s connections.
-const RUNNING_AT_ONCE: usize = 2;
 /// A job that has not ended holds the ids that it has counted.
 const MOST_OPEN: usize = 32;
 const MOST_REMEMBERED: usize = 500;
@@ -44,19 +42,23 @@ struct Runner {
     admin: Admin,
     searches: Searches,
     sampler: Sampler,
-    turns: Semaphore,
+    /// Each takes one of the `Admin`'s connections. A pause so never waits for a long discard.
+    bulk_counts: Semaphore,
+    bulk_actions: Semaphore,
+    other_actions: Semaphore,
 }
 
 impl Jobs {
     pub(crate) fn new(admin: Admin, searches: Searches, sampler: Sampler) -> Self {
-        let turns = Semaphore::new(RUNNING_AT_ONCE);
         Self {
             recent: Mutex::default(),
             runner: Arc::new(Runner {
                 admin,
                 searches,
                 sampler,
-                turns,
+                bulk_counts: Semaphore::new(1),
+                bulk_actions: Semaphore::new(1),
+                other_actions: Semaphore::new(1),
             }),
         }
     }
@@ -76,6 +78,19 @@ impl Jobs {
             return (known.order == order)
                 .then(|| known.clone())
                 .ok_or(reused.with_status(StatusCode::UNPROCESSABLE_ENTITY));
+        }
+        // A second click on a page's button, while the first is still counted.
+        let is_twin = |job: &&Arc<Job>| {
+            job.order == order
+                && matches!(job.stage(), Stage::Counting)
+                && job.confirmation().is_none()
+        };
+        if let Some(twin) = recent
+            .iter()
+            .find(is_twin)
+            .filter(|_| confirmation.is_none())
+        {
+            return Ok(twin.clone());
         }
         make_room(&mut recent)?;
         let job = Arc::new(Job::new(id, order, confirmation));
@@ -126,14 +141,20 @@ fn make_room(recent: &mut VecDeque<Arc<Job>>) -> Result<()> {
 }
 
 impl Runner {
-    async fn run(&self, job: &Job) {
-        let counter = self.admin.with_query_timeout(COUNT_QUERY_TIMEOUT);
-        let Plan { count, work } = match job
-            .order
+    async fn count(&self, job: &Job) -> Result<Plan> {
+        let _turn = match job.order.is_bulk() {
+            true => Some(self.bulk_counts.acquire().await),
+            false => None,
+        };
+        let admin = self.admin.with_query_timeout(COUNT_QUERY_TIMEOUT);
+        job.order
             .clone()
-            .plan(&counter, &self.searches, &job.meter)
+            .plan(&admin, &self.searches, &job.meter)
             .await
-        {
+    }
+
+    async fn run(&self, job: &Job) {
+        let Plan { count, work } = match self.count(job).await {
             Ok(plan) => plan,
             Err(problem) => return drop(job.stage.send_replace(Stage::NotRun(problem))),
         };
@@ -155,7 +176,12 @@ impl Runner {
             return;
         };
 
-        let _turn = self.turns.acquire().await;
+        let turns = if job.order.is_bulk() {
+            &self.bulk_actions
+        } else {
+            &self.other_actions
+        };
+        let _turn = turns.acquire().await;
         let admin = self.admin.acting_as(actor);
         let outcome = work(Run {
             admin: reason

@@ -86,6 +86,14 @@ impl Order {
         )
     }
 
+    /// Whether it can have millions of rows to count and to change.
+    pub(super) fn is_bulk(&self) -> bool {
+        matches!(
+            self,
+            Self::Retry(_) | Self::Discard(_) | Self::CancelTimers(_) | Self::FireTimers(_)
+        )
+    }
+
     pub(crate) fn cannot_be_undone(&self) -> bool {
         matches!(
             self,

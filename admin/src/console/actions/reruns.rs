@@ -24,8 +24,8 @@ pub(super) async fn counted(
 ) -> Result<Plan> {
     let request = request(&given)?;
     let (consumer, asked, progress) = (given.consumer.clone(), request.clone(), meter.callback());
-    let forecast =
-        searches.run(async move |admin| admin.reruns(&consumer).forecast(&asked, progress).await);
+    let forecast = searches
+        .run_forecast(async move |admin| admin.reruns(&consumer).forecast(&asked, progress).await);
     let forecast = forecast.await?;
     let at_most = if forecast.exact { "" } else { "at most " };
     let what = format!(
@@ -49,7 +49,7 @@ fn plan(what: String, consumer: String, request: RerunRequest) -> Plan {
         let rerun = reruns.begin(&request).await?;
         reruns.acknowledge(rerun.id).await?;
         let sentence = match rerun.resumed {
-            true => "The same rerun is under way already, so nothing runs twice.",
+            true => "The same rerun has been begun already, so nothing runs twice.",
             false => "The consumer has been asked, and runs them by itself.",
         };
         let next = Some(

@@ -14,11 +14,7 @@ const STYLE: &str = concat!(
     include_str!("../assets/style/narrow.css"),
 );
 const FILES: [(&str, &str, &str); 3] = [
-    (
-        "/assets/console.css",
-        "text/css; charset=utf-8",
-        STYLE,
-    ),
+    ("/assets/console.css", "text/css; charset=utf-8", STYLE),
     (
         "/assets/console.js",
         "text/javascript; charset=utf-8",

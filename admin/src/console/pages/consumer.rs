@@ -131,7 +131,11 @@ fn instance_row(instance: &Instance) -> Markup {
 /// Each topic once, with its numbers.
 fn partitions(instance: &Instance) -> Markup {
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
-    for (topic, number) in instance.partitions.iter().filter_map(|name| name.rsplit_once(':')) {
+    for (topic, number) in instance
+        .partitions
+        .iter()
+        .filter_map(|name| name.rsplit_once(':'))
+    {
         by_topic.entry(topic).or_default().push(number);
     }
     html! {

@@ -87,7 +87,7 @@ pub(super) async fn show(
         nav.tabs aria-label="Whose failures" {
             @for (name, failures) in view.sample.as_deref().map(sources).unwrap_or_default() {
                 a href=(Link::failures(name)) aria-current=[(name == consumer).then_some("page")] {
-                    (name.map_or("Outbox".to_owned(), |name| shortened(name, 40))) " " span.tag { (number(failures)) }
+                    (name.map_or("Outbox".to_owned(), |name| shortened(name, 40))) @if !view.is_stale() { " " span.tag { (number(failures)) } }
                 }
             }
         }

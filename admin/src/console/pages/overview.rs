@@ -35,6 +35,7 @@ pub(super) async fn show(visit: Visit) -> Result<Response> {
     let concerns = concerns::of(sample, visit.app.admin.schema());
     let body = html! {
         @match concerns.split_first() {
+            _ if view.is_stale() && view.problem.is_none() => (verdict(Tone::Plain, "The console is waiting for fresh figures.", html! {})),
             _ if view.is_stale() => (verdict(Tone::Bad, "The console cannot read Postgres, so it cannot tell whether all is well: see to Postgres first.", html! {})),
             None => (verdict(Tone::Good, "All is well.", html! { p { "Nothing is held, set aside or overdue, and no consumer is stuck." } })),
             Some((worst, others)) => (verdict(worst.tone, &worst.sentence, details(worst, others))),

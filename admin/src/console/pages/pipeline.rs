@@ -2,7 +2,10 @@
 
 use maud::{Markup, html};
 
-use super::{consumers::worst_first, parts::{badge, button, state_badge, value}};
+use super::{
+    consumers::worst_first,
+    parts::{badge, button, state_badge, value},
+};
 use crate::{
     console::{
         app::Visit,

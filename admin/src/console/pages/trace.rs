@@ -106,6 +106,9 @@ fn timeline(visit: &Visit, trace: &Trace) -> Markup {
         @if let Some(why) = trace.not_searched.iter().find(|note| note.starts_with("Kafka:")) {
             (notice(Tone::Warning, html! { "This is only what Postgres knows. " (prose(why)) }))
         }
+        @if trace.not_searched.iter().any(|note| note.starts_with("The rest of Kafka")) {
+            (notice(Tone::Warning, html! { "The time ran out before Kafka was read to its end, so events may be missing here. Name a topic, or a shorter period." }))
+        }
         @if events.is_empty() {
             (empty("Nothing was found.", html! { "A key must match exactly. Check its spelling, or look further back." }))
         } @else {

@@ -24,7 +24,8 @@ macro_rules! selected {
 }
 
 const LIST: &str = concat!(
-    "select topic, partition, kafka_offset, message_time, key, payload, headers,
+    "select topic, partition, kafka_offset, message_time, key,
+            case when $6 then payload end, case when $6 then headers else '' end,
             seq, coalesce(handler_id, id), state = 'in_doubt', attempts, coalesce(error, ''),
             (date_part('epoch', set_aside_at) * 1000)::bigint, holds,
             (select count(*) filter (where later.seq > aside.seq) from {schema}.inbox_set_aside as later
@@ -36,7 +37,8 @@ const LIST: &str = concat!(
 );
 
 const LIST_DISCARDED: &str = concat!(
-    "select topic, partition, kafka_offset, message_time, key, payload, headers,
+    "select topic, partition, kafka_offset, message_time, key,
+            case when $6 then payload end, case when $6 then headers else '' end,
             seq, coalesce(handler_id, id), in_doubt, attempts, coalesce(error, ''),
             (date_part('epoch', discarded_at) * 1000)::bigint, false, 0::bigint,
             reason, consumer, windowed, idempotency_key, rerun, new_ids
@@ -128,6 +130,7 @@ pub struct Selection {
     ids: Vec<Option<i64>>,
     topic: Option<String>,
     key: Option<Vec<u8>>,
+    with_contents: bool,
 }
 
 impl Selection {
@@ -137,6 +140,7 @@ impl Selection {
             ids: Vec::new(),
             topic: None,
             key: None,
+            with_contents: true,
         }
     }
 
@@ -156,6 +160,13 @@ impl Selection {
     /// Only those with `key`.
     pub fn key(mut self, key: impl Into<Vec<u8>>) -> Self {
         self.key = Some(key.into());
+        self
+    }
+
+    /// For a list that would only throw the payloads and headers away.
+    #[doc(hidden)]
+    pub fn without_contents(mut self) -> Self {
+        self.with_contents = false;
         self
     }
 
@@ -180,8 +191,7 @@ pub(crate) async fn list(
     selection: &Selection,
     limit: u32,
 ) -> Result<Vec<SetAside>, Error> {
-    let rows = on_selected(store, LIST, selection, &[Param::BigInt(Some(limit.into()))]).await?;
-    rows.iter().map(SetAside::from_row).collect()
+    list_with(store, LIST, selection, limit).await
 }
 
 pub(crate) async fn list_discarded(
@@ -189,8 +199,20 @@ pub(crate) async fn list_discarded(
     selection: &Selection,
     limit: u32,
 ) -> Result<Vec<SetAside>, Error> {
-    let limit = [Param::BigInt(Some(limit.into()))];
-    let rows = on_selected(store, LIST_DISCARDED, selection, &limit).await?;
+    list_with(store, LIST_DISCARDED, selection, limit).await
+}
+
+async fn list_with(
+    store: &Store,
+    sql: &str,
+    selection: &Selection,
+    limit: u32,
+) -> Result<Vec<SetAside>, Error> {
+    let more = [
+        Param::BigInt(Some(limit.into())),
+        Param::Bool(selection.with_contents),
+    ];
+    let rows = on_selected(store, sql, selection, &more).await?;
     rows.iter().map(SetAside::from_row).collect()
 }
 

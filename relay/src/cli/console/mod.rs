@@ -11,7 +11,6 @@ use tokio::net::TcpListener;
 use super::{
     connection::{DatabaseArgs, KafkaArgs},
     output::print,
-    signal,
 };
 use crate::Error;
 
@@ -34,7 +33,7 @@ pub(super) struct Args {
         value_name = "ADDR"
     )]
     listen: SocketAddr,
-    /// A name by which browsers reach the console, besides localhost and that address
+    /// A name by which browsers reach the console, besides localhost and that address. It needs a login
     #[arg(long = "host", env = "ONCEBOX_CONSOLE_HOSTS", value_delimiter = ',', value_parser = host_name, value_name = "NAME")]
     hosts: Vec<String>,
     /// Let visitors pause, retry, discard, reprocess and change timers
@@ -51,6 +50,10 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     let login = args.login.choose(args.listen, database.actor())?;
+    if matches!(login, login::Login::None(_)) && !args.hosts.is_empty() {
+        let problem = "with --host, others reach the console through a proxy, so it needs a login: give --secret-file or --user-header";
+        return Err(Error::settings(problem).into());
+    }
     let admin = database.admin_with_any(&args.kafka)?;
     let (acts, sees_payloads, asks) = (args.allow_actions, !args.no_payloads, login.has_password());
     let console = Console::new(admin, move |request| {
@@ -67,7 +70,7 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
         .chain(own_address.map(|address| address.to_string()));
     let console = hosts.fold(console, Console::host).asks_for_password(asks);
 
-    let shutdown = signal::shutdown()?;
+    let shutdown = crate::shutdown_signal();
     let listener = TcpListener::bind(args.listen).await;
     let listener = listener
         .map_err(|error| Error::settings(format!("cannot listen on {}: {error}", args.listen)))?;

@@ -2,7 +2,6 @@
 
 mod commands;
 mod crowds;
-mod example;
 mod firing;
 mod races;
 mod sql;

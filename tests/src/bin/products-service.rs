@@ -1,7 +1,6 @@
 //! Stores each product from the topic `product-created` once, and announces it on `product-listed`.
 //!
-//! Set `DATABASE_URL` and `KAFKA_BROKERS`, run `oncebox migrate` and `oncebox relay`, then
-//! `cargo run --example products`.
+//! `.ci/packaging` builds it as a project of its own, from the packaged crates and from a git URL.
 
 use std::env;
 

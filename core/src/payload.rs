@@ -1,22 +1,53 @@
-//! Tells what a payload is when it is not JSON, without quoting it.
+//! Reads a JSON payload, and tells what it is when it is not JSON. No error quotes it.
 
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 const RECODE: &str = "have the producer send UTF-8";
 const COMPRESS_IN_KAFKA: &str = "have the producer set `compression.type` instead";
 const SEND_JSON: &str = "have the producer send JSON, or decode the payload yourself";
 
+/// Parses a payload, or says why it cannot.
+pub fn parse<'a, T: Deserialize<'a>>(payload: &'a [u8]) -> Result<T, String> {
+    serde_json::from_slice(without_mark(payload)).map_err(|error| {
+        let start = format!("the payload is not JSON for {}", std::any::type_name::<T>());
+        // serde quotes the values that it refuses, and this text is logged.
+        match (why_not_json(payload), error.to_string()) {
+            (Some(cause), _) => format!("{start}, since {cause}"),
+            (None, text) if !error.is_data() || text.starts_with("missing field") => {
+                format!("{start}: {text}")
+            }
+            _ => format!(
+                "{start}: unexpected value at line {} column {}",
+                error.line(),
+                error.column()
+            ),
+        }
+    })
+}
+
+/// What follows a schema registry's five bytes: a zero, and the schema's id.
+pub fn behind_registry_bytes(payload: &[u8]) -> Result<&[u8], String> {
+    match payload {
+        [0, _, _, _, _, rest @ ..] => Ok(rest),
+        _ => Err("the payload does not begin with a schema registry's five bytes: if it is plain JSON, read it as that".to_owned()),
+    }
+}
+
 /// A payload without the byte order mark that editors and some libraries put before UTF-8.
-pub(crate) fn without_mark(payload: &[u8]) -> &[u8] {
+pub fn without_mark(payload: &[u8]) -> &[u8] {
     payload.strip_prefix(BYTE_ORDER_MARK).unwrap_or(payload)
 }
 
 /// The cause and the fix, for a payload that did not parse. `None` if it may well be meant as JSON.
-pub(crate) fn why_not_json(payload: &[u8]) -> Option<String> {
+pub fn why_not_json(payload: &[u8]) -> Option<String> {
     let is_json = |bytes: &[u8]| serde_json::from_slice::<IgnoredAny>(bytes).is_ok();
     let framed = |header: &str, length: usize| {
         Some(match is_json(&payload[length..]) {
+            true if length == 5 => format!(
+                "the payload has {header} before its JSON: read it with `RegistryJson` and `registry_json`, \
+                 or have the producer send plain JSON"
+            ),
             true => format!(
                 "the payload has {header} before its JSON: parse what follows the first {length} bytes yourself, \
                  or have the producer send plain JSON"

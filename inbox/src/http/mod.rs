@@ -1,0 +1,7 @@
+//! HTTP requests with an `Idempotency-Key`, on axum.
+
+mod extract;
+mod respond;
+mod stored;
+
+pub use self::extract::{IdempotencyKey, Idempotent};
