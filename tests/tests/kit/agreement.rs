@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, future::pending, time::Duration};
 
 use anyhow::Result;
 use deadpool_postgres::{Pool, Transaction};
-use oncebox_harness::unique_name;
+use oncebox_harness::{eventually, unique_name};
 use oncebox_inbox::{Consumer, Failure, IdSource, Inbox, Message, Service, Tombstones};
 use oncebox_outbox::{Event, Outbox};
 use oncebox_relay::Relay;
@@ -188,8 +188,18 @@ async fn the_kit_and_kafka_give_the_same_outcome() -> Result<()> {
     let tx = client.transaction().await?;
     Outbox::new().stage_all(&tx, scenario.events()).await?;
     tx.commit().await?;
-    // The ids of 27 inputs, of 15 entries in the ledger, and of 4 alerts and a tombstone.
-    rig.until("count(distinct (consumer, id)) filter (where length(id) = 36 or consumer like 'alerts%') = 27 + 15 + 5 from oncebox.inbox").await?;
+    // The ids of 27 inputs and of 15 entries in the ledger, and then the alerts.
+    rig.until("count(*) = 27 + 15 from oncebox.inbox where consumer not like 'alerts%'")
+        .await?;
+    eventually("there are four alerts", || async {
+        Ok(notes(&pool)
+            .await?
+            .iter()
+            .filter(|note| note.starts_with("alert"))
+            .count()
+            >= 4)
+    })
+    .await?;
     let records = rig.published(&scenario.ledger, 15).await?;
     let real = outcome(
         &pool,
