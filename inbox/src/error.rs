@@ -10,6 +10,9 @@ pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 /// Longer descriptions are cut: they are logged, and stored with set-aside messages.
 const MAX_DESCRIPTION_CHARS: usize = 2000;
 
+pub(crate) const IGNORED_FAILURE: &str = "the handler returned Ok after a statement had failed, so Postgres rolled \
+    its transaction back: return the error, or run that statement in a savepoint";
+
 /// What kind of trouble an [`Error`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -141,10 +144,7 @@ impl Error {
             return Self::wrapping(ErrorKind::Unavailable, error).suspect_if(true);
         };
         let message = match answer.class() {
-            SqlClass::TransactionFailed => {
-                "the handler returned Ok after a statement had failed, so Postgres rolled \
-                 its transaction back: return the error, or run that statement in a savepoint"
-            }
+            SqlClass::TransactionFailed => IGNORED_FAILURE,
             SqlClass::NoTransaction => {
                 "the handler ended its transaction itself: leave COMMIT and ROLLBACK to the inbox"
             }
@@ -161,6 +161,11 @@ impl Error {
     /// Whether `statement_timeout` or `lock_timeout` ended a statement.
     pub(crate) fn is_server_timeout(&self) -> bool {
         answer(self).is_some_and(|answer| answer.class().is_timeout())
+    }
+
+    #[cfg(feature = "axum")]
+    pub(crate) fn follows_a_failed_statement(&self) -> bool {
+        answer(self).is_some_and(|answer| answer.class() == SqlClass::TransactionFailed)
     }
 
     pub(crate) fn is_read_only(&self) -> bool {

@@ -31,7 +31,7 @@ impl Report {
         }
     }
 
-    /// The events of this type that were published are exactly these. Only the order within each key counts.
+    /// The events of this type that were published, on whatever topic, are exactly these. Only the order within each key counts.
     #[track_caller]
     pub fn assert_published<E: EventType<C> + PartialEq + Debug, C: Codec<E>>(
         &self,
@@ -121,5 +121,8 @@ impl Report {
 }
 
 fn has_type(message: &Message, name: &str) -> bool {
-    message.header(headers::TYPE) == Some(name.as_bytes())
+    message
+        .header(headers::TYPE)
+        .or_else(|| message.header("ce_type"))
+        == Some(name.as_bytes())
 }

@@ -83,11 +83,14 @@ impl Kit {
         self
     }
 
-    /// Installs oncebox's tables in this schema too, and uses those.
+    /// Has oncebox's tables in this schema instead. Call it first.
     ///
     /// # Errors
     /// If Postgres fails.
     pub async fn schema(mut self, schema: Schema) -> Result<Self> {
+        // Otherwise an `Outbox` that lacks the schema would stage events which nothing carries.
+        let remove = format!("drop schema \"{}\" cascade", self.schema.name());
+        self.client.batch_execute(&remove).await?;
         oncebox_migrations::migrate(&mut self.client, &schema).await?;
         self.schema = schema;
         Ok(self)
@@ -108,7 +111,11 @@ impl Kit {
     /// # Errors
     /// If Postgres refuses one.
     pub async fn execute(&self, sql: &str) -> Result<()> {
-        Ok(self.client.batch_execute(sql).await?)
+        // On a connection of its own, since a dump's `SET search_path` would stop the kit's clock.
+        Ok(database::connect(&self.url)
+            .await?
+            .batch_execute(sql)
+            .await?)
     }
 
     /// The test's time, which is also what `now()` returns in its database.
@@ -187,7 +194,7 @@ impl Kit {
     }
 
     /// Moves the database's clock ahead without waiting. It stops and [settles](Self::settle) at each
-    /// timer's due time, and expired ids are pruned at the end.
+    /// timer's due time, and the consumers' expired ids are pruned at the end.
     ///
     /// # Errors
     /// As `settle`.
@@ -238,6 +245,13 @@ impl Kit {
             timers: self.tables().timers(u32::MAX).await?,
             set_aside: self.tables().set_aside().await?,
             stalled,
+            topics_read: self
+                .carrier
+                .consumers
+                .iter()
+                .flat_map(Stepper::topics)
+                .cloned()
+                .collect(),
             seed: self.seed,
         })
     }

@@ -1,6 +1,6 @@
 //! What has happened so far in a test.
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
 use oncebox_inbox::Message;
 
@@ -21,6 +21,7 @@ pub struct Report {
     pub set_aside: Vec<Stuck>,
     /// The messages whose handlers keep meeting an outage.
     pub stalled: Vec<Stuck>,
+    pub(crate) topics_read: BTreeSet<String>,
     pub(crate) seed: Option<u64>,
 }
 
@@ -82,6 +83,14 @@ impl fmt::Display for Report {
             lines[lines.len().saturating_sub(LINES_SHOWN)..]
                 .iter()
                 .try_for_each(|line| writeln!(f, "  {line}"))?;
+        }
+        let unread: BTreeSet<_> = (self.published.iter().map(Message::topic))
+            .filter(|topic| !self.topics_read.contains(*topic))
+            .collect();
+        if self.topics_read.is_empty() {
+            writeln!(f, "the kit has no consumer: give it one with `kit.add`")?;
+        } else if !unread.is_empty() {
+            writeln!(f, "no consumer of the kit reads these topics: {unread:?}")?;
         }
         self.seed.map_or(Ok(()), |seed| {
             writeln!(f, "in hostile mode, with the seed {seed}")

@@ -9,7 +9,7 @@ use axum::{
 
 use super::{extract::IdempotencyKey, stored};
 use crate::{
-    error::{Error, ErrorKind},
+    error::{Error, ErrorKind, IGNORED_FAILURE},
     failure::Failure,
     id::{MessageId, hash_of},
     inbox::{Inbox, Requests},
@@ -28,7 +28,8 @@ macro_rules! respond_with {
             /// transaction. A repeat gets those, with the header `Idempotent-Replayed: true`.
             ///
             /// Clients choose their own keys, so `caller` must say who has logged in. A response with
-            /// a 5xx status is not stored, and the handler's writes are rolled back. Any other commits.
+            /// a 5xx status is not stored, and the handler's writes are rolled back. The same goes for a 4xx
+            /// after a statement has failed. Any other response commits.
             ///
             /// # Errors
             /// Return the error to axum. It becomes 422 if the key came with another request, 409 while
@@ -91,8 +92,15 @@ async fn respond(
             return Err(Failure::retry("the handler answered with a server error"));
         }
         let (response, stored) = stored::encode(response).await?;
-        ids::store_response(&store.config, tx, &id, &key.request_hash, &stored).await?;
-        Ok(response)
+        match ids::store_response(&store.config, tx, &id, &key.request_hash, &stored).await {
+            Ok(()) => Ok(response),
+            Err(error) if error.follows_a_failed_statement() => {
+                // A refusal, as for a unique violation, is still true. A success is not.
+                unstored = response.status().is_client_error().then_some(response);
+                Err(Failure::retry(IGNORED_FAILURE))
+            }
+            Err(error) => Err(error.into()),
+        }
     };
     let outcome = process(store, &id, Claiming::UnlessLocked(lock), handle_and_store).await;
     drop(running);

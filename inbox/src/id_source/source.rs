@@ -27,12 +27,15 @@ pub struct IdSource {
     source: Source,
     /// Whether a tombstone without an id of its own is known by its position.
     pub(crate) takes_tombstones: bool,
+    /// Tells the messages whose type the consumer skips.
+    pub(crate) is_skipped: Option<Arc<Filter>>,
 }
 
 /// Comes before the spelling of a source that takes tombstones.
 const WITH_TOMBSTONES: &str = "tombstones,";
 
 type Finder = dyn Fn(&Message) -> Option<MessageId> + Send + Sync;
+type Filter = dyn Fn(&Message) -> bool + Send + Sync;
 
 #[derive(Clone, Default)]
 enum Source {
@@ -98,6 +101,7 @@ impl IdSource {
         Self {
             source,
             takes_tombstones: false,
+            is_skipped: None,
         }
     }
 
@@ -155,15 +159,27 @@ impl IdSource {
     }
 
     pub(crate) fn find(&self, message: &Message) -> Result<MessageId, Error> {
-        if !self.takes_tombstones || message.payload().is_some() {
-            return self.find_own(message);
-        }
-        // By its key or its content, a second delete of a key would be a duplicate of the first.
-        let own = (!matches!(self.source, Source::Key | Source::Content))
-            .then(|| self.find_own(message).ok());
-        Ok(own
-            .flatten()
-            .unwrap_or_else(|| message.record.position_id()))
+        let may_use_own = match (message.payload(), &self.is_skipped) {
+            // By its key or its content, a second delete of a key would be a duplicate of the first.
+            (None, _) if self.takes_tombstones => {
+                !matches!(self.source, Source::Key | Source::Content)
+            }
+            // Any other source may find the same id in a message that is wanted, which would then be lost.
+            (Some(_), Some(is_skipped)) if is_skipped(message) => {
+                matches!(self.source, Source::UsualHeaders | Source::CloudEvent)
+            }
+            _ => return self.find_own(message),
+        };
+        let own = may_use_own.then(|| self.find_own(message).ok()).flatten();
+        Ok(own.unwrap_or_else(|| message.record.position_id()))
+    }
+
+    pub(crate) fn is_content(&self) -> bool {
+        matches!(self.source, Source::Content)
+    }
+
+    pub(crate) fn reads_payload(&self) -> bool {
+        matches!(self.source, Source::Json(_) | Source::RegistryJson(_))
     }
 
     /// What the source finds as text, or why it finds nothing. A message's type is read with this too.

@@ -174,7 +174,7 @@ impl<P: Pool, S> Routes<P, S> {
             table
                 .topics
                 .iter()
-                .find_map(|(name, topic)| topic.problem(name))
+                .find_map(|(name, topic)| topic.problem(name, &builder.config.id))
         };
         if let Some(problem) = problem.or_else(of_topics) {
             return Err(Error::new(ErrorKind::Invalid, problem));
@@ -189,6 +189,12 @@ impl<P: Pool, S> Routes<P, S> {
                 .any(|topic| topic.on_tombstone.is_some())
         {
             builder.tombstones = Some(Tombstones::Handle);
+        }
+        let table = Arc::new(table);
+        if table.skips_unknown {
+            let table = table.clone();
+            builder.config.id.is_skipped =
+                Some(Arc::new(move |message| table.has_unknown_type(message)));
         }
         builder.finish(
             1,

@@ -9,8 +9,8 @@ use tracing::info;
 
 use super::type_source::TypeSource;
 use crate::{
-    consumer::is_skipped_tombstone, failure::Failure, id::MessageId, message::Message,
-    runtime::Handling, telemetry, transaction::Tx,
+    consumer::is_skipped_tombstone, failure::Failure, id::MessageId, id_source::IdSource,
+    message::Message, runtime::Handling, telemetry, transaction::Tx,
 };
 
 /// Skipped types are logged once each, and a producer may invent them without end.
@@ -54,8 +54,18 @@ impl Topic {
         Ok(())
     }
 
-    pub(super) fn problem(&self, topic: &str) -> Option<String> {
+    fn route_of(&self, name: &[u8]) -> Option<&Route> {
+        self.routes
+            .get(*self.names.get(str::from_utf8(name).ok()?)?)
+    }
+
+    pub(super) fn problem(&self, topic: &str, id: &IdSource) -> Option<String> {
         match self.type_source.fixed_name() {
+            _ if id.is_content() && self.routes.len() > 1 && self.type_source.is_header() => {
+                Some(format!(
+                    "the types of {topic:?} are in a header, which `IdSource::content` ignores, so two types with one payload would be duplicates: choose another id source"
+                ))
+            }
             _ if self.routes.is_empty() && self.on_tombstone.is_none() => Some(format!(
                 "the topic {topic:?} has no route: add one with `on`, which also has the consumer read its type's topic"
             )),
@@ -76,6 +86,13 @@ impl Table {
         }
     }
 
+    pub(super) fn has_unknown_type(&self, message: &Message) -> bool {
+        self.topics.get(message.topic()).is_some_and(|topic| {
+            let name = topic.type_source.find(message);
+            name.is_ok_and(|name| topic.route_of(&name).is_none())
+        })
+    }
+
     /// `None` to skip the message. One that names no type is never skipped: a wrong source would lose them all.
     fn choose(&self, message: &Message) -> Result<Option<&Route>, String> {
         let topic = self
@@ -90,11 +107,8 @@ impl Table {
             };
         }
         let name = topic.type_source.find(message)?;
-        if let Some(place) = str::from_utf8(&name)
-            .ok()
-            .and_then(|name| topic.names.get(name))
-        {
-            return Ok(topic.routes.get(*place));
+        if let Some(route) = topic.route_of(&name) {
+            return Ok(Some(route));
         }
         let name = MessageId::from(&name[..name.len().min(LONGEST_NAME_SHOWN)]).to_string();
         if !self.skips_unknown {

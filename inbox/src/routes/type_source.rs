@@ -49,6 +49,14 @@ impl TypeSource {
         }
     }
 
+    pub(super) fn is_header(&self) -> bool {
+        match &self.0 {
+            Source::UsualHeaders => true,
+            Source::Field(source) => !source.reads_payload(),
+            Source::Fixed(_) => false,
+        }
+    }
+
     pub(super) fn fixed_name(&self) -> Option<&str> {
         match &self.0 {
             Source::Fixed(name) => Some(name),
@@ -74,7 +82,7 @@ impl TypeSource {
         };
         found.map_err(|why| {
             format!(
-                "the message names no type: {why}. Say where its type is with `type_of`, then retry"
+                "the message names no type: {why}. Send it with `Event::of`, or say where its type is with `type_of` and retry"
             )
         })
     }

@@ -37,6 +37,10 @@ async fn handle(
                 (201, Vec::new())
             }
             b"refuse" => (402, Vec::new()),
+            b"clash" | b"hide" => {
+                assert!(tx.batch_execute("select 1 / 0").await.is_err());
+                (if body == "clash" { 409 } else { 201 }, Vec::new())
+            }
             b"break" => (502, Vec::new()),
             b"fail" => return Err(Failure::retry("a s3cret")),
             b"outage" => return Err(Failure::unavailable("down")),
@@ -160,6 +164,8 @@ async fn what_fails_or_is_too_large_changes_nothing_and_leaves_its_key_free() ->
     );
     for (body, status) in [
         ("break", 502),
+        ("clash", 409),
+        ("hide", 500),
         ("fail", 500),
         ("outage", 503),
         ("large", 500),

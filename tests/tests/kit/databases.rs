@@ -145,6 +145,11 @@ async fn a_consumer_on_other_tables_is_refused() -> Result<()> {
         .await?;
     kit.send(Event::new("t", "x")).await?;
     kit.settle().await?;
+    let error = kit
+        .execute("select oncebox.stage('t', 'k', 'astray')")
+        .await
+        .unwrap_err();
+    assert!(error.to_string().contains("does not exist"), "{error}");
     assert_eq!(
         kit.pool()
             .get()

@@ -1,5 +1,7 @@
 //! Typed events, and the choice of their handlers.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use deadpool_postgres::Transaction;
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -175,6 +177,33 @@ async fn an_unknown_type_holds_its_key_or_is_skipped_and_counted() -> Result<()>
 }
 
 #[tokio::test]
+async fn a_skipped_type_needs_no_id_and_uses_up_none() -> Result<()> {
+    let mut kit = kit().await?.hostile(1);
+    let builders = [
+        consumer(&kit, "content").id(IdSource::content()),
+        consumer(&kit, "json").id(IdSource::json("/account")),
+        consumer(&kit, "window")
+            .id(IdSource::key())
+            .window(Duration::from_secs(60)),
+    ];
+    for builder in builders {
+        kit.add(&builder.routes(()).on(deposit).skip_unknown().build()?)
+            .await?;
+    }
+    kit.send(
+        Event::new("accounts", "{}")
+            .key("ada")
+            .header("type", "other"),
+    )
+    .await?;
+    kit.send(Event::of(&Withdrawn::new("ada", 5))).await?;
+    kit.send(Event::of(&Deposited::new("ada", 5))).await?;
+    kit.settle().await?.assert_set_aside(&[]);
+    assert_eq!(notes(&kit.pool()).await?, ["ada: +5"; 3]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn routes_that_clash_or_are_missing_are_refused_when_they_are_built() -> Result<()> {
     let kit = kit().await?;
     let routes = || consumer(&kit, "bank").routes(()).on(deposit);
@@ -221,6 +250,15 @@ async fn routes_that_clash_or_are_missing_are_refused_when_they_are_built() -> R
             r#"the topic "more" has no route"#,
         ),
         (consumer(&kit, "bank").routes(()).build(), "no topic"),
+        (
+            consumer(&kit, "bank")
+                .id(IdSource::content())
+                .routes(())
+                .on(deposit)
+                .on(withdraw)
+                .build(),
+            "two types with one payload would be duplicates",
+        ),
     ];
     for (built, problem) in mistakes {
         let error = built.unwrap_err();

@@ -86,3 +86,34 @@ async fn a_window_ends_and_an_id_expires_as_time_passes() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_dump_that_sets_the_search_path_does_not_stop_the_clock() -> Result<()> {
+    let mut kit = kit().await?;
+    kit.execute(
+        "select oncebox.schedule('later', 'k', 'v', now() + interval '1 day', name => 'one')",
+    )
+    .await?;
+    kit.execute("select pg_catalog.set_config('search_path', '', false)")
+        .await?;
+    kit.settle().await?.assert_timers(&["one"]);
+    let report = kit.advance(DAY).await?;
+    report.assert_timers(&[]);
+    assert!(
+        report.to_string().contains("the kit has no consumer"),
+        "{report}"
+    );
+
+    kit.add(
+        &consumer(&kit, "c")
+            .topic("other")
+            .build(async |_, _| Ok(()))?,
+    )
+    .await?;
+    let report = kit.settle().await?.to_string();
+    assert!(
+        report.contains(r#"reads these topics: {"later"}"#),
+        "{report}"
+    );
+    Ok(())
+}

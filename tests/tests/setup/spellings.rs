@@ -7,10 +7,6 @@ use oncebox_outbox::{Event, Outbox};
 use crate::migrated;
 
 #[tokio::test]
-#[expect(
-    clippy::needless_borrows_for_generic_args,
-    reason = "these spellings are what is tested"
-)]
 async fn each_advised_spelling_stages_in_the_callers_transaction() -> Result<()> {
     let (database, mut client) = migrated().await?;
     let (outbox, event) = (Outbox::new(), || Event::new("t", "v"));
