@@ -35,12 +35,18 @@ fn all_that_was_released_is_still_there() -> Result<()> {
     Ok(())
 }
 
-/// rustdoc spells `Self` and `fmt::Result` out on the page of a type that another crate defines.
+/// rustdoc spells `Self`, `fmt::Result` and bounds out on the page of a type that another crate defines.
+/// And no program can tell whether private fields have names.
 fn as_reexported(line: &str) -> String {
     let item = line.split_once(':').map_or(line, |(item, _)| item);
     let name = item.rsplit('.').next().unwrap_or(item);
     line.replace("-> Self\n", &format!("-> {name}\n"))
         .replace("<'_>) -> Result\n", "<'_>) -> Result<(), Error>\n")
+        .replace(
+            "<T: IntoKey + Clone> IntoKey for &T",
+            "<T> IntoKey for &T where T: IntoKey + Clone,",
+        )
+        .replace("(/* private fields */);", " { /* private fields */ }")
 }
 
 /// A line for each feature, item, method, field, variant and trait implementation.
