@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use oncebox_connect::{OAuthToken, kafka::Settings, postgres::Target};
+use oncebox_connect::{OAuthToken, PasswordSource, kafka::Settings, postgres::Target};
 use oncebox_driver::Schema;
 
 use crate::{
@@ -38,6 +38,14 @@ impl AdminBuilder {
     /// The schema that holds oncebox's tables: `oncebox` by default.
     pub fn schema(mut self, schema: Schema) -> Self {
         self.schema = schema;
+        self
+    }
+
+    /// Takes Postgres's password from this source, for logins that expire.
+    pub fn database_passwords(mut self, source: PasswordSource) -> Self {
+        self.database = self
+            .database
+            .map(|database| database.with_passwords(source));
         self
     }
 

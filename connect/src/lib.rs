@@ -14,6 +14,6 @@ mod token;
 
 pub use error::{Error, ErrorKind};
 #[cfg(feature = "postgres")]
-pub use postgres::pool_builder;
+pub use postgres::{PasswordSource, pool_builder, pool_builder_with};
 #[cfg(feature = "kafka")]
 pub use token::OAuthToken;

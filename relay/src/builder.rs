@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use oncebox_connect::{OAuthToken, kafka, postgres::Target};
+use oncebox_connect::{OAuthToken, PasswordSource, kafka, postgres::Target};
 use oncebox_driver::Schema;
 
 use crate::{
@@ -89,6 +89,11 @@ impl RelayBuilder {
     /// Creates a missing topic with the broker's defaults, instead of holding its events.
     pub fn create_topics(self, create: bool) -> Self {
         self.with(|config| config.create_topics = create)
+    }
+
+    /// Takes Postgres's password from this source, for logins that expire.
+    pub fn database_passwords(self, source: PasswordSource) -> Self {
+        self.with(|config| config.database = config.database.clone().with_passwords(source))
     }
 
     /// Sets a Kafka client property. [`build`](Self::build) refuses one that would break a promise.

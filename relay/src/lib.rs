@@ -33,6 +33,6 @@ pub use builder::RelayBuilder;
 pub use config::Delivery;
 pub use error::{Error, ErrorKind};
 pub use health::Health;
-pub use oncebox_connect::OAuthToken;
+pub use oncebox_connect::{OAuthToken, PasswordSource};
 pub use oncebox_driver::{InvalidSchema, Schema, shutdown_signal};
 pub use relay::Relay;

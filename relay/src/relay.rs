@@ -1,6 +1,6 @@
 //! A relay that is ready to run.
 
-use std::{pin::pin, sync::Arc};
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use oncebox_driver::{ServicePart, Stop};
@@ -43,17 +43,18 @@ impl Relay {
         let (stop, stopping) = watch::channel(false);
         let mut supervisor = Supervisor::new(Leader::new(self.config.clone(), self.health.clone()));
         let result = {
-            let mut supervising = pin!(supervisor.run(stopping));
+            // Each is boxed, or the caller's future could nest more deeply than the compiler allows.
+            let mut supervising = Box::pin(supervisor.run(stopping));
             tokio::select! {
                 result = &mut supervising => result,
-                never = maintenance(&self.config, &self.health) => match never {},
+                never = Box::pin(maintenance(&self.config, &self.health)) => match never {},
                 _ = shutdown => {
                     stop.send_replace(true);
                     timeout(STOP_TIMEOUT, supervising).await.unwrap_or(Ok(()))
                 }
             }
         };
-        supervisor.hand_over().await;
+        Box::pin(supervisor.hand_over()).await;
         result
     }
 }

@@ -11,6 +11,7 @@
 #[doc = include_str!("../../docs/guides/windows.md")]
 #[doc = include_str!("../../docs/guides/effects.md")]
 #[doc = include_str!("../../docs/guides/testing.md")]
+#[doc = include_str!("../../docs/guides/passwords.md")]
 #[doc = include_str!("../../docs/operating/console.md")]
 #[doc = include_str!("../../docs/reference/commands.md")]
 #[doc = include_str!("../../docs/reference/postgres.md")]

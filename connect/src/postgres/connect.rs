@@ -61,12 +61,30 @@ pub(super) async fn try_servers(target: &Target) -> Result<Connected, Vec<(&Serv
     }
     let mut failures = Vec::new();
     for server in servers {
-        match try_addresses(target, server).await {
+        match Box::pin(try_passwords(target, server)).await {
             Ok(connected) => return Ok(connected),
             Err(failure) => failures.push((server, failure)),
         }
     }
     Err(failures)
+}
+
+/// A password may be revoked before it expires, so a refusal makes its source give another.
+async fn try_passwords(target: &Target, server: &Server) -> Result<Connected, Failure> {
+    let Some(source) = &target.passwords else {
+        return try_addresses(target, server).await;
+    };
+    let with =
+        async |password| try_addresses(&target.clone().with_password(password), server).await;
+    let limit = target.connect_timeout;
+    let first = source.get(None, limit).await.map_err(Failure::NoPassword)?;
+    match with(first.clone()).await {
+        Err(refusal) if refusal.is_lasting() => match source.get(Some(&first), limit).await {
+            Ok(second) if second == first => Err(refusal),
+            second => with(second.map_err(Failure::NoPassword)?).await,
+        },
+        outcome => outcome,
+    }
 }
 
 /// The driver can walk a name's addresses too, but under no deadline, and it reports only the

@@ -20,6 +20,8 @@ const POOLER_REFUSALS: &[&str] = &[
 pub(super) enum Failure {
     Driver(tokio_postgres::Error),
     TimedOut(Duration),
+    /// The password's source has failed, for this reason.
+    NoPassword(String),
     /// With TLS and without, in the order tried.
     Both(Box<[Failure; 2]>),
 }
@@ -29,7 +31,7 @@ impl Failure {
     pub(super) fn is_lasting(&self) -> bool {
         match self {
             Self::Driver(error) => is_lasting(error),
-            Self::TimedOut(_) => false,
+            Self::TimedOut(_) | Self::NoPassword(_) => false,
             Self::Both(both) => both.iter().all(Self::is_lasting),
         }
     }
@@ -99,6 +101,7 @@ impl fmt::Display for Failure {
         match self {
             Self::Driver(error) => f.write_str(&describe(error)),
             Self::TimedOut(limit) => write!(f, "no answer in {} s", limit.as_secs()),
+            Self::NoPassword(reason) => write!(f, "there is no password: {reason}"),
             Self::Both(both) => {
                 let [first, second] = both.each_ref().map(Self::to_string);
                 if first == second {

@@ -9,6 +9,7 @@ mod files;
 mod keywords;
 mod misreading;
 mod parameters;
+mod passwords;
 mod pool;
 mod scheme;
 mod session;
@@ -18,6 +19,7 @@ mod target;
 mod tests;
 mod tls;
 
-pub use pool::{pool, pool_builder};
+pub use passwords::PasswordSource;
+pub use pool::{pool, pool_builder, pool_builder_with};
 pub use session::Session;
 pub use target::Target;

@@ -5,7 +5,10 @@ use futures_util::future::BoxFuture;
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Config};
 
-use super::{connect::try_servers, failure::Failure, parameters::Parameters, target::Target};
+use super::{
+    connect::try_servers, failure::Failure, parameters::Parameters, passwords::PasswordSource,
+    target::Target,
+};
 use crate::error::Error;
 
 /// Starts a service's deadpool pool from the string that `oncebox --database-url` takes.
@@ -29,6 +32,24 @@ use crate::error::Error;
 /// # Errors
 /// If the string, a variable or a file that they name cannot be used. The message shows no password.
 pub fn pool_builder(database_url: &str) -> Result<PoolBuilder, Error> {
+    service_target(database_url).map(builder)
+}
+
+/// As [`pool_builder`], with a password that is fetched again as it expires. While there is none, the pool
+/// reports a timeout, and the cause is logged.
+///
+/// # Errors
+/// As [`pool_builder`].
+pub fn pool_builder_with(
+    database_url: &str,
+    passwords: PasswordSource,
+) -> Result<PoolBuilder, Error> {
+    Ok(builder(
+        service_target(database_url)?.with_passwords(passwords),
+    ))
+}
+
+fn service_target(database_url: &str) -> Result<Target, Error> {
     let mut target = Target::parse(database_url)?;
     let given = Parameters::gather(database_url, &|name| std::env::var(name).ok())?;
     let names = ["application_name", "fallback_application_name"];
@@ -36,7 +57,7 @@ pub fn pool_builder(database_url: &str) -> Result<PoolBuilder, Error> {
         // Under the default name, an operator would take the service's transactions for oncebox's.
         target.login.application_name("");
     }
-    Ok(builder(target))
+    Ok(target)
 }
 
 /// For oncebox's own commands: a pool of at most `size` connections. It connects on first use.
@@ -72,6 +93,8 @@ fn driver_error(failure: Option<Failure>) -> tokio_postgres::Error {
         Some(Failure::Driver(error)) => error,
         Some(Failure::Both(both)) => driver_error((*both).into_iter().next()),
         // deadpool takes only the driver's error type, and this is its one constructor.
-        Some(Failure::TimedOut(_)) | None => tokio_postgres::Error::__private_api_timeout(),
+        Some(Failure::TimedOut(_) | Failure::NoPassword(_)) | None => {
+            tokio_postgres::Error::__private_api_timeout()
+        }
     }
 }

@@ -16,6 +16,7 @@ use tokio_postgres::{
 use super::{
     files,
     parameters::{Environment, Parameters},
+    passwords::PasswordSource,
     syntax::ESCAPE_ADVICE,
     tls::Tls,
 };
@@ -35,6 +36,7 @@ pub struct Target {
     /// Everything but the server and TLS.
     pub(super) login: Config,
     password_file: Option<PathBuf>,
+    pub(super) passwords: Option<PasswordSource>,
 }
 
 #[derive(Clone)]
@@ -70,6 +72,7 @@ impl Target {
             connect_timeout: seconds(&parameters, "connect_timeout")?.unwrap_or(CONNECT_TIMEOUT),
             tls: Arc::new(Tls::new(&parameters)?),
             password_file: password_file.or_else(|| parameters.in_home(".pgpass")),
+            passwords: None,
             servers,
             login,
         })
@@ -78,6 +81,12 @@ impl Target {
     /// Replaces the password from the string, the environment or the password file.
     pub fn with_password(mut self, password: String) -> Self {
         self.login.password(password);
+        self
+    }
+
+    /// Replaces every other password.
+    pub fn with_passwords(mut self, source: PasswordSource) -> Self {
+        self.passwords = Some(source);
         self
     }
 

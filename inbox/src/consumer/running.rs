@@ -57,10 +57,11 @@ impl Consumer {
         let stop = CancellationToken::new();
         // Also stops the Kafka threads if this future is dropped.
         let _stop_on_drop = stop.clone().drop_guard();
-        let mut sessions = std::pin::pin!(runtime::run_until(
+        // Boxed, or the caller's future could nest more deeply than the compiler allows.
+        let mut sessions = Box::pin(runtime::run_until(
             &self.0.definition,
             &self.0.source,
-            &stop
+            &stop,
         ));
         tokio::select! {
             result = &mut sessions => return result,
@@ -81,7 +82,7 @@ impl Consumer {
     /// Whatever made the attempt fail; the message is not retried or set aside for it.
     /// [`ErrorKind::SetAside`](crate::ErrorKind::SetAside) if its key is held, or an at-most-once effect was rejected or is in doubt.
     pub async fn deliver(&self, message: Message) -> Result<Outcome<()>, Error> {
-        runtime::deliver(&self.0.definition, message.record).await
+        Box::pin(runtime::deliver(&self.0.definition, message.record)).await
     }
 
     /// For the test kit.

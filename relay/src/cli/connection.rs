@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use oncebox_admin::Admin;
-use oncebox_connect::{kafka, postgres::Target};
+use oncebox_connect::{PasswordSource, kafka, postgres::Target};
 use oncebox_driver::Schema;
 
 use super::arguments::may_hold_a_secret;
@@ -40,6 +40,15 @@ pub(super) struct DatabaseArgs {
         value_name = "FILE"
     )]
     database_password_file: Option<PathBuf>,
+    /// Run this shell command for the password, and again each minute or when it is refused
+    #[arg(
+        long,
+        env = "DATABASE_PASSWORD_COMMAND",
+        hide_env_values = true,
+        global = true,
+        value_name = "COMMAND"
+    )]
+    database_password_command: Option<String>,
     /// The schema that holds oncebox's tables
     #[arg(
         long,
@@ -73,10 +82,20 @@ impl DatabaseArgs {
             }
         };
         let target = Target::parse(&url)?;
-        Ok(match &self.database_password_file {
-            Some(file) => target.with_password(read_secret("--database-password-file", file)?),
-            None => target,
-        })
+        let command = self
+            .database_password_command
+            .as_ref()
+            .filter(|command| !command.is_empty());
+        match (&self.database_password_file, command) {
+            (Some(_), Some(_)) => Err(Error::settings(
+                "give only one of --database-password-file and --database-password-command, or of their variables",
+            )),
+            (Some(file), None) => {
+                Ok(target.with_password(read_secret("--database-password-file", file)?))
+            }
+            (None, Some(command)) => Ok(target.with_passwords(PasswordSource::command(command))),
+            (None, None) => Ok(target),
+        }
     }
 
     pub(super) fn actor(&self) -> String {

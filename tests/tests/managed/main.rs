@@ -6,6 +6,7 @@ mod kafka_acls;
 mod kafka_checks;
 mod kafka_logins;
 mod postgres_hosts;
+mod postgres_passwords;
 mod postgres_tls;
 mod restricted_postgres;
 #[path = "../rig/mod.rs"]

@@ -4,6 +4,7 @@ mod claiming_from_sql;
 mod command_line;
 mod current_schema;
 mod migrating;
+mod nesting;
 mod scheduling;
 mod spellings;
 mod staging_from_rust;
