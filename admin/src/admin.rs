@@ -98,6 +98,17 @@ impl Admin {
         admin
     }
 
+    /// The same, with connections of its own, which close when it is dropped.
+    #[cfg(feature = "console")]
+    pub(crate) fn apart(&self) -> Result<Self> {
+        let mut pool = Pool::new(self.pool.target().clone(), self.schema().clone())?;
+        pool.author = self.pool.author.clone();
+        Ok(Self {
+            pool,
+            kafka: self.kafka.clone(),
+        })
+    }
+
     /// The schema that holds oncebox's tables.
     pub fn schema(&self) -> &Schema {
         self.pool.schema()

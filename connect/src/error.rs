@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+#[cfg(all(not(feature = "aws"), any(feature = "kafka", feature = "postgres")))]
+pub(crate) const NEEDS_AWS: &str = "this build has no IAM login: turn on the cargo feature `aws`";
+
 /// Why a server cannot be reached. The message names the cause and, if there is one, the fix.
 #[derive(Clone, Debug)]
 pub struct Error {

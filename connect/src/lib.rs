@@ -2,6 +2,8 @@
 //!
 //! `pool_builder` makes a service's Postgres pool from the connection string that the relay takes.
 
+#[cfg(all(feature = "aws", any(feature = "kafka", feature = "postgres")))]
+mod aws;
 mod error;
 #[cfg(feature = "kafka")]
 #[doc(hidden)]
@@ -9,6 +11,8 @@ pub mod kafka;
 #[cfg(feature = "postgres")]
 #[doc(hidden)]
 pub mod postgres;
+#[cfg(any(feature = "kafka", feature = "postgres"))]
+mod renewal;
 #[cfg(feature = "kafka")]
 mod token;
 

@@ -3,11 +3,16 @@
 use std::{
     error::Error,
     fmt, fs,
+    panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
-    sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, SystemTime},
 };
 
+use crate::renewal::{Renewal, Secret};
+
+/// A login that is refused for another reason must not cost a token each time.
+const INTERVAL_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 /// How long a token from a file is used before the file is read again.
 const FILE_TOKEN_LIFETIME: Duration = Duration::from_secs(30);
 
@@ -22,23 +27,10 @@ pub struct OAuthToken {
 }
 
 impl OAuthToken {
-    /// A client asks for the next token when four fifths of the time to `expires_at` have passed.
+    /// The next token is asked for when four fifths of the time to `expires_at` have passed.
     pub fn new(value: impl Into<String>, expires_at: SystemTime) -> Self {
         let value = value.into();
         Self { value, expires_at }
-    }
-
-    pub(crate) fn into_native(self) -> rdkafka::client::OAuthToken {
-        let expiry = self.expires_at.duration_since(UNIX_EPOCH);
-        // librdkafka multiplies this by 1,000.
-        let latest = i64::MAX / 1000;
-        let expiry = i64::try_from(expiry.unwrap_or_default().as_millis()).unwrap_or(latest);
-        rdkafka::client::OAuthToken {
-            token: self.value,
-            // Only for librdkafka's own logs: the broker takes the principal from the token.
-            principal_name: "oncebox".to_owned(),
-            lifetime_ms: expiry.min(latest),
-        }
     }
 }
 
@@ -50,6 +42,44 @@ impl fmt::Debug for OAuthToken {
     }
 }
 
+/// A source and its latest token. Clones share it, so that a new client costs no request.
+#[derive(Clone)]
+pub(crate) struct Tokens {
+    source: TokenSource,
+    known: Arc<Mutex<Renewal>>,
+}
+
+impl Tokens {
+    pub(crate) fn new(source: TokenSource) -> Self {
+        let known = Arc::default();
+        Self { source, known }
+    }
+
+    /// Blocks while the source is asked.
+    pub(crate) fn get(&self) -> Result<Secret, String> {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        if known.is_due(None) {
+            let answer = match catch_unwind(AssertUnwindSafe(|| (self.source)())) {
+                Ok(Ok(token)) => Ok((token.value, token.expires_at)),
+                Ok(Err(error)) => Err(error.to_string()),
+                Err(_) => Err("the token callback panicked".to_owned()),
+            };
+            known.note("a token for Kafka", answer);
+        }
+        known.current(None)
+    }
+
+    /// Has the token renewed early, since it may have been revoked. Never blocks.
+    pub(crate) fn note_refusal(&self) {
+        if let Ok(mut known) = self.known.try_lock()
+            && (known.asked.as_ref()).is_some_and(|(at, _)| at.elapsed() > INTERVAL_AFTER_REFUSAL)
+            && let Some((_, renew_at)) = &mut known.latest
+        {
+            *renew_at = SystemTime::UNIX_EPOCH;
+        }
+    }
+}
+
 /// Reads tokens from a file that something else keeps fresh, such as a Kubernetes volume.
 pub(crate) fn from_file(file: PathBuf) -> TokenSource {
     Arc::new(move || {
@@ -57,4 +87,36 @@ pub(crate) fn from_file(file: PathBuf) -> TokenSource {
         let expires_at = SystemTime::now() + FILE_TOKEN_LIFETIME;
         Ok(OAuthToken::new(text.trim(), expires_at))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        sync::atomic::{AtomicU32, Ordering::Relaxed},
+        time::Instant,
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_token_is_shared_until_a_broker_refuses_it() {
+        let calls = AtomicU32::new(1);
+        let tokens = Tokens::new(Arc::new(move || {
+            let expiry = SystemTime::now() + Duration::from_secs(3600);
+            Ok(OAuthToken::new(
+                calls.fetch_add(1, Relaxed).to_string(),
+                expiry,
+            ))
+        }));
+        let age = || {
+            let earlier = Instant::now() - INTERVAL_AFTER_REFUSAL * 2;
+            tokens.known.lock().unwrap().asked = Some((earlier, None));
+        };
+        assert_eq!(tokens.get().unwrap().0, "1");
+        tokens.note_refusal();
+        age();
+        assert_eq!(tokens.clone().get().unwrap().0, "1");
+        tokens.note_refusal();
+        assert_eq!(tokens.get().unwrap().0, "2");
+    }
 }

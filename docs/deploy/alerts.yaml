@@ -1,4 +1,4 @@
-# Prometheus alerts. Scrape the relays of one outbox as one job. What to do about each: ../operating/troubleshooting.md
+# Prometheus alerts. Scrape the relays of one outbox, or of one fleet, as one job. What to do about each: ../operating/troubleshooting.md
 groups:
   - name: oncebox
     rules:
@@ -17,13 +17,23 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations: { summary: "A relay makes no progress: run oncebox check" }
+      - alert: OnceboxFleetMemberOutside
+        expr: oncebox_fleet_member == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "A fleet's process is not in its Kafka group: see its /health" }
+      - alert: OnceboxFleetListRejected
+        expr: oncebox_fleet_list_rejected == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: "A fleet keeps its old list, and could not restart with the new one: see its log" }
       - alert: OnceboxEventsLate
-        expr: max by (job) (oncebox_outbox_oldest_pending_seconds) > 300
+        expr: max by (job, outbox) (oncebox_outbox_oldest_pending_seconds) > 300
         for: 2m
         labels: { severity: warning }
         annotations: { summary: "An event has waited five minutes: run oncebox status" }
       - alert: OnceboxTimersOverdue
-        expr: max by (job) (oncebox_outbox_timer_overdue_seconds) > 60
+        expr: max by (job, outbox) (oncebox_outbox_timer_overdue_seconds) > 60
         for: 2m
         labels: { severity: warning }
         annotations: { summary: "A timer has been due for a minute: run oncebox check" }
@@ -33,12 +43,12 @@ groups:
         labels: { severity: critical }
         annotations: { summary: "Services set timers, and no relay that fires them is being scraped: upgrade the relays" }
       - alert: OnceboxEventsHeld
-        expr: max by (job) (oncebox_outbox_held_events + oncebox_outbox_held_topics) > 0
+        expr: max by (job, outbox) (oncebox_outbox_held_events + oncebox_outbox_held_topics) > 0
         for: 2m
         labels: { severity: warning }
         annotations: { summary: "Kafka refuses an event or a topic: run oncebox failed list" }
       - alert: OnceboxPaused
-        expr: max by (job) (oncebox_outbox_paused) == 1
+        expr: max by (job, outbox) (oncebox_outbox_paused) == 1
         for: 1h
         labels: { severity: warning }
         annotations: { summary: "Publishing has been paused for an hour: run oncebox resume" }

@@ -6,7 +6,7 @@ use oncebox_connect::{OAuthToken, PasswordSource, kafka, postgres::Target};
 use oncebox_driver::Schema;
 
 use crate::{
-    config::{Config, Delivery},
+    config::{Config, DEFAULT_FLEET_LEASE, Delivery},
     error::Error,
     publish::Producer,
     relay::Relay,
@@ -17,6 +17,7 @@ use crate::{
 pub struct RelayBuilder {
     /// The first bad setting waits here for `build`.
     config: Result<Config, Error>,
+    lease: Option<Duration>,
 }
 
 impl Relay {
@@ -35,13 +36,17 @@ impl RelayBuilder {
             }
             Ok(Config::new(Target::parse(database_url)?, kafka))
         })();
-        Self { config }
+        Self {
+            config,
+            lease: None,
+        }
     }
 
-    #[cfg(feature = "cli")]
-    pub(crate) fn from_parts(database: Target, kafka: kafka::Settings) -> Self {
+    pub(crate) fn from_parts(database: Result<Target, Error>, kafka: kafka::Settings) -> Self {
+        let config = database.map(|database| Config::new(database, kafka));
         Self {
-            config: Ok(Config::new(database, kafka)),
+            config,
+            lease: None,
         }
     }
 
@@ -61,9 +66,10 @@ impl RelayBuilder {
         self.with(|config| config.delivery = delivery)
     }
 
-    /// How long a silent leader keeps the standbys waiting: 6 seconds by default.
-    pub fn lease(self, lease: Duration) -> Self {
-        self.with(|config| config.lease = lease)
+    /// How long a silent leader keeps the standbys waiting: 6 seconds by default, and 15 in a fleet.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = Some(lease);
+        self
     }
 
     /// How long to wait for Postgres or Kafka before starting afresh: 15 seconds by default.
@@ -126,10 +132,23 @@ impl RelayBuilder {
     }
 
     pub(crate) fn into_config(self) -> Result<Config, Error> {
-        let config = self.config?;
+        let config = self.checked()?;
+        Producer::check_settings(&config)?;
+        Ok(config)
+    }
+
+    /// It makes no producer to try the settings, which would take too long for thousands of outboxes.
+    pub(crate) fn into_config_of(mut self, fleet: &str) -> Result<Config, Error> {
+        self.lease.get_or_insert(DEFAULT_FLEET_LEASE);
+        self.with(|config| config.fleet = Some(fleet.to_owned()))
+            .checked()
+    }
+
+    fn checked(self) -> Result<Config, Error> {
+        let mut config = self.config?;
+        config.lease = self.lease.unwrap_or(config.lease);
         config.kafka.check()?;
         config.check().map_err(Error::settings)?;
-        Producer::check_settings(&config)?;
         Ok(config)
     }
 
@@ -145,6 +164,7 @@ impl RelayBuilder {
             config: self
                 .config
                 .and_then(|mut config| change(&mut config).map(|()| config)),
+            ..self
         }
     }
 }

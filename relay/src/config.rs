@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use metrics::Label;
 use oncebox_connect::{kafka, postgres::Target};
 use oncebox_driver::{Schema, Tag};
 
 pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(6);
+/// Each renewal is a write, and a dead member's outboxes take about this long to move anyway.
+pub(crate) const DEFAULT_FLEET_LEASE: Duration = Duration::from_secs(15);
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 pub(crate) const DEFAULT_BATCH_EVENTS: u32 = 30_000;
 pub(crate) const DEFAULT_BATCH_BYTES: u64 = 8 << 20;
@@ -38,6 +41,8 @@ pub(crate) struct Config {
     pub(crate) batch_bytes: u64,
     pub(crate) keep_published: Option<Duration>,
     pub(crate) create_topics: bool,
+    /// The fleet that relays this outbox, which then has a name.
+    pub(crate) fleet: Option<String>,
 }
 
 impl Config {
@@ -55,26 +60,26 @@ impl Config {
             batch_bytes: DEFAULT_BATCH_BYTES,
             keep_published: None,
             create_topics: false,
+            fleet: None,
         }
+    }
+
+    /// For every metric of this relay.
+    pub(crate) fn labels(&self) -> Vec<Label> {
+        let name = self.fleet.as_ref().and(self.name.clone());
+        name.map(|name| Label::new("outbox", name))
+            .into_iter()
+            .collect()
     }
 
     pub(crate) fn check(&self) -> Result<(), &'static str> {
         let seconds = Duration::from_secs;
-        let is_name = |name: &String| {
-            (1..=200).contains(&name.len())
-                && name
-                    .bytes()
-                    .all(|c| c.is_ascii_alphanumeric() || b"._-".contains(&c))
-        };
         let rules = [
             (
                 self.kafka.get("bootstrap.servers").is_some(),
                 "no Kafka brokers: give --brokers HOST:PORT, or set KAFKA_BROKERS",
             ),
-            (
-                self.name.as_ref().is_none_or(is_name),
-                "the name must be 1 to 200 ASCII letters, digits, '.', '_' or '-'",
-            ),
+            (self.name.as_deref().is_none_or(is_name), NAME_RULE),
             (
                 (seconds(1)..=seconds(3600)).contains(&self.lease),
                 "the lease must be between 1s and 1h",
@@ -103,4 +108,14 @@ impl Config {
             .find(|(holds, _)| !holds)
             .map_or(Ok(()), |(_, problem)| Err(problem))
     }
+}
+
+pub(crate) const NAME_RULE: &str =
+    "the name must be 1 to 200 ASCII letters, digits, '.', '_' or '-'";
+
+pub(crate) fn is_name(name: &str) -> bool {
+    (1..=200).contains(&name.len())
+        && name
+            .bytes()
+            .all(|c| c.is_ascii_alphanumeric() || b"._-".contains(&c))
 }

@@ -5,11 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use metrics::Label;
+
 /// A live view of a relay, for a health check. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Health {
     state: Arc<Mutex<State>>,
     timeout: Duration,
+    labels: Vec<Label>,
 }
 
 #[derive(Debug)]
@@ -47,7 +50,7 @@ impl Health {
         })
     }
 
-    pub(crate) fn new(timeout: Duration) -> Self {
+    pub(crate) fn new(timeout: Duration, labels: Vec<Label>) -> Self {
         let state = State {
             leader: false,
             last_progress: None,
@@ -57,11 +60,12 @@ impl Health {
         Self {
             state: Arc::new(Mutex::new(state)),
             timeout,
+            labels,
         }
     }
 
     pub(crate) fn set_leader(&self, leader: bool) {
-        metrics::gauge!("oncebox_relay_leader").set(u8::from(leader));
+        metrics::gauge!("oncebox_relay_leader", self.labels.iter()).set(u8::from(leader));
         self.state().leader = leader;
     }
 

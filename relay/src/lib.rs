@@ -11,6 +11,8 @@
 //! # Ok(()) }
 //! ```
 //!
+//! A [`Fleet`] relays many outboxes from a few processes.
+//!
 //! To embed it without the command's dependencies, turn off the default feature `cli`.
 
 mod builder;
@@ -20,18 +22,21 @@ pub mod cli;
 mod config;
 mod error;
 mod fault;
+mod fleet;
 mod health;
 mod lead;
 mod outage;
 mod publish;
 mod refusal;
 mod relay;
+mod share;
 mod store;
 mod supervisor;
 
 pub use builder::RelayBuilder;
 pub use config::Delivery;
 pub use error::{Error, ErrorKind};
+pub use fleet::{Fleet, FleetBuilder, FleetHealth, Outboxes};
 pub use health::Health;
 pub use oncebox_connect::{OAuthToken, PasswordSource};
 pub use oncebox_driver::{InvalidSchema, Schema, shutdown_signal};

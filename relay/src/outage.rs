@@ -9,7 +9,7 @@ use oncebox_driver::Backoff;
 
 use crate::error::Error;
 
-const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
+const FIRST_WAIT: Duration = Duration::from_millis(100);
 /// A long outage is mentioned again this often.
 const REMINDER: Duration = Duration::from_secs(300);
 
@@ -24,8 +24,8 @@ struct Ongoing {
 }
 
 impl Outage {
-    /// Logs the error unless this outage has shown it already, and returns how long to wait.
-    pub(crate) fn note(&mut self, error: &Error) -> Duration {
+    /// Logs the error unless this outage has shown it already, and returns how long to wait, up to `longest`.
+    pub(crate) fn note(&mut self, error: &Error, longest: Duration) -> Duration {
         let now = Instant::now();
         let outage = self.0.get_or_insert_with(|| Ongoing {
             began: now,
@@ -45,7 +45,7 @@ impl Outage {
             tracing::error!(%error, "cannot publish; will keep trying");
         }
         outage.failures = outage.failures.saturating_add(1);
-        BACKOFF.after(outage.failures)
+        Backoff::new(FIRST_WAIT, longest).after(outage.failures)
     }
 
     pub(crate) fn duration(&self) -> Duration {

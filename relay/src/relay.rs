@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use oncebox_driver::{ServicePart, Stop};
-use tokio::{sync::watch, time::timeout};
 
 use crate::{
     config::Config,
@@ -24,7 +23,7 @@ pub struct Relay {
 
 impl Relay {
     pub(crate) fn new(config: Arc<Config>) -> Self {
-        let health = Health::new(config.timeout);
+        let health = Health::new(config.timeout, config.labels());
         Self { config, health }
     }
 
@@ -40,22 +39,12 @@ impl Relay {
     /// Only at the start, for what waiting cannot mend: wrong credentials or settings, or a missing
     /// schema. Outages are waited out.
     pub async fn run(self, shutdown: impl Future) -> Result<(), Error> {
-        let (stop, stopping) = watch::channel(false);
-        let mut supervisor = Supervisor::new(Leader::new(self.config.clone(), self.health.clone()));
-        let result = {
-            // Each is boxed, or the caller's future could nest more deeply than the compiler allows.
-            let mut supervising = Box::pin(supervisor.run(stopping));
-            tokio::select! {
-                result = &mut supervising => result,
-                never = Box::pin(maintenance(&self.config, &self.health)) => match never {},
-                _ = shutdown => {
-                    stop.send_replace(true);
-                    timeout(STOP_TIMEOUT, supervising).await.unwrap_or(Ok(()))
-                }
-            }
-        };
-        Box::pin(supervisor.hand_over()).await;
-        result
+        let mut supervisor =
+            Supervisor::new(Leader::new(self.config.clone(), self.health.clone(), None));
+        tokio::select! {
+            result = supervisor.run_until(shutdown, STOP_TIMEOUT) => result,
+            never = Box::pin(maintenance(&self.config, &self.health)) => match never {},
+        }
     }
 }
 

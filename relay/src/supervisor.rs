@@ -11,11 +11,14 @@ use tokio::{
 use crate::{
     error::{Error, ErrorKind},
     fault::Fault,
-    lead::{Leader, Stores, lead},
-    store::Store,
+    lead::{Leader, PEEK_INTERVAL, Stores, begin_term, lead, rest},
+    store::{Lease, Store},
 };
 
 const STANDBY_INTERVAL: Duration = Duration::from_millis(250);
+/// Between tries in an outage. A fleet may have thousands of outboxes on the server that is down.
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
+const LONGEST_FLEET_WAIT: Duration = Duration::from_secs(20);
 /// For each part of stopping. What is left undone, the next leader's recovery does.
 pub(crate) const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -35,6 +38,8 @@ pub(crate) struct Supervisor {
     /// Whether the last look at the lease found it ours. Once there has been one, every fault is waited out.
     led: Option<bool>,
     fencings: Vec<Instant>,
+    /// Since when a fleet has led this outbox under another name.
+    other_name_since: Option<Instant>,
 }
 
 impl Supervisor {
@@ -45,16 +50,43 @@ impl Supervisor {
             earlier_ended: true,
             led: None,
             fencings: Vec::new(),
+            other_name_since: None,
         }
     }
 
-    pub(crate) async fn run(&mut self, mut stopping: watch::Receiver<bool>) -> Result<(), Error> {
+    /// Runs until `shutdown` completes. Then finishing its batch and handing over the lease each get `limit`.
+    pub(crate) async fn run_until(
+        &mut self,
+        shutdown: impl Future,
+        limit: Duration,
+    ) -> Result<(), Error> {
+        let (stop, stopping) = watch::channel(false);
+        let result = {
+            // Each is boxed, or the caller's future could nest more deeply than the compiler allows.
+            let mut running = Box::pin(self.run(stopping));
+            tokio::select! {
+                result = &mut running => result,
+                _ = shutdown => {
+                    stop.send_replace(true);
+                    timeout(limit, running).await.unwrap_or(Ok(()))
+                }
+            }
+        };
+        Box::pin(self.hand_over(limit)).await;
+        result
+    }
+
+    async fn run(&mut self, mut stopping: watch::Receiver<bool>) -> Result<(), Error> {
         while !*stopping.borrow() {
             let wait = match self.attempt(&mut stopping).await {
-                Ok(()) => STANDBY_INTERVAL,
+                Ok(wait) => wait,
                 Err(fault) => self.react(fault).await?,
             };
             if !wait.is_zero() {
+                // Nobody could ask a fleet's outbox for its seat during a long wait.
+                let is_long = self.is_in_fleet() && wait > PEEK_INTERVAL * 2;
+                self.stores
+                    .take_if(|stores| is_long || stores.control.must_make_way());
                 tokio::select! {
                     () = sleep(wait) => {}
                     _ = stopping.wait_for(|stop| *stop) => {}
@@ -64,10 +96,41 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Leads if the lease can be had. `Ok` if it cannot, or if the relay is stopping.
-    async fn attempt(&mut self, stopping: &mut watch::Receiver<bool>) -> Result<(), Fault> {
+    fn is_in_fleet(&self) -> bool {
+        self.leader.shares.is_some()
+    }
+
+    fn standby_interval(&self) -> Duration {
+        if self.is_in_fleet() {
+            PEEK_INTERVAL
+        } else {
+            STANDBY_INTERVAL
+        }
+    }
+
+    /// Leads if the lease can be had. Returns how long to wait before the next attempt.
+    async fn attempt(&mut self, stopping: &mut watch::Receiver<bool>) -> Result<Duration, Fault> {
         let mut stores = self.take_stores().await?;
-        let result = self.lead_or_stand_by(&mut stores, stopping).await;
+        let result = match self.take_lease(&mut stores).await {
+            Ok(Some(mut lease)) => {
+                begin_term(&mut self.leader, &mut stores, &lease);
+                if self.is_in_fleet() {
+                    match Box::pin(rest(&mut self.leader, stores, &mut lease, stopping)).await? {
+                        Some(rested) => stores = rested,
+                        None => return Ok(Duration::ZERO),
+                    }
+                }
+                let stop = *stopping.borrow();
+                match stop {
+                    true => Ok(Duration::ZERO),
+                    false => lead(&mut self.leader, &mut stores, lease, stopping)
+                        .await
+                        .map(|()| Duration::ZERO),
+                }
+            }
+            Ok(None) => Ok(self.standby_interval()),
+            Err(error) => Err(error.into()),
+        };
         let error = match &result {
             Err(Fault::Failed(error)) => Some(error),
             _ => None,
@@ -76,11 +139,8 @@ impl Supervisor {
         result
     }
 
-    async fn lead_or_stand_by(
-        &mut self,
-        stores: &mut Stores,
-        stopping: &mut watch::Receiver<bool>,
-    ) -> Result<(), Fault> {
+    /// `None` if another relay leads.
+    async fn take_lease(&mut self, stores: &mut Stores) -> Result<Option<Lease>, Error> {
         let lease = stores.control.take_lease(&self.leader.identity).await?;
         self.leader.health.set_leader(lease.taken);
         if self.led.replace(lease.taken) != Some(lease.taken) {
@@ -93,18 +153,45 @@ impl Supervisor {
                 }
             );
         }
+        self.refuse_second_name(&lease)?;
         if lease.taken {
-            lead(&mut self.leader, stores, lease, stopping).await
-        } else {
-            (stores.fetch, self.fencings) = (None, Vec::new());
-            self.leader.stand_by(lease.problem);
-            Ok(())
+            return Ok(Some(lease));
+        }
+        (stores.fetch, self.fencings) = (None, Vec::new());
+        self.leader.stand_by(lease.problem);
+        Ok(None)
+    }
+
+    /// A renamed entry, or a copy of a database, shows the other name only until that lease ends.
+    fn refuse_second_name(&mut self, lease: &Lease) -> Result<(), Error> {
+        let config = &self.leader.config;
+        let is_other = |name: &&str| config.fleet.is_some() && config.name.as_deref() != Some(name);
+        let Some(other) = lease
+            .holders_name()
+            .filter(is_other)
+            .filter(|_| !lease.taken)
+        else {
+            self.other_name_since = None;
+            return Ok(());
+        };
+        match self
+            .other_name_since
+            .get_or_insert_with(Instant::now)
+            .elapsed()
+            > config.lease * 2
+        {
+            true => Err(Error::settings(format!(
+                "it leads to the same outbox as the entry {other:?}: remove one of them"
+            ))),
+            false => Ok(()),
         }
     }
 
     /// Returns how long to wait before recovering.
     async fn react(&mut self, fault: Fault) -> Result<Duration, Error> {
-        metrics::counter!("oncebox_relay_recoveries_total", "cause" => fault.cause()).increment(1);
+        let mut labels = self.leader.config.labels();
+        labels.push(metrics::Label::new("cause", fault.cause()));
+        metrics::counter!("oncebox_relay_recoveries_total", labels).increment(1);
         tracing::debug!(cause = fault.cause(), "recovering");
         match fault {
             Fault::ProducerSpent | Fault::Outdated | Fault::Refused(_) => {}
@@ -119,6 +206,7 @@ impl Supervisor {
             }
             Fault::Failed(error)
                 if self.led.is_none()
+                    && !self.is_in_fleet()
                     && matches!(error.kind(), ErrorKind::Settings | ErrorKind::Schema) =>
             {
                 return Err(error);
@@ -148,7 +236,8 @@ impl Supervisor {
     }
 
     async fn connect(&mut self) -> Result<Stores, Error> {
-        let control = Store::connect(&self.leader.config).await?;
+        let control =
+            Store::connect_sharing(&self.leader.config, self.leader.shares.as_ref()).await?;
         control.check_schema().await?;
         self.earlier_ended = false;
         Ok(Stores {
@@ -170,7 +259,12 @@ impl Supervisor {
 
     /// Returns how long to wait.
     async fn report(&mut self, error: &Error) -> Duration {
-        let wait = self.leader.outage.note(error);
+        let longest = if self.is_in_fleet() {
+            LONGEST_FLEET_WAIT
+        } else {
+            LONGEST_WAIT
+        };
+        let wait = self.leader.outage.note(error, longest);
         self.leader.health.note_problem(error.to_string());
         // A standby may have a better path to whatever is failing.
         let give_up = self.leader.health.is_leader()
@@ -183,7 +277,7 @@ impl Supervisor {
             return wait;
         }
         self.leader.health.set_leader(false);
-        wait + STANDBY_INTERVAL * 2
+        wait + self.standby_interval() * 2
     }
 
     async fn tell_others(&mut self, error: &Error, give_up: bool) -> Result<(), Error> {
@@ -197,7 +291,7 @@ impl Supervisor {
         result
     }
 
-    pub(crate) async fn hand_over(&mut self) {
+    async fn hand_over(&mut self, limit: Duration) {
         if self.led == Some(true) {
             let release = async {
                 self.take_stores()
@@ -206,13 +300,14 @@ impl Supervisor {
                     .release_lease(&self.leader.identity)
                     .await
             };
-            if !matches!(timeout(STOP_TIMEOUT, release).await, Ok(Ok(()))) {
+            if !matches!(timeout(limit, release).await, Ok(Ok(()))) {
                 tracing::warn!(
                     "cannot hand over the lease, so a standby must wait for it to expire"
                 );
             }
         }
         self.leader.health.set_leader(false);
+        self.stores = None;
         self.leader.threads.wait_for_all(STOP_TIMEOUT).await;
     }
 }

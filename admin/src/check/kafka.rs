@@ -13,6 +13,9 @@ use super::{
 };
 use crate::kafka::Kafka;
 
+const IAM_TRANSACTIONS: &str = "AWS says that transactions under IAM need Kafka 3.8 or later: on an older cluster, \
+    run with --delivery at-least-once";
+
 pub(super) fn check(kafka: &Kafka, options: &CheckOptions) -> CheckReport {
     let mut report = CheckReport::default();
     let connect = kafka
@@ -45,6 +48,9 @@ pub(super) fn check(kafka: &Kafka, options: &CheckOptions) -> CheckReport {
                 let unused = matches!(cluster.look_up(name), Ok(Lookup::Missing));
                 let verdict = transactions::check(&cluster, name, unused);
                 record(&mut report, "transactions", verdict);
+                if kafka.settings.uses_aws_iam() {
+                    report.add(Verdict::Warn, "transactions", IAM_TRANSACTIONS);
+                }
                 let verdict = check_marker_topic(&cluster, &marker_topic);
                 record(&mut report, "marker topic", verdict);
                 if unused {

@@ -10,7 +10,7 @@ use super::{
     problem::{Problem, Result},
     sampler::Sampler,
     searches::Searches,
-    visitor::Visitor,
+    visitor::{InFleet, Visitor},
 };
 use crate::admin::Admin;
 
@@ -44,6 +44,7 @@ impl App {
 pub(super) struct Visit {
     pub(super) app: Arc<App>,
     pub(super) visitor: Visitor,
+    pub(super) in_fleet: Option<InFleet>,
 }
 
 impl Visit {
@@ -63,6 +64,7 @@ impl FromRequestParts<Arc<App>> for Visit {
         let visitor = request.extensions.get::<Visitor>().cloned();
         Ok(Self {
             app: app.clone(),
+            in_fleet: request.extensions.get().cloned(),
             visitor: visitor.ok_or_else(|| Problem::forbidden("you are not logged in"))?,
         })
     }

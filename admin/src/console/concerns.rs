@@ -45,11 +45,14 @@ pub(super) fn tone_of(state: ConsumerState) -> Tone {
 
 /// The worst first.
 pub(super) fn of(sample: &Sample, schema: &Schema) -> Vec<Concern> {
+    of_status(&sample.status, sample.uses_outbox, schema)
+}
+
+pub(super) fn of_status(status: &Status, uses_outbox: bool, schema: &Schema) -> Vec<Concern> {
     let mut found = Concerns(Vec::new());
-    found.look_at_relay(sample, schema);
-    found.look_at_outbox(&sample.status);
-    sample
-        .status
+    found.look_at_relay(status, uses_outbox, schema);
+    found.look_at_outbox(status);
+    status
         .consumers
         .iter()
         .for_each(|one| found.look_at_consumer(one));
@@ -72,8 +75,8 @@ impl Concerns {
         });
     }
 
-    fn look_at_relay(&mut self, sample: &Sample, schema: &Schema) {
-        let relay = &sample.status.relay;
+    fn look_at_relay(&mut self, status: &Status, uses_outbox: bool, schema: &Schema) {
+        let relay = &status.relay;
         let (tone, sentence) = match (relay.paused_seconds, &relay.leader, &relay.problem) {
             (Some(seconds), ..) => (
                 Tone::Warning,
@@ -86,7 +89,7 @@ impl Concerns {
                 Tone::Bad,
                 "The relay cannot publish: mend what it reports.".to_owned(),
             ),
-            (None, None, None) if sample.uses_outbox => (
+            (None, None, None) if uses_outbox => (
                 Tone::Bad,
                 format!(
                     "No relay is running, so nothing is published: start `{}`.",

@@ -30,6 +30,7 @@ mod api;
 mod app;
 mod checker;
 mod concerns;
+mod fleet;
 mod guard;
 mod link;
 mod pages;
@@ -40,8 +41,11 @@ mod router;
 mod sampler;
 mod searches;
 mod series;
+mod survey;
 mod visitor;
 mod words;
 
 pub use router::Console;
+#[doc(hidden)]
+pub use survey::{FleetStatus, Listing, OutboxStatus};
 pub use visitor::Visitor;

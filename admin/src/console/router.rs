@@ -10,12 +10,15 @@ use axum::{
     response::Response,
 };
 
+use tokio::sync::watch;
+
 use super::{
-    api,
     app::App,
+    fleet,
     guard::{self, Guard},
     pages,
     problem::Problem,
+    survey::Listing,
     visitor::Visitor,
 };
 use crate::admin::Admin;
@@ -26,8 +29,13 @@ const MOST_BODY_BYTES: usize = 128 * 1024;
 /// Sets up the console's router.
 #[must_use]
 pub struct Console {
-    admin: Admin,
+    subject: Subject,
     guard: Guard,
+}
+
+enum Subject {
+    Outbox(Box<Admin>),
+    Fleet(watch::Receiver<Arc<Listing>>),
 }
 
 impl Console {
@@ -36,12 +44,28 @@ impl Console {
         admin: Admin,
         identify: impl Fn(&Parts) -> Option<Visitor> + Send + Sync + 'static,
     ) -> Self {
+        Self::of(Subject::Outbox(Box::new(admin)), identify)
+    }
+
+    /// It must be served at the root.
+    #[doc(hidden)]
+    pub fn for_fleet(
+        listing: watch::Receiver<Arc<Listing>>,
+        identify: impl Fn(&Parts) -> Option<Visitor> + Send + Sync + 'static,
+    ) -> Self {
+        Self::of(Subject::Fleet(listing), identify)
+    }
+
+    fn of(
+        subject: Subject,
+        identify: impl Fn(&Parts) -> Option<Visitor> + Send + Sync + 'static,
+    ) -> Self {
         let guard = Guard {
             identify: Box::new(identify),
             hosts: Vec::new(),
             asks_for_password: false,
         };
-        Self { admin, guard }
+        Self { subject, guard }
     }
 
     /// Adds a name or address, without its port, by which browsers reach the console. It answers only
@@ -63,12 +87,11 @@ impl Console {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn router(self) -> Router {
-        let app = Arc::new(App::start(self.admin));
-        let no_page = async || Problem::not_found("the console has nothing at this address");
-        Router::new()
-            .merge(pages::routes())
-            .merge(api::routes())
-            .fallback(no_page)
+        let (routes, is_fleet) = match self.subject {
+            Subject::Outbox(admin) => (fleet::routes_of(Arc::new(App::start(*admin))), false),
+            Subject::Fleet(listing) => (fleet::routes(listing), true),
+        };
+        let guarded = routes
             .layer(middleware::from_fn(see_through))
             .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
             .layer(middleware::from_fn_with_state(
@@ -76,8 +99,11 @@ impl Console {
                 guard::admit,
             ))
             .layer(middleware::from_fn(pages::show_problems))
-            .layer(middleware::map_response(guard::add_policies))
-            .with_state(app)
+            .layer(middleware::map_response(guard::add_policies));
+        match is_fleet {
+            true => guarded.layer(middleware::map_request(fleet::choose_outbox)),
+            false => guarded,
+        }
     }
 }
 
@@ -91,7 +117,6 @@ async fn see_through(request: Request, next: Next) -> Result<Response, Problem> 
 impl fmt::Debug for Console {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Console")
-            .field("admin", &self.admin)
             .field("hosts", &self.guard.hosts)
             .finish_non_exhaustive()
     }

@@ -11,6 +11,10 @@ pub struct Visitor {
     pub(super) acts: bool,
 }
 
+/// On a request to a fleet's console, the name of the outbox that it is about.
+#[derive(Clone)]
+pub(super) struct InFleet(pub(super) String);
+
 impl Visitor {
     /// The history records their actions under `name`.
     pub fn new(name: impl Into<String>) -> Self {

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use rdkafka::{
-    ClientContext,
     admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
     error::{KafkaResult, RDKafkaErrorCode as Code},
 };
 
 use super::{
     context::Context,
-    ffi,
+    ffi::LoggedIn,
     settings::{Role, Settings, creation_error},
 };
 use crate::error::Error;
@@ -20,7 +19,7 @@ pub const BROKER_DEFAULT: i32 = -1;
 
 /// Its methods block.
 pub struct Admin {
-    client: AdminClient<Context>,
+    client: LoggedIn<AdminClient<Context>>,
     timeout: Duration,
     /// Only ask whether a change would succeed.
     pub(super) rehearse: bool,
@@ -30,16 +29,14 @@ impl Admin {
     pub(super) fn connect(settings: &Settings, timeout: Duration) -> Result<Self, Error> {
         let mut client = settings.config(Role::Producer, &[("client.id", "oncebox")]);
         client.set("allow.auto.create.topics", "false");
-        let client = client
-            .create_with_context(settings.context())
-            .map_err(creation_error)?;
-        let admin = Self {
-            client,
+        Ok(Self {
+            client: settings
+                .context()
+                .into_client(&client)
+                .map_err(creation_error)?,
             timeout,
             rehearse: false,
-        };
-        admin.hand_over_token();
-        Ok(admin)
+        })
     }
 
     /// Creates topics in one request, and returns those that still do not exist, and why.
@@ -80,13 +77,5 @@ impl Admin {
         AdminOptions::new()
             .request_timeout(Some(self.timeout))
             .validate_only(self.rehearse)
-    }
-
-    /// rdkafka's admin client never serves the token callback, so give it the one token that it needs.
-    fn hand_over_token(&self) {
-        let client = self.client.inner();
-        if let Ok(token) = client.context().generate_oauth_token(None) {
-            ffi::set_token(client, token);
-        }
     }
 }

@@ -1,10 +1,9 @@
 //! A producer with the user's settings that sends no record, and only asks questions.
 
-use std::{error::Error as StdError, sync::mpsc};
+use std::sync::mpsc;
 
 use rdkafka::{
     ClientConfig, ClientContext,
-    client::OAuthToken,
     config::RDKafkaLogLevel,
     error::KafkaError,
     producer::{DeliveryResult, ProducerContext, ThreadedProducer},
@@ -12,6 +11,7 @@ use rdkafka::{
 
 use super::{
     context::Context,
+    ffi::LoggedIn,
     settings::{Role, Settings, creation_error},
 };
 use crate::error::Error;
@@ -31,9 +31,9 @@ pub(super) fn config(settings: &Settings, defaults: &[(&str, &str)]) -> ClientCo
 pub(super) fn create(
     config: &ClientConfig,
     common: Context,
-) -> Result<(ThreadedProducer<Logging>, mpsc::Receiver<String>), Error> {
+) -> Result<(LoggedIn<ThreadedProducer<Logging>>, mpsc::Receiver<String>), Error> {
     let (log, lines) = mpsc::channel();
-    let client = config.create_with_context(Logging { common, log });
+    let client = common.clone().create(config, Logging { common, log });
     Ok((client.map_err(creation_error)?, lines))
 }
 
@@ -43,8 +43,6 @@ pub(super) struct Logging {
 }
 
 impl ClientContext for Logging {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         let _ = self.log.send(message.to_owned());
         self.common.log(level, facility, message);
@@ -52,10 +50,6 @@ impl ClientContext for Logging {
 
     fn error(&self, error: KafkaError, reason: &str) {
         self.common.error(error, reason);
-    }
-
-    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn StdError>> {
-        self.common.generate_oauth_token(config)
     }
 }
 

@@ -19,7 +19,7 @@ use super::{
     cancellation::Cancellation,
     client,
     context::Context,
-    ffi::{self, Right},
+    ffi::{self, LoggedIn, Right},
     settings::Settings,
 };
 use crate::error::{Error, ErrorKind};
@@ -75,7 +75,7 @@ impl Cluster {
     /// Asks through `producer`, which so learns the answers too. `context` is a clone of the one
     /// that gets its errors.
     pub fn through(
-        producer: Arc<ThreadedProducer<impl ProducerContext + 'static>>,
+        producer: Arc<LoggedIn<ThreadedProducer<impl ProducerContext + 'static>>>,
         context: Context,
         settings: &Settings,
         timeout: Duration,
@@ -223,7 +223,7 @@ trait AnyProducer: Send + Sync {
     ) -> Option<Vec<&'static str>>;
 }
 
-impl<C: ProducerContext + 'static> AnyProducer for ThreadedProducer<C> {
+impl<C: ProducerContext + 'static> AnyProducer for LoggedIn<ThreadedProducer<C>> {
     fn metadata(&self, topic: Option<&str>, timeout: Duration) -> KafkaResult<Metadata> {
         self.client().fetch_metadata(topic, timeout)
     }

@@ -1,30 +1,30 @@
 //! The callbacks that librdkafka makes on any of our clients.
 
 use std::{
-    error::Error,
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
 use rdkafka::{
-    ClientContext,
-    config::RDKafkaLogLevel,
+    ClientConfig, ClientContext,
+    config::{FromClientConfigAndContext, RDKafkaLogLevel},
     consumer::ConsumerContext,
-    error::{KafkaError, RDKafkaErrorCode},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode},
 };
 
-use crate::token::TokenSource;
+use super::ffi::{AnyClient, LoggedIn};
+use crate::token::Tokens;
 
 /// librdkafka repeats a lasting failure every 30 s, so an older one has been mended.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(60);
 
-/// Serves tokens and remembers why connections fail. Clones share that memory.
+/// Logs a client in, and remembers why connections fail. Clones share that memory.
 ///
 /// librdkafka calls it only while its client is polled.
 #[derive(Clone)]
 pub struct Context {
-    tokens: Option<TokenSource>,
+    tokens: Option<Tokens>,
+    extensions: Vec<(String, String)>,
     failure: Arc<Mutex<Option<Failure>>>,
 }
 
@@ -36,9 +36,39 @@ struct Failure {
 }
 
 impl Context {
-    pub(super) fn new(tokens: Option<TokenSource>) -> Self {
+    pub(super) fn new(tokens: Option<Tokens>, extensions: Vec<(String, String)>) -> Self {
         let failure = Arc::default();
-        Self { tokens, failure }
+        Self {
+            tokens,
+            extensions,
+            failure,
+        }
+    }
+
+    /// Makes a client whose callbacks go to `callbacks`: a clone of this, or something that calls one.
+    pub fn create<C: ClientContext, T>(
+        &self,
+        config: &ClientConfig,
+        callbacks: C,
+    ) -> KafkaResult<LoggedIn<T>>
+    where
+        T: FromClientConfigAndContext<C> + AnyClient,
+    {
+        let client = config.create_with_context(callbacks)?;
+        LoggedIn::new(client, self.tokens.clone(), self.extensions.clone())
+    }
+
+    /// Makes a client that needs no callbacks of its own.
+    pub fn into_client<T>(self, config: &ClientConfig) -> KafkaResult<LoggedIn<T>>
+    where
+        T: FromClientConfigAndContext<Self> + AnyClient,
+    {
+        self.create(config, self.clone())
+    }
+
+    /// The OAUTHBEARER token, and when it expires. Blocks.
+    pub fn token(&self) -> Result<(String, std::time::SystemTime), String> {
+        self.tokens.as_ref().ok_or("no token source is set")?.get()
     }
 
     /// The latest connection, TLS or SASL failure, to explain a call that only timed out.
@@ -72,8 +102,6 @@ impl Context {
 }
 
 impl ClientContext for Context {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!(target: "librdkafka", "{facility}: {message}");
         // Disconnects are only logged, and a listener that wants TLS or SASL shows as one.
@@ -93,22 +121,12 @@ impl ClientContext for Context {
         use RDKafkaErrorCode::{AllBrokersDown, Authentication, PartitionEOF, SSL};
 
         tracing::debug!(target: "librdkafka", "{error}: {reason}");
+        if error.rdkafka_error_code() == Some(Authentication) {
+            self.tokens.iter().for_each(Tokens::note_refusal);
+        }
         match error.rdkafka_error_code() {
             Some(AllBrokersDown | PartitionEOF) => {}
             code => self.remember(reason, matches!(code, Some(Authentication | SSL))),
-        }
-    }
-
-    fn generate_oauth_token(
-        &self,
-        _: Option<&str>,
-    ) -> Result<rdkafka::client::OAuthToken, Box<dyn Error>> {
-        let tokens = self.tokens.as_ref().ok_or("no token source is set")?;
-        // A panic would end the thread that polls the client.
-        match catch_unwind(AssertUnwindSafe(|| tokens())) {
-            Ok(Ok(token)) => Ok(token.into_native()),
-            Ok(Err(error)) => Err(error.to_string().replace('\0', " ").into()),
-            Err(_) => Err("the token callback panicked".into()),
         }
     }
 }

@@ -4,9 +4,7 @@
 
 use std::{iter::Peekable, str::Chars};
 
-pub(super) const TOKEN_ADVICE: &str = "the relay does not fetch OAuth tokens itself. Keep one in a \
-    file and set sasl.oauthbearer.token.endpoint.url=file:///PATH, or give the library a token \
-    callback";
+use super::oauth::{AWS_OPTIONS, CLIENT_ID, CLIENT_SECRET, EXTENSIONS, SCOPE};
 
 const MALFORMED: &str = "write it as `org.apache.kafka.common.security.plain.PlainLoginModule \
     required username=\"NAME\" password=\"SECRET\";`, with a backslash at the end of each line \
@@ -44,10 +42,35 @@ pub(super) fn translate(text: &str) -> Result<Vec<(&'static str, String)>, &'sta
                 ("sasl.password", option("password").ok_or(MALFORMED)?),
             ])
         }
-        Some("OAuthBearerLoginModule") if options.is_empty() => Ok(Vec::new()),
-        Some("OAuthBearerLoginModule" | "IAMLoginModule") => Err(TOKEN_ADVICE),
-        _ => Err("only the PLAIN, SCRAM and OAUTHBEARER login modules are supported"),
+        Some("OAuthBearerLoginModule" | "IAMLoginModule") => for_tokens(&options),
+        _ => Err("only the PLAIN, SCRAM, OAUTHBEARER and IAM login modules are supported"),
     }
+}
+
+fn for_tokens(options: &[(&str, &String)]) -> Result<Vec<(&'static str, String)>, &'static str> {
+    let (mut settings, mut extensions) = (Vec::new(), Vec::new());
+    for &(name, value) in options {
+        let key = match name {
+            "clientId" => CLIENT_ID,
+            "clientSecret" => CLIENT_SECRET,
+            "scope" => SCOPE,
+            "awsDebugCreds" | "awsMaxRetries" | "awsMaxBackOffTimeMs" => continue,
+            _ if name.starts_with("ssl.") => {
+                return Err("remove its ssl options, and name the token server's authority in https.ca.location");
+            }
+            _ if let Some(name) = name.strip_prefix("extension_") => {
+                extensions.push(format!("{name}={value}"));
+                continue;
+            }
+            _ => AWS_OPTIONS.into_iter().find(|key| *key == name).ok_or(
+                "it has an option that is not supported. These are: clientId, clientSecret, scope, extension_NAME, \
+                 awsProfileName, awsRoleArn, awsRoleSessionName, awsRoleExternalId and awsStsRegion",
+            )?,
+        };
+        settings.push((key, value.clone()));
+    }
+    settings.extend((!extensions.is_empty()).then(|| (EXTENSIONS, extensions.join(","))));
+    Ok(settings)
 }
 
 fn tokens(text: &str) -> Option<Vec<Token>> {

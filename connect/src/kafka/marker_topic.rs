@@ -1,19 +1,16 @@
 //! The topic in which a relay notes, with each batch, which batches Kafka has.
 
-use rdkafka::error::RDKafkaErrorCode as Code;
-
 use super::{
-    admin::{Admin, BROKER_DEFAULT},
+    admin::Admin,
     advice,
     cluster::{Cluster, Lookup},
+    own_topic::{self, Refusal},
 };
 use crate::error::Error;
 
 /// Small segments, since only closed ones are compacted.
 const TOPIC_SETTINGS: [(&str, &str); 2] =
     [("cleanup.policy", "compact"), ("segment.bytes", "52428800")];
-/// A marker that is lost with its broker causes duplicates, and a broker's default is one replica.
-const REPLICAS: usize = 3;
 
 /// The topic `oncebox-NAME`. The transactional id is the same text.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,29 +51,18 @@ impl MarkerTopic {
     }
 
     fn create(&self, cluster: &Cluster, admin: &Admin) -> Result<(), Error> {
-        let replicas = cluster.count_brokers()?.clamp(1, REPLICAS);
-        let mut settings = TOPIC_SETTINGS.to_vec();
-        settings.extend((replicas == REPLICAS).then_some(("min.insync.replicas", "2")));
-        let create = |replicas, settings| admin.create(&[&self.0], 1, replicas, settings).pop();
-        let refusal = match create(replicas as i32, &settings) {
-            // Some clusters allow only their own number of replicas.
-            Some((_, Code::PolicyViolation | Code::InvalidReplicationFactor)) => {
-                create(BROKER_DEFAULT, &TOPIC_SETTINGS)
-            }
-            refusal => refusal,
-        };
-        let Some((name, code)) = refusal else {
+        let name = &self.0;
+        let Some(Refusal { code, command }) =
+            own_topic::create(cluster, admin, name, 1, &TOPIC_SETTINGS)?
+        else {
             return Ok(());
         };
-        let fix = match cluster.look_alike(&name) {
+        let fix = match cluster.look_alike(name) {
             Some(other) => format!(
                 "{}: give the relay another --name",
                 advice::collision(&other)
             ),
-            None => format!(
-                "Create it with: kafka-topics.sh --create --topic {name} --partitions 1 \
-                 --replication-factor {replicas} --config cleanup.policy=compact"
-            ),
+            None => format!("Create it with: {command}"),
         };
         Err(Error::kafka(format_args!(
             "cannot create the relay's marker topic {name} ({code}). {fix}"

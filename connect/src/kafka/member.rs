@@ -12,8 +12,10 @@ use rdkafka::{ClientConfig, error::KafkaError, types::RDKafkaConfRes};
 use super::{
     cluster::Cluster,
     context::Context,
-    java, keys, properties,
-    settings::{Role, Settings},
+    java, keys,
+    oauth::{METHOD, OAuth},
+    properties,
+    settings::{MSK_IAM, Role, Settings},
 };
 use crate::{
     error::Error,
@@ -127,9 +129,21 @@ impl MemberBuilder {
         let default_group = (!self.0.iter().any(chooses_group)).then_some(consumer);
         let (mut settings, mut last_values) = (Settings::default(), BTreeMap::new());
         settings.set_verbatim("group.id", consumer);
+        // A build with libcurl can fetch tokens itself, and any build can make up unsigned ones.
+        let has_own_tokens = self.0.iter().any(|given| {
+            let Given::Setting(key, value) = given else {
+                return false;
+            };
+            let is_chosen = |name, choice: &str| key == name && value.eq_ignore_ascii_case(choice);
+            (is_chosen(METHOD, "oidc") || is_chosen("enable.sasl.oauthbearer.unsecure.jwt", "true"))
+                && check_with_librdkafka(key, value).is_ok()
+        });
         for given in &self.0 {
             match given {
                 Given::Setting(key, value) if is_fixed(key, value)? => {}
+                Given::Setting(key, value) if !has_own_tokens && is_about_tokens(key, value) => {
+                    settings.set(key, value)?
+                }
                 Given::Setting(key, value) => {
                     settings.set_verbatim(key, value);
                     last_values.insert(keys::canonical(key), (key, value));
@@ -166,8 +180,10 @@ impl MemberBuilder {
             // The scheme of the brokers asks for TLS, and says nothing against a login.
             settings.set_verbatim("security.protocol", "SASL_SSL");
         }
-        if !settings.has_token_source() {
-            let advice = "OAUTHBEARER needs a token: call `ConsumerBuilder::oauth_tokens`";
+        if settings.has_token_source() {
+            settings.check_tokens()?;
+        } else if !has_own_tokens {
+            let advice = "OAUTHBEARER needs a token: call `ConsumerBuilder::oauth_tokens`, or set sasl.oauthbearer.token.endpoint.url";
             settings.set_token_source(move || Err(advice.into()));
         }
         Ok(MemberSettings(settings))
@@ -217,6 +233,11 @@ impl MemberSettings {
     pub fn context(&self) -> Context {
         self.0.context()
     }
+}
+
+fn is_about_tokens(key: &str, value: &str) -> bool {
+    let key = keys::canonical(key);
+    OAuth::has_setting(key) || key == "sasl.mechanism" && value.eq_ignore_ascii_case(MSK_IAM)
 }
 
 fn is_classic(settings: &Settings) -> bool {

@@ -15,6 +15,7 @@ use rdkafka::{
 use super::{
     cluster::Cluster,
     context::Context,
+    ffi::LoggedIn,
     settings::{Role, creation_error},
 };
 use crate::error::Error;
@@ -25,9 +26,9 @@ const ALLOW_READ: &str = "allow this Kafka user Read on it";
 pub struct Reader<'a> {
     cluster: &'a Cluster,
     topic: String,
-    committed: BaseConsumer<Context>,
+    committed: LoggedIn<BaseConsumer<Context>>,
     /// A `read_committed` client would report the first open transaction as the end.
-    uncommitted: BaseConsumer<Context>,
+    uncommitted: LoggedIn<BaseConsumer<Context>>,
 }
 
 /// Where a partition's committed records from some time on can be.
@@ -67,12 +68,10 @@ impl<'a> Reader<'a> {
                 .set("queued.min.messages", "10000")
                 .set("queued.max.messages.kbytes", "8192")
                 .set("isolation.level", isolation);
-            let consumer: BaseConsumer<_> = client
-                .create_with_context(settings.context())
-                .map_err(creation_error)?;
-            // Serves the token callback, if there is one.
-            let _ = consumer.poll(Duration::from_millis(1));
-            Ok::<_, Error>(consumer)
+            settings
+                .context()
+                .into_client(&client)
+                .map_err(creation_error)
         };
         Ok(Self {
             cluster,

@@ -1,21 +1,37 @@
 //! The user's Kafka settings, checked as they are given.
 
-use std::{collections::BTreeMap, error::Error as StdError, fmt, path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    error::Error as StdError,
+    fmt,
+    path::Path,
+    sync::{Arc, OnceLock},
+};
 
 use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError, types::RDKafkaConfRes};
 
 use super::{
     brokers::Brokers,
     context::Context,
-    jaas::{self, TOKEN_ADVICE},
-    java, keys, properties, stores,
+    jaas, java, keys,
+    oauth::{AWS_OPTIONS, OAuth},
+    properties, stores,
 };
 use crate::{
     error::Error,
-    token::{self, OAuthToken, TokenSource},
+    token::{OAuthToken, Tokens},
 };
 
-const MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
+const MECHANISMS: &[&str] = &[
+    "PLAIN",
+    "SCRAM-SHA-256",
+    "SCRAM-SHA-512",
+    "OAUTHBEARER",
+    MSK_IAM,
+];
+/// The name in Amazon's Java library. MSK takes the same signature as an OAUTHBEARER token.
+pub(super) const MSK_IAM: &str = "AWS_MSK_IAM";
+const MSK_HANDLERS: &str = "software.amazon.msk.auth.iam.";
 /// Java's default mechanism, which matters only if the protocol has a login.
 const KERBEROS: &str = "GSSAPI";
 
@@ -25,7 +41,9 @@ pub struct Settings {
     values: BTreeMap<String, String>,
     /// A bad list is no error yet, since a flag may replace a file's placeholder.
     brokers: Option<Result<Brokers, String>>,
-    tokens: Option<TokenSource>,
+    oauth: OAuth,
+    /// Made when first needed, and shared by the clones that have not been changed.
+    tokens: Arc<OnceLock<Option<Tokens>>>,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -38,6 +56,7 @@ pub enum Role {
 impl Settings {
     /// Takes one setting in librdkafka's or Java's spelling. A later value replaces an earlier one.
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        self.tokens = Arc::default();
         self.apply(keys::canonical(key), value).map_err(|problem| {
             Error::settings(match key.trim() {
                 key if keys::looks_like_a_name(key) => format!("Kafka setting `{key}`: {problem}"),
@@ -53,6 +72,7 @@ impl Settings {
 
     /// Takes a setting in librdkafka's spelling as it is. The caller has checked it.
     pub(super) fn set_verbatim(&mut self, key: &str, value: &str) {
+        self.tokens = Arc::default();
         match keys::canonical(key) {
             "bootstrap.servers" => self.brokers = Some(Brokers::parse(value)),
             key @ "security.protocol" => drop(self.values.insert(key.into(), value.to_uppercase())),
@@ -70,7 +90,29 @@ impl Settings {
     }
 
     pub(super) fn has_token_source(&self) -> bool {
-        self.tokens.is_some()
+        self.oauth.names_a_source()
+    }
+
+    /// Whether the login is Amazon MSK's IAM.
+    pub fn uses_aws_iam(&self) -> bool {
+        self.uses_tokens() && self.oauth.is_aws()
+    }
+
+    fn uses_tokens(&self) -> bool {
+        let has_login = self
+            .get("security.protocol")
+            .is_some_and(|protocol| protocol.starts_with("SASL"));
+        has_login && self.get("sasl.mechanism") == Some("OAUTHBEARER")
+    }
+
+    /// Fails if the login needs tokens, and the settings do not say how to get them.
+    pub(super) fn check_tokens(&self) -> Result<(), Error> {
+        match self.oauth.source("") {
+            Err(problem) if self.uses_tokens() => Err(Error::settings(format!(
+                "cannot log in to Kafka: {problem}"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// The user's value for a setting, under any of its names.
@@ -80,16 +122,17 @@ impl Settings {
         match (key, &self.brokers) {
             ("bootstrap.servers", Some(Ok(brokers))) => Some(brokers.addresses()),
             ("security.protocol", Some(Ok(brokers))) => brokers.protocol(given).unwrap_or(given),
-            _ => given,
+            _ => given.or(self.oauth.get(key)),
         }
     }
 
-    /// Sets where OAUTHBEARER tokens come from. `source` runs on the thread that polls a client.
+    /// Sets where OAUTHBEARER tokens come from. `source` runs on a thread of its own.
     pub fn set_token_source(
         &mut self,
         source: impl Fn() -> Result<OAuthToken, Box<dyn StdError + Send + Sync>> + Send + Sync + 'static,
     ) {
-        self.tokens = Some(Arc::new(source));
+        self.tokens = Arc::default();
+        self.oauth.set_callback(Arc::new(source));
     }
 
     /// Fails if the list of brokers cannot be read, or asks for more security than the settings give.
@@ -128,8 +171,7 @@ impl Settings {
                 "{KERBEROS} (Kerberos) is not supported; set `sasl.mechanism` to one of: {}",
                 MECHANISMS.join(", ")
             ),
-            Some("OAUTHBEARER") if self.tokens.is_none() => TOKEN_ADVICE.to_owned(),
-            Some("OAUTHBEARER") => return Ok(()),
+            Some("OAUTHBEARER") => return self.check_tokens(),
             Some(_)
                 if self
                     .get("sasl.username")
@@ -175,7 +217,13 @@ impl Settings {
 
     /// A context for a new client.
     pub fn context(&self) -> Context {
-        Context::new(self.tokens.clone())
+        let tokens = self.tokens.get_or_init(|| {
+            let source = self
+                .oauth
+                .source(self.get("bootstrap.servers").unwrap_or_default());
+            source.ok().filter(|_| self.uses_tokens()).map(Tokens::new)
+        });
+        Context::new(tokens.clone(), self.oauth.extensions())
     }
 
     fn apply(&mut self, key: &str, value: &str) -> Result<(), String> {
@@ -189,6 +237,7 @@ impl Settings {
         }
         if keys::is_unset_by_default(key) && java::is_nothing(value) {
             self.values.remove(key);
+            self.oauth.remove(key);
             return Ok(());
         }
         if let Some(fixed) = keys::as_fixed(key) {
@@ -198,6 +247,10 @@ impl Settings {
             return Err(format!("remove it, because {}", fixed.reason));
         }
         let value = match key {
+            _ if key.ends_with(".callback.handler.class") && value.starts_with(MSK_HANDLERS) => {
+                self.oauth.choose_aws();
+                return Ok(());
+            }
             _ if keys::is_for_others(key) => return Ok(()),
             "bootstrap.servers" => {
                 self.brokers = Some(Brokers::parse(value));
@@ -210,14 +263,16 @@ impl Settings {
                 let mut settings = jaas::translate(value)?.into_iter();
                 return settings.try_for_each(|(key, value)| self.apply(key, &value));
             }
-            "sasl.oauthbearer.token.endpoint.url" => {
-                let file = value
-                    .strip_prefix("file://")
-                    .or(value.strip_prefix("file:"));
-                self.tokens = Some(token::from_file(file.ok_or(TOKEN_ADVICE)?.into()));
-                return Ok(());
+            _ if OAuth::has_setting(key) || AWS_OPTIONS.contains(&key) => {
+                return self.oauth.set(key, value);
             }
-            _ if key.contains("sasl.oauthbearer.") => return Err(TOKEN_ADVICE.to_owned()),
+            _ if key.contains("sasl.oauthbearer.") => {
+                return Err("it is not supported. Tokens come from a client id and secret, from file:///PATH or from a callback".into());
+            }
+            "sasl.mechanism" if value.eq_ignore_ascii_case(MSK_IAM) => {
+                self.oauth.choose_aws();
+                "OAUTHBEARER".to_owned()
+            }
             "sasl.mechanism" if value.eq_ignore_ascii_case(KERBEROS) => KERBEROS.to_owned(),
             "sasl.mechanism" if !MECHANISMS.contains(&value.to_uppercase().as_str()) => {
                 return Err(format!("it must be one of: {}", MECHANISMS.join(", ")));

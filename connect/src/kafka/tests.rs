@@ -186,7 +186,24 @@ fn a_mistake_is_named_with_its_line_or_its_fix() {
         (&format!("{sasl}=GSSAPI"), "SCRAM-SHA-512"),
         (&format!("{sasl}=PLAIN"), "sasl.jaas.config"),
         (&format!("{sasl}=OAUTHBEARER"), "file:///PATH"),
-        ("sasl.oauthbearer.method=oidc", "file:///PATH"),
+        ("sasl.oauthbearer.method=oicd", "oidc or default"),
+        (
+            "sasl.oauthbearer.extensions=logical cluster",
+            "logicalCluster=ID",
+        ),
+        ("sasl.oauthbearer.assertion.file=a", "not supported"),
+        (
+            "sasl.jaas.config=a.IAMLoginModule required awsRoleAccessKeyId=a;",
+            "awsRoleArn",
+        ),
+        (
+            &format!("{sasl}=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=https://a/token"),
+            "clientSecret",
+        ),
+        (
+            &format!("{sasl}=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=a/token"),
+            "starts with https://",
+        ),
         (
             "sasl.jaas.config=a.Krb5LoginModule required;",
             "login modules",

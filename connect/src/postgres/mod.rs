@@ -11,6 +11,7 @@ mod misreading;
 mod parameters;
 mod passwords;
 mod pool;
+mod rds;
 mod scheme;
 mod session;
 mod syntax;

@@ -9,12 +9,9 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use tokio::{
-    io::AsyncReadExt,
-    process::Command,
-    sync::Mutex,
-    time::{Instant, timeout},
-};
+use tokio::{io::AsyncReadExt, process::Command, sync::Mutex, time::timeout};
+
+use crate::renewal::{Renewal, Secret};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 type Fetch = dyn Fn() -> BoxFuture<'static, Result<(String, SystemTime), BoxError>> + Send + Sync;
@@ -23,8 +20,6 @@ type Fetch = dyn Fn() -> BoxFuture<'static, Result<(String, SystemTime), BoxErro
 const COMMAND_LIFETIME: Duration = Duration::from_secs(60);
 /// Postgres takes no longer password.
 const MAX_BYTES: usize = 65_535;
-/// However many connections fail, the source is asked only this often.
-const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Supplies the password for each new connection to Postgres, in place of any other.
 ///
@@ -33,21 +28,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct PasswordSource {
     fetch: Arc<Fetch>,
-    known: Arc<Mutex<Known>>,
-}
-
-#[derive(Default)]
-struct Known {
-    password: Option<Password>,
-    /// When the source last answered, and how it failed if it did.
-    asked: Option<(Instant, Option<String>)>,
-}
-
-/// Its times are the wall clock's, which goes on while a machine is suspended.
-struct Password {
-    text: String,
-    renew_at: SystemTime,
-    expires_at: SystemTime,
+    known: Arc<Mutex<Renewal>>,
 }
 
 impl PasswordSource {
@@ -76,55 +57,26 @@ impl PasswordSource {
     ) -> Result<String, String> {
         // Held across the call, so that a pool which fills up asks once.
         let mut known = self.known.lock().await;
-        let is_good = known.password.as_ref().is_some_and(|password| {
-            SystemTime::now() < password.renew_at && refused != Some(&password.text)
-        });
-        let may_ask =
-            (known.asked.as_ref()).is_none_or(|(at, _)| at.elapsed() >= SHORTEST_INTERVAL);
-        if !is_good && may_ask {
-            let failure = self
-                .ask(limit)
-                .await
-                .map(|new| known.password = Some(new))
-                .err();
-            if let Some(failure) = &failure {
-                tracing::warn!("cannot get a password for Postgres: {failure}");
-            }
-            known.asked = Some((Instant::now(), failure));
+        if known.is_due(refused) {
+            known.note("a password for Postgres", self.ask(limit).await);
         }
-        let failure = known
-            .asked
-            .as_ref()
-            .and_then(|(_, failure)| failure.clone());
-        let usable = known.password.as_ref().filter(|password| {
-            failure.is_none()
-                || SystemTime::now() < password.expires_at && refused != Some(&password.text)
-        });
-        (usable.map(|password| password.text.clone())).ok_or(failure.unwrap_or_default())
+        known.current(refused).map(|(password, _)| password)
     }
 
-    async fn ask(&self, limit: Duration) -> Result<Password, String> {
+    async fn ask(&self, limit: Duration) -> Result<Secret, String> {
         let answer = timeout(limit, (self.fetch)()).await.map_err(|_| {
             format!(
                 "its source gave no answer in {} s: mend it, or raise `connect_timeout`",
                 limit.as_secs()
             )
         })?;
-        let (text, expires_at) =
-            answer.map_err(|error| error.to_string().replace(char::is_control, " "))?;
+        let (text, expires_at) = answer.map_err(|error| error.to_string())?;
         if text.is_empty() || text.len() > MAX_BYTES || text.contains(['\n', '\0']) {
             return Err(format!(
                 "its source must give the password alone, as one line of 1 to {MAX_BYTES} bytes"
             ));
         }
-        let life = expires_at
-            .duration_since(SystemTime::now())
-            .unwrap_or_default();
-        Ok(Password {
-            text,
-            renew_at: expires_at - life / 5,
-            expires_at,
-        })
+        Ok((text, expires_at))
     }
 }
 
@@ -218,14 +170,7 @@ mod tests {
     async fn a_password_outlives_a_failed_renewal() {
         let source = counting(Duration::from_secs(3600), 1);
         source.get(None, LIMIT).await.unwrap();
-        source
-            .known
-            .lock()
-            .await
-            .password
-            .as_mut()
-            .unwrap()
-            .renew_at = SystemTime::UNIX_EPOCH;
+        source.known.lock().await.latest.as_mut().unwrap().1 = SystemTime::UNIX_EPOCH;
         assert_eq!(later(&source, None).await.as_deref(), Ok("1"));
         assert!(
             source

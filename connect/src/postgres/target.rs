@@ -90,6 +90,17 @@ impl Target {
         self
     }
 
+    /// Each host and port, as they were written.
+    pub fn servers(&self) -> String {
+        let servers: Vec<_> = self.servers.iter().map(Server::to_string).collect();
+        servers.join(",")
+    }
+
+    /// The database's name, which is the user's unless it was given.
+    pub fn database(&self) -> &str {
+        (self.login.get_dbname().or(self.login.get_user())).unwrap_or_default()
+    }
+
     /// The driver's settings for one server. The password file is read each time, so that a
     /// rotated password needs no restart.
     pub(super) fn config(&self, server: &Server) -> Config {
@@ -97,7 +108,7 @@ impl Target {
         config.host(&server.host).port(server.port);
         if let (None, Some(file)) = (config.get_password(), &self.password_file) {
             let user = self.login.get_user().unwrap_or_default();
-            let database = self.login.get_dbname().unwrap_or(user);
+            let database = self.database();
             let port = server.port.to_string();
             let find = |host| files::password(file, [host, &port, database, user]);
             let local = || server.is_socket().then(|| find("localhost")).flatten();
@@ -244,8 +255,7 @@ impl fmt::Display for Target {
         if let Some(user) = self.login.get_user() {
             write!(f, "{}@", user.escape_debug())?;
         }
-        let servers: Vec<_> = self.servers.iter().map(Server::to_string).collect();
-        f.write_str(&servers.join(","))?;
+        f.write_str(&self.servers())?;
         match self.login.get_dbname() {
             Some(database) => write!(f, "/{}", database.escape_debug()),
             None => Ok(()),

@@ -99,8 +99,9 @@ fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Resu
         .set("isolation.level", "read_uncommitted")
         .set("fetch.wait.max.ms", "10");
     let failed = |error| unavailable("look for the end of the corrupt records", &error);
-    let probe: BaseConsumer<_> = config
-        .create_with_context(settings.context())
+    let probe = settings
+        .context()
+        .into_client::<BaseConsumer<_>>(&config)
         .map_err(failed)?;
     let mut fetched = FetchQueue::new(probe.client());
     fetched.take_over(topic, *partition);
@@ -112,7 +113,7 @@ fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Resu
     assign().map_err(failed)?;
     let began = Instant::now();
     while began.elapsed() < PROBE_TIMEOUT && !session.stopping.is_cancelled() {
-        // Serves the request for an OAuth token.
+        // Serves the client's log.
         let _ = probe.poll(Duration::from_millis(1));
         match fetched.poll(Duration::from_millis(50)) {
             Some(Ok(_)) => return Ok(Found::Readable),

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, mpsc};
 use oncebox_connect::kafka::MemberSettings;
 use rdkafka::{
     ClientContext,
-    client::OAuthToken,
     consumer::BaseConsumer,
     error::{KafkaError, RDKafkaErrorCode},
 };
@@ -71,15 +70,6 @@ impl Member {
 }
 
 impl ClientContext for Member {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    fn generate_oauth_token(
-        &self,
-        config: Option<&str>,
-    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        self.settings.context().generate_oauth_token(config)
-    }
-
     /// `poll` returns the same error next, but without its reason.
     fn error(&self, error: KafkaError, reason: &str) {
         use RDKafkaErrorCode::{
@@ -87,6 +77,8 @@ impl ClientContext for Member {
             InvalidGroupId, InvalidSessionTimeout, TopicAuthorizationFailed,
         };
         let code = error.rdkafka_error_code();
+        // A refused token is renewed early.
+        self.settings.context().error(error, reason);
         let advice = match code {
             Some(GroupAuthorizationFailed | TopicAuthorizationFailed) => {
                 ": allow this Kafka user Read on its group and on each of its topics"

@@ -177,7 +177,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Serves rebalances, OAuth tokens, the log, and errors that are not about one partition.
+    /// Serves rebalances, the log, and errors that are not about one partition.
     fn serve_group(&self) -> Result<(), Halt> {
         // At least once, which shows the group that this member is alive.
         (0..=self.fetched.other_events()).try_for_each(|_| self.serve_event())

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, thread};
 
-use oncebox_connect::kafka::MemberSettings;
+use oncebox_connect::kafka::{LoggedIn, MemberSettings};
 use rdkafka::consumer::Consumer;
 use tokio::{runtime::Handle, sync::oneshot};
 
@@ -73,9 +73,9 @@ fn run(source: &KafkaSource, session: &Arc<Session>, tokio: Handle) -> Result<()
     };
     let topic_ids = TopicIds::new(session, settings).map_err(refused)?;
     let member = Member::new(session.clone(), settings.clone(), tokio, topic_ids);
-    let client: Client = settings
-        .config()
-        .create_with_context(member)
+    let client: LoggedIn<Client> = settings
+        .context()
+        .create(&settings.config(), member)
         .map_err(refused)?;
     if source.start_at_end {
         start::store_ends_if_first(&client)?;

@@ -118,7 +118,7 @@ pub(super) fn store_ends_if_first(client: &Client) -> Result<(), Error> {
     {
         return Ok(());
     }
-    // Serves the request for an OAuth token. Nothing is subscribed to yet.
+    // Serves the client's errors. Nothing is subscribed to yet.
     let _ = client.poll(Duration::from_millis(100));
     let partitions = uncommitted_partitions(client)
         .map_err(|error| unavailable("list the topics' partitions", &error))?;

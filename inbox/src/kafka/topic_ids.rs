@@ -10,7 +10,7 @@ use std::{
 };
 
 use oncebox_connect::kafka::{
-    Context, MemberSettings,
+    Context, LoggedIn, MemberSettings,
     ffi::{Described, Topic, describe_topics},
 };
 use rdkafka::{
@@ -34,7 +34,7 @@ const PEEK_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct TopicIds {
     session: Arc<Session>,
     /// It reports no trouble, since the member meets the same.
-    client: BaseConsumer<Context>,
+    client: LoggedIn<BaseConsumer<Context>>,
     known: Mutex<Known>,
 }
 
@@ -55,14 +55,14 @@ impl TopicIds {
         config.remove("group.id");
         let topic_ids = Self {
             session: session.clone(),
-            client: config.create_with_context(settings.context())?,
+            client: settings.context().into_client(&config)?,
             known: Mutex::default(),
         };
         topic_ids.serve();
         Ok(topic_ids)
     }
 
-    /// Serves the client's log and its requests for an OAuth token.
+    /// Serves the client's log and its errors.
     pub(super) fn serve(&self) {
         while self.client.poll(Duration::from_millis(1)).is_some() {}
     }

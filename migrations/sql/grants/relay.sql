@@ -12,3 +12,4 @@ grant execute on function {schema}.relay_review_sequences, {schema}.relay_trusts
 grant insert on {schema}.outbox to {role};
 grant select, update, delete on {schema}.outbox_timer to {role};
 grant execute on function {schema}.relay_find_due_timers, {schema}.relay_fire_timers, {schema}.outbox_timer_overdue to {role};
+grant execute on function {schema}.relay_peek to {role};

@@ -4,7 +4,8 @@ use anyhow::Result;
 use oncebox_admin::AuditReport;
 
 use super::{
-    connection::{DatabaseArgs, KafkaArgs},
+    connection::DatabaseArgs,
+    kafka_args::KafkaArgs,
     output::{Findings, bar, count, print, print_json},
 };
 

@@ -1,7 +1,7 @@
 //! `oncebox check`.
 
 use anyhow::Result;
-use oncebox_admin::{CheckOptions, CheckReport, Verdict};
+use oncebox_admin::{Check, CheckOptions, CheckReport, Verdict};
 
 use super::{
     connection::DatabaseArgs,
@@ -30,7 +30,7 @@ pub(super) struct Args {
         default_value = "relay",
         value_name = "JOB"
     )]
-    access: Vec<Job>,
+    pub(super) access: Vec<Job>,
     /// Check this role's grants instead of the connection's own
     #[arg(long)]
     role: Option<String>,
@@ -39,18 +39,31 @@ pub(super) struct Args {
     topics: Vec<String>,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub(super) json: bool,
     #[command(flatten)]
-    publishing: PublishingArgs,
+    pub(super) publishing: PublishingArgs,
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
+    let report = check(&args, database).await?;
+    if args.json {
+        print_json(&report)?;
+    } else {
+        report
+            .checks
+            .iter()
+            .try_for_each(|check| print(render(check)))?;
+    }
+    conclude(report.failures().count())
+}
+
+pub(super) async fn check(args: &Args, database: &DatabaseArgs) -> Result<CheckReport> {
     let mut admin = database.admin()?;
     let options = CheckOptions::default().access(args.access.iter().map(|job| job.access()));
-    let options = args.role.into_iter().fold(options, CheckOptions::role);
-    let mut options = args.topics.into_iter().fold(options, CheckOptions::topic);
+    let options = args.role.iter().fold(options, CheckOptions::role);
+    let mut options = args.topics.iter().fold(options, CheckOptions::topic);
     if args.access.contains(&Job::Relay) {
-        if let Ok(settings) = args.publishing.kafka.settings() {
+        if let Ok(settings) = database.kafka(&args.publishing.kafka) {
             // Like a connection string that cannot be read, this leaves nothing to try.
             settings.check_brokers().map_err(crate::Error::from)?;
         }
@@ -70,27 +83,25 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
             Err(error) => admin.with_kafka_error(error),
         };
     }
+    Ok(admin.check(options).await?)
+}
 
-    let report = admin.check(options).await?;
-    if args.json {
-        print_json(&report)?;
-    } else {
-        print_text(&report)?;
-    }
-    match report.failures().count() {
+pub(super) fn conclude(failures: usize) -> Result<()> {
+    match failures {
         0 => Ok(()),
         failures => Err(Findings(format!("{} failed", count(failures, "check"))).into()),
     }
 }
 
-fn print_text(report: &CheckReport) -> Result<()> {
-    report.checks.iter().try_for_each(|check| {
-        let verdict = match check.verdict {
-            Verdict::Ok => "ok",
-            Verdict::Warn => "warn",
-            _ => "FAIL",
-        };
-        let (name, message) = (check.name, printable(&check.message));
-        print(format_args!("{verdict:<5} {name:<13} {message}"))
-    })
+pub(super) fn render(check: &Check) -> String {
+    let verdict = match check.verdict {
+        Verdict::Ok => "ok",
+        Verdict::Warn => "warn",
+        _ => "FAIL",
+    };
+    format!(
+        "{verdict:<5} {:<13} {}",
+        check.name,
+        printable(&check.message)
+    )
 }

@@ -1,16 +1,25 @@
-//! The flags that say where Postgres and Kafka are.
+//! The flags that say where the outbox is, and what is made from them.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashMap,
+    fs,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use anyhow::Result;
 use oncebox_admin::Admin;
 use oncebox_connect::{PasswordSource, kafka, postgres::Target};
 use oncebox_driver::Schema;
 
-use super::arguments::may_hold_a_secret;
+use super::{
+    kafka_args::KafkaArgs,
+    outboxes::{Entry, OutboxesFile},
+    secrets::read_secret,
+};
 use crate::{Error, RelayBuilder};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Postgres")]
 pub(super) struct DatabaseArgs {
     /// A URL or key=value string, as for psql. PG* variables fill its gaps
@@ -49,6 +58,21 @@ pub(super) struct DatabaseArgs {
         value_name = "COMMAND"
     )]
     database_password_command: Option<String>,
+    /// Log in to Amazon RDS with IAM
+    #[arg(long, env = "DATABASE_IAM", global = true, value_parser = clap::builder::BoolishValueParser::new())]
+    database_iam: bool,
+    /// A file that lists a fleet's outboxes, in place of --database-url
+    #[arg(
+        long,
+        env = "ONCEBOX_OUTBOXES",
+        hide_env_values = true,
+        global = true,
+        value_name = "FILE"
+    )]
+    pub(super) outboxes: Option<PathBuf>,
+    /// Only the outbox of this name in that file
+    #[arg(long, global = true, value_name = "NAME")]
+    outbox: Option<String>,
     /// The schema that holds oncebox's tables
     #[arg(
         long,
@@ -61,9 +85,77 @@ pub(super) struct DatabaseArgs {
     /// Your name in the history [default: USER@HOST]
     #[arg(long, env = "ONCEBOX_ACTOR", global = true, value_name = "NAME")]
     actor: Option<String>,
+    /// The file's entry for this outbox, which wins over every flag. Without a file it is empty.
+    #[arg(skip)]
+    pub(super) entry: Entry,
+    #[arg(skip)]
+    logins: Arc<Mutex<Logins>>,
+}
+
+/// The content of each of some files, where it can be read.
+pub(super) type Contents = Vec<Option<Vec<u8>>>;
+
+/// Outboxes with the same login share it, and so its password or token.
+#[derive(Default)]
+struct Logins {
+    by_command: HashMap<String, PasswordSource>,
+    kafka: HashMap<KafkaArgs, (Contents, kafka::Settings)>,
 }
 
 impl DatabaseArgs {
+    /// These flags, or those of the outbox that `--outbox` names.
+    pub(super) fn chosen(self) -> Result<Self, Error> {
+        match (&self.outboxes, &self.outbox) {
+            (Some(file), Some(name)) => Ok(self.under(OutboxesFile::load(file)?.find(name)?)),
+            (None, Some(_)) => Err(Error::settings(
+                "--outbox needs --outboxes FILE, or ONCEBOX_OUTBOXES",
+            )),
+            (_, None) => Ok(self),
+        }
+    }
+
+    /// With an entry's settings in place of the flags'.
+    pub(super) fn under(&self, entry: &Entry) -> Self {
+        let mut args = Self {
+            database_url: entry.database_url.clone(),
+            database_url_file: entry.database_url_file.clone(),
+            outboxes: None,
+            schema: entry.schema.clone().unwrap_or(self.schema.clone()),
+            entry: entry.clone(),
+            ..self.clone()
+        };
+        if entry.chooses_password() {
+            args.database_password_file = entry.database_password_file.clone();
+            args.database_password_command = entry.database_password_command.clone();
+            args.database_iam = entry.database_iam == Some(true);
+        }
+        args
+    }
+
+    /// What is in the files that these flags name.
+    pub(super) fn file_contents(&self, kafka: &KafkaArgs) -> Contents {
+        let own = self
+            .database_url_file
+            .iter()
+            .chain(&self.database_password_file);
+        contents(own.chain(kafka.under(&self.entry).files()))
+    }
+
+    pub(super) fn kafka(&self, kafka: &KafkaArgs) -> Result<kafka::Settings, Error> {
+        let (kafka, mut logins) = (kafka.under(&self.entry), self.logins());
+        let files = contents(kafka.files());
+        if let Some((_, settings)) = logins.kafka.get(&kafka).filter(|(old, _)| *old == files) {
+            return Ok(settings.clone());
+        }
+        let settings = kafka.settings()?;
+        logins.kafka.insert(kafka, (files, settings.clone()));
+        Ok(settings)
+    }
+
+    fn logins(&self) -> MutexGuard<'_, Logins> {
+        self.logins.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(super) fn target(&self) -> Result<Target, Error> {
         let url = match (&self.database_url_file, &self.database_url) {
             (Some(file), _) => read_secret("--database-url-file", file)?,
@@ -86,16 +178,25 @@ impl DatabaseArgs {
             .database_password_command
             .as_ref()
             .filter(|command| !command.is_empty());
-        match (&self.database_password_file, command) {
-            (Some(_), Some(_)) => Err(Error::settings(
-                "give only one of --database-password-file and --database-password-command, or of their variables",
-            )),
-            (Some(file), None) => {
-                Ok(target.with_password(read_secret("--database-password-file", file)?))
+        let passwords = match (&self.database_password_file, command, self.database_iam) {
+            (None, None, false) => return Ok(target),
+            (Some(file), None, false) => {
+                return Ok(target.with_password(read_secret("--database-password-file", file)?));
             }
-            (None, Some(command)) => Ok(target.with_passwords(PasswordSource::command(command))),
-            (None, None) => Ok(target),
-        }
+            (None, Some(command), false) => {
+                let made = &mut self.logins().by_command;
+                made.entry(command.clone())
+                    .or_insert_with(|| PasswordSource::command(command))
+                    .clone()
+            }
+            (None, None, true) => target.rds_passwords()?,
+            _ => {
+                return Err(Error::settings(
+                    "give only one of --database-password-file, --database-password-command and --database-iam, or of their variables",
+                ));
+            }
+        };
+        Ok(target.with_passwords(passwords))
     }
 
     pub(super) fn actor(&self) -> String {
@@ -118,7 +219,7 @@ impl DatabaseArgs {
 
     /// With Kafka if it is given. Otherwise the calls that need it say how to give it.
     pub(super) fn admin_with_any(&self, kafka: &KafkaArgs) -> Result<Admin> {
-        match kafka.is_given() {
+        match kafka.under(&self.entry).is_given() {
             true => self.admin_with(kafka),
             false => Ok(self
                 .admin()?
@@ -128,93 +229,16 @@ impl DatabaseArgs {
 
     /// The start of a relay's settings.
     pub(super) fn relay(&self, kafka: &KafkaArgs) -> Result<RelayBuilder, Error> {
-        Ok(RelayBuilder::from_parts(self.target()?, kafka.settings()?).schema(self.schema.clone()))
+        Ok(
+            RelayBuilder::from_parts(Ok(self.target()?), self.kafka(kafka)?)
+                .schema(self.schema.clone()),
+        )
     }
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Kafka")]
-pub(super) struct KafkaArgs {
-    /// Bootstrap servers, separated by commas
-    #[arg(
-        long,
-        env = "KAFKA_BROKERS",
-        hide_env_values = true,
-        value_name = "HOST:PORT"
-    )]
-    brokers: Option<String>,
-    /// A client properties file, in librdkafka's or Java's spelling
-    #[arg(
-        long,
-        env = "KAFKA_CONFIG",
-        hide_env_values = true,
-        value_name = "FILE"
-    )]
-    kafka_config: Option<PathBuf>,
-    /// One client property. Wins over the file
-    #[arg(short = 'X', value_name = "KEY=VALUE")]
-    properties: Vec<String>,
-    /// Read sasl.password from a file
-    #[arg(
-        long,
-        env = "KAFKA_PASSWORD_FILE",
-        hide_env_values = true,
-        value_name = "FILE"
-    )]
-    kafka_password_file: Option<PathBuf>,
-}
-
-impl KafkaArgs {
-    pub(super) fn is_given(&self) -> bool {
-        self.brokers.as_ref().is_some_and(|list| !list.is_empty())
-            || self.kafka_config.is_some()
-            || !self.properties.is_empty()
-    }
-
-    pub(super) fn settings(&self) -> Result<kafka::Settings, Error> {
-        let mut settings = kafka::Settings::default();
-        if let Some(file) = &self.kafka_config {
-            settings.load_file(file)?;
-        }
-        if let Some(brokers) = self
-            .brokers
-            .as_deref()
-            .filter(|brokers| !brokers.is_empty())
-        {
-            settings.set("bootstrap.servers", brokers)?;
-        }
-        for property in &self.properties {
-            // The text is not quoted back: it could be a misplaced secret.
-            let pair = property.split_once('=');
-            let (key, value) = pair.ok_or_else(|| {
-                Error::settings("-X takes KEY=VALUE, as in -X security.protocol=SSL")
-            })?;
-            settings.set(key, value)?;
-        }
-        if let Some(file) = &self.kafka_password_file {
-            settings.set(
-                "sasl.password",
-                &read_secret("--kafka-password-file", file)?,
-            )?;
-        }
-        Ok(settings)
-    }
-}
-
-/// A file's text, without the line ending and byte order mark that editors add.
-pub(super) fn read_secret(flag: &str, file: &Path) -> Result<String, Error> {
-    let text = std::fs::read_to_string(file).map_err(|error| {
-        // The secret itself is often given in place of its file, and seldom names a real folder.
-        let name = file.to_string_lossy();
-        let is_path = file.parent().is_some_and(Path::is_dir) && !may_hold_a_secret(&name);
-        Error::settings(if is_path || file.exists() {
-            format!("cannot read {file:?}: {error}")
-        } else {
-            format!("cannot read the file that {flag} or its variable names: {error}")
-        })
-    })?;
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches(['\r', '\n'])
-        .to_owned())
+fn contents<'a>(files: impl Iterator<Item = &'a PathBuf>) -> Contents {
+    // A pipe, as from a shell's `<(...)`, can be read only once.
+    files
+        .map(|file| file.is_file().then(|| fs::read(file).ok())?)
+        .collect()
 }

@@ -1,14 +1,11 @@
 //! `oncebox dedup`: an inbox whose handler stages each message again, and a relay.
 
-use std::time::UNIX_EPOCH;
-
 use anyhow::Result;
 use deadpool_postgres::Transaction;
 use humantime::Duration;
 use oncebox_connect::{kafka::Role, postgres};
 use oncebox_inbox::{Consumer, Failure, IdSource, Inbox, Isolation, Message, Service, Tombstones};
 use oncebox_outbox::{ErrorKind, Event, Outbox};
-use rdkafka::ClientContext;
 use tokio_postgres::IsolationLevel;
 
 use super::{connection::DatabaseArgs, listen, relay::PublishingArgs};
@@ -22,6 +19,7 @@ Examples:
   oncebox dedup --from orders --to orders-once --id header:id
   oncebox dedup --from alerts --to alerts-once --id json:/alert/name --window 30m";
 
+const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 const CONNECTIONS: usize = 5;
 const BATCH_MESSAGES: usize = 1000;
 
@@ -97,18 +95,15 @@ fn consumer(args: &Args, database: &DatabaseArgs, outbox: Outbox) -> Result<Cons
         .schema(database.schema.clone())
         .isolation(Isolation::ReadCommitted)
         .retention(*args.retention);
-    let kafka = args.publishing.kafka.settings()?;
+    let kafka = database.kafka(&args.publishing.kafka)?;
     let tokens = kafka.context();
     let mut builder = Consumer::builder(inbox, "")
         .topic(&args.from)
         .id(args.id.clone())
-        .oauth_tokens(move || {
-            let token = tokens
-                .generate_oauth_token(None)
-                .map_err(|error| error.to_string())?;
-            let expiry = std::time::Duration::from_millis(token.lifetime_ms.unsigned_abs());
-            Ok((token.token, UNIX_EPOCH + expiry))
-        });
+        .oauth_tokens(move || Ok(tokens.token()?));
+    if let Some(extensions) = kafka.get(EXTENSIONS) {
+        builder = builder.kafka_setting(EXTENSIONS, extensions);
+    }
     let config = kafka.config(Role::Consumer, &[]);
     // The map's own values have placeholders for the passwords.
     for name in config.config_map().into_keys() {

@@ -15,7 +15,30 @@ const BUCKET_SECONDS: [f64; 14] = [
 /// Samples pile up between scrapes unless they are folded into the buckets.
 const FOLD_INTERVAL: Duration = Duration::from_secs(5);
 
-#[derive(clap::Args)]
+/// What the routes tell of.
+pub(super) trait Watched: Clone + Send + Sync + 'static {
+    /// The body of `/health`, as `Err` if its status is to be 503.
+    fn verdict(&self) -> Result<String, String>;
+    /// Before each scrape.
+    fn set_gauges(&self);
+}
+
+impl Watched for Health {
+    fn verdict(&self) -> Result<String, String> {
+        let role = if self.is_leader() {
+            "leading"
+        } else {
+            "standing by"
+        };
+        self.problem().map_or(Ok(role.to_owned()), Err)
+    }
+
+    fn set_gauges(&self) {
+        metrics::gauge!("oncebox_relay_healthy").set(u8::from(self.problem().is_none()));
+    }
+}
+
+#[derive(Clone, clap::Args)]
 #[group(id = "listening")]
 pub(super) struct Args {
     /// Serve /metrics, /health and /live on this address, such as 0.0.0.0:9464
@@ -27,7 +50,7 @@ impl Args {
     /// Runs `work`, serving meanwhile if asked to.
     pub(super) async fn serve_during(
         &self,
-        health: Health,
+        health: impl Watched,
         work: impl Future<Output = Result<()>>,
     ) -> Result<()> {
         let Some(address) = self.listen else {
@@ -44,17 +67,16 @@ impl Args {
         let scrape = {
             let (recorder, health) = (recorder.clone(), health.clone());
             move || {
-                metrics::gauge!("oncebox_relay_healthy").set(u8::from(health.problem().is_none()));
+                health.set_gauges();
                 (
                     [("content-type", "text/plain; version=0.0.4")],
                     recorder.render(),
                 )
             }
         };
-        let verdict = move || match health.problem() {
-            Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"),
-            None if health.is_leader() => (StatusCode::OK, "leading\n".to_owned()),
-            None => (StatusCode::OK, "standing by\n".to_owned()),
+        let verdict = move || match health.verdict() {
+            Ok(text) => (StatusCode::OK, text + "\n"),
+            Err(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"),
         };
         let routes = Router::new()
             .route("/metrics", get(move || ready(scrape())))

@@ -6,8 +6,8 @@ use tracing_subscriber::EnvFilter;
 
 use super::output::printable;
 
-/// tokio-postgres logs parameters, and so payloads, at debug level.
-const ALWAYS: &str = "tokio_postgres=warn";
+/// Below these levels tokio-postgres logs payloads, and the others log what a login sends or signs.
+const ALWAYS: &str = "tokio_postgres=warn,aws=error,hyper=warn,ureq=warn";
 const DEFAULT_FILTER: &str = "info,refinery_core=warn";
 
 #[derive(clap::Args)]

@@ -10,10 +10,13 @@ mod console;
 mod consumers;
 mod dedup;
 mod failed;
+mod fleet;
 mod gaps;
 mod history;
+mod kafka_args;
 mod listen;
 mod logging;
+mod outboxes;
 mod output;
 mod pause;
 mod prune;
@@ -21,6 +24,7 @@ mod relay;
 mod replay;
 mod reprocess;
 mod schema;
+mod secrets;
 mod status;
 mod timers;
 mod trace;
@@ -115,12 +119,17 @@ pub fn main() -> ExitCode {
     allocator::tune();
     let cli = arguments::parse::<Cli>();
     cli.logging.install();
-    let outcome = tokio::runtime::Builder::new_current_thread()
+    // One outbox's drain keeps a thread busy, and must not delay the others.
+    let mut runtime = match cli.database.outboxes {
+        Some(_) => tokio::runtime::Builder::new_multi_thread(),
+        None => tokio::runtime::Builder::new_current_thread(),
+    };
+    let outcome = runtime
         .enable_all()
         .build()
         .map_err(Into::into)
         .and_then(|runtime| {
-            let outcome = runtime.block_on(run(cli.command, &cli.database));
+            let outcome = runtime.block_on(run(cli.command, cli.database));
             // A name lookup that hangs must not keep the process alive.
             runtime.shutdown_background();
             outcome
@@ -142,9 +151,28 @@ fn exit_code(error: &anyhow::Error) -> u8 {
     }
 }
 
-async fn run(command: Command, database: &DatabaseArgs) -> Result<()> {
+async fn run(command: Command, database: DatabaseArgs) -> Result<()> {
+    let database = &database.chosen()?;
+    let Some(file) = &database.outboxes else {
+        return run_on_one(command, database).await;
+    };
     match command {
-        Command::Migrate => schema::migrate(database).await,
+        Command::Migrate => fleet::migrate(file, database).await,
+        Command::Relay(args) => fleet::relay(file, args, database).await,
+        Command::Status(args) => fleet::status(file, args, database).await,
+        Command::Check(args) => fleet::check(file, args, database).await,
+        Command::Console(_) | Command::Sql(_) | Command::Completions { .. } => {
+            run_on_one(command, database).await
+        }
+        _ => Err(
+            crate::Error::settings("this command works on one outbox: add --outbox NAME").into(),
+        ),
+    }
+}
+
+async fn run_on_one(command: Command, database: &DatabaseArgs) -> Result<()> {
+    match command {
+        Command::Migrate => output::print(schema::migrate(database).await?),
         Command::Sql(args) => schema::print_sql(&args, &database.schema),
         Command::Relay(args) => relay::run(args, database).await,
         Command::Failed(args) => failed::run(args, database).await,

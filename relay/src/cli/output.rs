@@ -111,7 +111,7 @@ pub(super) fn count(number: impl TryInto<u64>, noun: &str) -> String {
 pub(super) fn bar(what: &'static str) -> impl FnMut(Progress) + Send {
     let mut bar = None;
     move |Progress { done, total, .. }| {
-        let bar = bar.get_or_insert_with(|| progress_bar(what, total));
+        let bar = bar.get_or_insert_with(|| bar_of(what, total));
         if bar.length() != Some(total) {
             bar.set_length(total);
         }
@@ -135,10 +135,11 @@ pub(super) fn progress(what: &'static str) -> impl FnMut(Progress) + Send {
     }
 }
 
-fn progress_bar(what: &'static str, total: u64) -> ProgressBar {
+/// A bar on standard error, only on a terminal, until it is dropped.
+pub(super) fn bar_of(what: &'static str, total: impl TryInto<u64>) -> ProgressBar {
     let style =
         ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len}, {eta} left");
-    ProgressBar::new(total)
+    ProgressBar::new(total.try_into().unwrap_or_default())
         .with_message(what)
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
         .with_finish(ProgressFinish::AndClear)

@@ -4,21 +4,20 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use humantime::Duration;
 
-use super::{
-    connection::{DatabaseArgs, KafkaArgs},
-    listen,
-};
+use super::{connection::DatabaseArgs, kafka_args::KafkaArgs, listen};
 use crate::{
     Delivery, Error, RelayBuilder,
-    config::{DEFAULT_BATCH_BYTES, DEFAULT_BATCH_EVENTS, DEFAULT_LEASE, DEFAULT_TIMEOUT},
+    config::{DEFAULT_BATCH_BYTES, DEFAULT_BATCH_EVENTS, DEFAULT_TIMEOUT},
+    fleet::{DEFAULT_BACKLOGS, DEFAULT_CONNECTIONS, DEFAULT_PRODUCERS},
 };
 
 const EXAMPLES: &str = "\
 Examples:
   oncebox relay --database-url postgres://localhost/shop --brokers localhost:9092
-  oncebox relay --kafka-config client.properties --name shop --listen 0.0.0.0:9464 --keep-published 72h";
+  oncebox relay --kafka-config client.properties --name shop --listen 0.0.0.0:9464 --keep-published 72h
+  oncebox relay --outboxes outboxes.toml --brokers localhost:9092";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
     /// The most events in a batch
@@ -34,17 +33,33 @@ pub(super) struct Args {
     #[arg(long, env = "ONCEBOX_CREATE_TOPICS", value_parser = clap::builder::BoolishValueParser::new())]
     create_topics: bool,
     #[command(flatten)]
-    listen: listen::Args,
+    pub(super) listen: listen::Args,
     #[command(flatten)]
-    publishing: PublishingArgs,
+    pub(super) publishing: PublishingArgs,
+    #[command(flatten)]
+    pub(super) bounds: FleetBounds,
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "With --outboxes, for each process")]
+pub(super) struct FleetBounds {
+    /// The most connections to each Postgres server
+    #[arg(long, env = "ONCEBOX_CONNECTIONS_PER_SERVER", default_value_t = DEFAULT_CONNECTIONS, value_name = "N")]
+    pub(super) connections_per_server: u32,
+    /// The most outboxes that publish at once
+    #[arg(long, env = "ONCEBOX_PRODUCERS", default_value_t = DEFAULT_PRODUCERS, value_name = "N")]
+    pub(super) producers: u32,
+    /// The most outboxes that use batches of full size at once
+    #[arg(long, env = "ONCEBOX_BACKLOGS", default_value_t = DEFAULT_BACKLOGS, value_name = "N")]
+    pub(super) backlogs: u32,
 }
 
 /// The flags that every command which acts as a relay has.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(super) struct PublishingArgs {
-    /// How long a silent leader keeps the standbys waiting
-    #[arg(long, env = "ONCEBOX_LEASE", default_value_t = DEFAULT_LEASE.into(), value_name = "DURATION")]
-    lease: Duration,
+    /// How long a silent leader keeps the standbys waiting [default: 6s, and 15s in a fleet]
+    #[arg(long, env = "ONCEBOX_LEASE", value_name = "DURATION")]
+    lease: Option<Duration>,
     /// What a consumer can see after a relay has crashed
     #[arg(
         long,
@@ -56,7 +71,7 @@ pub(super) struct PublishingArgs {
     delivery: Delivery,
     /// Use oncebox-NAME as the transactional id and marker topic [default: a random name, stored in the schema]
     #[arg(long, env = "ONCEBOX_NAME")]
-    name: Option<String>,
+    pub(super) name: Option<String>,
     /// How long to wait for Postgres or Kafka before starting afresh
     #[arg(long, env = "ONCEBOX_TIMEOUT", default_value_t = DEFAULT_TIMEOUT.into(), value_name = "DURATION")]
     timeout: Duration,
@@ -68,25 +83,37 @@ impl PublishingArgs {
     pub(super) fn builder(&self, database: &DatabaseArgs) -> Result<RelayBuilder, Error> {
         let builder = database
             .relay(&self.kafka)?
-            .lease(*self.lease)
             .delivery(self.delivery)
             .timeout(*self.timeout);
-        Ok(self.name.iter().fold(builder, RelayBuilder::name))
+        let builder = self
+            .lease
+            .map(Into::into)
+            .into_iter()
+            .fold(builder, RelayBuilder::lease);
+        Ok(database
+            .entry
+            .tune(self.name.iter().fold(builder, RelayBuilder::name)))
+    }
+}
+
+impl Args {
+    pub(super) fn builder(&self, database: &DatabaseArgs) -> Result<RelayBuilder, Error> {
+        let builder = (self.publishing.builder(database)?)
+            .batch_events(self.batch_events)
+            .batch_bytes(self.batch_bytes.0)
+            .create_topics(self.create_topics);
+        let period = self.keep_published.map(Into::into);
+        Ok(database.entry.tune(
+            period
+                .into_iter()
+                .fold(builder, RelayBuilder::keep_published),
+        ))
     }
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     let shutdown = crate::shutdown_signal();
-    let mut builder = args
-        .publishing
-        .builder(database)?
-        .batch_events(args.batch_events)
-        .batch_bytes(args.batch_bytes.0)
-        .create_topics(args.create_topics);
-    if let Some(period) = args.keep_published {
-        builder = builder.keep_published(*period);
-    }
-    let relay = builder.build()?;
+    let relay = args.builder(database)?.build()?;
     args.listen
         .serve_during(relay.health(), async { Ok(relay.run(shutdown).await?) })
         .await

@@ -9,7 +9,8 @@ use uuid::Uuid;
 
 use super::{
     arguments::{Why, parse_time},
-    connection::{DatabaseArgs, KafkaArgs},
+    connection::DatabaseArgs,
+    kafka_args::KafkaArgs,
     output::{count, print, print_json, printable, progress, timestamp},
 };
 

@@ -60,14 +60,13 @@ impl Job {
     }
 }
 
-pub(super) async fn migrate(database: &DatabaseArgs) -> Result<()> {
+/// Returns what it did.
+pub(super) async fn migrate(database: &DatabaseArgs) -> Result<String> {
     let schema = &database.schema;
-    match database.admin()?.migrate().await?.last() {
-        Some(version) => print(format_args!(
-            "Migrated schema \"{schema}\" to version {version}."
-        )),
-        None => print(format_args!("Schema \"{schema}\" is up to date.")),
-    }
+    Ok(match database.admin()?.migrate().await?.last() {
+        Some(version) => format!("Migrated schema \"{schema}\" to version {version}."),
+        None => format!("Schema \"{schema}\" is up to date."),
+    })
 }
 
 pub(super) fn print_sql(args: &SqlArgs, schema: &Schema) -> Result<()> {

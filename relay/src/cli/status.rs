@@ -31,8 +31,22 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     let admin = database.admin()?;
+    show(
+        args,
+        async || Ok(admin.status().await?),
+        |status| render(status, &database.schema),
+    )
+    .await
+}
+
+/// Prints what `look` finds, once or again and again.
+pub(super) async fn show<T: serde::Serialize>(
+    args: Args,
+    look: impl AsyncFn() -> Result<T>,
+    render: impl Fn(&T) -> String,
+) -> Result<()> {
     loop {
-        let status = admin.status().await?;
+        let status = look().await?;
         if args.json {
             print_json(&status)?;
         } else {
@@ -41,7 +55,7 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
             } else {
                 ""
             };
-            print(format_args!("{clear}{}", render(&status, &database.schema)))?;
+            print(format_args!("{clear}{}", render(&status)))?;
         }
         if !args.watch {
             return Ok(());

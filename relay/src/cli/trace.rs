@@ -7,7 +7,8 @@ use oncebox_admin::{Place, Relation, Step, Trace, TraceQuery, TracedEvent};
 
 use super::{
     arguments::parse_time,
-    connection::{DatabaseArgs, KafkaArgs},
+    connection::DatabaseArgs,
+    kafka_args::KafkaArgs,
     output::{count, exact_timestamp, print, print_json, printable, progress, table, whole},
 };
 

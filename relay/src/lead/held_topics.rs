@@ -39,6 +39,10 @@ impl HeldTopics {
         self.due.contains_key(topic)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.due.is_empty()
+    }
+
     /// The topics to look at now.
     pub(super) fn take_due(&mut self) -> Vec<String> {
         let now = Instant::now();

@@ -1,5 +1,7 @@
 //! What the leader's loop has done beside it: fetching and publishing batches, and firing timers.
 
+use std::sync::Arc;
+
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use uuid::Uuid;
 
@@ -8,12 +10,14 @@ use crate::{
     error::Error,
     fault::{Fault, step},
     publish::{Publisher, Worker},
+    share::{Seat, Share},
     store::{Claim, FireRequest, Fired, Store},
 };
 
 /// Work for the second connection.
 pub(super) enum Job {
-    Fetch(Claim),
+    /// In a fleet, a batch of full size comes with its seat.
+    Fetch(Claim, Option<Arc<Seat>>),
     FireTimers(FireRequest),
 }
 
@@ -30,17 +34,31 @@ pub(super) enum KafkaReport {
 }
 
 /// Runs jobs in order on the connection `fetch`, and hands each batch to the Kafka thread.
+///
+/// In a fleet, `fetch` is the outbox's only connection, and a backlog borrows another from `spare`.
 pub(super) async fn run_jobs(
     mut queued: UnboundedReceiver<Job>,
     fetch: &Store,
+    mut spare: Option<Share>,
     steps: &StepSize,
     worker: &Worker<Publisher>,
     reporter: &UnboundedSender<Report>,
 ) -> Result<(), Fault> {
     let (to_reuse, mut spent) = mpsc::unbounded_channel();
+    let (mut borrowed, reuses_memory) = (None, spare.is_none());
     while let Some(job) = queued.recv().await {
-        let claim = match job {
-            Job::Fetch(claim) => claim,
+        borrowed.take_if(|store: &mut Store| store.must_make_way());
+        if matches!(job, Job::Fetch(_, Some(_)))
+            && borrowed.is_none()
+            && let Some(seat) = spare.as_ref().and_then(Share::try_take)
+        {
+            borrowed = Store::connect(&fetch.config, Some(seat)).await.ok();
+            // The server may have no room. One connection is only slower.
+            spare.take_if(|_| borrowed.is_none());
+        }
+        let fetch = borrowed.as_ref().unwrap_or(fetch);
+        let (claim, seat) = match job {
+            Job::Fetch(claim, seat) => (claim, seat),
             Job::FireTimers(request) => {
                 let fired = fetch.fire_timers(request).await;
                 step("fired");
@@ -56,7 +74,8 @@ pub(super) async fn run_jobs(
         worker.submit(move |publisher: &mut Publisher| {
             let result = publisher.publish(&batch);
             // Before the report, which sets off the next fetch.
-            let _ = to_reuse.send(batch);
+            let _ = reuses_memory.then(move || to_reuse.send(batch));
+            drop(seat);
             let report =
                 result.map_or_else(KafkaReport::Failed, |()| KafkaReport::Published(token));
             let _ = reporter.send(Report::Kafka(report));

@@ -11,6 +11,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use metrics::Label;
+
 use crate::store::{Hint, Scope};
 
 /// After a refusal, the main lane has this long to catch up before side lanes get turns again.
@@ -41,9 +43,25 @@ pub(super) struct Lanes {
     head_start_until: Option<Instant>,
     /// No side lane has had a turn since the last head start, so there will be no other before one has.
     is_turn_owed: bool,
+    labels: Vec<Label>,
 }
 
 impl Lanes {
+    pub(super) fn new(labels: Vec<Label>) -> Self {
+        Self {
+            labels,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn main_hint(&mut self) -> &mut Hint {
+        &mut self.main.hint
+    }
+
+    pub(super) fn has_side_lanes(&self) -> bool {
+        !self.side.is_empty()
+    }
+
     /// What the next poll looks at. Follow it with [`Self::note_poll`], unless it fails.
     pub(super) fn next_turn(&mut self) -> Scope<'_> {
         let is_done =
@@ -150,7 +168,7 @@ impl Lanes {
 
     /// For when another relay leads.
     pub(super) fn clear(&mut self) {
-        *self = Self::default();
+        *self = Self::new(std::mem::take(&mut self.labels));
         self.list_side_topics();
     }
 
@@ -173,7 +191,8 @@ impl Lanes {
     fn list_side_topics(&mut self) {
         let topics = self.side.iter().flat_map(|lane| &lane.topics);
         self.main.topics = topics.cloned().collect();
-        metrics::gauge!("oncebox_relay_delayed_topics").set(self.main.topics.len() as f64);
+        metrics::gauge!("oncebox_relay_delayed_topics", self.labels.iter())
+            .set(self.main.topics.len() as f64);
     }
 
     fn current(&mut self) -> &mut Lane {

@@ -15,7 +15,8 @@ use crate::{
     outage::Outage,
     publish::Threads,
     refusal::{Holds, Refusal},
-    store::Identity,
+    share::Shares,
+    store::{Chores, Identity},
 };
 
 /// All of it may be forgotten at any time.
@@ -25,6 +26,10 @@ pub(crate) struct Leader {
     pub(crate) health: Health,
     pub(crate) outage: Outage,
     pub(crate) threads: Threads,
+    /// In a fleet, what this outbox shares with the others.
+    pub(crate) shares: Option<Shares>,
+    /// In a fleet, they run between the other statements, to save a connection.
+    pub(super) chores: Chores,
     pub(super) lanes: Lanes,
     pub(super) record_batches: RecordBatches,
     pub(super) postgres_steps: Arc<StepSize>,
@@ -38,6 +43,8 @@ pub(crate) struct Leader {
     /// The end of a batch that had an unusable topic, beyond which there may be more.
     pub(super) look_ahead_from: Option<i64>,
     pub(super) held_topics: HeldTopics,
+    /// Whether `held_topics` was read after anybody else could have changed the holds.
+    pub(super) knows_held_topics: bool,
     /// The marker topic whose cleanup policy has been checked.
     pub(super) checked_topic: Option<MarkerTopic>,
     pub(super) paused: bool,
@@ -45,14 +52,17 @@ pub(crate) struct Leader {
 }
 
 impl Leader {
-    pub(crate) fn new(config: Arc<Config>, health: Health) -> Self {
+    pub(crate) fn new(config: Arc<Config>, health: Health, shares: Option<Shares>) -> Self {
         Self {
+            identity: Identity::new(&config),
+            lanes: Lanes::new(config.labels()),
             config,
-            identity: Identity::new(),
+            shares,
+            chores: Chores::default(),
+            knows_held_topics: false,
             health,
             outage: Outage::default(),
             threads: Threads::default(),
-            lanes: Lanes::default(),
             record_batches: RecordBatches::default(),
             postgres_steps: Arc::default(),
             kafka_steps: StepSize::default(),

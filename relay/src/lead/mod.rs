@@ -1,4 +1,6 @@
 //! What the leader does. `term.rs` calls `recover.rs`, and then `pipeline.rs`.
+//!
+//! In a fleet, `rest.rs` comes first, and `turn.rs` ends the term when others need its producer.
 
 mod held_topics;
 mod holds;
@@ -9,10 +11,13 @@ mod pipeline;
 mod poll_schedule;
 mod record_batches;
 mod recover;
+mod rest;
 mod settle;
 mod step_size;
 mod term;
 mod timers;
+mod turn;
 
 pub(crate) use leader::Leader;
-pub(crate) use term::{Stores, lead};
+pub(crate) use rest::{PEEK_INTERVAL, rest};
+pub(crate) use term::{Stores, begin_term, lead};

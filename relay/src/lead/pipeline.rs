@@ -12,6 +12,7 @@ use super::{
     recover::Recovered,
     settle::settle,
     step_size::halve,
+    turn::{SMALL_BATCH, Turn},
 };
 use crate::{
     fault::{Fault, step},
@@ -24,6 +25,8 @@ const MOST_RELEASES: u32 = 500;
 struct Pipeline<'a, 'store> {
     leader: &'a mut Leader,
     recovered: &'a Recovered,
+    /// In a fleet.
+    turn: Option<Turn>,
     control: &'a Store,
     outbox: &'a mut LeasedOutbox<'store>,
     schedule: PollSchedule,
@@ -38,6 +41,7 @@ struct Pipeline<'a, 'store> {
 pub(super) async fn run_pipeline(
     leader: &mut Leader,
     recovered: Recovered,
+    mut turn: Option<Turn>,
     control: &Store,
     fetch: &Store,
     outbox: &mut LeasedOutbox<'_>,
@@ -46,9 +50,12 @@ pub(super) async fn run_pipeline(
     let (jobs, queued) = mpsc::unbounded_channel();
     let (reporter, reports) = mpsc::unbounded_channel();
     let steps = leader.postgres_steps.clone();
-    let jobs_run = run_jobs(queued, fetch, &steps, &recovered.worker, &reporter);
+    turn.iter_mut().for_each(Turn::begin);
+    let spare = turn.as_ref().map(|turn| turn.shares.connections.clone());
+    let jobs_run = run_jobs(queued, fetch, spare, &steps, &recovered.worker, &reporter);
     let pipeline = Pipeline {
-        schedule: PollSchedule::new(leader.config.batch_events),
+        schedule: PollSchedule::new(leader.config.batch_events, turn.is_some()),
+        turn,
         leader,
         recovered: &recovered,
         control,
@@ -77,7 +84,8 @@ impl Pipeline<'_, '_> {
             while let Ok(report) = reports.try_recv() {
                 self.receive(report).await?;
             }
-            let stop = *stopping.borrow_and_update();
+            let stop =
+                *stopping.borrow_and_update() || self.turn.as_ref().is_some_and(Turn::is_over);
             // Before a poll so that they overlap, and after it in case it has found timers due.
             self.fire_timers(stop);
             // The publisher's next batch comes first. Settling overlaps its fetch.
@@ -90,6 +98,9 @@ impl Pipeline<'_, '_> {
                 return Ok(());
             }
             self.housekeep().await?;
+            if !stop && self.share().await {
+                continue;
+            }
 
             let renewal = self.outbox.renewal_due();
             let wake = self
@@ -118,6 +129,12 @@ impl Pipeline<'_, '_> {
         self.start_waiting();
         let leader = &mut *self.leader;
         let halvings = (leader.postgres_steps.halvings()).max(leader.kafka_steps.halvings());
+        let seat =
+            (self.turn.as_mut()).and_then(|turn| turn.seat_for_batch(self.schedule.has_backlog()));
+        let (mut events, mut bytes) = (leader.config.batch_events, leader.config.batch_bytes);
+        if self.turn.is_some() && seat.is_none() {
+            (events, bytes) = (events.min(SMALL_BATCH.0), bytes.min(SMALL_BATCH.1));
+        }
         let request = ClaimRequest {
             marker_name: self.recovered.marker_name.as_deref(),
             scope: leader.lanes.next_turn(),
@@ -125,8 +142,8 @@ impl Pipeline<'_, '_> {
                 self.schedule.most_examined(),
                 leader.postgres_steps.halvings(),
             )),
-            max_events: halve(leader.config.batch_events, halvings),
-            max_bytes: leader.config.batch_bytes >> halvings,
+            max_events: halve(events, halvings),
+            max_bytes: bytes >> halvings,
             timer_hint: leader.timers.next_look().filter(|_| !leader.paused),
         };
         let (is_main_lane, looks) = (!request.scope.only_these, request.timer_hint.is_some());
@@ -145,7 +162,7 @@ impl Pipeline<'_, '_> {
         self.schedule.note(&claim, leader.lanes.have_work());
         if claim.events > 0 {
             step("claimed");
-            let _ = self.jobs.send(Job::Fetch(claim));
+            let _ = self.jobs.send(Job::Fetch(claim, seat));
         } else if claim.examined == 0 && self.publishing() == 0 {
             self.note_progress().await?;
         }
@@ -250,6 +267,18 @@ impl Pipeline<'_, '_> {
             self.look_up_held_topics();
         }
         Ok(())
+    }
+
+    /// In a fleet, does a step of the chores. Returns whether the turn is over.
+    async fn share(&mut self) -> bool {
+        let (Some(turn), leader) = (&mut self.turn, &mut *self.leader) else {
+            return false;
+        };
+        let is_idle =
+            self.outbox.unsettled().is_empty() && leader.timers.is_waiting() && !self.looking_up;
+        turn.end_if_due(self.schedule.silence().filter(|_| is_idle), self.control);
+        leader.chores.step(self.control, &leader.health).await;
+        turn.is_over()
     }
 
     fn look_up_held_topics(&mut self) {

@@ -10,6 +10,8 @@ use crate::store::Claim;
 const LONGEST_WAIT: Duration = Duration::from_millis(60);
 /// The wait is this fraction of the silence so far, so that it stays small beside the gaps between events.
 const SILENCE_PER_WAIT: u32 = 50;
+/// In a fleet, many outboxes may wait like this on one server.
+const FLEET_WAITS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(250));
 const FEWEST_EXAMINED: u32 = 64;
 
 pub(super) struct PollSchedule {
@@ -17,18 +19,20 @@ pub(super) struct PollSchedule {
     /// Follows the size of events, so that a poll does not read 30,000 large rows to take eight.
     max_examined: u32,
     backlog: bool,
+    is_in_fleet: bool,
     last_event: Instant,
     next_poll: Instant,
 }
 
 impl PollSchedule {
-    pub(super) fn new(batch_events: u32) -> Self {
+    pub(super) fn new(batch_events: u32, is_in_fleet: bool) -> Self {
         // Small batches should not slow the walk past held rows.
         let most_examined = batch_events.max(crate::config::DEFAULT_BATCH_EVENTS);
         Self {
             most_examined,
             max_examined: most_examined,
             backlog: false,
+            is_in_fleet,
             last_event: Instant::now(),
             next_poll: Instant::now(),
         }
@@ -40,6 +44,15 @@ impl PollSchedule {
 
     pub(super) fn max_examined(&self) -> u32 {
         self.max_examined
+    }
+
+    pub(super) fn has_backlog(&self) -> bool {
+        self.backlog
+    }
+
+    /// For how long polls have found nothing, if the last one did.
+    pub(super) fn silence(&self) -> Option<Duration> {
+        (self.next_poll > Instant::now()).then(|| self.last_event.elapsed())
     }
 
     /// When to poll with this many batches being published, if at all.
@@ -68,6 +81,9 @@ impl PollSchedule {
             self.last_event = now;
         }
         self.next_poll = match claim.examined {
+            0 if !behind && self.is_in_fleet => {
+                now + ((now - self.last_event) / 2).clamp(FLEET_WAITS.0, FLEET_WAITS.1)
+            }
             0 if !behind => {
                 now + ((now - self.last_event) / SILENCE_PER_WAIT)
                     .clamp(Duration::from_micros(1), LONGEST_WAIT)

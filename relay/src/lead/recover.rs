@@ -15,6 +15,7 @@ use crate::{
     config::Config,
     fault::{Fault, step},
     publish::{Packing, Producer, Publisher, Worker, read_marker},
+    share::Seat,
     store::{Lease, LeasedOutbox, Store},
 };
 
@@ -31,7 +32,7 @@ pub(super) async fn recover(
     store: &Store,
     outbox: &mut LeasedOutbox<'_>,
     lease: &Lease,
-    undisturbed: bool,
+    seat: Option<Arc<Seat>>,
 ) -> Result<Recovered, Fault> {
     step("lease_taken");
     let recorded = store.recorded_batches().await?;
@@ -57,7 +58,7 @@ pub(super) async fn recover(
             .collect(),
         packing: leader.record_batches.packing(),
     };
-    let (worker, committed) = leader.threads.spawn(move |cancellation| {
+    let (worker, committed) = leader.threads.spawn(seat, move |cancellation| {
         let (producer, committed) = takeover.run(&cancellation)?;
         Ok((Publisher::new(producer, takeover.own), committed))
     })?;
@@ -84,8 +85,9 @@ pub(super) async fn recover(
     // If this fails, they are tried again rather than held on old evidence.
     let holds = std::mem::take(&mut leader.unrecorded);
     record_holds(leader, outbox, holds).await?;
-    if !undisturbed {
+    if !leader.knows_held_topics {
         load_held_topics(leader, store).await?;
+        leader.knows_held_topics = true;
     }
     hold_topics_ahead(leader, store, outbox, &worker).await?;
     leader.checked_topic = marker_topic;

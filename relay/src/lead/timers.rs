@@ -55,6 +55,10 @@ impl Timers {
         }
     }
 
+    pub(super) fn is_waiting(&self) -> bool {
+        self.state == State::Waiting
+    }
+
     /// The hint, if the next claim is to look for due timers.
     pub(super) fn next_look(&self) -> Option<&TimerHint> {
         let is_time = self.time.is_none_or(|time| time <= Instant::now());
@@ -118,9 +122,11 @@ impl Timers {
         } else {
             self.wait(LOOK_INTERVAL);
         }
-        metrics::counter!("oncebox_relay_timers_fired_total").increment(fired.events.into());
+        metrics::counter!("oncebox_relay_timers_fired_total", config.labels())
+            .increment(fired.events.into());
         if let Some(late) = fired.late_seconds {
-            metrics::histogram!("oncebox_relay_timer_lateness_seconds").record(late.max(0.0));
+            metrics::histogram!("oncebox_relay_timer_lateness_seconds", config.labels())
+                .record(late.max(0.0));
         }
     }
 

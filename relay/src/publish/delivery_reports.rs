@@ -1,14 +1,10 @@
 //! The producer's callbacks, which collect the records that Kafka did not confirm.
 
-use std::{
-    error::Error as StdError,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use oncebox_connect::kafka::{self, ffi::Explanation};
 use rdkafka::{
     ClientContext, Message, Offset,
-    client::OAuthToken,
     config::RDKafkaLogLevel,
     error::{KafkaError, RDKafkaErrorCode as Code},
     producer::{DeliveryResult, ProducerContext},
@@ -122,17 +118,11 @@ impl ProducerContext for DeliveryReports {
 }
 
 impl ClientContext for DeliveryReports {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = kafka::Context::ENABLE_REFRESH_OAUTH_TOKEN;
-
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.common.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         self.common.error(error, reason);
-    }
-
-    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn StdError>> {
-        self.common.generate_oauth_token(config)
     }
 }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use oncebox_connect::kafka::{self, Cancellation, Cluster, transactional_id};
+use oncebox_connect::kafka::{self, Cancellation, Cluster, LoggedIn, transactional_id};
 use rdkafka::{
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig, ThreadedProducer},
@@ -28,7 +28,7 @@ const FLUSH_STEP: Duration = Duration::from_millis(10);
 pub(super) type Record<'a> = BaseRecord<'a, [u8], [u8], usize>;
 
 pub(crate) struct Producer {
-    inner: Arc<ThreadedProducer<DeliveryReports>>,
+    inner: Arc<LoggedIn<ThreadedProducer<DeliveryReports>>>,
     /// Whether one failed record keeps all that are still queued from being sent.
     stops_at_failure: bool,
     pub(super) config: Arc<Config>,
@@ -45,8 +45,9 @@ impl Producer {
     ) -> Result<Self, Fault> {
         let client = client_config(config, transactional_id, packing);
         let context = config.kafka.context();
-        let inner = client.create_with_context(DeliveryReports::new(context.clone()));
-        let inner: Arc<ThreadedProducer<_>> = Arc::new(inner.map_err(kafka::creation_error)?);
+        let inner = context.create(&client, DeliveryReports::new(context.clone()));
+        let inner: Arc<LoggedIn<ThreadedProducer<_>>> =
+            Arc::new(inner.map_err(kafka::creation_error)?);
         Ok(Self {
             cluster: Cluster::through(
                 Arc::clone(&inner),

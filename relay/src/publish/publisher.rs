@@ -83,9 +83,12 @@ impl Publisher {
         step("committed");
 
         (self.spent, self.last_commit) = (!reusable, Some(Instant::now()));
-        metrics::counter!("oncebox_relay_published_total").increment(batch.len() as u64);
-        metrics::counter!("oncebox_relay_published_bytes_total").increment(batch.size() as u64);
-        metrics::histogram!("oncebox_relay_publish_latency_seconds").record(batch.age());
+        let labels = producer.config.labels();
+        metrics::counter!("oncebox_relay_published_total", labels.iter())
+            .increment(batch.len() as u64);
+        metrics::counter!("oncebox_relay_published_bytes_total", labels.iter())
+            .increment(batch.size() as u64);
+        metrics::histogram!("oncebox_relay_publish_latency_seconds", labels).record(batch.age());
         Ok(())
     }
 

@@ -1,11 +1,11 @@
 //! A thread for librdkafka's blocking calls. Even dropping a client can block.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use oncebox_connect::kafka::Cancellation;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::fault::Fault;
+use crate::{fault::Fault, share::Seat};
 
 type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
 
@@ -21,8 +21,10 @@ pub(crate) struct Threads(watch::Sender<()>);
 
 impl Threads {
     /// Starts a thread whose state comes from `open`. The future gives the rest of its result.
+    /// The thread keeps `seat` until its state is gone.
     pub(crate) fn spawn<S: 'static, T: Send + 'static>(
         &self,
+        seat: Option<Arc<Seat>>,
         open: impl FnOnce(Cancellation) -> Result<(S, T), Fault> + Send + 'static,
     ) -> Result<(Worker<S>, impl Future<Output = Result<T, Fault>>), Fault> {
         let (jobs, mut queue) = mpsc::unbounded_channel::<Job<S>>();
@@ -32,8 +34,9 @@ impl Threads {
             cancellation: Cancellation::default(),
         };
         let (alive, cancellation) = (self.0.subscribe(), worker.cancellation.clone());
+        let span = tracing::Span::current();
         let run = move || {
-            let _alive = alive;
+            let _kept = (alive, seat, span.entered());
             match open(cancellation) {
                 Ok((mut state, value)) => {
                     let _ = reply.send(Ok(value));

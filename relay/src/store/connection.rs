@@ -8,14 +8,21 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::OptionFuture;
 use oncebox_connect::postgres::Session;
-use oncebox_driver::{BusyBackend, DatabaseError, Limits, SqlClass};
+use oncebox_driver::{BusyBackend, DatabaseError, Limits, SqlClass, Standalone};
+use tokio::sync::Mutex;
 use tokio_postgres::{
     Row,
     types::{ToSql, Type},
 };
 
-use crate::{Error, ErrorKind, config::Config, error::Timeout};
+use crate::{
+    Error, ErrorKind,
+    config::Config,
+    error::Timeout,
+    share::{Seat, Shares},
+};
 
 pub(super) type Params<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
@@ -27,28 +34,49 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 /// the relay's timeout unless it is committing.
 pub(crate) struct Store {
     session: Session,
-    pub(super) config: Arc<Config>,
+    pub(crate) config: Arc<Config>,
     broken: AtomicBool,
+    /// Whether a statement's result may be unread. Nothing that locks the lease is sent behind one:
+    /// if this process froze, the server could not finish it, and would keep the lock.
+    is_unread: Mutex<bool>,
+    /// In a fleet, its place among the server's connections.
+    seat: Option<Seat>,
 }
 
 impl Store {
-    pub(crate) async fn connect(config: &Arc<Config>) -> Result<Self, Error> {
+    /// In a fleet, it first waits for a seat.
+    pub(crate) async fn connect_sharing(
+        config: &Arc<Config>,
+        shares: Option<&Shares>,
+    ) -> Result<Self, Error> {
+        let seat = OptionFuture::from(shares.map(|shares| shares.connections.clone().take()));
+        Self::connect(config, seat.await).await
+    }
+
+    pub(crate) async fn connect(config: &Arc<Config>, seat: Option<Seat>) -> Result<Self, Error> {
         let limits = Limits::within(config.timeout)
             // Before the statement's own limit, so that a lock is not taken for slowness.
             .lock_wait(config.timeout * 3 / 4)
             .idle(config.lease)
             .tag(config.tag);
-        Self::connect_with(config, limits).await
-    }
-
-    pub(super) async fn connect_with(config: &Arc<Config>, limits: Limits) -> Result<Self, Error> {
         Ok(Self {
             session: Session::connect(&config.database)
                 .await?
                 .with_limits(limits),
             config: config.clone(),
             broken: AtomicBool::new(false),
+            is_unread: Mutex::new(false),
+            seat,
         })
+    }
+
+    /// Whether another outbox of the fleet needs its seat. After a yes, drop it soon.
+    pub(crate) fn must_make_way(&self) -> bool {
+        self.seat.as_ref().is_some_and(Seat::must_make_way)
+    }
+
+    pub(crate) fn is_making_way(&self) -> bool {
+        self.seat.as_ref().is_some_and(Seat::is_leaving)
     }
 
     /// Whether it fell silent or failed in a way that a new connection might mend.
@@ -91,6 +119,27 @@ impl Store {
         .await
     }
 
+    /// Under other limits than the connection's.
+    pub(super) async fn query_within(
+        &self,
+        limits: Limits,
+        sql: &str,
+        params: Params<'_>,
+    ) -> Result<Vec<Row>, Error> {
+        let (sql, begin) = (self.config.schema.render(sql), limits.begin());
+        self.run(async |session| {
+            let standalone = Standalone {
+                begin: &begin,
+                ..session.standalone()
+            };
+            standalone
+                .query(&sql, params)
+                .await
+                .map_err(|error| self.advise(error))
+        })
+        .await
+    }
+
     pub(super) async fn query_one(&self, sql: &str, params: Params<'_>) -> Result<Row, Error> {
         self.query(sql, params)
             .await?
@@ -114,7 +163,16 @@ impl Store {
         work: impl AsyncFnOnce(&Session) -> Result<T, DatabaseError>,
     ) -> Result<T, Error> {
         let timeout = self.config.timeout;
-        let error = match tokio::time::timeout(timeout, work(&self.session)).await {
+        let in_turn = async {
+            let mut is_unread = self.is_unread.lock().await;
+            if std::mem::replace(&mut *is_unread, true) {
+                self.session.query_typed("select", &[]).await?;
+            }
+            let result = work(&self.session).await;
+            *is_unread = false;
+            result
+        };
+        let error = match tokio::time::timeout(timeout, Box::pin(in_turn)).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => self.explain(&error),
             Err(_) => self

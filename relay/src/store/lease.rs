@@ -4,9 +4,16 @@ use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use super::connection::{Params, Store, column};
-use crate::Error;
+use crate::{Error, config::Config};
 
-const TAKE: &str = "select * from {schema}.relay_take($1, $2, $3 * interval '1 s', $4)";
+const TAKE: &str = "select *, (select max(holder_label) from {schema}.relay_lease)
+    from {schema}.relay_take($1, $2, $3 * interval '1 s', $4)";
+const GLIMPSE: &str = "select stamp, coalesce(expires_at > clock_timestamp(), false) from {schema}.relay_lease limit 1";
+/// A copy of a database differs in one of these, even if it is a copy of the whole server.
+#[cfg(feature = "cli")]
+const PLACE: &str = "select concat_ws(' ', date_part('epoch', pg_postmaster_start_time()), current_database(), $1::text)";
+/// In a fleet, this and the outbox's name end a leader's label.
+const AS_OUTBOX: &str = " as the outbox ";
 const NOTE_PROBLEM: &str = "update {schema}.relay_lease set problem = $2 where holder = $1";
 const RELEASE: &str = "update {schema}.relay_lease
     set stamp = gen_random_uuid(), holder = null, holder_label = null, expires_at = null where holder = $1";
@@ -23,13 +30,24 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(config: &Config) -> Self {
         let host = gethostname::gethostname();
+        let mut label = format!("{} (pid {})", host.to_string_lossy(), std::process::id());
+        if let (Some(fleet), Some(name)) = (&config.fleet, &config.name) {
+            label += &format!(" of the fleet {fleet},{AS_OUTBOX}{name}");
+        }
         Self {
             id: Uuid::new_v4(),
-            label: format!("{} (pid {})", host.to_string_lossy(), std::process::id()),
+            label,
         }
     }
+}
+
+/// A look at a lease that changes nothing.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Glimpse {
+    stamp: Uuid,
+    pub(crate) is_held: bool,
 }
 
 /// What the lease row said when we tried to take it.
@@ -41,9 +59,41 @@ pub(crate) struct Lease {
     pub(crate) problem: Option<String>,
     pub(crate) old_stamp: Option<Uuid>,
     pub(super) stamp: Uuid,
+    holder: Option<String>,
+}
+
+impl Lease {
+    pub(crate) fn adopt(&mut self, stamp: Uuid) {
+        self.stamp = stamp;
+    }
+
+    /// The name under which a fleet leads this outbox, if one does.
+    pub(crate) fn holders_name(&self) -> Option<&str> {
+        Some(self.holder.as_ref()?.rsplit_once(AS_OUTBOX)?.1)
+    }
 }
 
 impl Store {
+    pub(crate) async fn glimpse(&self) -> Result<Glimpse, Error> {
+        let read = |row| {
+            Ok(Glimpse {
+                stamp: column(row, 0)?,
+                is_held: column(row, 1)?,
+            })
+        };
+        self.query(GLIMPSE, &[])
+            .await?
+            .first()
+            .map_or(Ok(Glimpse::default()), read)
+    }
+
+    /// The same text for every address that leads to this outbox, and for no other outbox.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn place(&self) -> Result<String, Error> {
+        let schema = self.config.schema.to_string();
+        column(&self.query_one(PLACE, &[(&schema, Type::TEXT)]).await?, 0)
+    }
+
     /// Takes or confirms the lease, unless another relay holds it. Fails while a sequence needs mending.
     pub(crate) async fn take_lease(&self, me: &Identity) -> Result<Lease, Error> {
         let (seconds, stamp) = (self.config.lease.as_secs_f64(), Uuid::new_v4());
@@ -60,6 +110,7 @@ impl Store {
             default_name: column(&row, 2)?,
             paused: column(&row, 3)?,
             problem: column(&row, 4)?,
+            holder: column(&row, 5)?,
             stamp,
         };
         let refused = !lease.taken && lease.old_stamp.is_some();

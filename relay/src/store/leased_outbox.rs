@@ -1,6 +1,9 @@
 //! The statements that run under the lease's stamp, one at a time.
 
-use std::pin::pin;
+use std::{
+    pin::pin,
+    time::{Duration, SystemTime},
+};
 
 use tokio::time::Instant;
 use tokio_postgres::{Row, types::Type};
@@ -23,6 +26,8 @@ const CLAIM: &str = "select * from {schema}.relay_claim_lane($1, $2, $3, $4, $5,
 const CLAIM_AND_LOOK: &str = "select claim.*, to_json(look)::text, cardinality(look.seqs) > 0
     from {schema}.relay_find_due_timers($14::json) look,
         {schema}.relay_claim_lane($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) claim";
+const PEEK: &str = "select stamp_matched, has_work, snapshot, timers_checked_to
+    from {schema}.relay_peek($1, $2, $3, $4 * interval '1 s', $5)";
 const SETTLE: &str = "select {schema}.relay_settle($1, $2, $3, $4, $5)";
 const SETTLE_PART: &str = "select * from {schema}.relay_settle_part($1, $2, $3, $4, $5)";
 const HOLD: &str = "select {schema}.relay_hold($1, $2, $3, $4, $5, $6, $7)";
@@ -111,6 +116,33 @@ impl<'a> LeasedOutbox<'a> {
                 Err(_) => self.renew().await?,
             }
         }
+    }
+
+    /// Whether there are events that `hint` does not cover, or timers that are due within `ahead`. If
+    /// not, it brings `hint` and `timers_checked_to` up to date.
+    pub(crate) async fn peek(
+        &self,
+        hint: &mut Hint,
+        ahead: Duration,
+        timers_checked_to: &mut Option<SystemTime>,
+    ) -> Result<bool, Fault> {
+        let params: Params = &[
+            (&self.stamp, Type::UUID),
+            (&hint.next_seq, Type::INT8),
+            (&hint.snapshot, Type::TEXT),
+            (&ahead.as_secs_f64(), Type::FLOAT8),
+            (&*timers_checked_to, Type::TIMESTAMPTZ),
+        ];
+        let row = self.store.query_one(PEEK, params).await?;
+        if !column::<bool>(&row, 0)? {
+            return Err(Fault::Outdated);
+        }
+        let has_work: bool = column(&row, 1)?;
+        if !has_work {
+            (hint.snapshot, hint.taken) = (column(&row, 2)?, Some(std::time::Instant::now()));
+            *timers_checked_to = column(&row, 3)?;
+        }
+        Ok(has_work)
     }
 
     /// Also returns the hint for the next poll of the same topics, and what a look for timers found.

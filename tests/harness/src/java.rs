@@ -42,12 +42,21 @@ impl Jvm {
 #[derive(Clone, Debug)]
 pub struct Jars {
     folder: PathBuf,
+    /// The folders of the sources that were compiled against them.
+    classes: Vec<PathBuf>,
 }
 
 impl Jars {
     /// The Kafka broker and its Java client.
     pub async fn kafka() -> Result<Self> {
         Self::resolve(&[&format!("org.apache.kafka:kafka_2.13:{KAFKA_VERSION}")]).await
+    }
+
+    /// The broker that the harness starts, which `ONCEBOX_TEST_KAFKA_VERSION` can make an older one.
+    pub(crate) async fn broker() -> Result<Self> {
+        let version =
+            std::env::var("ONCEBOX_TEST_KAFKA_VERSION").unwrap_or(KAFKA_VERSION.to_owned());
+        Self::resolve(&[&format!("org.apache.kafka:kafka_2.13:{version}")]).await
     }
 
     /// These `group:artifact:version` coordinates, what they need at run time, and a logger.
@@ -83,7 +92,10 @@ impl Jars {
             run(maven.args(["-DoutputDirectory=lib", "-DincludeScope=runtime"])).await
         });
         let folder = folder.await?.join("lib");
-        Ok(Self { folder })
+        Ok(Self {
+            folder,
+            classes: Vec::new(),
+        })
     }
 
     /// The folder that holds the jars. It is shared, so leave it as it is.
@@ -93,7 +105,11 @@ impl Jars {
 
     /// The jars as an entry of a Java class path.
     pub fn class_path(&self) -> String {
-        format!("{}/*", self.folder.display())
+        let classes = self
+            .classes
+            .iter()
+            .map(|folder| format!("{}:", folder.display()));
+        format!("{}{}/*", classes.collect::<String>(), self.folder.display())
     }
 
     /// `java` on these jars, logging warnings only. Add the main class and its arguments.
@@ -105,6 +121,13 @@ impl Jars {
     /// command that runs it. Its main class is named like the file and is in no package.
     pub async fn program(&self, source: impl AsRef<Path>) -> Result<Command> {
         let source = source.as_ref();
+        let mut command = self.with_source(source).await?.java(Jvm::Frugal)?;
+        command.arg(source.file_stem().context("the source has no file name")?);
+        Ok(command)
+    }
+
+    /// These jars, and the classes in one file of source.
+    pub(crate) async fn with_source(&self, source: &Path) -> Result<Self> {
         let text = fs::read_to_string(source).with_context(|| source.display().to_string())?;
         let inputs = text + &self.class_path();
         let classes = cached("classes", &inputs, |folder| async move {
@@ -115,10 +138,9 @@ impl Jars {
             javac.args(["--release", "17", "-cp", &self.class_path()]);
             run(javac.arg("-d").arg(folder).arg(source)).await
         });
-        let class_path = format!("{}:{}", classes.await?.display(), self.class_path());
-        let mut command = java(Jvm::Frugal, &class_path)?;
-        command.arg(source.file_stem().context("the source has no file name")?);
-        Ok(command)
+        let mut jars = self.clone();
+        jars.classes.push(classes.await?);
+        Ok(jars)
     }
 }
 

@@ -152,6 +152,14 @@ impl Process {
         procfs::peak_rss(self.pid())
     }
 
+    /// How many of its threads have this name. Linux only.
+    pub fn threads_named(&self, name: &str) -> Result<usize> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid()))?.flatten();
+        let names =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
+        Ok(names.filter(|found| found.trim() == name).count())
+    }
+
     /// The user and system time of all its threads. Ask while it runs. Linux only.
     pub fn cpu_time(&self) -> Result<Duration> {
         procfs::cpu_time(self.pid())

@@ -96,7 +96,7 @@ async fn s4_a_consumers_file_is_refused_with_its_name_and_without_its_secret() -
 
 /// Takes all of the consumer's Kafka clients: no record is handled until the second has checked the
 /// topic's id, and a rerun has its own.
-async fn assert_catches_up(
+pub(crate) async fn assert_catches_up(
     route: &Route<'_>,
     consumer: ConsumerBuilder<deadpool_postgres::Pool>,
 ) -> Result<()> {

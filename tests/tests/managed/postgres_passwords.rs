@@ -9,11 +9,11 @@ use std::{
 use anyhow::Result;
 use oncebox_admin::Admin;
 use oncebox_connect::{PasswordSource, pool_builder_with};
-use oncebox_harness::{Postgres, Process, eventually};
+use oncebox_harness::{Postgres, Process, Proxy, contains, eventually};
 use oncebox_inbox::{ErrorKind, Inbox};
 use oncebox_relay::Relay;
 
-use crate::{certificates::Files, rig::Rig};
+use crate::{certificates::Files, kafka_tokens::with_aws, rig::Rig, token_server::TokenServer};
 
 /// A server on which `app` needs a password, and a string with a stale one.
 async fn server() -> Result<(Postgres, Rig<'static>, String)> {
@@ -108,4 +108,45 @@ async fn a_pool_and_the_libraries_share_a_callback_whose_failure_is_an_outage() 
         .run(async { published = rig.expect_once(&topic, 10).await })
         .await?;
     published
+}
+
+/// Only RDS can judge such a token, so this shows what is sent. `connect/src/aws.rs` checks its signature.
+#[tokio::test]
+async fn the_iam_login_sends_a_token_for_its_host_and_user() -> Result<()> {
+    let postgres = Postgres::builder()
+        .hba("host all app all password")
+        .start()
+        .await?;
+    let (rig, proxy) = (
+        Rig::on_postgres(&postgres).await?,
+        Proxy::to(postgres.port())?,
+    );
+    let token = format!(
+        "{}/?Action=connect&DBUser=app&X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Credential=AKIDTRUSTED%2F",
+        proxy.address()
+    );
+    let was_sent = Arc::new(Mutex::new(false));
+    let _watching = proxy.lose_reply_to({
+        let was_sent = was_sent.clone();
+        move |request| {
+            *was_sent.lock().unwrap() |=
+                contains(request, &token) && contains(request, "%2Feu-west-1%2Frds-db%2F");
+            false
+        }
+    });
+    let (mut command, files) = (rig.command("status --database-iam"), Files::new()?);
+    command.env(
+        "DATABASE_URL",
+        rig.database.via(proxy.port()).as_user("app", "stale").url(),
+    );
+    let status = Process::spawn(
+        "status",
+        with_aws(&mut command, &files, &*TokenServer::start(0, None)?)?,
+    )?;
+    assert_eq!(status.wait().await?.code(), Some(2));
+    assert!(
+        status.log().contains("password authentication failed") && !status.log().contains("X-Amz")
+    );
+    assert!(*was_sent.lock().unwrap());
+    Ok(())
 }

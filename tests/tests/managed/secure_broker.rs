@@ -43,6 +43,11 @@ impl SecureBroker {
             .listener("TLS", "SSL")
             .listener("MUTUAL", "SSL")
             .listener("SASL", "SASL_SSL")
+            .listener("CLOUD", "SASL_SSL")
+            .plugin(concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/tests/managed/CloudLogin.java"
+            ))
             .file(
                 "broker.pem",
                 identity.key_pem()? + &identity.certificate_pem()?,
@@ -51,6 +56,23 @@ impl SecureBroker {
             .format_arguments(["--add-scram", &scram(256), "--add-scram", &scram(512)]);
         for (name, value) in [
             ("broker.session.timeout.ms", "60000"),
+            ("listener.name.cloud.sasl.enabled.mechanisms", "OAUTHBEARER"),
+            (
+                "listener.name.cloud.oauthbearer.sasl.server.callback.handler.class",
+                "CloudLogin",
+            ),
+            (
+                "listener.name.cloud.oauthbearer.sasl.jaas.config",
+                &format!(
+                    "{} unsecuredLoginStringClaim_sub=broker;",
+                    module("oauthbearer.OAuthBearer")
+                ),
+            ),
+            // Or until the token expires, whichever is sooner.
+            (
+                "listener.name.cloud.oauthbearer.connections.max.reauth.ms",
+                "600000",
+            ),
             ("ssl.keystore.type", "PEM"),
             ("ssl.keystore.location", "broker.pem"),
             ("ssl.truststore.type", "PEM"),
@@ -95,7 +117,7 @@ impl SecureBroker {
 
     /// A properties file's lines for TLS to this listener.
     pub(crate) fn properties(&self, listener: &str) -> Result<String> {
-        let protocol = if listener == "SASL" {
+        let protocol = if ["SASL", "CLOUD"].contains(&listener) {
             "SASL_SSL"
         } else {
             "SSL"

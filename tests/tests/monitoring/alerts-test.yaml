@@ -5,6 +5,8 @@ tests:
     input_series:
       - { series: 'oncebox_relay_healthy{job="j"}', values: 1x10 0x70 }
       - { series: 'oncebox_relay_leader{job="j"}', values: 1x10 0x70 }
+      - { series: 'oncebox_fleet_member{job="j"}', values: 1x10 0x70 }
+      - { series: 'oncebox_fleet_list_rejected{job="j"}', values: 0x10 1x70 }
       - { series: 'oncebox_outbox_oldest_pending_seconds{job="j"}', values: 1x10 60+60x70 }
       - { series: 'oncebox_outbox_timer_overdue_seconds{job="j"}', values: 0x10 60+60x70 }
       - { series: 'oncebox_outbox_timers_scheduled_total{job="service"}', values: 1+1x100 }
@@ -25,6 +27,8 @@ tests:
         exp_samples:
           - { labels: '{alertname="OnceboxNoLeader"}', value: 1 }
           - { labels: '{alertname="OnceboxRelayUnhealthy"}', value: 1 }
+          - { labels: '{alertname="OnceboxFleetMemberOutside"}', value: 1 }
+          - { labels: '{alertname="OnceboxFleetListRejected"}', value: 1 }
           - { labels: '{alertname="OnceboxEventsLate"}', value: 1 }
           - { labels: '{alertname="OnceboxTimersOverdue"}', value: 1 }
           - { labels: '{alertname="OnceboxEventsHeld"}', value: 1 }

@@ -31,6 +31,16 @@ async fn every_query_finds_real_data_and_every_metric_is_documented() -> Result<
     let (relay_port, prometheus_port) = (free_port()?, free_port()?);
     let rig = Rig::new().await?;
     let _relay = rig.relay(&format!("--listen 127.0.0.1:{relay_port}"))?;
+    let (folder, fleet_port) = (scratch_folder("prometheus")?, free_port()?);
+    let list = folder.path().join("outboxes.toml");
+    std::fs::write(
+        &list,
+        format!("fleet = '{}'", oncebox_harness::unique_name("watched")),
+    )?;
+    let _fleet = rig.relay(&format!(
+        "--listen 127.0.0.1:{fleet_port} --outboxes {}",
+        list.display()
+    ))?;
     let kafka = rig.kafka;
     let (input, output) = (kafka.topic(1).await?, kafka.topic(1).await?);
 
@@ -67,10 +77,9 @@ async fn every_query_finds_real_data_and_every_metric_is_documented() -> Result<
         )
         .await?;
 
-    let folder = scratch_folder("prometheus")?;
     let config = format!(
         "global: {{ scrape_interval: 500ms }}
-scrape_configs: [{{ job_name: oncebox, static_configs: [{{ targets: ['127.0.0.1:{relay_port}', '{service}'] }}] }}]"
+scrape_configs: [{{ job_name: oncebox, static_configs: [{{ targets: ['127.0.0.1:{relay_port}', '127.0.0.1:{fleet_port}', '{service}'] }}] }}]"
     );
     std::fs::write(folder.path().join("prometheus.yml"), config)?;
     let mut command = Command::new("prometheus");

@@ -6,6 +6,7 @@ mod audit;
 mod backends;
 mod bounds;
 mod diagnosis;
+mod fleet;
 mod floods;
 mod held_keys;
 mod held_topics;

@@ -67,7 +67,7 @@ impl<'a> Rig<'a> {
         Ok(rig)
     }
 
-    async fn connect(database: Database, kafka: &'a Kafka) -> Result<Self> {
+    pub(crate) async fn connect(database: Database, kafka: &'a Kafka) -> Result<Self> {
         let client = database.connect().await?;
         Ok(Self {
             database,

@@ -8,7 +8,12 @@ use maud::{DOCTYPE, Markup, html};
 use super::parts::{ago, notice, prose};
 use crate::{
     console::{
-        app::Visit, concerns::Tone, link::Link, sampler::View, visitor::Visitor, words::sentence,
+        app::Visit,
+        concerns::Tone,
+        link::Link,
+        sampler::View,
+        visitor::{InFleet, Visitor},
+        words::{sentence, shortened},
     },
     text::printable,
 };
@@ -16,6 +21,8 @@ use crate::{
 /// How long a page waits for what is done in the background, before it shows what it has.
 pub(super) const PAGE_WAIT: Duration = Duration::from_millis(700);
 
+/// The section of a fleet's list, which has none of the others.
+pub(super) const FLEET: &str = "fleet";
 const SECTIONS: [(&str, &str); 8] = [
     ("overview", "Overview"),
     ("outbox", "Outbox"),
@@ -35,6 +42,7 @@ pub(super) struct Screen {
     banners: Vec<Markup>,
     /// The way up to the console's root, from an address that is no page's.
     pub(super) root: String,
+    pub(super) in_fleet: Option<InFleet>,
 }
 
 impl Screen {
@@ -46,6 +54,7 @@ impl Screen {
             is_stale: false,
             banners: Vec::new(),
             root: String::new(),
+            in_fleet: None,
         }
     }
 
@@ -82,6 +91,7 @@ impl Screen {
             let text = html! { "Under way: " a href=(link) { (what.unwrap_or_default()) } };
             self.banners.push(notice(Tone::Plain, text));
         }
+        self.in_fleet = visit.in_fleet.clone();
         self.render(Some(&visit.visitor), body).into_response()
     }
 
@@ -93,7 +103,7 @@ impl Screen {
                 head {
                     meta charset="utf-8";
                     meta name="viewport" content="width=device-width, initial-scale=1";
-                    title { (printable(&self.title)) " · oncebox" }
+                    title { (printable(&self.title)) @if let Some(InFleet(name)) = &self.in_fleet { " · " (name) } " · oncebox" }
                     link rel="icon" href={ (root) "assets/icon.svg" };
                     link rel="stylesheet" href={ (root) "assets/console.css" };
                     script defer src={ (root) "assets/console.js" } {}
@@ -103,7 +113,10 @@ impl Screen {
                     header.top {
                         a.brand href={ (root) "overview" } { img src={ (root) "assets/icon.svg" } alt=""; "oncebox" }
                         nav aria-label="Sections" {
-                            @for (page, name) in SECTIONS {
+                            @if let Some(InFleet(name)) = &self.in_fleet {
+                                a href={ (root) "../../" } title="All outboxes" { "‹ " strong { (shortened(name, 40)) } }
+                            }
+                            @for (page, name) in SECTIONS.into_iter().filter(|_| self.section != FLEET) {
                                 a href={ (root) (page) } aria-current=[(page == self.section).then_some("page")] { (name) }
                             }
                         }

@@ -10,6 +10,7 @@ mod contents;
 mod failure;
 mod failure_row;
 mod failures;
+mod fleet;
 mod history;
 mod layout;
 mod outbox;
@@ -28,7 +29,9 @@ use axum::{
     routing::{get, post},
 };
 
-pub(super) use self::problem::show_problems;
+pub(super) use self::{
+    assets::routes as asset_routes, fleet::show as show_fleet, problem::show_problems,
+};
 use super::app::App;
 
 pub(super) fn routes() -> Router<Arc<App>> {

@@ -17,6 +17,7 @@ pub(crate) async fn show_problems(request: Request, next: Next) -> Response {
         request.uri().path().to_owned(),
         request.method() == Method::GET,
     );
+    let in_fleet = request.extensions().get().cloned();
     let (mut response, body) = next.run(request).await.into_parts();
     let problem = response.extensions.remove::<Problem>();
     let Some(problem) = problem.filter(|_| !path.starts_with("/api/")) else {
@@ -35,6 +36,7 @@ pub(crate) async fn show_problems(request: Request, next: Next) -> Response {
     // A search is too costly to repeat unasked.
     let is_live = is_read && problem.status == StatusCode::SERVICE_UNAVAILABLE && path != "/trace";
     let mut screen = Screen::new("", title).live(is_live);
+    screen.in_fleet = in_fleet;
     screen.root = "../".repeat(path.matches('/').count().saturating_sub(1));
     let body = html! {
         section.card.narrow.problem {

@@ -1,16 +1,8 @@
 //! Calls on a client as a whole.
 
-use std::{
-    ffi::{CStr, CString},
-    ptr,
-    time::Duration,
-};
+use std::{ffi::CStr, time::Duration};
 
-use rdkafka::{
-    ClientContext, bindings as rd,
-    client::{Client, OAuthToken},
-    error::RDKafkaErrorCode as Code,
-};
+use rdkafka::{ClientContext, bindings as rd, client::Client, error::RDKafkaErrorCode as Code};
 
 /// Sends what is queued at once, and says whether every record was answered within `timeout`.
 ///
@@ -19,30 +11,6 @@ pub fn flush(client: &Client<impl ClientContext>, timeout: Duration) -> bool {
     let timeout_ms = timeout.as_millis().try_into().unwrap_or(i32::MAX);
     // SAFETY: the client is alive, and librdkafka's calls are thread-safe.
     Code::from(unsafe { rd::rd_kafka_flush(client.native_ptr(), timeout_ms) }) == Code::NoError
-}
-
-/// A refused token shows as a failure of the next request.
-pub(in crate::kafka) fn set_token(client: &Client<impl ClientContext>, token: OAuthToken) {
-    let (Ok(value), Ok(principal)) = (
-        CString::new(token.token),
-        CString::new(token.principal_name),
-    ) else {
-        return;
-    };
-    let mut error = [0; 256];
-    // SAFETY: every pointer outlives the call, which copies what it keeps.
-    unsafe {
-        rd::rd_kafka_oauthbearer_set_token(
-            client.native_ptr(),
-            value.as_ptr(),
-            token.lifetime_ms,
-            principal.as_ptr(),
-            ptr::null_mut(),
-            0,
-            error.as_mut_ptr(),
-            error.len(),
-        );
-    }
 }
 
 pub(in crate::kafka) fn raise_fatal_error(client: &Client<impl ClientContext>, reason: &CStr) {

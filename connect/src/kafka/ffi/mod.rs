@@ -4,6 +4,7 @@
 mod client;
 mod epochs;
 mod fetch_queue;
+mod login;
 mod message;
 mod pause;
 mod record;
@@ -11,9 +12,11 @@ mod rights;
 mod topics;
 
 pub use client::flush;
-pub(super) use client::{add_brokers, raise_fatal_error, set_token};
+pub(super) use client::{add_brokers, raise_fatal_error};
 pub use epochs::{leader_epochs, set_leader_epochs};
 pub use fetch_queue::{FetchError, FetchQueue};
+pub(super) use login::AnyClient;
+pub use login::LoggedIn;
 pub use message::{Explanation, explanation, last_header};
 pub use pause::pause_before_assigning;
 pub use record::FetchedRecord;

@@ -16,7 +16,7 @@ use headers::{
 use ipnet::IpNet;
 use subtle::ConstantTimeEq;
 
-use crate::{Error, cli::connection::read_secret};
+use crate::{Error, cli::secrets::read_secret};
 
 /// Nothing slows guessing down, so the secret must be too long for it.
 const SHORTEST_SECRET: usize = 16;

@@ -5,13 +5,11 @@ mod login;
 use std::net::SocketAddr;
 
 use anyhow::Result;
+use axum::http::request::Parts;
 use oncebox_admin::console::{Console, Visitor};
 use tokio::net::TcpListener;
 
-use super::{
-    connection::{DatabaseArgs, KafkaArgs},
-    output::print,
-};
+use super::{connection::DatabaseArgs, fleet, kafka_args::KafkaArgs, output::print};
 use crate::Error;
 
 const EXAMPLES: &str = "\
@@ -54,15 +52,18 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
         let problem = "with --host, others reach the console through a proxy, so it needs a login: give --secret-file or --user-header";
         return Err(Error::settings(problem).into());
     }
-    let admin = database.admin_with_any(&args.kafka)?;
     let (acts, sees_payloads, asks) = (args.allow_actions, !args.no_payloads, login.has_password());
-    let console = Console::new(admin, move |request| {
+    let identify = move |request: &Parts| {
         Some(
             Visitor::new(login.name(request)?)
                 .may_act(acts)
                 .may_see_payloads(sees_payloads),
         )
-    });
+    };
+    let console = match &database.outboxes {
+        Some(file) => Console::for_fleet(fleet::admins(file, database, &args.kafka)?, identify),
+        None => Console::new(database.admin_with_any(&args.kafka)?, identify),
+    };
     let own_address = Some(args.listen.ip()).filter(|address| !address.is_unspecified());
     let hosts = args
         .hosts

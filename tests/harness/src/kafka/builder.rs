@@ -1,6 +1,7 @@
 //! The shape and properties of a new cluster.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
@@ -54,6 +55,7 @@ pub struct KafkaBuilder {
     overrides: BTreeMap<String, Option<String>>,
     format_arguments: Vec<String>,
     files: Vec<(String, Vec<u8>)>,
+    plugin: Option<PathBuf>,
 }
 
 impl Default for KafkaBuilder {
@@ -65,6 +67,7 @@ impl Default for KafkaBuilder {
             overrides: BTreeMap::new(),
             format_arguments: Vec::new(),
             files: Vec::new(),
+            plugin: None,
         };
         let builder = builder.listener(DIRECT, "PLAINTEXT");
         builder.listener(CONTROLLER, "PLAINTEXT")
@@ -122,10 +125,19 @@ impl KafkaBuilder {
         self
     }
 
+    /// Compiles one file of Java for the brokers, so that a property can name its class.
+    pub fn plugin(mut self, source: impl Into<PathBuf>) -> Self {
+        self.plugin = Some(source.into());
+        self
+    }
+
     /// Starts the brokers and waits until all of them serve clients.
     pub async fn start(self) -> Result<Kafka> {
         ensure!(self.brokers > 0, "a cluster needs a broker");
-        let jars = Jars::kafka().await?;
+        let mut jars = Jars::broker().await?;
+        if let Some(source) = &self.plugin {
+            jars = jars.with_source(source).await?;
+        }
         let listeners: Vec<_> = self.listeners.iter().map(|(name, _)| &**name).collect();
         let brokers = (0..self.brokers)
             .map(|id| Broker::new(id, &listeners, jars.clone(), self.jvm))

@@ -55,6 +55,7 @@ impl Lab {
         // Only Debezium needs logical decoding, but both run on this one server.
         let postgres = Postgres::builder()
             .setting("wal_level", "logical")
+            .setting("max_connections", "700")
             .setting("shared_buffers", "512MB")
             .setting("max_wal_size", "8GB");
         let kafka = Kafka::builder()

@@ -4,6 +4,7 @@
 mod chart;
 mod console;
 mod drain;
+mod fleet;
 mod inbox;
 mod lab;
 mod latency;

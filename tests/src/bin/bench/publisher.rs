@@ -142,10 +142,16 @@ impl Product {
 
 /// One of the `oncebox` command's subcommands.
 pub(crate) fn oncebox(subcommand: &str, database_url: &str, brokers: &str) -> Command {
+    let mut command = without_database(subcommand, brokers);
+    command.args(["--database-url", database_url]);
+    command
+}
+
+pub(crate) fn without_database(subcommand: &str, brokers: &str) -> Command {
     // Unlike its path, this stays the same program if it is rebuilt during a long run.
     let mut command = Command::new("/proc/self/exe");
     command.arg0(RELAY_NAME).env_clear().arg(subcommand);
-    command.args(["--database-url", database_url, "--brokers", brokers]);
+    command.args(["--brokers", brokers]);
     command
 }
 

@@ -32,6 +32,18 @@ pub(crate) enum Metric {
     Buffers,
     #[serde(rename = "slowest_page_ms")]
     SlowestPage,
+    #[serde(rename = "idle_memory_mb")]
+    IdleMemory,
+    #[serde(rename = "connections_each")]
+    ConnectionsEach,
+    #[serde(rename = "queries_per_second_each")]
+    QueriesEach,
+    #[serde(rename = "all_published_s")]
+    AllPublished,
+    #[serde(rename = "after_sigterm_s")]
+    AfterSigterm,
+    #[serde(rename = "after_sigkill_s")]
+    AfterSigkill,
 }
 
 impl Metric {
@@ -49,6 +61,12 @@ impl Metric {
             Self::TableSize => "tables, MB",
             Self::Buffers => "buffers a look",
             Self::SlowestPage => "slowest page, ms",
+            Self::IdleMemory => "idle memory, MB",
+            Self::ConnectionsEach => "connections each",
+            Self::QueriesEach => "queries a second each",
+            Self::AllPublished => "one event in each, s",
+            Self::AfterSigterm => "after SIGTERM, s",
+            Self::AfterSigkill => "after SIGKILL, s",
         }
     }
 }

@@ -22,7 +22,7 @@ const BARE: &str = "bare producer";
 /// In an order that restarts Kafka Connect only once.
 pub(crate) fn all(scale: Scale) -> Vec<Scenario> {
     let groups = [
-        drains, latencies, costs, inboxes, timers, console, strains, in_flight,
+        drains, latencies, costs, inboxes, timers, console, fleet, strains, in_flight,
     ];
     groups.into_iter().flat_map(|group| group(scale)).collect()
 }
@@ -318,6 +318,55 @@ fn in_flight(scale: Scale) -> Vec<Scenario> {
         scenario
             .ratio(Rate, one, US, None)
             .ratio(Rate, weaker_one, weaker, None),
+    ]
+}
+
+fn fleet(scale: Scale) -> Vec<Scenario> {
+    let (many, in_turns, alone) = (
+        "five times as many",
+        "five times as many, in turns",
+        "a lone relay",
+    );
+    let outboxes = if scale == Scale::Smoke { 4 } else { 100 };
+    let idle = [
+        (US, Trial::IdleFleet(outboxes, &[])),
+        (
+            many,
+            Trial::IdleFleet(outboxes * 5, &["--connections-per-server=320"]),
+        ),
+        (in_turns, Trial::IdleFleet(outboxes * 5, &[])),
+    ];
+    let drains = [
+        (US, Trial::FleetDrain(million(scale), outboxes)),
+        (alone, Trial::Drain(Oncebox(Once), million(scale))),
+    ];
+    vec![
+        Scenario::new(
+            "fleet-idle",
+            "100 idle outboxes in two processes, and their first events",
+            idle,
+        )
+        .limit(ConnectionsEach, 1.0)
+        .limit(QueriesEach, 2.0)
+        .limit(P99, 2000.0)
+        .limit(Memory, 400.0)
+        .ratio(CpuShare, many, US, AtMost(5.0))
+        .ratio(IdleMemory, many, US, AtMost(5.0))
+        .ratio(Memory, many, US, AtMost(5.0)),
+        Scenario::new(
+            "fleet-failover",
+            "One of two processes ends",
+            [(US, Trial::FleetFailover(outboxes))],
+        )
+        .limit(AfterSigterm, 10.0)
+        .limit(AfterSigkill, 30.0),
+        Scenario::new(
+            "fleet-drain",
+            "One outbox of 100 drains, and ten others are busy",
+            drains,
+        )
+        .ratio(Rate, US, alone, AtLeast(0.8))
+        .limit(P99, 1000.0),
     ]
 }
 

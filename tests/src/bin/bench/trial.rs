@@ -12,7 +12,7 @@ use crate::scale::Scale;
 use crate::timers::{self, Fate};
 use crate::workload::Workload;
 use crate::writer::Staging;
-use crate::{console, drain, inbox, latency, writer};
+use crate::{console, drain, fleet, inbox, latency, writer};
 
 /// A JVM reaches its full speed only after about this many events.
 const JVM_WARM_UP: u64 = 2_000_000;
@@ -46,6 +46,12 @@ pub(crate) enum Trial {
     ConsolePages(Workload, u64),
     /// With this many failures, and this many tabs.
     DrainBesideConsole(Workload, u64, usize),
+    /// With this many outboxes, and these flags for each process.
+    IdleFleet(u64, &'static [&'static str]),
+    /// With this many outboxes.
+    FleetFailover(u64),
+    /// In one of this many outboxes.
+    FleetDrain(Workload, u64),
 }
 
 impl Trial {
@@ -66,6 +72,9 @@ impl Trial {
             Self::FullInbox(handling, ids) => inbox::full(lab, handling, ids).await,
             Self::Pgbench(handling) => inbox::pgbench(lab, handling).await,
             Self::Pipeline(handling) => inbox::pipeline(lab, handling).await,
+            Self::IdleFleet(outboxes, flags) => fleet::idle(lab, outboxes, flags).await,
+            Self::FleetFailover(outboxes) => fleet::failover(lab, outboxes).await,
+            Self::FleetDrain(workload, outboxes) => fleet::drain(lab, workload, outboxes).await,
             Self::Crowd(workload) => timers::crowd(lab, workload).await,
             Self::BesideCrowd(crowd, rate, time) => {
                 timers::beside_crowd(lab, crowd, rate, time).await

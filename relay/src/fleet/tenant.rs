@@ -1,0 +1,160 @@
+//! One outbox, as one process of a fleet sees it: its own to relay, or another's to keep an eye on.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use oncebox_connect::kafka::FleetTopic;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{group::Assignment, health::FleetHealth};
+use crate::{
+    config::{Config, DEFAULT_TIMEOUT},
+    error::Error,
+    health::Health,
+    lead::{Leader, PEEK_INTERVAL},
+    share::Shares,
+    store::{Glimpse, Store, clear_gauges},
+    supervisor::Supervisor,
+};
+
+/// For each part of stopping. Many outboxes stop at once, and may have to take turns at connecting.
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+/// A lease that has lain untouched for this many of its periods is forsaken. That is a minute by default.
+const FORSAKEN_LEASES: u32 = 4;
+/// A stand-in offers the outbox to its owner after this many.
+const STAND_IN_LEASES: u32 = 20;
+
+pub(super) struct Tenant {
+    pub(super) name: String,
+    pub(super) health: FleetHealth,
+    pub(super) assignment: watch::Receiver<Assignment>,
+    /// It ends when the outbox leaves the list, or the process stops.
+    pub(super) listed: watch::Receiver<()>,
+}
+
+impl Tenant {
+    pub(super) async fn run(self, config: Arc<Config>, shares: Shares) {
+        let mut stands_in = false;
+        loop {
+            let is_forsaken = async {
+                if stands_in {
+                    sleep(PEEK_INTERVAL * 4).await;
+                    if glimpse(&config, &shares)
+                        .await
+                        .is_some_and(|lease| !lease.is_held)
+                    {
+                        return;
+                    }
+                }
+                self.until_forsaken(&config, &shares).await;
+                tracing::warn!(
+                    "taking over: the process that this outbox falls to does not relay it"
+                );
+            };
+            stands_in = tokio::select! {
+                biased;
+                () = self.until_unlisted() => return,
+                () = self.until_ours(true) => false,
+                () = Box::pin(is_forsaken) => true,
+            };
+            let is_over = async {
+                if stands_in
+                    && timeout(config.lease * STAND_IN_LEASES, self.until_ours(true))
+                        .await
+                        .is_err()
+                {
+                    return;
+                }
+                self.until_ours(false).await;
+            };
+            Box::pin(self.relay(&config, &shares, is_over)).await;
+        }
+    }
+
+    /// For an outbox whose settings cannot be had. The process that it falls to tells of that.
+    pub(super) async fn report(self, error: Error) {
+        let report = async {
+            loop {
+                self.until_ours(true).await;
+                tracing::error!(%error, "cannot publish; will keep trying");
+                let health = Health::new(DEFAULT_TIMEOUT, Vec::new());
+                health.note_problem(error.to_string());
+                self.health.set_outbox(&self.name, Some(health));
+                self.until_ours(false).await;
+                self.health.set_outbox(&self.name, None);
+            }
+        };
+        tokio::select! {
+            () = report => {}
+            () = self.until_unlisted() => self.health.set_outbox(&self.name, None),
+        }
+    }
+
+    async fn relay(
+        &self,
+        config: &Arc<Config>,
+        shares: &Shares,
+        is_over: impl Future<Output = ()>,
+    ) {
+        let health = Health::new(config.timeout, config.labels());
+        self.health.set_outbox(&self.name, Some(health.clone()));
+        let mut supervisor =
+            Supervisor::new(Leader::new(config.clone(), health, Some(shares.clone())));
+        let until = async {
+            tokio::select! {
+                () = is_over => {}
+                () = self.until_unlisted() => {}
+            }
+        };
+        // In a fleet, every fault is waited out.
+        let _ = supervisor.run_until(until, STOP_TIMEOUT).await;
+        tracing::info!("no longer this process's");
+        self.health.set_outbox(&self.name, None);
+        clear_gauges(config);
+    }
+
+    /// Its owner may have an older list, or be unable to reach it. Together the others look about once a minute.
+    async fn until_forsaken(&self, config: &Arc<Config>, shares: &Shares) {
+        let period = config.lease * FORSAKEN_LEASES;
+        loop {
+            let others = self.assignment.borrow().others();
+            sleep((period * others).mul_f32(0.5 + fastrand::f32())).await;
+            if let Some(first) = glimpse(config, shares).await.filter(|lease| !lease.is_held) {
+                sleep(period).await;
+                if glimpse(config, shares).await == Some(first) {
+                    return;
+                }
+            }
+        }
+    }
+
+    async fn until_ours(&self, is_ours: bool) {
+        let (partition, mut assignment) = (
+            FleetTopic::partition_of(&self.name),
+            self.assignment.clone(),
+        );
+        if assignment
+            .wait_for(|held| held.has(partition) == is_ours)
+            .await
+            .is_err()
+        {
+            pending().await
+        }
+    }
+
+    async fn until_unlisted(&self) {
+        let _ = self.listed.clone().changed().await;
+    }
+}
+
+/// A failure is for the owner to tell of.
+async fn glimpse(config: &Arc<Config>, shares: &Shares) -> Option<Glimpse> {
+    Store::connect_sharing(config, Some(shares))
+        .await
+        .ok()?
+        .glimpse()
+        .await
+        .ok()
+}
