@@ -69,6 +69,12 @@ impl Tokens {
         known.current(None)
     }
 
+    /// Why there is no token, if that is so. Never blocks.
+    pub(crate) fn lack(&self) -> Option<String> {
+        let lack = self.known.try_lock().ok()?.current(None).err();
+        lack.filter(|reason| !reason.is_empty())
+    }
+
     /// Has the token renewed early, since it may have been revoked. Never blocks.
     pub(crate) fn note_refusal(&self) {
         if let Ok(mut known) = self.known.try_lock()

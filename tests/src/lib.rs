@@ -12,6 +12,8 @@
 #[doc = include_str!("../../docs/guides/effects.md")]
 #[doc = include_str!("../../docs/guides/testing.md")]
 #[doc = include_str!("../../docs/guides/passwords.md")]
+#[doc = include_str!("../../docs/guides/aws.md")]
+#[doc = include_str!("../../docs/guides/fleet.md")]
 #[doc = include_str!("../../docs/operating/console.md")]
 #[doc = include_str!("../../docs/reference/commands.md")]
 #[doc = include_str!("../../docs/reference/postgres.md")]

@@ -73,8 +73,10 @@ impl Context {
 
     /// The latest connection, TLS or SASL failure, to explain a call that only timed out.
     pub fn last_error(&self) -> Option<String> {
-        let failure = self.recent_failure();
-        failure.as_ref().map(|failure| failure.reason.clone())
+        // A client goes on offering its expired token, and the broker's refusal would hide the cause.
+        let lack = self.tokens.as_ref().and_then(Tokens::lack);
+        let lack = lack.map(|reason| format!("there is no token: {reason}"));
+        lack.or_else(|| Some(self.recent_failure().as_ref()?.reason.clone()))
     }
 
     fn recent_failure(&self) -> MutexGuard<'_, Option<Failure>> {

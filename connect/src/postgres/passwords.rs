@@ -205,7 +205,7 @@ mod tests {
             ("true", LIMIT, "one line"),
             ("echo Warning; echo hunter2", LIMIT, "one line"),
             ("yes hunter2", LIMIT, "one line"),
-            (r"printf 'hunter2\377'", LIMIT, "UTF-8"),
+            (r"printf 'hunter2\377'", LIMIT, "utf-8"),
             ("exec sleep 600", Duration::from_millis(10), "no answer"),
         ] {
             let error = get(command, limit).await.unwrap_err();

@@ -60,6 +60,7 @@ async fn tokens_are_renewed_under_load_and_a_token_server_that_is_down_is_an_out
         Route::to(&broker.kafka).await?,
         broker.kafka.topic(1).await?,
     );
+    let other = broker.kafka.topic(1).await?;
     // It is a relay and a consumer.
     let mut dedup = route.command("dedup", &for_java(broker, &server)?)?;
     dedup.args([
@@ -92,12 +93,11 @@ async fn tokens_are_renewed_under_load_and_a_token_server_that_is_down_is_an_out
     };
     send_until(&|| server.issued.load(Relaxed) >= 3).await?;
     server.is_down.store(true, Relaxed);
-    send_until(&|| {
-        dedup.log().lines().any(|line| {
-            !line.contains("DEBUG") && line.contains("Failed to acquire") && line.contains("503")
-        })
-    })
-    .await?;
+    send_until(&|| dedup.log().contains("invalid_token")).await?;
+    route.stage(&other, "during the outage").await?;
+    dedup
+        .wait_for_log("there is no token: the token server at 127.0.0.1: it answered 503")
+        .await?;
     server.is_down.store(false, Relaxed);
     let sent = send_until(&|| server.issued.load(Relaxed) >= 5).await?;
 
@@ -108,6 +108,7 @@ async fn tokens_are_renewed_under_load_and_a_token_server_that_is_down_is_an_out
             .await?,
         0..sent,
     )?;
+    assert_eq!(route.rig.published(&other, 1).await?.len(), 1);
     assert_discreet(&dedup);
     Ok(())
 }
