@@ -17,7 +17,7 @@ use crate::{
     inbox::Inbox,
     kafka::KafkaSource,
     pool::Pool,
-    runtime::{Config, Definition, Handler, Load},
+    runtime::{Config, Definition, Handler, InTransaction, Load, in_turn},
 };
 
 /// A [`Consumer`]'s settings. One of the `build` methods ends them with the handler.
@@ -28,6 +28,7 @@ pub struct ConsumerBuilder<P> {
     pub(crate) tombstones: Option<Tombstones>,
     kafka: MemberBuilder,
     start_at_end: bool,
+    shared: Option<usize>,
 }
 
 impl Consumer {
@@ -39,6 +40,7 @@ impl Consumer {
             tombstones: None,
             kafka: MemberBuilder::new(brokers.into()),
             start_at_end: false,
+            shared: None,
         }
     }
 }
@@ -73,6 +75,16 @@ impl<P: Pool> ConsumerBuilder<P> {
     /// How many handlers run at once. Default: the pool's size less one, which is left for offsets.
     pub fn concurrency(mut self, handlers: usize) -> Self {
         self.config.concurrency = handlers;
+        self
+    }
+
+    /// Lets up to `messages` that are waiting share one transaction, in which the handler gets them one
+    /// after another. That saves most of the claims and commits, and delays no message.
+    ///
+    /// If one fails, all roll back and run again in smaller groups, and only the guilty one spends
+    /// attempts. They also share the transaction's locks, its `now()` and the handler's timeout.
+    pub fn share_transactions(mut self, messages: usize) -> Self {
+        self.shared = Some(messages);
         self
     }
 
@@ -157,7 +169,17 @@ impl<P: Pool> ConsumerBuilder<P> {
         self
     }
 
-    pub(crate) fn finish(mut self, batch_size: usize, handler: Handler) -> Result<Consumer, Error> {
+    /// With a handler that takes one message.
+    pub(crate) fn finish_single(mut self, handler: Box<InTransaction>) -> Result<Consumer, Error> {
+        let size = self.shared.take().unwrap_or(1);
+        self.finish(size, Handler::InTransaction(in_turn(handler)))
+    }
+
+    pub(super) fn finish(mut self, batch_size: usize, handler: Handler) -> Result<Consumer, Error> {
+        if self.shared.is_some() {
+            let problem = "`share_transactions` is for a handler that takes one message in a transaction: remove it";
+            return Err(Error::new(ErrorKind::Invalid, problem));
+        }
         let handler = match self.tombstones {
             Some(Tombstones::Skip) => tombstones::skipping(handler),
             _ => handler,

@@ -38,7 +38,7 @@ send_handler!(a: A, b: B, c: C, d: D);
 macro_rules! build_with {
     ($pool:ty, $a:lifetime, $c:lifetime, $transaction:ty, $lend:ident) => {
         impl ConsumerBuilder<$pool> {
-            /// Handles each message in a transaction of its own.
+            /// Handles each message in a transaction of its own, unless they [share](Self::share_transactions) one.
             ///
             /// # Errors
             /// If a setting cannot be used. Nothing is contacted yet.
@@ -47,10 +47,9 @@ macro_rules! build_with {
                 H: for<$a, $c, 'm> AsyncFnOnce($transaction, &'m Message) -> Result<(), Failure>,
                 H: for<$a, $c, 'm> SendHandler<($transaction, &'m Message)>,
             {
-                let handler = Handler::InTransaction(Box::new(move |tx, messages| {
+                self.finish_single(Box::new(move |tx, messages| {
                     Box::pin(handler.clone().start((tx.$lend(), &messages[0])))
-                }));
-                self.finish(1, handler)
+                }))
             }
 
             /// Handles up to `size` new messages in one transaction, in the order they were read.

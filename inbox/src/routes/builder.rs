@@ -14,7 +14,6 @@ use crate::{
     failure::Failure,
     message::Message,
     pool::Pool,
-    runtime::Handler,
 };
 
 /// A consumer's handlers, one for each type of event. [`ConsumerBuilder::routes`] starts them.
@@ -196,10 +195,7 @@ impl<P: Pool, S> Routes<P, S> {
             builder.config.id.is_skipped =
                 Some(Arc::new(move |message| table.has_unknown_type(message)));
         }
-        builder.finish(
-            1,
-            Handler::InTransaction(Box::new(move |tx, messages| table.handle(tx, &messages[0]))),
-        )
+        builder.finish_single(Box::new(move |tx, messages| table.handle(tx, &messages[0])))
     }
 
     fn topic(&mut self, topic: &str) -> &mut Topic {

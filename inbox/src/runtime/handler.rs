@@ -28,6 +28,24 @@ impl Handler {
     }
 }
 
+/// Makes a batch's handler from one that takes a single message. Each message keeps its own trace.
+pub(crate) fn in_turn(single: Box<InTransaction>) -> Box<InTransaction> {
+    let single: Arc<InTransaction> = single.into();
+    Box::new(move |tx, messages| {
+        if messages.len() == 1 {
+            return single(tx, messages);
+        }
+        let single = single.clone();
+        Box::pin(async move {
+            for message in messages.chunks(1) {
+                let span = span_for(message[0].consumer.as_deref().unwrap_or_default(), message);
+                async { single(tx, message).await }.instrument(span).await?;
+            }
+            Ok(())
+        })
+    })
+}
+
 /// Runs the user's code in its span, under the timeout, and turns a panic into a failure.
 pub(super) async fn supervise<'a>(
     consumer: &Arc<str>,

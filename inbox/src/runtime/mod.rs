@@ -41,7 +41,7 @@ pub(crate) use self::{
     claim::identify,
     config::Config,
     context::{Context, Definition},
-    handler::{Handler, Handling},
+    handler::{Handler, Handling, InTransaction, in_turn},
     offsets::Load,
     partition::Partition,
     run::{Source, run_until},

@@ -231,6 +231,33 @@ async fn a_batch_gets_only_new_messages_in_one_transaction() -> Result<()> {
 
 #[tokio::test]
 async fn a_failed_batch_is_split_until_the_guilty_messages_stand_alone() -> Result<()> {
+    assert_split(|consumer| consumer.build_batch(500, script::handle_all)).await
+}
+
+#[tokio::test]
+async fn a_failed_shared_transaction_is_split_like_a_batch() -> Result<()> {
+    assert_split(|consumer| consumer.share_transactions(500).build(script::handle)).await
+}
+
+#[tokio::test]
+async fn only_a_handler_of_single_messages_can_share_transactions() -> Result<()> {
+    let world = World::new(1).await?;
+    let shared = |size| world.consumer().share_transactions(size);
+    for (built, cause) in [
+        (shared(9).build_batch(9, script::handle_all), "remove it"),
+        (shared(9).build_at_most_once(async |_| Ok(())), "remove it"),
+        (shared(0).build(script::handle), "at least 1"),
+    ] {
+        assert!(built.is_err_and(|error| error.to_string().contains(cause)));
+    }
+    Ok(())
+}
+
+async fn assert_split(
+    build: impl FnOnce(
+        oncebox_inbox::ConsumerBuilder<deadpool_postgres::Pool>,
+    ) -> Result<oncebox_inbox::Consumer, oncebox_inbox::Error>,
+) -> Result<()> {
     let world = World::new(1).await?;
     let guilty = [
         record("k3", 20).header("do", "fail"),
@@ -240,7 +267,7 @@ async fn a_failed_batch_is_split_until_the_guilty_messages_stand_alone() -> Resu
     world
         .produce(numbered(10, 0..20).chain(guilty).chain(rest))
         .await?;
-    let consumer = Running::start(world.consumer().build_batch(500, script::handle_all)?);
+    let consumer = Running::start(build(world.consumer())?);
     world.wait_for_commit(402).await?;
 
     let mut failed: Vec<_> = world
@@ -253,6 +280,8 @@ async fn a_failed_batch_is_split_until_the_guilty_messages_stand_alone() -> Resu
     failed.sort_unstable();
     assert_eq!(failed, [(200, 3, 19), (201, 1, 0)]);
     assert_eq!(world.db.count("effects").await?, 380);
+    let transactions = "select count(distinct xmin::text) from effects";
+    assert!(world.db.number(transactions).await? < 380);
 
     world.db.mend().await?;
     world

@@ -81,7 +81,37 @@ async fn every_attempt_continues_the_trace_of_its_message() -> Result<()> {
     let staged = Outbox::new().staged(&client.transaction().await?).await?;
     let onward = format!("00-{TRACE}-{}-01", attempts[3].span_context.span_id());
     assert_eq!(staged[0].header("traceparent"), Some(onward.as_bytes()));
-    a_batch_is_linked_to_its_traces(&spans).await
+    a_batch_is_linked_to_its_traces(&spans).await?;
+    each_message_in_a_shared_transaction_passes_on_its_own_trace().await
+}
+
+async fn each_message_in_a_shared_transaction_passes_on_its_own_trace() -> Result<()> {
+    let world = World::new(1).await?;
+    let trace = |number: usize| format!("00-{:032x}-", number + 1);
+    let traced = numbered(1, 0..50).enumerate();
+    world
+        .produce(traced.map(|(number, record)| {
+            record.header("traceparent", format!("{}{PARENT}-01", trace(number)))
+        }))
+        .await?;
+    let consumer = Running::start(world.consumer().share_transactions(50).build(
+        async |tx, _| {
+            Outbox::new().stage(tx, Event::new("out", "")).await?;
+            Ok(())
+        },
+    )?);
+    world.wait_for_commit(50).await?;
+    consumer.stop().await?;
+    let transactions = "select count(distinct xmin::text) from oncebox.outbox";
+    assert!(world.db.number(transactions).await? < 50);
+    let mut client = world.db.database.connect().await?;
+    let staged = Outbox::new().staged(&client.transaction().await?).await?;
+    assert_eq!(staged.len(), 50);
+    for (number, event) in staged.iter().enumerate() {
+        let onward = event.header("traceparent").unwrap_or_default();
+        assert!(onward.starts_with(trace(number).as_bytes()), "{number}");
+    }
+    Ok(())
 }
 
 async fn a_batch_is_linked_to_its_traces(spans: &Spans) -> Result<()> {
