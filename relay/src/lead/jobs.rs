@@ -1,8 +1,11 @@
 //! What the leader's loop has done beside it: fetching and publishing batches, and firing timers.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::{
+    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
+    time::timeout,
+};
 use uuid::Uuid;
 
 use super::step_size::StepSize;
@@ -13,6 +16,9 @@ use crate::{
     share::{Seat, Share},
     store::{Claim, FireRequest, Fired, Store},
 };
+
+/// After this much silence, the memory of the last batches is given back.
+const KEEP_BUFFERS: Duration = Duration::from_secs(2);
 
 /// Work for the second connection.
 pub(super) enum Job {
@@ -46,7 +52,15 @@ pub(super) async fn run_jobs(
 ) -> Result<(), Fault> {
     let (to_reuse, mut spent) = mpsc::unbounded_channel();
     let (mut borrowed, reuses_memory) = (None, spare.is_none());
-    while let Some(job) = queued.recv().await {
+    loop {
+        let job = match timeout(KEEP_BUFFERS, queued.recv()).await {
+            Ok(Some(job)) => job,
+            Ok(None) => return Ok(()),
+            Err(_) => {
+                while spent.try_recv().is_ok() {}
+                continue;
+            }
+        };
         borrowed.take_if(|store: &mut Store| store.must_make_way());
         if matches!(job, Job::Fetch(_, Some(_)))
             && borrowed.is_none()
@@ -84,5 +98,4 @@ pub(super) async fn run_jobs(
             }
         });
     }
-    Ok(())
 }
