@@ -6,8 +6,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use aws_config::{BehaviorVersion, Region, sts::AssumeRoleProvider};
-use aws_credential_types::{Credentials, provider::ProvideCredentials};
+use aws_config::{
+    BehaviorVersion, Region, profile::ProfileFileCredentialsProvider,
+    provider_config::ProviderConfig, sts::AssumeRoleProvider,
+};
+use aws_credential_types::{
+    Credentials,
+    provider::{ProvideCredentials, SharedCredentialsProvider},
+};
 use aws_sigv4::{
     http_request::{SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign},
     sign::v4,
@@ -70,17 +76,30 @@ pub(crate) async fn rds_token(server: &str, user: &str) -> Result<Secret, BoxErr
 
 impl Signer {
     async fn find(identity: &Identity, servers: &str) -> Result<Self, BoxError> {
-        let https =
-            aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
-        let mut loader =
-            aws_config::defaults(BehaviorVersion::latest()).http_client(https.build_https());
+        let https = aws_smithy_http_client::Builder::new()
+            .tls_provider(Provider::Rustls(CryptoMode::Ring))
+            .build_https();
+        let mut loader = aws_config::defaults(BehaviorVersion::latest()).http_client(https.clone());
         if let Some(region) = region_of(servers) {
             loader = loader.region(Region::new(region));
         }
         if let Some(profile) = &identity.profile {
             loader = loader.profile_name(profile);
         }
-        let config = Box::pin(loader.load()).await;
+        let mut config = Box::pin(loader.load()).await;
+        if let Some(profile) = &identity.profile {
+            // The SDK's own order would put keys in the environment before it.
+            let settings = ProviderConfig::without_region()
+                .with_http_client(https)
+                .with_region(config.region().cloned());
+            let named = ProfileFileCredentialsProvider::builder()
+                .configure(&settings)
+                .profile_name(profile);
+            config = config
+                .into_builder()
+                .credentials_provider(SharedCredentialsProvider::new(named.build()))
+                .build();
+        }
         let region = config
             .region()
             .ok_or("the server's name shows no AWS region: set AWS_REGION")?;
@@ -109,7 +128,10 @@ impl Signer {
         let credentials = credentials.map_err(|error| {
             let causes = successors(Some(&error as &dyn Error), |&error| error.source());
             let causes: Vec<_> = causes.map(ToString::to_string).collect();
-            format!("there are no AWS credentials: {}", causes.join(": "))
+            let causes = causes.join(": ");
+            // What a `credential_process` prints may hold a secret.
+            let shown = causes.split("Stderr:").next().unwrap_or_default();
+            format!("there are no AWS credentials: {shown}")
         })?;
         Ok(Self {
             credentials,

@@ -44,11 +44,18 @@ impl Renewal {
 
     /// The source's last answer. If that was a failure, an earlier secret serves while it can.
     pub(crate) fn current(&self, refused: Option<&str>) -> Result<Secret, String> {
-        let usable = self.latest.as_ref().filter(|((text, expires_at), _)| {
-            self.failure().is_none() || SystemTime::now() < *expires_at && refused != Some(text)
-        });
-        let usable = usable.map(|(secret, _)| secret.clone());
-        usable.ok_or_else(|| self.failure().cloned().unwrap_or_default())
+        match (self.failure(), &self.latest) {
+            (None, Some((secret, _))) => Ok(secret.clone()),
+            (failure, _) => self
+                .unexpired(refused)
+                .ok_or_else(|| failure.cloned().unwrap_or_default()),
+        }
+    }
+
+    /// What may be used while somebody else asks the source.
+    pub(crate) fn unexpired(&self, refused: Option<&str>) -> Option<Secret> {
+        let (secret, _) = self.latest.as_ref()?;
+        (SystemTime::now() < secret.1 && refused != Some(&secret.0)).then(|| secret.clone())
     }
 
     fn failure(&self) -> Option<&String> {

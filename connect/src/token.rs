@@ -5,7 +5,7 @@ use std::{
     fmt, fs,
     panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, SystemTime},
 };
 
@@ -15,6 +15,9 @@ use crate::renewal::{Renewal, Secret};
 const INTERVAL_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 /// How long a token from a file is used before the file is read again.
 const FILE_TOKEN_LIFETIME: Duration = Duration::from_secs(30);
+
+/// Between looks for a token that another thread has asked for.
+pub(crate) const AWAITED_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) type TokenSource =
     Arc<dyn Fn() -> Result<OAuthToken, Box<dyn Error + Send + Sync>> + Send + Sync>;
@@ -47,38 +50,55 @@ impl fmt::Debug for OAuthToken {
 pub(crate) struct Tokens {
     source: TokenSource,
     known: Arc<Mutex<Renewal>>,
+    /// Held while the source is asked, which `known` never is.
+    asking: Arc<Mutex<()>>,
 }
 
 impl Tokens {
     pub(crate) fn new(source: TokenSource) -> Self {
-        let known = Arc::default();
-        Self { source, known }
+        Self {
+            source,
+            known: Arc::default(),
+            asking: Arc::default(),
+        }
     }
 
-    /// Blocks while the source is asked.
-    pub(crate) fn get(&self) -> Result<Secret, String> {
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        if known.is_due(None) {
+    /// Blocks if it is the one that asks the source. `None` while another asks, and there is no token.
+    pub(crate) fn get(&self) -> Option<Result<Secret, String>> {
+        let Ok(_asking) = self.asking.try_lock() else {
+            return self.known().unexpired(None).map(Ok);
+        };
+        if self.known().is_due(None) {
             let answer = match catch_unwind(AssertUnwindSafe(|| (self.source)())) {
                 Ok(Ok(token)) => Ok((token.value, token.expires_at)),
                 Ok(Err(error)) => Err(error.to_string()),
                 Err(_) => Err("the token callback panicked".to_owned()),
             };
-            known.note("a token for Kafka", answer);
+            self.known().note("a token for Kafka", answer);
         }
-        known.current(None)
+        Some(self.known().current(None))
     }
 
-    /// Why there is no token, if that is so. Never blocks.
+    /// Why there is no token, if that is so.
     pub(crate) fn lack(&self) -> Option<String> {
-        let lack = self.known.try_lock().ok()?.current(None).err();
-        lack.filter(|reason| !reason.is_empty())
+        let known = self.known();
+        match known.current(None) {
+            Err(reason) if !reason.is_empty() => Some(reason),
+            _ if known.unexpired(None).is_none() && self.asking.try_lock().is_err() => {
+                Some("its source has not answered yet".to_owned())
+            }
+            _ => None,
+        }
     }
 
-    /// Has the token renewed early, since it may have been revoked. Never blocks.
+    fn known(&self) -> MutexGuard<'_, Renewal> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Has the token renewed early, since it may have been revoked.
     pub(crate) fn note_refusal(&self) {
-        if let Ok(mut known) = self.known.try_lock()
-            && (known.asked.as_ref()).is_some_and(|(at, _)| at.elapsed() > INTERVAL_AFTER_REFUSAL)
+        let mut known = self.known();
+        if (known.asked.as_ref()).is_some_and(|(at, _)| at.elapsed() > INTERVAL_AFTER_REFUSAL)
             && let Some((_, renew_at)) = &mut known.latest
         {
             *renew_at = SystemTime::UNIX_EPOCH;
@@ -105,6 +125,31 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_source_that_hangs_holds_up_only_the_one_who_asks() {
+        let gate = Arc::new(std::sync::Barrier::new(2));
+        let sources_gate = gate.clone();
+        let tokens = Tokens::new(Arc::new(move || {
+            sources_gate.wait();
+            sources_gate.wait();
+            Ok(OAuthToken::new(
+                "t",
+                SystemTime::now() + Duration::from_secs(3600),
+            ))
+        }));
+        for has_token in [false, true] {
+            std::thread::scope(|scope| {
+                scope.spawn(|| tokens.get());
+                gate.wait();
+                let meanwhile = (tokens.get().is_some(), tokens.lack().is_none());
+                gate.wait();
+                assert_eq!(meanwhile, (has_token, has_token));
+            });
+            let mut known = tokens.known();
+            (known.asked, known.latest.as_mut().unwrap().1) = (None, SystemTime::UNIX_EPOCH);
+        }
+    }
+
+    #[test]
     fn a_token_is_shared_until_a_broker_refuses_it() {
         let calls = AtomicU32::new(1);
         let tokens = Tokens::new(Arc::new(move || {
@@ -118,11 +163,11 @@ mod tests {
             let earlier = Instant::now() - INTERVAL_AFTER_REFUSAL * 2;
             tokens.known.lock().unwrap().asked = Some((earlier, None));
         };
-        assert_eq!(tokens.get().unwrap().0, "1");
+        assert_eq!(tokens.get().unwrap().unwrap().0, "1");
         tokens.note_refusal();
         age();
-        assert_eq!(tokens.clone().get().unwrap().0, "1");
+        assert_eq!(tokens.clone().get().unwrap().unwrap().0, "1");
         tokens.note_refusal();
-        assert_eq!(tokens.get().unwrap().0, "2");
+        assert_eq!(tokens.get().unwrap().unwrap().0, "2");
     }
 }

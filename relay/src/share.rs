@@ -15,6 +15,8 @@ pub(crate) struct Shares {
     pub(crate) producers: Share,
     /// The right to claim batches of full size, which bounds the memory.
     pub(crate) backlogs: Share,
+    /// The right to try Kafka again after a failure, so that such tries cannot take every producer or connection.
+    pub(crate) retries: Share,
 }
 
 /// A fixed number of seats.

@@ -78,7 +78,11 @@ impl Supervisor {
 
     async fn run(&mut self, mut stopping: watch::Receiver<bool>) -> Result<(), Error> {
         while !*stopping.borrow() {
-            let wait = match self.attempt(&mut stopping).await {
+            let attempted = self.attempt(&mut stopping).await;
+            self.leader.retry = None;
+            let kafka_failed =
+                matches!(&attempted, Err(Fault::Failed(error)) if error.kind() == ErrorKind::Kafka);
+            let wait = match attempted {
                 Ok(wait) => wait,
                 Err(fault) => self.react(fault).await?,
             };
@@ -92,8 +96,26 @@ impl Supervisor {
                     _ = stopping.wait_for(|stop| *stop) => {}
                 }
             }
+            if kafka_failed {
+                tokio::select! {
+                    () = self.wait_to_retry() => {}
+                    _ = stopping.wait_for(|stop| *stop) => {}
+                }
+            }
         }
         Ok(())
+    }
+
+    /// In a fleet, it holds no connection meanwhile.
+    async fn wait_to_retry(&mut self) {
+        let Some(shares) = &self.leader.shares else {
+            return;
+        };
+        self.leader.retry = shares.retries.try_take();
+        if self.leader.retry.is_none() {
+            self.stores = None;
+            self.leader.retry = Some(shares.retries.clone().take().await);
+        }
     }
 
     fn is_in_fleet(&self) -> bool {

@@ -68,7 +68,13 @@ impl Context {
 
     /// The OAUTHBEARER token, and when it expires. Blocks.
     pub fn token(&self) -> Result<(String, std::time::SystemTime), String> {
-        self.tokens.as_ref().ok_or("no token source is set")?.get()
+        let tokens = self.tokens.as_ref().ok_or("no token source is set")?;
+        loop {
+            match tokens.get() {
+                Some(token) => return token,
+                None => std::thread::sleep(crate::token::AWAITED_INTERVAL),
+            }
+        }
     }
 
     /// The latest connection, TLS or SASL failure, to explain a call that only timed out.

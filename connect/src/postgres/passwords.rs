@@ -3,13 +3,18 @@
 use std::{
     error::Error,
     fmt,
+    panic::AssertUnwindSafe,
     process::Stdio,
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, SystemTime},
 };
 
-use futures_util::future::BoxFuture;
-use tokio::{io::AsyncReadExt, process::Command, sync::Mutex, time::timeout};
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::{
+    io::AsyncReadExt,
+    process::{Child, Command},
+    time::timeout,
+};
 
 use crate::renewal::{Renewal, Secret};
 
@@ -29,6 +34,8 @@ const MAX_BYTES: usize = 65_535;
 pub struct PasswordSource {
     fetch: Arc<Fetch>,
     known: Arc<Mutex<Renewal>>,
+    /// Held while the source is asked, so that a pool which fills up asks once.
+    asking: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl PasswordSource {
@@ -40,6 +47,7 @@ impl PasswordSource {
         Self {
             fetch: Arc::new(move || Box::pin(fetch())),
             known: Arc::default(),
+            asking: Arc::default(),
         }
     }
 
@@ -55,21 +63,35 @@ impl PasswordSource {
         refused: Option<&str>,
         limit: Duration,
     ) -> Result<String, String> {
-        // Held across the call, so that a pool which fills up asks once.
-        let mut known = self.known.lock().await;
-        if known.is_due(refused) {
-            known.note("a password for Postgres", self.ask(limit).await);
+        let _asking = match self.asking.try_lock() {
+            Ok(asking) => asking,
+            Err(_) => {
+                if let Some((password, _)) = self.known().unexpired(refused) {
+                    return Ok(password);
+                }
+                self.asking.lock().await
+            }
+        };
+        if self.known().is_due(refused) {
+            let answer = self.ask(limit).await;
+            self.known().note("a password for Postgres", answer);
         }
-        known.current(refused).map(|(password, _)| password)
+        self.known().current(refused).map(|(password, _)| password)
+    }
+
+    fn known(&self) -> MutexGuard<'_, Renewal> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn ask(&self, limit: Duration) -> Result<Secret, String> {
-        let answer = timeout(limit, (self.fetch)()).await.map_err(|_| {
+        let fetch = AssertUnwindSafe(async { (self.fetch)().await }).catch_unwind();
+        let answer = timeout(limit, fetch).await.map_err(|_| {
             format!(
                 "its source gave no answer in {} s: mend it, or raise `connect_timeout`",
                 limit.as_secs()
             )
         })?;
+        let answer = answer.map_err(|_| "the password callback panicked")?;
         let (text, expires_at) = answer.map_err(|error| error.to_string())?;
         if text.is_empty() || text.len() > MAX_BYTES || text.contains(['\n', '\0']) {
             return Err(format!(
@@ -88,10 +110,10 @@ async fn run(command: String) -> Result<(String, SystemTime), BoxError> {
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::null());
-    let mut child = shell
-        .kill_on_drop(true)
-        .spawn()
-        .map_err(|error| format!("cannot run `sh`: {error}"))?;
+    #[cfg(unix)]
+    shell.process_group(0);
+    let spawned = shell.kill_on_drop(true).spawn();
+    let Group(child) = &mut Group(spawned.map_err(|error| format!("cannot run `sh`: {error}"))?);
     let (output, mut printed) = (
         child.stdout.take().ok_or("the command has no output")?,
         String::new(),
@@ -111,6 +133,20 @@ async fn run(command: String) -> Result<(String, SystemTime), BoxError> {
         .trim_start_matches('\u{feff}')
         .trim_end_matches(['\r', '\n']);
     Ok((password.to_owned(), SystemTime::now() + COMMAND_LIFETIME))
+}
+
+/// A shell that leads a group of processes. If it is given up on, all that it has started ends with it.
+struct Group(Child);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // There is an id only until the shell has been waited for, so it cannot be another's.
+        #[cfg(unix)]
+        if let Some(id) = self.0.id() {
+            use nix::{sys::signal, unistd::Pid};
+            let _ = signal::killpg(Pid::from_raw(id.cast_signed()), signal::SIGKILL);
+        }
+    }
 }
 
 impl fmt::Debug for PasswordSource {
@@ -146,7 +182,7 @@ mod tests {
 
     /// As if the shortest interval had passed.
     async fn later(source: &PasswordSource, refused: Option<&str>) -> Result<String, String> {
-        source.known.lock().await.asked = None;
+        source.known().asked = None;
         source.get(refused, LIMIT).await
     }
 
@@ -170,19 +206,44 @@ mod tests {
     async fn a_password_outlives_a_failed_renewal() {
         let source = counting(Duration::from_secs(3600), 1);
         source.get(None, LIMIT).await.unwrap();
-        source.known.lock().await.latest.as_mut().unwrap().1 = SystemTime::UNIX_EPOCH;
+        source.known().latest.as_mut().unwrap().1 = SystemTime::UNIX_EPOCH;
         assert_eq!(later(&source, None).await.as_deref(), Ok("1"));
-        assert!(
-            source
-                .known
-                .lock()
-                .await
-                .asked
-                .as_ref()
-                .unwrap()
-                .1
-                .is_some()
+        assert!(source.known().asked.as_ref().unwrap().1.is_some());
+    }
+
+    #[tokio::test]
+    async fn a_slow_source_holds_up_only_those_who_need_a_new_password() {
+        let source = counting(Duration::from_secs(3600), 2);
+        source.get(None, LIMIT).await.unwrap();
+        let mut refused = Box::pin(later(&source, Some("1")));
+        assert!((&mut refused).now_or_never().is_none());
+        assert_eq!(source.get(None, LIMIT).now_or_never(), Some(Ok("1".into())));
+        assert_eq!(refused.await.as_deref(), Ok("2"));
+    }
+
+    #[tokio::test]
+    async fn a_callback_that_panics_is_an_outage() {
+        let source = PasswordSource::callback(|| async { panic!("hunter2") });
+        assert_eq!(
+            source.get(None, LIMIT).await.unwrap_err(),
+            "the password callback panicked"
         );
+    }
+
+    #[tokio::test]
+    async fn a_command_that_is_given_up_on_leaves_no_process() {
+        let folder = tempfile::tempdir().unwrap();
+        let pipe = folder.path().join("pipe");
+        nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let source = PasswordSource::command(format!("sleep 600 >{} | cat", pipe.display()));
+        let asking = tokio::spawn(async move { source.get(None, LIMIT).await });
+        // The pipe opens once `sleep` has it, and ends when `sleep` does.
+        let reading = tokio::task::spawn_blocking(move || {
+            let pipe = std::fs::File::open(pipe)?;
+            asking.abort();
+            std::io::read_to_string(pipe)
+        });
+        assert_eq!(timeout(LIMIT, reading).await.unwrap().unwrap().unwrap(), "");
     }
 
     #[tokio::test]

@@ -13,7 +13,7 @@ use oncebox_connect::{PasswordSource, kafka, postgres::Target};
 use oncebox_driver::Schema;
 
 use super::{
-    kafka_args::KafkaArgs,
+    kafka_args::{KafkaArgs, KafkaSources},
     outboxes::{Entry, OutboxesFile},
     secrets::read_secret,
 };
@@ -99,7 +99,7 @@ pub(super) type Contents = Vec<Option<Vec<u8>>>;
 #[derive(Default)]
 struct Logins {
     by_command: HashMap<String, PasswordSource>,
-    kafka: HashMap<KafkaArgs, (Contents, kafka::Settings)>,
+    kafka: HashMap<KafkaSources, (Contents, kafka::Settings)>,
 }
 
 impl DatabaseArgs {
@@ -236,7 +236,7 @@ impl DatabaseArgs {
     }
 }
 
-fn contents<'a>(files: impl Iterator<Item = &'a PathBuf>) -> Contents {
+pub(super) fn contents<'a>(files: impl Iterator<Item = &'a PathBuf>) -> Contents {
     // A pipe, as from a shell's `<(...)`, can be read only once.
     files
         .map(|file| file.is_file().then(|| fs::read(file).ok())?)

@@ -7,7 +7,7 @@ use oncebox_connect::kafka;
 use super::{outboxes::Entry, secrets::read_secret};
 use crate::Error;
 
-#[derive(Clone, PartialEq, Eq, Hash, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Kafka")]
 pub(super) struct KafkaArgs {
     /// Bootstrap servers, separated by commas
@@ -39,60 +39,126 @@ pub(super) struct KafkaArgs {
     kafka_password_file: Option<PathBuf>,
 }
 
+/// Where the Kafka settings come from. A later source wins.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct KafkaSources(Vec<Source>);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Source {
+    Properties(PathBuf),
+    /// `KEY=VALUE`
+    Property(String),
+    Password(PathBuf),
+}
+
 impl KafkaArgs {
-    /// With an entry's settings in place of the flags'.
-    pub(super) fn under(&self, entry: &Entry) -> Self {
-        let properties = entry
-            .kafka
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"));
-        Self {
-            brokers: entry.brokers.clone().or(self.brokers.clone()),
-            kafka_config: entry.kafka_config.clone().or(self.kafka_config.clone()),
-            properties: self.properties.iter().cloned().chain(properties).collect(),
-            kafka_password_file: entry
-                .kafka_password_file
-                .clone()
-                .or(self.kafka_password_file.clone()),
+    /// The flags, then the defaults, and then the entry's own settings.
+    pub(super) fn under(&self, entry: &Entry) -> KafkaSources {
+        let mut sources = KafkaSources::default();
+        sources.add(self.clone());
+        for layer in entry.defaults.as_deref().into_iter().chain([entry]) {
+            let properties = layer.kafka.iter();
+            sources.add(Self {
+                brokers: layer.brokers.clone(),
+                kafka_config: layer.kafka_config.clone(),
+                properties: properties
+                    .map(|(key, value)| format!("{key}={value}"))
+                    .collect(),
+                kafka_password_file: layer.kafka_password_file.clone(),
+            });
         }
+        sources
+    }
+}
+
+impl KafkaSources {
+    fn add(&mut self, layer: KafkaArgs) {
+        // A file of properties is a whole login, perhaps to another cluster.
+        self.0.retain(|earlier| match earlier {
+            Source::Properties(_) => layer.kafka_config.is_none(),
+            Source::Property(_) => true,
+            Source::Password(_) => {
+                layer.kafka_config.is_none() && layer.kafka_password_file.is_none()
+            }
+        });
+        let brokers = layer.brokers.filter(|list| !list.is_empty());
+        let brokers = brokers.map(|list| format!("bootstrap.servers={list}"));
+        self.0.extend(layer.kafka_config.map(Source::Properties));
+        self.0.extend(
+            brokers
+                .into_iter()
+                .chain(layer.properties)
+                .map(Source::Property),
+        );
+        self.0
+            .extend(layer.kafka_password_file.map(Source::Password));
     }
 
     pub(super) fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.kafka_config.iter().chain(&self.kafka_password_file)
+        self.0.iter().filter_map(|source| match source {
+            Source::Properties(file) | Source::Password(file) => Some(file),
+            Source::Property(_) => None,
+        })
     }
 
     pub(super) fn is_given(&self) -> bool {
-        self.brokers.as_ref().is_some_and(|list| !list.is_empty())
-            || self.kafka_config.is_some()
-            || !self.properties.is_empty()
+        self.0
+            .iter()
+            .any(|source| !matches!(source, Source::Password(_)))
     }
 
     pub(super) fn settings(&self) -> Result<kafka::Settings, Error> {
         let mut settings = kafka::Settings::default();
-        if let Some(file) = &self.kafka_config {
-            settings.load_file(file)?;
-        }
-        if let Some(brokers) = self
-            .brokers
-            .as_deref()
-            .filter(|brokers| !brokers.is_empty())
-        {
-            settings.set("bootstrap.servers", brokers)?;
-        }
-        for property in &self.properties {
-            // The text is not quoted back: it could be a misplaced secret.
-            let pair = property.split_once('=');
-            let (key, value) = pair.ok_or_else(|| {
-                Error::settings("-X takes KEY=VALUE, as in -X security.protocol=SSL")
-            })?;
-            settings.set(key, value)?;
-        }
-        if let Some(file) = &self.kafka_password_file {
-            settings.set(
-                "sasl.password",
-                &read_secret("--kafka-password-file", file)?,
-            )?;
+        for source in &self.0 {
+            match source {
+                Source::Properties(file) => settings.load_file(file)?,
+                Source::Property(property) => {
+                    // The text is not quoted back: it could be a misplaced secret.
+                    let (key, value) = property.split_once('=').ok_or_else(|| {
+                        Error::settings("-X takes KEY=VALUE, as in -X security.protocol=SSL")
+                    })?;
+                    settings.set(key, value)?;
+                }
+                Source::Password(file) => {
+                    settings.set(
+                        "sasl.password",
+                        &read_secret("--kafka-password-file", file)?,
+                    )?;
+                }
+            }
         }
         Ok(settings)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::outboxes::OutboxesFile, *};
+
+    #[test]
+    fn an_entry_wins_over_the_defaults_and_those_over_the_flags() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("own"), "bootstrap.servers=own:1").unwrap();
+        std::fs::write(folder.path().join("password"), "shared").unwrap();
+        let text = "fleet = 'f'\n[defaults]\nbrokers = 'shared:1'\nkafka_password_file = 'password'\n\
+            [[outbox]]\nname = 'a'\ndatabase_url = 'postgres://u@db/a'\nkafka.sasl.password = 'own'\n\
+            [[outbox]]\nname = 'b'\ndatabase_url = 'postgres://u@db/b'\nkafka_config = 'own'\n";
+        let file = OutboxesFile::parse(&folder.path().join("list"), text.as_bytes()).unwrap();
+        let flags = KafkaArgs {
+            properties: vec!["bootstrap.servers=flag:1".into()],
+            ..KafkaArgs::default()
+        };
+        let get = |name, key| {
+            let settings = flags.under(file.find(name).unwrap()).settings().unwrap();
+            settings.get(key).unwrap_or_default().to_owned()
+        };
+        assert_eq!(
+            [get("a", "bootstrap.servers"), get("a", "sasl.password")],
+            ["shared:1", "own"]
+        );
+        assert_eq!(
+            [get("b", "bootstrap.servers"), get("b", "sasl.password")],
+            ["own:1", ""]
+        );
     }
 }

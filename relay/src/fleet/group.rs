@@ -50,7 +50,7 @@ impl Assignment {
 
 pub(super) struct Group {
     pub(super) topic: FleetTopic,
-    pub(super) kafka: kafka::Settings,
+    pub(super) kafka: watch::Receiver<kafka::Settings>,
     pub(super) health: FleetHealth,
     pub(super) assignment: watch::Sender<Assignment>,
 }
@@ -63,26 +63,28 @@ struct Member {
 
 impl Group {
     /// Blocks until `stop`, and then leaves the group. Every fault is waited out.
-    pub(super) fn take_part(&self, stop: &Cancellation) {
+    pub(super) fn take_part(&mut self, stop: &Cancellation) {
         let mut outage = Outage::default();
-        while let Err(error) = self.join_and_stay(stop, &mut outage) {
+        while stop.check().is_ok() {
+            let Err(error) = self.join_and_stay(stop, &mut outage) else {
+                continue;
+            };
             self.health.note_cause(error.to_string());
             let until = Instant::now() + outage.note(&error, LONGEST_WAIT);
             while Instant::now() < until && stop.check().is_ok() {
                 std::thread::sleep(POLL);
             }
-            if stop.check().is_err() {
-                return;
-            }
         }
     }
 
-    fn join_and_stay(&self, stop: &Cancellation, outage: &mut Outage) -> Result<(), Error> {
+    /// Until `stop`, or until the settings change.
+    fn join_and_stay(&mut self, stop: &Cancellation, outage: &mut Outage) -> Result<(), Error> {
+        let kafka = self.kafka.borrow_and_update().clone();
         self.topic
-            .ensure(&Cluster::connect(&self.kafka, DEFAULT_TIMEOUT)?, false)?;
-        let consumer = self.join().map_err(kafka::creation_error)?;
+            .ensure(&Cluster::connect(&kafka, DEFAULT_TIMEOUT)?, false)?;
+        let consumer = self.join(&kafka).map_err(kafka::creation_error)?;
         let (mut last_held, mut last_error) = (Instant::now(), None);
-        while stop.check().is_ok() {
+        while stop.check().is_ok() && !self.kafka.has_changed().unwrap_or(false) {
             if let Some(Err(error)) = consumer.poll(POLL) {
                 let cause = consumer
                     .context()
@@ -108,9 +110,9 @@ impl Group {
         Ok(())
     }
 
-    fn join(&self) -> Result<LoggedIn<BaseConsumer<Member>>, KafkaError> {
-        let (common, name) = (self.kafka.context(), self.topic.as_str());
-        let mut config = self.kafka.config(Role::Consumer, &SETTINGS);
+    fn join(&self, kafka: &kafka::Settings) -> Result<LoggedIn<BaseConsumer<Member>>, KafkaError> {
+        let (common, name) = (kafka.context(), self.topic.as_str());
+        let mut config = kafka.config(Role::Consumer, &SETTINGS);
         let member = Member {
             common: common.clone(),
             health: self.health.clone(),

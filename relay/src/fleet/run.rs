@@ -7,7 +7,7 @@ use oncebox_connect::kafka::{self, FleetTopic};
 use oncebox_driver::{ServicePart, Stop};
 use tokio::{
     sync::{oneshot, watch},
-    task::JoinSet,
+    task::{JoinError, JoinSet},
     time::interval,
 };
 use tracing::Instrument;
@@ -42,7 +42,7 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub struct Fleet {
     name: String,
-    kafka: kafka::Settings,
+    kafka: watch::Sender<kafka::Settings>,
     bounds: Bounds,
     outboxes: Outboxes,
     health: FleetHealth,
@@ -62,6 +62,7 @@ struct Tenants {
     servers: HashMap<String, Share>,
     producers: Share,
     backlogs: Share,
+    retries: Share,
     listed: HashMap<String, Listed>,
     /// For each name, the end of its latest task. The next one waits for it, since they share their gauges.
     ends: HashMap<String, oneshot::Receiver<()>>,
@@ -78,7 +79,7 @@ impl Fleet {
         let outboxes = Outboxes::new(name.clone(), kafka.clone());
         Self {
             name,
-            kafka,
+            kafka: watch::Sender::new(kafka),
             bounds,
             outboxes,
             health: FleetHealth::default(),
@@ -88,6 +89,12 @@ impl Fleet {
     /// Its list, which starts empty.
     pub fn outboxes(&self) -> Outboxes {
         self.outboxes.clone()
+    }
+
+    /// With other settings, it joins its group anew.
+    #[cfg(feature = "cli")]
+    pub(crate) fn group_login(&self) -> watch::Sender<kafka::Settings> {
+        self.kafka.clone()
     }
 
     /// A view of this process that stays live while it runs.
@@ -109,14 +116,20 @@ impl Fleet {
             servers: HashMap::new(),
             producers: Share::new(self.bounds.producers),
             backlogs: Share::new(self.bounds.backlogs),
+            retries: Share::new(
+                self.bounds
+                    .producers
+                    .min(self.bounds.connections)
+                    .div_ceil(2),
+            ),
             listed: HashMap::new(),
             ends: HashMap::new(),
             tasks: JoinSet::new(),
         };
         self.health.set_member(false);
-        let group = Group {
+        let mut group = Group {
             topic: FleetTopic::new(&self.name),
-            kafka: self.kafka,
+            kafka: self.kafka.subscribe(),
             health: self.health,
             assignment,
         };
@@ -141,7 +154,7 @@ impl Fleet {
                 ended = &mut ended => break ended.map_err(lost),
                 Ok(()) = list.changed() => tenants.follow(&list.borrow_and_update()),
                 _ = gauges.tick() => tenants.set_gauges(),
-                Some(Err(error)) = tenants.tasks.join_next() => if let Ok(panic) = error.try_into_panic() {
+                Some(ended) = tenants.tasks.join_next() => if let Err(Ok(panic)) = ended.map_err(JoinError::try_into_panic) {
                     std::panic::resume_unwind(panic)
                 },
             }
@@ -199,6 +212,7 @@ impl Tenants {
                     .clone(),
                 producers: self.producers.clone(),
                 backlogs: self.backlogs.clone(),
+                retries: self.retries.clone(),
             };
             (config, shares)
         });

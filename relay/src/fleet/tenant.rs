@@ -39,14 +39,8 @@ impl Tenant {
         let mut stands_in = false;
         loop {
             let is_forsaken = async {
-                if stands_in {
-                    sleep(PEEK_INTERVAL * 4).await;
-                    if glimpse(&config, &shares)
-                        .await
-                        .is_some_and(|lease| !lease.is_held)
-                    {
-                        return;
-                    }
+                if stands_in && !is_taken_back(&config, &shares).await {
+                    return;
                 }
                 self.until_forsaken(&config, &shares).await;
                 tracing::warn!(
@@ -115,15 +109,18 @@ impl Tenant {
         clear_gauges(config);
     }
 
-    /// Its owner may have an older list, or be unable to reach it. Together the others look about once a minute.
+    /// Its owner may have an older list, or be unable to reach it or its Kafka. Together the others look about once a minute.
     async fn until_forsaken(&self, config: &Arc<Config>, shares: &Shares) {
         let period = config.lease * FORSAKEN_LEASES;
         loop {
             let others = self.assignment.borrow().others();
             sleep((period * others).mul_f32(0.5 + fastrand::f32())).await;
-            if let Some(first) = glimpse(config, shares).await.filter(|lease| !lease.is_held) {
+            let first = glimpse(config, shares).await;
+            if let Some(first) = first.filter(|lease| !lease.is_held || lease.has_problem) {
                 sleep(period).await;
-                if glimpse(config, shares).await == Some(first) {
+                let is_no_better =
+                    |lease: Glimpse| lease == first || first.has_problem && lease.has_problem;
+                if glimpse(config, shares).await.is_some_and(is_no_better) {
                     return;
                 }
             }
@@ -147,6 +144,18 @@ impl Tenant {
     async fn until_unlisted(&self) {
         let _ = self.listed.clone().changed().await;
     }
+}
+
+/// After a stand-in has let go. An owner that cannot publish shows that within two of its timeouts.
+async fn is_taken_back(config: &Arc<Config>, shares: &Shares) -> bool {
+    for wait in [PEEK_INTERVAL * 4, config.timeout * 2] {
+        sleep(wait).await;
+        let lease = glimpse(config, shares).await;
+        if lease.is_some_and(|lease| !lease.is_held || lease.has_problem) {
+            return false;
+        }
+    }
+    true
 }
 
 /// A failure is for the owner to tell of.

@@ -15,7 +15,7 @@ use crate::{
     outage::Outage,
     publish::Threads,
     refusal::{Holds, Refusal},
-    share::Shares,
+    share::{Seat, Shares},
     store::{Chores, Identity},
 };
 
@@ -28,6 +28,10 @@ pub(crate) struct Leader {
     pub(crate) threads: Threads,
     /// In a fleet, what this outbox shares with the others.
     pub(crate) shares: Option<Shares>,
+    /// In a fleet, its seat for a try after a failure, until it has recovered.
+    pub(crate) retry: Option<Seat>,
+    /// In a fleet, whether the work that woke it has yet to be claimed, as a near timer's has.
+    pub(super) awaits_work: bool,
     /// In a fleet, they run between the other statements, to save a connection.
     pub(super) chores: Chores,
     pub(super) lanes: Lanes,
@@ -58,6 +62,8 @@ impl Leader {
             lanes: Lanes::new(config.labels()),
             config,
             shares,
+            retry: None,
+            awaits_work: false,
             chores: Chores::default(),
             knows_held_topics: false,
             health,

@@ -161,6 +161,7 @@ impl Pipeline<'_, '_> {
         }
         self.schedule.note(&claim, leader.lanes.have_work());
         if claim.events > 0 {
+            leader.awaits_work = false;
             step("claimed");
             let _ = self.jobs.send(Job::Fetch(claim, seat));
         } else if claim.examined == 0 && self.publishing() == 0 {
@@ -276,7 +277,8 @@ impl Pipeline<'_, '_> {
         };
         let is_idle =
             self.outbox.unsettled().is_empty() && leader.timers.is_waiting() && !self.looking_up;
-        turn.end_if_due(self.schedule.silence().filter(|_| is_idle), self.control);
+        let idle_for = self.schedule.silence().filter(|_| is_idle);
+        turn.end_if_due(idle_for, leader.awaits_work, self.control);
         leader.chores.step(self.control, &leader.health).await;
         turn.is_over()
     }

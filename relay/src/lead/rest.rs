@@ -67,9 +67,11 @@ pub(crate) async fn rest(
         if wakes {
             // Their hint has not kept up with the server's other transactions.
             leader.timers.begin_term(timers_checked_to.is_none());
+            leader.awaits_work = has_work;
             return Ok(Some(stores));
         }
 
+        leader.retry = None;
         leader.health.note_progress();
         leader.outage.end();
         if lease.problem.take().is_some() {

@@ -85,6 +85,7 @@ pub(crate) async fn lead(
         prepared = Box::pin(prepare) => prepared?,
         _ = stopping.wait_for(|stop| *stop) => return Ok(()),
     };
+    leader.retry = None;
     let fetch = stores.fetch.as_ref().unwrap_or(control);
     let mut result = run_pipeline(
         leader,

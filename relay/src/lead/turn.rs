@@ -81,9 +81,15 @@ impl Turn {
         }
     }
 
-    /// `idle_for` is how long there has been nothing to do, if that is so now.
-    pub(super) fn end_if_due(&mut self, idle_for: Option<Duration>, control: &Store) {
-        let may_end = idle_for.is_some() || self.began.elapsed() > SLICE;
+    /// `idle_for` is how long there has been nothing to do, if that is so now. One that `awaits_work` would only
+    /// wake again at once.
+    pub(super) fn end_if_due(
+        &mut self,
+        idle_for: Option<Duration>,
+        awaits_work: bool,
+        control: &Store,
+    ) {
+        let may_end = idle_for.is_some() && !awaits_work || self.began.elapsed() > SLICE;
         self.is_over = self.is_over
             || idle_for.is_some_and(|time| time > LINGER)
             || may_end && (self.producer.must_make_way() || control.must_make_way());

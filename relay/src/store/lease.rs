@@ -8,7 +8,7 @@ use crate::{Error, config::Config};
 
 const TAKE: &str = "select *, (select max(holder_label) from {schema}.relay_lease)
     from {schema}.relay_take($1, $2, $3 * interval '1 s', $4)";
-const GLIMPSE: &str = "select stamp, coalesce(expires_at > clock_timestamp(), false) from {schema}.relay_lease limit 1";
+const GLIMPSE: &str = "select stamp, coalesce(expires_at > clock_timestamp(), false), problem is not null from {schema}.relay_lease limit 1";
 /// A copy of a database differs in one of these, even if it is a copy of the whole server.
 #[cfg(feature = "cli")]
 const PLACE: &str = "select concat_ws(' ', date_part('epoch', pg_postmaster_start_time()), current_database(), $1::text)";
@@ -48,6 +48,8 @@ impl Identity {
 pub(crate) struct Glimpse {
     stamp: Uuid,
     pub(crate) is_held: bool,
+    /// Whether the last leader could not publish.
+    pub(crate) has_problem: bool,
 }
 
 /// What the lease row said when we tried to take it.
@@ -79,6 +81,7 @@ impl Store {
             Ok(Glimpse {
                 stamp: column(row, 0)?,
                 is_held: column(row, 1)?,
+                has_problem: column(row, 2)?,
             })
         };
         self.query(GLIMPSE, &[])

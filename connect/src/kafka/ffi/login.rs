@@ -22,7 +22,10 @@ use rdkafka::{
     producer::{Producer, ProducerContext, ThreadedProducer},
 };
 
-use crate::{renewal::Secret, token::Tokens};
+use crate::{
+    renewal::Secret,
+    token::{AWAITED_INTERVAL, Tokens},
+};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -81,7 +84,7 @@ impl Supply {
         let (client, (_stop, stopped)) = (Arc::new(Mutex::new(Some(client))), mpsc::channel());
         let (shared, mut last) = (client.clone(), None);
         let supply = move || loop {
-            let token = Some(tokens.get());
+            let token = tokens.get();
             if token != last
                 && let (Some(client), Some(token)) = (
                     &*shared.lock().unwrap_or_else(PoisonError::into_inner),
@@ -93,8 +96,13 @@ impl Supply {
             {
                 client.set_failure(&reason);
             }
+            let pause = if token.is_some() {
+                LOOK_INTERVAL
+            } else {
+                AWAITED_INTERVAL
+            };
             last = token;
-            if stopped.recv_timeout(LOOK_INTERVAL) != Err(RecvTimeoutError::Timeout) {
+            if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
                 return;
             }
         };

@@ -12,7 +12,8 @@ use super::follow::follow;
 use crate::{
     Error, FleetBuilder, FleetHealth,
     cli::{
-        connection::{Contents, DatabaseArgs},
+        connection::{Contents, DatabaseArgs, contents},
+        kafka_args::KafkaSources,
         listen::Watched,
         outboxes::{Entry, Listed, OutboxesFile},
         output::{count, printable},
@@ -45,8 +46,20 @@ pub(crate) async fn relay(path: &Path, args: Args, database: &DatabaseArgs) -> R
         database: database.clone(),
         known: HashMap::new(),
     };
+    let (group_login, mut last_login) = (fleet.group_login(), settings.login_of(&file));
     follow(path, file, move |file| {
-        settings.list(file).map(|list| outboxes.replace(list))
+        outboxes.replace(settings.list(file)?);
+        let login = settings.login_of(file);
+        if login != last_login {
+            let kafka = settings
+                .database
+                .under(&file.defaults)
+                .kafka(&settings.args.publishing.kafka)?;
+            kafka.check()?;
+            group_login.send_replace(kafka);
+            last_login = login;
+        }
+        Ok(())
     })?;
     let watched = WatchedFleet {
         health: fleet.health(),
@@ -72,13 +85,26 @@ struct Known {
 }
 
 impl Settings {
+    /// What the Kafka settings of the fleet's group are made from.
+    fn login_of(&self, file: &OutboxesFile) -> (KafkaSources, Contents) {
+        let sources = self.args.publishing.kafka.under(&file.defaults);
+        let files = contents(sources.files());
+        (sources, files)
+    }
+
     fn list(&mut self, file: &OutboxesFile) -> Result<List, Error> {
         let (mut list, mut known) = (List::default(), HashMap::new());
         for listed in &file.outboxes {
             let at_line = |error| file.error_at(listed.line, error);
             let made = self.make(&file.fleet, listed).map_err(at_line)?;
-            list.insert(listed.name.clone(), made.config.clone())
-                .map_err(at_line)?;
+            let inserted = match list.insert(listed.name.clone(), made.config.clone()) {
+                // Its file may have come to name another's database.
+                Err(clash) if listed.entry.database_url_file.is_some() => {
+                    list.insert(listed.name.clone(), Err(clash))
+                }
+                inserted => inserted,
+            };
+            inserted.map_err(at_line)?;
             known.insert(listed.name.clone(), made);
         }
         self.known = known;
@@ -101,8 +127,9 @@ impl Settings {
             .and_then(|relay| relay.into_config_of(fleet));
         let config = match (config, old) {
             (Err(error), _) if from.1.is_empty() => return Err(error),
+            (Err(error), Some(old)) if old.from.0 != *entry => return Err(error),
             // What is left is the fault of a file of secrets, and concerns no other outbox.
-            (Err(error), Some(old)) if old.from.0 == *entry => {
+            (Err(error), Some(old)) => {
                 tracing::warn!(outbox = name, %error, "keeping the outbox's old secrets");
                 old.config.clone()
             }

@@ -47,6 +47,9 @@ pub(crate) struct Entry {
     keep_published: Option<Duration>,
     #[serde(deserialize_with = "parsed")]
     create_topics: Option<bool>,
+    /// The Kafka settings of `[defaults]`. They stay apart, since all of the entry's own must follow them.
+    #[serde(skip)]
+    pub(crate) defaults: Option<Box<Entry>>,
 }
 
 impl Entry {
@@ -67,10 +70,13 @@ impl Entry {
                 .or(rest.database_password_command),
             database_iam: self.database_iam.or(rest.database_iam),
             schema: self.schema.or(rest.schema),
-            brokers: self.brokers.or(rest.brokers),
-            kafka_config: self.kafka_config.or(rest.kafka_config),
-            kafka_password_file: self.kafka_password_file.or(rest.kafka_password_file),
-            kafka: [rest.kafka, self.kafka].concat(),
+            defaults: Some(Box::new(Self {
+                brokers: rest.brokers,
+                kafka_config: rest.kafka_config,
+                kafka_password_file: rest.kafka_password_file,
+                kafka: rest.kafka,
+                ..Self::default()
+            })),
             delivery: self.delivery.or(rest.delivery),
             lease: self.lease.or(rest.lease),
             timeout: self.timeout.or(rest.timeout),

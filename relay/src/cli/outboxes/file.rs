@@ -263,7 +263,7 @@ mod tests {
         assert_eq!(entries[0].database_password_file, Some("etc/secret".into()));
         assert_eq!(entries[1].database_password_file, None);
         assert_eq!(
-            entries[1].kafka,
+            entries[1].defaults.as_ref().unwrap().kafka,
             [("compression.type".into(), "zstd".into())]
         );
         let config = Trial::new("tenants").unwrap().build(&entries[1]).unwrap();

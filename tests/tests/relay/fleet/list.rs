@@ -12,7 +12,9 @@ async fn an_edit_touches_only_its_entry_and_a_bad_one_leaves_the_old_list() -> R
         unreachable!()
     };
     let list = List::of([stays.entry()])?;
-    let member = list.member(&stays.rig, "")?;
+    let shared = list.folder.path().join("kafka.properties");
+    std::fs::write(&shared, "")?;
+    let member = list.member(&stays.rig, &format!("--kafka-config {}", shared.display()))?;
     stays.carry(0, 10).await?;
     let holder = stays.holder().await?;
 
@@ -22,6 +24,8 @@ async fn an_edit_touches_only_its_entry_and_a_bad_one_leaves_the_old_list() -> R
     member
         .wait_for_log("line 4: unknown field `databse_url`")
         .await?;
+    list.write([stays.entry() + "database_iam = true\ndatabase_password_command = 'true'\n"])?;
+    member.wait_for_log("line 2: give only one of").await?;
     std::fs::remove_file(list.path())?;
     member.wait_for_log("cannot read").await?;
     tokio::try_join!(stays.carry(10, 20), comes.carry(10, 20))?;
@@ -34,6 +38,20 @@ async fn an_edit_touches_only_its_entry_and_a_bad_one_leaves_the_old_list() -> R
     assert_eq!(stays.holder().await?, holder);
     assert!(!member.log().contains(&comes.rig.database.url()));
     Ok(())
+}
+
+#[tokio::test]
+async fn the_group_follows_a_change_of_the_kafka_settings() -> Result<()> {
+    let tenant = Tenant::new().await?;
+    let nowhere = format!(
+        "[defaults]\nbrokers = '127.0.0.1:{}'\n",
+        oncebox_harness::free_port()?
+    );
+    let list = List::of([nowhere, tenant.entry()])?;
+    let member = list.member(&tenant.rig, "")?;
+    member.wait_for_log("read the list").await?;
+    list.write([tenant.entry()])?;
+    tenant.carry(0, 10).await
 }
 
 #[tokio::test]

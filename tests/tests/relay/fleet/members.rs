@@ -88,6 +88,25 @@ async fn an_outbox_that_its_owner_does_not_know_is_taken_over_and_later_given_ba
 }
 
 #[tokio::test]
+async fn an_outbox_whose_owner_cannot_reach_its_kafka_is_taken_over() -> Result<()> {
+    let tenants = Tenant::several(4).await?;
+    let (list, rig) = (
+        List::of(tenants.iter().map(Tenant::entry))?,
+        &tenants[0].rig,
+    );
+    let nowhere = format!("brokers = '127.0.0.1:{}'\n", oncebox_harness::free_port()?);
+    let cut_off = List::in_fleet(
+        &list.fleet,
+        tenants.iter().map(|tenant| tenant.entry() + &nowhere),
+    )?;
+    let flags = "--lease 2s --timeout 3s";
+    let (first, second) = (list.member(rig, flags)?, cut_off.member(rig, flags)?);
+    until_shared(&tenants, &first, &second).await?;
+    all_carry(&tenants, 0, 100).await?;
+    first.wait_for_log("taking over").await
+}
+
+#[tokio::test]
 async fn an_outbox_moves_between_a_plain_relay_and_the_fleet() -> Result<()> {
     let tenant = Tenant::new().await?;
     let plain = tenant.rig.leader("--lease 1m").await?;

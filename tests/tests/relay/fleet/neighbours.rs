@@ -172,3 +172,44 @@ async fn outboxes_take_turns_at_one_producer_and_two_connections_beside_an_endle
     assert!(within * 10 >= samples.len() * 7, "{samples:?}");
     Ok(())
 }
+
+#[tokio::test]
+async fn outboxes_whose_kafka_is_down_leave_a_producer_to_the_others() -> Result<()> {
+    let tenants = Tenant::several(5).await?;
+    let (healthy, cut_off) = (&tenants[0], &tenants[1..]);
+    let nowhere = format!(
+        "brokers = '127.0.0.1:{}'\ntimeout = '3s'\n",
+        oncebox_harness::free_port()?
+    );
+    let list = List::of(
+        cut_off
+            .iter()
+            .map(|tenant| tenant.entry() + &nowhere)
+            .chain([healthy.entry()]),
+    )?;
+    try_join_all(
+        cut_off
+            .iter()
+            .map(|tenant| tenant.rig.stage(&tenant.topic, 0..1)),
+    )
+    .await?;
+    let member = list.member(&healthy.rig, "--producers 2")?;
+    try_join_all(cut_off.iter().map(|tenant| {
+        tenant
+            .rig
+            .until("problem is not null from oncebox.relay_lease")
+    }))
+    .await?;
+
+    let mut threads = Vec::new();
+    for _ in 0..100 {
+        threads.push(member.threads_named("oncebox-kafka")?);
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    }
+    // One is the group's, and a thread takes a moment to end.
+    assert!(
+        threads.iter().filter(|count| **count <= 2).count() >= 50,
+        "{threads:?}"
+    );
+    healthy.carry(0, 10).await
+}
