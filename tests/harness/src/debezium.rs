@@ -92,6 +92,16 @@ impl Debezium {
     /// Starts a worker whose keys and values are plain strings. With `exactly_once`, all of its
     /// connectors publish in transactions.
     pub async fn start(kafka: &Kafka, jvm: Jvm, exactly_once: bool) -> Result<Self> {
+        Self::start_with(kafka, jvm, exactly_once, &[]).await
+    }
+
+    /// The same, with these settings for each of its Kafka clients.
+    pub async fn start_with(
+        kafka: &Kafka,
+        jvm: Jvm,
+        exactly_once: bool,
+        client_settings: &[(&str, String)],
+    ) -> Result<Self> {
         let runtime = format!("org.apache.kafka:connect-runtime:{KAFKA_VERSION}");
         let (runtime, plugin) = (Jars::resolve(&[&runtime]).await?, plugin().await?);
         let folder = scratch_folder("connect")?;
@@ -112,6 +122,11 @@ impl Debezium {
             properties += &format!(
                 "{store}.storage.topic={group}-{store}\n{store}.storage.replication.factor=-1\n"
             );
+        }
+        for client in ["", "producer.", "consumer.", "admin."] {
+            for (name, value) in client_settings {
+                properties += &format!("{client}{name}={value}\n");
+            }
         }
         fs::write(folder.path().join("worker.properties"), properties)?;
 

@@ -127,7 +127,7 @@ impl Jars {
     }
 
     /// These jars, and the classes in one file of source.
-    pub(crate) async fn with_source(&self, source: &Path) -> Result<Self> {
+    pub async fn with_source(&self, source: &Path) -> Result<Self> {
         let text = fs::read_to_string(source).with_context(|| source.display().to_string())?;
         let inputs = text + &self.class_path();
         let classes = cached("classes", &inputs, |folder| async move {

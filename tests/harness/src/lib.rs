@@ -23,6 +23,7 @@
 //! # Ok(()) }
 //! ```
 
+mod certificates;
 mod containers;
 mod debezium;
 mod installed;
@@ -39,6 +40,7 @@ mod proxy;
 mod rabbitmq;
 mod wait;
 
+pub use certificates::Identity;
 pub use debezium::{DEBEZIUM_VERSION, Debezium, OutboxRouter};
 pub use janitor::scratch_folder;
 pub use java::{Jars, Jvm, KAFKA_VERSION};

@@ -6,7 +6,7 @@ use anyhow::Result;
 use oncebox_harness::{NewRecord, Postgres, Process, eventually, unique_name};
 use oncebox_inbox::{Consumer, ConsumerBuilder, ErrorKind, Inbox};
 
-use crate::certificates::Files;
+use crate::files::Files;
 use crate::route::Route;
 use crate::secure_broker::{PASSWORD, SecureBroker, TRUSTED, token};
 

@@ -4,10 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use oncebox_harness::{Kafka, NewRecord, Process, unique_name};
+use oncebox_harness::{Identity, Kafka, NewRecord, Process, unique_name};
 use oncebox_relay::{OAuthToken, Relay};
 
-use crate::certificates::Identity;
 use crate::route::Route;
 use crate::secure_broker::{PASSWORD, SecureBroker, TRUSTED, token};
 

@@ -8,8 +8,8 @@ use oncebox_harness::{NewRecord, Process, unique_name};
 use oncebox_inbox::{Consumer, Inbox};
 
 use crate::{
-    certificates::Files,
     consumer::assert_catches_up,
+    files::Files,
     route::Route,
     secure_broker::SecureBroker,
     token_server::{CLIENT_SECRET, TOKEN, TokenServer},
@@ -164,6 +164,12 @@ async fn a_refused_client_is_explained_without_its_secret() -> Result<()> {
     try_join_all(refused).await.map(drop)
 }
 
+/// A named profile must win over these.
+const STRANGERS_KEYS: [(&str, &str); 2] = [
+    ("AWS_ACCESS_KEY_ID", "AKIDSTRANGER"),
+    ("AWS_SECRET_ACCESS_KEY", "hunter2"),
+];
+
 /// The SDK gets its keys and region from here, and asks no address but `sts`.
 pub(crate) fn with_aws<'a>(
     command: &'a mut Command,
@@ -217,6 +223,13 @@ async fn msks_java_properties_work_unchanged() -> Result<()> {
                 Process::spawn(
                     name,
                     with_aws(&mut route.command(name, &properties)?, &files, &sts)?
+                        .envs(
+                            login
+                                .contains("awsProfileName")
+                                .then_some(STRANGERS_KEYS)
+                                .into_iter()
+                                .flatten(),
+                        )
                         .env("RUST_LOG", "trace"),
                 )
             };

@@ -1,7 +1,7 @@
 //! The infrastructure that people really have: poolers, TLS, failover strings, grants and ACLs.
 
-mod certificates;
 mod consumer;
+mod files;
 mod kafka_acls;
 mod kafka_checks;
 mod kafka_logins;

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use anyhow::Result;
 use oncebox_harness::{Kafka, Postgres, Process, Replication, free_port, run};
 
-use crate::certificates::Files;
+use crate::files::Files;
 use crate::rig::oncebox;
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use oncebox_harness::{Postgres, Process, Proxy, contains, eventually};
 use oncebox_inbox::{ErrorKind, Inbox};
 use oncebox_relay::Relay;
 
-use crate::{certificates::Files, kafka_tokens::with_aws, rig::Rig, token_server::TokenServer};
+use crate::{files::Files, kafka_tokens::with_aws, rig::Rig, token_server::TokenServer};
 
 /// A server on which `app` needs a password, and a string with a stale one.
 async fn server() -> Result<(Postgres, Rig<'static>, String)> {

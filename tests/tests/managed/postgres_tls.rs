@@ -3,9 +3,9 @@
 use std::{process::Command, time::Duration};
 
 use anyhow::{Context, Result};
-use oncebox_harness::{Postgres, run, unique_name};
+use oncebox_harness::{Identity, Postgres, run, unique_name};
 
-use crate::certificates::{Files, Identity};
+use crate::files::Files;
 use crate::rig::oncebox;
 
 const MODES: [&str; 6] = [

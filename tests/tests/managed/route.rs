@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use oncebox_harness::{Kafka, Process, eventually};
 
-use crate::{certificates::Files, rig::Rig};
+use crate::{files::Files, rig::Rig};
 
 /// Runs an `oncebox check`, which may object only to the shared server's not syncing its commits.
 pub(crate) async fn assert_checks_pass(check: &mut Command) -> Result<()> {

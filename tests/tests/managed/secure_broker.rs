@@ -3,10 +3,10 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
-use oncebox_harness::{Jars, Kafka, run};
+use oncebox_harness::{Identity, Jars, Kafka, run};
 use tokio::sync::OnceCell;
 
-use crate::certificates::{Files, Identity};
+use crate::files::Files;
 
 /// It needs escaping both in a JAAS string and in a properties file.
 pub(crate) const PASSWORD: &str = r#"open "sesame"; \o/"#;

@@ -11,14 +11,13 @@ use std::{
 };
 
 use anyhow::Result;
+use oncebox_harness::Identity;
 use openssl::{
     base64::encode_block,
     pkey::PKey,
     ssl::{SslAcceptor, SslMethod},
     x509::X509,
 };
-
-use crate::certificates::Identity;
 
 pub(crate) const CLIENT_SECRET: &str = "hunter2+/";
 /// What every token starts with.

@@ -29,8 +29,13 @@ pub(super) struct Broker {
 
 impl Broker {
     /// A folder and a port for each listener, with no data yet.
-    pub(super) fn new(id: usize, listeners: &[&str], jars: Jars, jvm: Jvm) -> Result<Self> {
-        let with_port = |name: &&str| Ok((name.to_string(), free_port()?));
+    pub(super) fn new(
+        id: usize,
+        listeners: &[(String, String)],
+        jars: Jars,
+        jvm: Jvm,
+    ) -> Result<Self> {
+        let with_port = |(name, _): &(String, String)| Ok((name.clone(), free_port()?));
         let mut broker = Self {
             id,
             proxy: None,
@@ -41,7 +46,12 @@ impl Broker {
             folder: scratch_folder("kafka")?,
         };
         if let Ok(port) = broker.port(PROXIED) {
-            broker.proxy = Some(Proxy::to_broker(port)?);
+            let is_plain = listeners.contains(&(PROXIED.into(), "PLAINTEXT".into()));
+            broker.proxy = Some(if is_plain {
+                Proxy::to_broker(port)
+            } else {
+                Proxy::to(port)
+            }?);
         }
         Ok(broker)
     }

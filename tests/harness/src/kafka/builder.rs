@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 
 use super::Kafka;
 use super::broker::{Broker, CONTROLLER, DIRECT, PROXIED};
-use crate::{Jars, Jvm};
+use crate::{Identity, Jars, Jvm};
 
 const BASE_PROPERTIES: [(&str, &str); 13] = [
     ("process.roles", "broker,controller"),
@@ -112,6 +112,18 @@ impl KafkaBuilder {
         self.listener(PROXIED, "PLAINTEXT")
     }
 
+    /// The same over TLS, with this certificate. These proxies cannot read what passes.
+    pub fn proxied_with_tls(self, identity: &Identity) -> Result<Self> {
+        Ok(self
+            .listener(PROXIED, "SSL")
+            .file(
+                "broker.pem",
+                identity.key_pem()? + &identity.certificate_pem()?,
+            )
+            .property("ssl.keystore.type", "PEM")
+            .property("ssl.keystore.location", "broker.pem"))
+    }
+
     /// Adds arguments to `kafka-storage format`, such as `--add-scram` and its value.
     pub fn format_arguments<'a>(mut self, arguments: impl IntoIterator<Item = &'a str>) -> Self {
         let arguments = arguments.into_iter().map(str::to_owned);
@@ -138,9 +150,8 @@ impl KafkaBuilder {
         if let Some(source) = &self.plugin {
             jars = jars.with_source(source).await?;
         }
-        let listeners: Vec<_> = self.listeners.iter().map(|(name, _)| &**name).collect();
         let brokers = (0..self.brokers)
-            .map(|id| Broker::new(id, &listeners, jars.clone(), self.jvm))
+            .map(|id| Broker::new(id, &self.listeners, jars.clone(), self.jvm))
             .collect::<Result<Vec<_>>>()?;
 
         let voter = |broker: &Broker| Ok(format!("{}@{}", broker.id, broker.address(CONTROLLER)?));

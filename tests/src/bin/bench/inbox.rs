@@ -27,6 +27,8 @@ pub(crate) struct Handling {
     pub(crate) concurrency: usize,
     /// Messages in a transaction. 1 is the plain handler.
     pub(crate) batch: usize,
+    /// Whether the plain handler gets those one after another.
+    pub(crate) in_turn: bool,
     /// How long the handler waits, as it would for another service.
     pub(crate) wait: Duration,
 }
@@ -141,9 +143,13 @@ async fn consume(
     let builder = Consumer::builder(inbox, lab.kafka.direct_brokers()).topic(&input.topics[0]);
     let handler = service.clone();
     let consumer = match handling.batch {
-        1 => builder.build(async move |tx, message| {
-            handler.handle(tx, std::slice::from_ref(message)).await
-        }),
+        size if size == 1 || handling.in_turn => {
+            builder
+                .share_transactions(size)
+                .build(async move |tx, message| {
+                    handler.handle(tx, std::slice::from_ref(message)).await
+                })
+        }
         size => builder.build_batch(size, async move |tx, messages| {
             handler.handle(tx, messages).await
         }),

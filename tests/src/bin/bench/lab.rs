@@ -1,16 +1,18 @@
 //! The servers, and a fresh database and topics for each run.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use oncebox_harness::{Database, Debezium, Kafka, Postgres};
+use oncebox_harness::{Database, Debezium, Kafka, Postgres, Process};
 use oncebox_migrations::{Schema, migrate};
 use tokio::sync::Mutex;
 use tokio_postgres::Client;
 
+use crate::production::Network;
 use crate::reader::Reader;
 use crate::scale::Scale;
+use crate::service::Contender;
 use crate::workload::Workload;
 
 const TABLES: &str = "
@@ -31,10 +33,14 @@ pub(crate) struct Lab {
     pub(crate) scale: Scale,
     pub(crate) postgres: Postgres,
     pub(crate) kafka: Kafka,
+    /// Only in a lab that is like production.
+    pub(crate) network: Option<Network>,
     /// One at a time, since exactly-once is a setting of the whole worker.
     worker: Mutex<Option<(Delivery, Arc<Debezium>)>>,
     /// A database that takes minutes to prepare, kept from one run of a scenario to the next.
     pub(crate) kept: Mutex<Option<Bench>>,
+    /// Services that stay warm from one run of a scenario to the next.
+    pub(crate) services: Mutex<HashMap<Contender, Warm>>,
 }
 
 /// What one run has to itself.
@@ -44,6 +50,13 @@ pub(crate) struct Bench {
     snapshot_holder: Option<Client>,
 }
 
+/// A running service, with its database and its topic.
+pub(crate) struct Warm {
+    pub(crate) process: Process,
+    pub(crate) bench: Bench,
+    pub(crate) topics: Vec<String>,
+}
+
 /// A workload, and the fresh topics that it goes to.
 pub(crate) struct Stream {
     pub(crate) workload: Workload,
@@ -51,7 +64,7 @@ pub(crate) struct Stream {
 }
 
 impl Lab {
-    pub(crate) async fn start(scale: Scale) -> Result<Self> {
+    pub(crate) async fn start(scale: Scale, like_production: bool) -> Result<Self> {
         // Only Debezium needs logical decoding, but both run on this one server.
         let postgres = Postgres::builder()
             .setting("wal_level", "logical")
@@ -60,16 +73,23 @@ impl Lab {
             .setting("max_wal_size", "8GB");
         let kafka = Kafka::builder()
             .jvm(scale.jvm())
-            .proxied()
             .property("log.message.timestamp.type", "LogAppendTime")
             .property("log.segment.delete.delay.ms", "1000")
             .default_property("broker.session.timeout.ms")
             .default_property("broker.heartbeat.interval.ms");
-        let (postgres, kafka) = tokio::try_join!(postgres.start(), kafka.start())?;
+        let (postgres, kafka, network) = if like_production {
+            let (postgres, kafka, network) = Network::start(postgres, kafka).await?;
+            (postgres, kafka, Some(network))
+        } else {
+            let (postgres, kafka) = tokio::try_join!(postgres.start(), kafka.proxied().start())?;
+            (postgres, kafka, None)
+        };
         Ok(Self {
             scale,
             postgres,
             kafka,
+            network,
+            services: Mutex::default(),
             worker: Mutex::default(),
             kept: Mutex::default(),
         })
@@ -83,7 +103,13 @@ impl Lab {
         }
         *current = None;
         let once = delivery == Delivery::Once;
-        let worker = Arc::new(Debezium::start(&self.kafka, self.scale.jvm(), once).await?);
+        let settings = self
+            .network
+            .as_ref()
+            .map(|network| network.kafka_settings(&self.kafka));
+        let settings = settings.unwrap_or_default();
+        let worker =
+            Arc::new(Debezium::start_with(&self.kafka, self.scale.jvm(), once, &settings).await?);
         *current = Some((delivery, worker.clone()));
         Ok((worker, true))
     }
@@ -137,6 +163,19 @@ impl Lab {
             Some(bench) => Ok(bench),
             None => prepare.await,
         }
+    }
+
+    /// Ends what a scenario has kept between its runs.
+    pub(crate) async fn clear_kept(&self) -> Result<()> {
+        if let Some(bench) = self.kept.lock().await.take() {
+            self.clear(bench, &[]).await?;
+        }
+        for (_, service) in self.services.lock().await.drain() {
+            service.process.kill().await?;
+            self.clear(service.bench, &[]).await?;
+            self.kafka.delete_topic(&service.topics[0]).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn delete_topics(&self, streams: &[Stream]) -> Result<()> {

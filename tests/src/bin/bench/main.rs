@@ -1,4 +1,4 @@
-//! `cargo bench-all`: oncebox beside Debezium, pgbench and a bare producer, on servers that it
+//! `cargo bench-all`: oncebox beside Debezium, Spring, pgbench and a bare producer, on servers that it
 //! starts itself. docs/benchmark.md has the method.
 
 mod chart;
@@ -6,9 +6,11 @@ mod console;
 mod drain;
 mod fleet;
 mod inbox;
+mod interval;
 mod lab;
 mod latency;
 mod output;
+mod production;
 mod publisher;
 mod reader;
 mod report;
@@ -16,6 +18,8 @@ mod sample;
 mod scale;
 mod scenario;
 mod scenarios;
+mod service;
+mod services;
 mod timers;
 mod trial;
 mod workload;
@@ -65,13 +69,12 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    if std::env::args_os()
-        .next()
-        .is_some_and(|name| name == RELAY_NAME)
-    {
-        return oncebox_relay::cli::main();
-    }
-    let Err(error) = benchmark(Arguments::parse()) else {
+    let result = match std::env::args_os().next().unwrap_or_default() {
+        name if name == RELAY_NAME => return oncebox_relay::cli::main(),
+        name if name == service::NAME => service::main(),
+        _ => benchmark(Arguments::parse()),
+    };
+    let Err(error) = result else {
         return ExitCode::SUCCESS;
     };
     eprintln!("error: {error:#}");
@@ -138,7 +141,7 @@ async fn run(arguments: &Arguments, scenarios: &[Scenario]) -> Result<()> {
     progress.enable_steady_tick(Duration::from_secs(1));
 
     progress.set_message("starting and warming the servers");
-    let lab = Lab::start(scale).await?;
+    let lab = Lab::start(scale, false).await?;
     trial::warm_up(&lab, Product::Oncebox(Delivery::Once)).await?;
     let setting = setting(&lab, rounds).await?;
     progress.suspend(|| println!("{setting}\n"));

@@ -122,11 +122,28 @@ impl Product {
                     Delivery::Once => &[],
                     Delivery::AtLeastOnce => &[AT_LEAST_ONCE],
                 };
-                return Ok(Publisher::relay(&bench.database.url(), brokers, flags));
+                let Some(network) = &lab.network else {
+                    return Ok(Publisher::relay(&bench.database.url(), brokers, flags));
+                };
+                let url = bench.database.via(network.to_postgres.port()).url() + "?sslmode=require";
+                let settings = network.kafka_settings(&lab.kafka).into_iter();
+                let settings: Vec<_> = settings
+                    .map(|(name, value)| format!("-X{name}={value}"))
+                    .collect();
+                let flags: Vec<_> = settings
+                    .iter()
+                    .map(String::as_str)
+                    .chain(flags.iter().copied())
+                    .collect();
+                return Ok(Publisher::relay(&url, &lab.kafka.brokers(), &flags));
             }
             Self::Debezium(delivery, tuning) => (delivery, tuning),
         };
-        let router = OutboxRouter::new(&bench.database, "public.outbox").with(ALIKE);
+        let mut router = OutboxRouter::new(&bench.database, "public.outbox").with(ALIKE);
+        if let Some(network) = &lab.network {
+            let port = network.to_postgres.port().to_string();
+            router = router.with(&[("database.port", &port), ("database.sslmode", "require")]);
+        }
         let router = match tuning {
             Tuning::Defaults => router,
             Tuning::Throughput => router.with(LEAN).with(FOR_THROUGHPUT),

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use comfy_table::{Table, presets::ASCII_MARKDOWN};
 use serde::Serialize;
 
-use crate::sample::{Metric, Sample, medians, show};
+use crate::interval::{geometric_mean, mean};
+use crate::sample::{Metric, Sample, medians, percentile, show};
 use crate::scale::Scale;
 
 #[derive(Serialize)]
@@ -32,7 +33,7 @@ pub(crate) struct Runs {
     pub(crate) runs: Vec<Sample>,
 }
 
-/// One contender's median, alone or against another's.
+/// One contender's median, or its runs against another's of the same rounds.
 #[derive(Clone, Copy, Serialize)]
 pub(crate) struct Target {
     pub(crate) metric: Metric,
@@ -56,6 +57,9 @@ pub(crate) struct Verdict {
     #[serde(flatten)]
     target: Target,
     value: f64,
+    /// With 95% confidence.
+    interval: Option<[f64; 2]>,
+    /// `None` if there is no bound, or the interval spans it.
     met: Option<bool>,
 }
 
@@ -83,23 +87,41 @@ impl Runs {
 
 impl Target {
     pub(crate) fn judge(self, contenders: &[Runs]) -> Result<Verdict> {
-        let median = |name| {
+        let figures = |name| {
             let runs = contenders.iter().find(|runs| runs.name == name);
-            let median = runs.and_then(|runs| runs.median.get(&self.metric).copied());
-            median.with_context(|| format!("{name} has no figure for {}", self.metric.label()))
+            let figures = runs.and_then(|runs| {
+                runs.runs
+                    .iter()
+                    .map(|run| run.get(&self.metric).copied())
+                    .collect::<Option<Vec<_>>>()
+            });
+            figures.with_context(|| format!("{name} has no figure for {}", self.metric.label()))
         };
-        let value = match (self.against, self.bound) {
-            (None, _) => median(self.of)?,
-            (Some(other), Some(Bound::ExceedsByAtMost(_))) => median(self.of)? - median(other)?,
-            (Some(other), _) => median(self.of)? / median(other)?,
+        let ours = figures(self.of)?;
+        let paired = |other, compare: fn(f64, f64) -> f64| {
+            let pairs = ours.iter().zip(figures(other)?);
+            anyhow::Ok(
+                pairs
+                    .map(|(&ours, theirs)| compare(ours, theirs))
+                    .collect::<Vec<_>>(),
+            )
         };
-        let met = self.bound.map(|bound| match bound {
-            Bound::AtLeast(least) => value >= least,
-            Bound::AtMost(most) | Bound::ExceedsByAtMost(most) => value <= most,
+        let (value, interval) = match (self.against, self.bound) {
+            (None, _) => (percentile(ours, 0.5), None),
+            (Some(other), Some(Bound::ExceedsByAtMost(_))) => mean(&paired(other, |a, b| a - b)?),
+            (Some(other), _) => geometric_mean(&paired(other, |a, b| a / b)?),
+        };
+        let [low, high] = interval.unwrap_or([value; 2]).map(|end| {
+            self.bound.map(|bound| match bound {
+                Bound::AtLeast(least) => end >= least,
+                Bound::AtMost(most) | Bound::ExceedsByAtMost(most) => end <= most,
+            })
         });
+        let met = low.filter(|_| low == high);
         Ok(Verdict {
             target: self,
             value,
+            interval,
             met,
         })
     }
@@ -125,10 +147,16 @@ impl Verdict {
             Some(Bound::AtMost(most) | Bound::ExceedsByAtMost(most)) => format!("≤ {most}{unit}"),
             None => String::new(),
         };
-        let verdict = self
-            .met
-            .map_or("", |met| if met { "met" } else { "MISSED" });
-        let value = format!("{}{unit}", show(self.value));
+        let verdict = match self.met {
+            Some(true) => "met",
+            Some(false) => "MISSED",
+            None if bound.is_empty() => "",
+            None => "undecided",
+        };
+        let interval = self
+            .interval
+            .map(|[low, high]| format!(" ({} to {})", show(low), show(high)));
+        let value = format!("{}{unit}{}", show(self.value), interval.unwrap_or_default());
         [
             format!("{}: {whose}", metric.label()),
             value,

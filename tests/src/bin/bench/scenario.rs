@@ -7,7 +7,7 @@ use indicatif::ProgressBar;
 
 use crate::lab::Lab;
 use crate::latency;
-use crate::publisher::Product;
+use crate::publisher::{ONCEBOX, Product};
 use crate::report::Bound::{self, AtMost, ExceedsByAtMost};
 use crate::report::{Outcome, Runs, Target};
 use crate::sample::Metric;
@@ -31,6 +31,8 @@ pub(crate) struct Scenario {
 
 pub(crate) enum Plan {
     Compare(Vec<(&'static str, Trial)>),
+    /// The same on servers of its own, which are like production's.
+    CompareInProduction(Vec<(&'static str, Trial)>),
     /// One long run at this many transactions a second, compared with itself.
     Soak(u64, Duration),
 }
@@ -98,7 +100,9 @@ impl Scenario {
     /// How many steps it adds to the progress bar.
     pub(crate) fn steps(&self, rounds: usize) -> u64 {
         match &self.plan {
-            Plan::Compare(contenders) => (contenders.len() * rounds) as u64,
+            Plan::Compare(contenders) | Plan::CompareInProduction(contenders) => {
+                (contenders.len() * rounds) as u64
+            }
             Plan::Soak(..) => 1,
         }
     }
@@ -111,6 +115,13 @@ impl Scenario {
     ) -> Result<Outcome> {
         let contenders = match &self.plan {
             Plan::Compare(contenders) => self.compare(lab, contenders, rounds, progress).await?,
+            Plan::CompareInProduction(contenders) => {
+                lab.stop_worker().await;
+                progress.set_message(format!("{}: starting and warming its servers", self.name));
+                let lab = Lab::start(lab.scale, true).await?;
+                warm_up(&lab, ONCEBOX).await?;
+                self.compare(&lab, contenders, rounds, progress).await?
+            }
             Plan::Soak(rate, time) => {
                 lab.stop_worker().await;
                 progress.set_message(self.name.clone());
@@ -163,9 +174,7 @@ impl Scenario {
             // So that no contender always follows the same other one.
             order.reverse();
         }
-        if let Some(bench) = lab.kept.lock().await.take() {
-            lab.clear(bench, &[]).await?;
-        }
+        lab.clear_kept().await?;
         let runs = contenders.iter().zip(samples);
         Ok(runs
             .map(|((name, _), samples)| Runs::new(name, samples))

@@ -10,6 +10,7 @@ use crate::report::Bound::{AtLeast, AtMost};
 use crate::sample::Metric::*;
 use crate::scale::Scale;
 use crate::scenario::{Plan, QUARTERS, Scenario, US};
+use crate::service::{Contender, SPRING_VERSION};
 use crate::timers::Fate;
 use crate::trial::Trial;
 use crate::workload::Workload;
@@ -17,12 +18,14 @@ use crate::writer::{Staging, WRITERS};
 
 const TUNED: &str = "Debezium, tuned";
 const DEFAULTS: &str = "Debezium, defaults";
+const SHARED: &str = "oncebox, shared transactions";
 const BARE: &str = "bare producer";
 
 /// In an order that restarts Kafka Connect only once.
 pub(crate) fn all(scale: Scale) -> Vec<Scenario> {
     let groups = [
-        drains, latencies, costs, inboxes, timers, console, fleet, strains, in_flight,
+        drains, latencies, costs, inboxes, spring, timers, console, fleet, strains, in_flight,
+        production,
     ];
     groups.into_iter().flat_map(|group| group(scale)).collect()
 }
@@ -43,8 +46,8 @@ fn drains(scale: Scale) -> Vec<Scenario> {
             (TUNED, Trial::Drain(Debezium(Once, tuning), workload)),
         ]
     };
-    let variant = |name, title, workload| {
-        Scenario::new(name, title, contenders(workload)).ratio(Rate, US, TUNED, AtLeast(2.0))
+    let variant = |name, title, workload, least| {
+        Scenario::new(name, title, contenders(workload)).ratio(Rate, US, TUNED, AtLeast(least))
     };
     let with_bare = contenders(base).into_iter().chain([
         (
@@ -55,7 +58,7 @@ fn drains(scale: Scale) -> Vec<Scenario> {
     ]);
     vec![
         Scenario::new("drain", "Drain 256 B events on 10,000 keys", with_bare)
-            .ratio(Rate, US, TUNED, AtLeast(3.0))
+            .ratio(Rate, US, TUNED, AtLeast(4.0))
             .ratio(Rate, US, BARE, None)
             .ratio(Memory, US, TUNED, AtMost(0.1))
             .ratio(CpuPerEvent, US, TUNED, AtMost(0.2))
@@ -67,11 +70,13 @@ fn drains(scale: Scale) -> Vec<Scenario> {
                 bytes: 1024,
                 ..base
             },
+            3.0,
         ),
         variant(
             "drain-hot-key",
             "Drain one hot key",
             Workload { keys: 1, ..base },
+            2.0,
         ),
         variant(
             "drain-100-topics",
@@ -81,6 +86,7 @@ fn drains(scale: Scale) -> Vec<Scenario> {
                 partitions: 1,
                 ..base
             },
+            2.0,
         ),
     ]
 }
@@ -165,6 +171,7 @@ fn plain_handling(scale: Scale) -> Handling {
         workload,
         concurrency: WRITERS as usize,
         batch: 1,
+        in_turn: false,
         wait: Duration::ZERO,
     }
 }
@@ -200,6 +207,14 @@ fn inboxes(scale: Scale) -> Vec<Scenario> {
     let slow_handlers = [(US, slow(32, 30_000)), (sequential, slow(1, 1000))];
     let pipelines = [
         (US, Trial::Pipeline(plain)),
+        (
+            SHARED,
+            Trial::Pipeline(Handling {
+                workload: Workload::new(scale.count(150_000)),
+                in_turn: true,
+                ..batched
+            }),
+        ),
         (batches, Trial::Pipeline(batched)),
     ];
     vec![
@@ -213,8 +228,52 @@ fn inboxes(scale: Scale) -> Vec<Scenario> {
             slow_handlers,
         )
         .ratio(Rate, US, sequential, AtLeast(25.0)),
-        Scenario::new("pipeline", "Kafka, inbox, outbox, Kafka", pipelines),
+        Scenario::new("pipeline", "Kafka, inbox, outbox, Kafka", pipelines).ratio(
+            Rate,
+            SHARED,
+            batches,
+            AtLeast(0.33),
+        ),
     ]
+}
+
+fn spring(scale: Scale) -> Vec<Scenario> {
+    let (jpa, jdbc) = ("Spring, JPA", "Spring, tuned");
+    let (batches, jdbc_batches) = ("oncebox, batches", "Spring, tuned batches");
+    let contenders = [
+        (US, Contender::Oncebox, 25_000),
+        (jdbc, Contender::SpringJdbc, 25_000),
+        (jpa, Contender::SpringJpa, 15_000),
+        (SHARED, Contender::OnceboxShared, 75_000),
+        (batches, Contender::OnceboxBatches, 250_000),
+        (jdbc_batches, Contender::SpringBatches, 250_000),
+    ]
+    .map(|(name, contender, events)| (name, Trial::Service(contender, scale.count(events))));
+    let title = format!("A whole consumer, beside Spring Boot {SPRING_VERSION}");
+    vec![
+        Scenario::new("spring", &title, contenders)
+            .ratio(Rate, US, jdbc, AtLeast(1.3))
+            .ratio(Rate, US, jpa, None)
+            .ratio(Rate, SHARED, jdbc, None)
+            .ratio(Rate, batches, jdbc_batches, AtLeast(1.3))
+            .ratio(Memory, US, jdbc, AtMost(0.1))
+            .ratio(Memory, batches, jdbc_batches, AtMost(0.1)),
+    ]
+}
+
+fn production(scale: Scale) -> Vec<Scenario> {
+    let drains = [
+        (US, Oncebox(Once)),
+        (TUNED, Debezium(Once, Tuning::Throughput)),
+    ];
+    let drains = drains.map(|(name, product)| (name, Trial::Drain(product, million(scale))));
+    let title = "Drain to three brokers, over TLS and at a distance";
+    let scenario = Scenario::planned(
+        "production",
+        title,
+        Plan::CompareInProduction(drains.into()),
+    );
+    vec![scenario.ratio(Rate, US, TUNED, AtLeast(2.5))]
 }
 
 fn timers(scale: Scale) -> Vec<Scenario> {
@@ -372,12 +431,12 @@ fn fleet(scale: Scale) -> Vec<Scenario> {
 
 fn strains(scale: Scale) -> Vec<Scenario> {
     let (usual, strained) = ("oncebox, as usual", "oncebox, strained");
-    let strain = |name, title, normal, hard| {
+    let strain = |name, title, normal, hard, least| {
         Scenario::new(name, title, [(usual, normal), (strained, hard)]).ratio(
             Rate,
             strained,
             usual,
-            AtLeast(0.8),
+            AtLeast(least),
         )
     };
     let (base, plain) = (million(scale), plain_handling(scale));
@@ -401,6 +460,7 @@ fn strains(scale: Scale) -> Vec<Scenario> {
             "A backlog ten times as large",
             drain(base),
             drain(tenfold),
+            0.9,
         )
         .ratio(Memory, strained, usual, AtMost(1.1)),
         strain(
@@ -408,12 +468,14 @@ fn strains(scale: Scale) -> Vec<Scenario> {
             "An inbox full of ids",
             Trial::Inbox(plain),
             Trial::FullInbox(plain, scale.count(10_000_000)),
+            0.8,
         ),
         strain(
             "held-snapshot",
             "Drain behind an old snapshot",
             drain(base),
             Trial::DrainBehindSnapshot(base, scale.time(300)),
+            0.8,
         )
         .ratio(Memory, strained, usual, AtMost(1.1)),
         strain(
@@ -421,6 +483,7 @@ fn strains(scale: Scale) -> Vec<Scenario> {
             "Drain with 2 ms more on each round trip",
             distant(0),
             distant(2),
+            0.8,
         ),
         soak.ratio(TableSize, last, settled, AtMost(1.25))
             .ratio(Memory, last, settled, AtMost(1.1))

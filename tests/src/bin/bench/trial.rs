@@ -9,10 +9,11 @@ use crate::lab::Lab;
 use crate::publisher::{Product, Tuning};
 use crate::sample::Sample;
 use crate::scale::Scale;
+use crate::service::Contender;
 use crate::timers::{self, Fate};
 use crate::workload::Workload;
 use crate::writer::Staging;
-use crate::{console, drain, fleet, inbox, latency, writer};
+use crate::{console, drain, fleet, inbox, latency, services, writer};
 
 /// A JVM reaches its full speed only after about this many events.
 const JVM_WARM_UP: u64 = 2_000_000;
@@ -35,6 +36,8 @@ pub(crate) enum Trial {
     FullInbox(Handling, u64),
     Pgbench(Handling),
     Pipeline(Handling),
+    /// With this many messages.
+    Service(Contender, u64),
     Crowd(Workload),
     /// At this many transactions a second, for this long at most.
     BesideCrowd(Workload, u64, Duration),
@@ -72,6 +75,7 @@ impl Trial {
             Self::FullInbox(handling, ids) => inbox::full(lab, handling, ids).await,
             Self::Pgbench(handling) => inbox::pgbench(lab, handling).await,
             Self::Pipeline(handling) => inbox::pipeline(lab, handling).await,
+            Self::Service(contender, events) => services::run(lab, contender, events).await,
             Self::IdleFleet(outboxes, flags) => fleet::idle(lab, outboxes, flags).await,
             Self::FleetFailover(outboxes) => fleet::failover(lab, outboxes).await,
             Self::FleetDrain(workload, outboxes) => fleet::drain(lab, workload, outboxes).await,

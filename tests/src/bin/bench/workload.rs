@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 /// A payload starts with the event's number and the microsecond of its staging, in decimal.
-const FIELD: usize = 12;
+pub(crate) const FIELD: usize = 12;
 const HEAD: usize = 2 * FIELD;
 
 /// Far larger than lz4's window, so that payloads compress no better than real ones.

@@ -1,10 +1,6 @@
 //! Throwaway certificate authorities.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-
 use anyhow::Result;
-use oncebox_harness::scratch_folder;
 use openssl::asn1::Asn1Time;
 use openssl::bn::BigNum;
 use openssl::ec::{EcGroup, EcKey};
@@ -18,21 +14,22 @@ use openssl::x509::extension::{
     AuthorityKeyIdentifier, BasicConstraints, CrlNumber, SubjectAlternativeName,
 };
 use openssl::x509::{X509, X509CrlBuilder, X509Name, X509RevokedBuilder};
-use tempfile::TempDir;
 
 /// A certificate and its key.
-pub(crate) struct Identity {
+#[derive(Debug)]
+pub struct Identity {
     certificate: X509,
     key: PKey<Private>,
 }
 
 impl Identity {
-    pub(crate) fn authority(name: &str) -> Result<Self> {
+    /// A new authority, which signs its own certificate.
+    pub fn authority(name: &str) -> Result<Self> {
         Self::new(name, &[], None)
     }
 
     /// A certificate for `common_name`, valid for the `hosts` too.
-    pub(crate) fn issue(&self, common_name: &str, hosts: &[&str]) -> Result<Self> {
+    pub fn issue(&self, common_name: &str, hosts: &[&str]) -> Result<Self> {
         Self::new(common_name, hosts, Some(self))
     }
 
@@ -74,7 +71,7 @@ impl Identity {
     }
 
     /// This authority's list of one revoked certificate, as PEM.
-    pub(crate) fn revoke(&self, revoked: &Self) -> Result<Vec<u8>> {
+    pub fn revoke(&self, revoked: &Self) -> Result<Vec<u8>> {
         let long_ago = Asn1Time::from_unix(0)?;
         let mut entry = X509RevokedBuilder::new()?;
         entry.set_serial_number(revoked.certificate.serial_number())?;
@@ -93,55 +90,40 @@ impl Identity {
         Ok(list.build()?.to_pem()?)
     }
 
-    pub(crate) fn certificate_pem(&self) -> Result<String> {
+    /// The certificate, as PEM.
+    pub fn certificate_pem(&self) -> Result<String> {
         Ok(String::from_utf8(self.certificate.to_pem()?)?)
     }
 
-    pub(crate) fn key_pem(&self) -> Result<String> {
+    /// The key, as PKCS#8 in PEM.
+    pub fn key_pem(&self) -> Result<String> {
         Ok(String::from_utf8(self.key.private_key_to_pem_pkcs8()?)?)
     }
 
-    pub(crate) fn key_der(&self) -> Result<Vec<u8>> {
+    /// The key, as PKCS#8 in DER.
+    pub fn key_der(&self) -> Result<Vec<u8>> {
         Ok(self.key.private_key_to_pkcs8()?)
     }
 
-    pub(crate) fn encrypted_key_pem(&self, password: &str) -> Result<Vec<u8>> {
+    /// The key under a password, as PEM.
+    pub fn encrypted_key_pem(&self, password: &str) -> Result<Vec<u8>> {
         let (cipher, password) = (Cipher::aes_256_cbc(), password.as_bytes());
         Ok(self
             .key
             .private_key_to_pem_pkcs8_passphrase(cipher, password)?)
     }
 
-    pub(crate) fn key_store(&self, password: &str) -> Result<Vec<u8>> {
+    /// The key and the certificate, as PKCS#12.
+    pub fn key_store(&self, password: &str) -> Result<Vec<u8>> {
         let mut store = Pkcs12::builder();
         store.pkey(&self.key).cert(&self.certificate);
         Ok(store.build2(password)?.to_der()?)
     }
 
-    pub(crate) fn trust_store(&self, password: &str) -> Result<Vec<u8>> {
+    /// The certificate alone, as PKCS#12.
+    pub fn trust_store(&self, password: &str) -> Result<Vec<u8>> {
         let mut trusted = Stack::new()?;
         trusted.push(self.certificate.clone())?;
         Ok(Pkcs12::builder().ca(trusted).build2(password)?.to_der()?)
-    }
-}
-
-/// A folder for the files that a client is pointed at.
-pub(crate) struct Files(TempDir);
-
-impl Files {
-    pub(crate) fn new() -> Result<Self> {
-        scratch_folder("credentials").map(Self)
-    }
-
-    pub(crate) fn path(&self, name: &str) -> String {
-        self.0.path().join(name).display().to_string()
-    }
-
-    /// Writes a file that only its owner can read, as libpq demands, and returns its path.
-    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<String> {
-        let path = self.path(name);
-        fs::write(&path, contents)?;
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
-        Ok(path)
     }
 }
