@@ -31,3 +31,10 @@ pub(crate) enum Family {
     Analyze,
     LongTransaction,
 }
+
+impl Family {
+    /// The first release can lose events when a leader moves, and keeps no bound on its connections or on a flood's cost.
+    pub(crate) fn is_survived_by_release(self) -> bool {
+        self <= Self::Failover || self == Self::LongTransaction
+    }
+}

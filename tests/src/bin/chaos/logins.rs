@@ -9,6 +9,7 @@ use oncebox_migrations::{Access, Schema, grants};
 use tokio_postgres::Client;
 
 use crate::plan::{Plan, Role};
+use crate::release::Release;
 
 /// The role that sends parcels, changes their price and sets timers.
 pub(crate) const SENDERS: &str = "senders";
@@ -29,7 +30,12 @@ pub(crate) fn log_in(database: &Database, role: &str) -> Database {
 }
 
 /// Of oncebox's tables, each role gets no more than the printed grants for its jobs.
-pub(crate) async fn create(client: &Client, nodes: &[Plan], isolation: Isolation) -> Result<()> {
+pub(crate) async fn create(
+    client: &Client,
+    nodes: &[Plan],
+    isolation: Isolation,
+    release: Option<Release<'_>>,
+) -> Result<()> {
     let level = match isolation {
         Isolation::Serializable => "serializable",
         Isolation::ReadCommitted => "read committed",
@@ -50,7 +56,10 @@ pub(crate) async fn create(client: &Client, nodes: &[Plan], isolation: Isolation
                grant all on all sequences in schema public to "{role}";"#
         );
         for &job in jobs {
-            sql += &grants(&Schema::default(), job, role)?;
+            sql += &match release {
+                Some(release) => release.grants(job, role)?,
+                None => grants(&Schema::default(), job, role)?,
+            };
         }
         client.batch_execute(&sql).await?;
     }

@@ -15,6 +15,7 @@ mod options;
 mod parcel;
 mod plan;
 mod pooler;
+mod release;
 mod report;
 mod rerun;
 mod run;

@@ -25,7 +25,8 @@ pub(crate) struct Node {
     pub(crate) is_pooled: bool,
     /// The most connections that Postgres may see from it.
     pub(crate) connections: usize,
-    command: Mutex<Command>,
+    /// The last is the one to start. There are two until it is upgraded.
+    commands: Mutex<Vec<Command>>,
     log: PathBuf,
     /// Empty while it is down on purpose.
     process: Mutex<Option<Process>>,
@@ -41,13 +42,17 @@ impl Node {
     ) -> Result<Self> {
         let proxy = Proxy::to(database.port())?;
         let database = logins::log_in(&database.via(proxy.port()), plan.name);
-        let mut command = Command::new(&plan.program);
-        // Nothing that was meant for a real deployment may reach it, except the log level.
-        command.env_clear().args(&plan.arguments);
-        command.envs(std::env::var("RUST_LOG").map(|filter| ("RUST_LOG", filter)));
-        command.env(ROLE_VARIABLE, format!("{:?}", plan.role));
-        command.env("DATABASE_URL", database.url());
-        command.env("KAFKA_BROKERS", brokers);
+        let command = |program| {
+            let mut command = Command::new(program);
+            // Nothing that was meant for a real deployment may reach it, except the log level.
+            command.env_clear().args(&plan.arguments);
+            command.envs(std::env::var("RUST_LOG").map(|filter| ("RUST_LOG", filter)));
+            command.env(ROLE_VARIABLE, format!("{:?}", plan.role));
+            command.env("DATABASE_URL", database.url());
+            command.env("KAFKA_BROKERS", brokers);
+            command
+        };
+        let programs = [&plan.program].into_iter().chain(&plan.release);
         Ok(Self {
             name: plan.name.to_owned(),
             proxy,
@@ -57,7 +62,7 @@ impl Node {
                 Role::Service if plan.is_pooled => service::CONNECTIONS + PROBES,
                 Role::Service | Role::ServiceWithoutInbox => service::CONNECTIONS,
             },
-            command: Mutex::new(command),
+            commands: Mutex::new(programs.map(command).collect()),
             log: logs.join(format!("{}.log", plan.name)),
             process: Mutex::default(),
         })
@@ -69,10 +74,22 @@ impl Node {
         if process.is_none() {
             let mut log = File::options().create(true).append(true).open(&self.log)?;
             writeln!(log, "---- started ----")?;
-            let command = &mut *self.command.lock().unwrap();
+            let mut commands = self.commands.lock().unwrap();
+            let command = commands.last_mut().expect("today's always stays");
             *process = Some(Process::spawn_logging_to(&self.name, command, &self.log)?);
         }
         Ok(())
+    }
+
+    pub(crate) fn runs_release(&self) -> bool {
+        self.commands.lock().unwrap().len() > 1
+    }
+
+    /// Replaces the first release by today's program. If it is down on purpose, it stays down.
+    pub(crate) fn upgrade(&self) -> Result<()> {
+        self.commands.lock().unwrap().truncate(1);
+        let was_running = self.process.lock().unwrap().take().is_some();
+        if was_running { self.start() } else { Ok(()) }
     }
 
     /// SIGKILL.

@@ -38,6 +38,9 @@ pub(crate) struct Options {
     /// Another build of `oncebox` to run as the relays
     #[arg(long, value_name = "PROGRAM")]
     pub(crate) relay: Option<PathBuf>,
+    /// Start on the first release, whose `chaos` program this is, and upgrade in mid-run
+    #[arg(long, value_name = "PROGRAM", conflicts_with_all = ["scenario", "profile"])]
+    pub(crate) upgrade_from: Option<PathBuf>,
     /// Transfers a second. Each makes 32 events
     #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub(crate) rate: u32,

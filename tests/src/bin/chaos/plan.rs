@@ -26,6 +26,8 @@ pub(crate) struct Plan {
     pub(crate) name: &'static str,
     pub(crate) role: Role,
     pub(crate) program: PathBuf,
+    /// What runs in its place until it is upgraded.
+    pub(crate) release: Option<PathBuf>,
     pub(crate) arguments: Vec<&'static str>,
     pub(crate) is_pooled: bool,
 }

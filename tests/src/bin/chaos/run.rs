@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::checker::{self, Evidence};
 use crate::faults::Faults;
+use crate::logins::Isolation;
 use crate::options::Options;
 use crate::report::Report;
 use crate::scenario::{Profile, Scenario, name};
@@ -23,6 +24,10 @@ pub(crate) async fn run(options: &Options) -> Result<ExitCode> {
     ensure!(
         (options.profile, options.scenario) != (Profile::Calm, Scenario::AsyncFailover),
         "the calm profile waits for every transfer, and async-failover forgets some: choose one of them"
+    );
+    ensure!(
+        options.upgrade_from.is_none() || matches!(options.isolation, Isolation::ReadCommitted),
+        "the first release's relay can abort serializable transactions: add --isolation read-committed"
     );
     if let Some(relay) = &options.relay {
         let path = relay.display();
@@ -74,7 +79,8 @@ async fn torment_and_check(system: &System, options: &Options, logs: &Path) -> R
             close.send_replace(options.profile == Profile::Storm);
             Ok(stop.send(true)?)
         };
-        tokio::try_join!(faults.run(random.fork(), stopping.clone()), clock)?;
+        let upgrade = faults.upgrade(options.duration, random.fork());
+        tokio::try_join!(faults.run(random.fork(), stopping.clone()), upgrade, clock)?;
         close.send_replace(true);
         anyhow::Ok(())
     };

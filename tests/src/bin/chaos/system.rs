@@ -13,6 +13,7 @@ use crate::node::Node;
 use crate::options::Options;
 use crate::plan::{Plan, Role};
 use crate::pooler::Pooler;
+use crate::release::Release;
 use crate::scenario::{Profile, Scenario};
 use crate::service::SESSION_MS;
 use crate::{bank, logins, parcel, rerun, timer};
@@ -91,6 +92,11 @@ impl System {
         (self.relays.iter().chain(&self.services)).chain([&self.visitor])
     }
 
+    /// Whether any process has yet to be upgraded.
+    pub(crate) fn runs_release(&self) -> bool {
+        self.nodes().any(|node| node.runs_release())
+    }
+
     pub(crate) fn kafka_proxies(&self) -> Result<Vec<&Proxy>> {
         (0..self.brokers).map(|id| self.kafka.proxy(id)).collect()
     }
@@ -161,6 +167,7 @@ fn plans(options: &Options) -> Result<[Plan; 5]> {
             name,
             role: Role::Relay,
             program: options.relay.as_ref().unwrap_or(&this_program).clone(),
+            release: options.upgrade_from.clone(),
             arguments,
             is_pooled,
         }
@@ -172,6 +179,7 @@ fn plans(options: &Options) -> Result<[Plan; 5]> {
             _ => Role::Service,
         },
         program: this_program.clone(),
+        release: options.upgrade_from.clone(),
         arguments: (flags
             .split(' ')
             .chain(is_storm.then_some("--short-timeouts")))
@@ -183,7 +191,7 @@ fn plans(options: &Options) -> Result<[Plan; 5]> {
         relay("relay-b", true),
         service("service-a", false, "--prepare-debits --batch-credits"),
         service("service-b", true, "--sqlx --batch-debits"),
-        service("service-visitor", true, "--batch-debits"),
+        service("service-visitor", true, "--batch-debits --share-credits"),
     ])
 }
 
@@ -193,12 +201,16 @@ async fn start_postgres(options: &Options, plans: &[Plan]) -> Result<(Servers, D
     let primary = primary.start().await?;
     let database = primary.database().await?;
     let mut client = database.connect().await?;
-    oncebox_migrations::migrate(&mut client, &Default::default()).await?;
+    let release = options.upgrade_from.as_deref().map(Release);
+    match release {
+        Some(release) => release.migrate(&database)?,
+        None => drop(oncebox_migrations::migrate(&mut client, &Default::default()).await?),
+    }
     client.batch_execute(&bank::schema()).await?;
     client.batch_execute(parcel::SCHEMA).await?;
     client.batch_execute(timer::SCHEMA).await?;
     client.batch_execute(rerun::SCHEMA).await?;
-    logins::create(&client, plans, options.isolation).await?;
+    logins::create(&client, plans, options.isolation, release).await?;
     let replica = primary.replica(options.scenario.replication()).await?;
     Ok((Servers { primary, replica }, database))
 }

@@ -11,6 +11,9 @@ use crate::stop::{Stop, go_on_at};
 impl Faults<'_> {
     /// Causes and repairs one fault. False, and not counted, if it found nothing to strike.
     pub(super) async fn inject(&self, fault: Fault, mut random: Rng, stop: &Stop) -> Result<bool> {
+        if self.system.runs_release() && !fault.family().is_survived_by_release() {
+            return Ok(false);
+        }
         let (_alone, _beside_others);
         if matches!(fault, Fault::Wait(_)) {
             _alone = self.census.write().await;

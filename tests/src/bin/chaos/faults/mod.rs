@@ -14,6 +14,7 @@ mod servers;
 mod state;
 mod storm;
 mod topics;
+mod upgrade;
 mod waits;
 
 use std::fs::File;

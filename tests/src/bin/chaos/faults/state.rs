@@ -52,7 +52,11 @@ impl Faults<'_> {
     }
 
     pub(super) fn note(&self, fault: Fault, what: &str) -> Result<()> {
+        self.write(&format!("{fault:?} {what}"))
+    }
+
+    pub(super) fn write(&self, line: &str) -> Result<()> {
         let now = humantime::format_rfc3339_millis(SystemTime::now());
-        Ok(writeln!(&self.journal, "{now} {fault:?} {what}")?)
+        Ok(writeln!(&self.journal, "{now} {line}")?)
     }
 }

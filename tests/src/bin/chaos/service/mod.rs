@@ -17,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub(crate) use common::{CONNECTIONS, DEBIT_CONSUMER, SESSION_MS, source};
 pub(crate) use control::without_inbox;
 
-use crate::bank::Leg;
+use crate::bank::{ACCOUNTS, Leg};
 use common::{HANDLER_TIMEOUT, POOL_SIZE, pool};
 use work::Work;
 
@@ -38,6 +38,9 @@ pub(crate) struct Setup {
     batch_debits: bool,
     #[arg(long)]
     batch_credits: bool,
+    /// Have single credits share transactions. Not with sqlx
+    #[arg(long)]
+    share_credits: bool,
     #[arg(long)]
     short_timeouts: bool,
 }
@@ -68,6 +71,17 @@ impl Setup {
             Leg::Credit => (self.batch_credits, false),
         };
         Ok(match (self.sqlx, in_batches) {
+            (false, false) if self.share_credits && leg == Leg::Credit => {
+                let builder = self.builder(leg, pool()?)?.share_transactions(BATCH_SIZE);
+                builder.build(async move |tx, message| {
+                    // It cannot know the accounts of the messages after this one, and must not deadlock.
+                    let lock = format!(
+                        "select from accounts where id < {ACCOUNTS} order by id for update"
+                    );
+                    tx.batch_execute(&lock).await?;
+                    Ok(Work::of(leg, slice::from_ref(message))?.run(tx).await?)
+                })
+            }
             (false, false) => self.builder(leg, pool()?)?.build(async move |tx, message| {
                 if prepares {
                     tx.prepare_cached("select").await?;

@@ -33,6 +33,10 @@ impl Workload<'_> {
             return;
         }
         while go_on_at(Instant::now() + INTERVAL, &mut stop).await {
+            // Its consumers cannot tell a rerun from a new message.
+            if self.system.runs_release() {
+                continue;
+            }
             let recently = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64 - RECENT_MS;
             let (key, since_ms) = match leg {
                 Leg::Debit => (Some(random.i32(0..ACCOUNTS)), None),
