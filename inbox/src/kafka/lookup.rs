@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer, ConsumerContext},
-    error::{KafkaError, KafkaResult},
+    error::KafkaResult,
 };
 
 use crate::{
@@ -39,6 +39,6 @@ pub(super) fn offsets_at<'a, C: ConsumerContext>(
     look_up().map_err(|error| unavailable("look up a partition's offsets", &error))
 }
 
-pub(super) fn unavailable(doing: &str, error: &KafkaError) -> Error {
+pub(super) fn unavailable(doing: &str, error: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Unavailable, format!("cannot {doing}: {error}"))
 }

@@ -73,12 +73,19 @@ impl ClientContext for Member {
     /// `poll` returns the same error next, but without its reason.
     fn error(&self, error: KafkaError, reason: &str) {
         use RDKafkaErrorCode::{
-            GroupAuthorizationFailed, GroupMaxSizeReached, InconsistentGroupProtocol,
-            InvalidGroupId, InvalidSessionTimeout, TopicAuthorizationFailed,
+            Authentication, GroupAuthorizationFailed, GroupMaxSizeReached,
+            InconsistentGroupProtocol, InvalidGroupId, InvalidSessionTimeout,
+            TopicAuthorizationFailed,
         };
         let code = error.rdkafka_error_code();
         // A refused token is renewed early.
-        self.settings.context().error(error, reason);
+        let context = self.settings.context();
+        context.error(error, reason);
+        // It knows whether the cause is a token source that is down.
+        let cause = context
+            .last_error()
+            .filter(|_| code == Some(Authentication));
+        let reason = cause.as_deref().unwrap_or(reason);
         let advice = match code {
             Some(GroupAuthorizationFailed | TopicAuthorizationFailed) => {
                 ": allow this Kafka user Read on its group and on each of its topics"

@@ -39,12 +39,7 @@ fn problem(member: &Member) -> Option<String> {
     let (topics, topic_ids) = (&member.session.context.config.topics, &member.topic_ids);
     let described = match topic_ids.peek(topics) {
         Ok(described) => described,
-        Err(error) => {
-            topic_ids.serve();
-            let cause = topic_ids.client().context().last_error();
-            let cause = cause.unwrap_or_else(|| error.to_string());
-            return Some(format!("cannot reach Kafka: {cause}"));
-        }
+        Err(error) => return Some(format!("cannot reach Kafka: {}", topic_ids.explain(&error))),
     };
     topics.iter().find_map(|topic| {
         Some(match described.get(topic)?.err()? {

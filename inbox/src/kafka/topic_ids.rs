@@ -110,11 +110,18 @@ impl TopicIds {
         self.ask(names, PEEK_TIMEOUT)
     }
 
+    /// The cause of a failed call, which itself often says only that it timed out.
+    pub(super) fn explain(&self, error: &KafkaError) -> String {
+        self.serve();
+        let cause = self.client.context().last_error();
+        cause.unwrap_or_else(|| error.to_string())
+    }
+
     /// Ends the session if a topic is new: the member holds the earlier one's offsets and epochs.
     fn describe(&self, names: &[String]) -> Result<Described, Error> {
         let described = self
             .ask(names, LOOKUP_TIMEOUT)
-            .map_err(|error| unavailable("look up the topics' ids", &error))?;
+            .map_err(|error| unavailable("look up the topics' ids", self.explain(&error)))?;
         let mut known = self.known();
         let is_new = |name: &&String| match (known.ids.get(*name), described.get(*name)) {
             (Some(id), Some(Ok(topic))) => differ(*id, topic.id),

@@ -93,11 +93,22 @@ async fn tokens_are_renewed_under_load_and_a_token_server_that_is_down_is_an_out
     };
     send_until(&|| server.issued.load(Relaxed) >= 3).await?;
     server.is_down.store(true, Relaxed);
-    send_until(&|| dedup.log().contains("invalid_token")).await?;
-    route.stage(&other, "during the outage").await?;
-    dedup
-        .wait_for_log("there is no token: the token server at 127.0.0.1: it answered 503")
-        .await?;
+    let names_the_cause = |who: &str| {
+        let cause = "there is no token: the token server at 127.0.0.1: it answered 503";
+        dedup
+            .log()
+            .lines()
+            .any(|line| line.contains(who) && line.contains(cause))
+    };
+    send_until(&|| names_the_cause("waiting for an outage to end")).await?;
+    // The relay's token may outlive the consumer's, and an idle relay would not notice its end.
+    let staged = std::cell::Cell::new(0);
+    oncebox_harness::eventually("the relay names the cause", || async {
+        route.stage(&other, "during the outage").await?;
+        staged.set(staged.get() + 1);
+        Ok(names_the_cause("cannot publish"))
+    })
+    .await?;
     server.is_down.store(false, Relaxed);
     let sent = send_until(&|| server.issued.load(Relaxed) >= 5).await?;
 
@@ -108,7 +119,10 @@ async fn tokens_are_renewed_under_load_and_a_token_server_that_is_down_is_an_out
             .await?,
         0..sent,
     )?;
-    assert_eq!(route.rig.published(&other, 1).await?.len(), 1);
+    assert_eq!(
+        route.rig.published(&other, staged.get()).await?.len(),
+        staged.get()
+    );
     assert_discreet(&dedup);
     Ok(())
 }

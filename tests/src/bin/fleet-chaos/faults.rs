@@ -37,11 +37,10 @@ pub(crate) async fn strike(
             .map(|()| "a process is killed")?,
         6 | 7 => {
             let process = system.members.remove(member).process;
-            ensure!(
-                process.terminate().await?.success(),
-                "{}",
-                process.log_tail()
-            );
+            // One that has only just started cannot catch the signal yet.
+            let is_running = !process.log().is_empty();
+            let is_clean = process.terminate().await?.success();
+            ensure!(is_clean || !is_running, "{}", process.log_tail());
             "a process is stopped"
         }
         8 | 9 => {
