@@ -81,6 +81,15 @@ impl FleetStatus {
 
 impl OutboxStatus {
     async fn read(name: String, admin: Result<Admin, String>) -> Self {
+        // With the fleet's file, that flag would apply to other outboxes too.
+        let flag = admin
+            .as_ref()
+            .ok()
+            .map(|admin| format!(" --schema {}`", admin.schema()));
+        let without_flag = |advice: String| match &flag {
+            Some(flag) => advice.replace(flag, "`"),
+            None => advice,
+        };
         let read = async {
             let admin = admin?
                 .apart()
@@ -97,15 +106,11 @@ impl OutboxStatus {
         };
         let (status, tone, problem) = match read.await {
             Ok((status, Some(worst))) => {
-                let problem = [Some(worst.sentence), worst.detail]
-                    .into_iter()
-                    .flatten()
-                    .collect::<Vec<_>>();
-                (
-                    Some(status),
-                    worst.tone.max(Tone::Warning),
-                    Some(problem.join(" ")),
-                )
+                let problem = match worst.detail {
+                    Some(detail) => format!("{} Cause: {detail}", worst.sentence),
+                    None => worst.sentence,
+                };
+                (Some(status), worst.tone.max(Tone::Warning), Some(problem))
             }
             Ok((status, None)) => (Some(status), Tone::Good, None),
             Err(problem) => (None, Tone::Bad, Some(problem)),
@@ -118,7 +123,7 @@ impl OutboxStatus {
         Self {
             name,
             state,
-            problem,
+            problem: problem.map(without_flag),
             status,
             tone,
         }

@@ -90,7 +90,7 @@ impl TopicIds {
                 .unwrap_or(Err(RDKafkaErrorCode::UnknownTopic))
                 .map_err(|code| {
                     let doing = format!("look up the id of {name}");
-                    unavailable(&doing, &KafkaError::MetadataFetch(code))
+                    unavailable(&doing, KafkaError::MetadataFetch(code))
                 })?;
             self.known().ids.entry(name.clone()).or_insert(topic.id);
             topics.insert(name, topic);

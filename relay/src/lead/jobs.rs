@@ -88,7 +88,7 @@ pub(super) async fn run_jobs(
         worker.submit(move |publisher: &mut Publisher| {
             let result = publisher.publish(&batch);
             // Before the report, which sets off the next fetch.
-            let _ = reuses_memory.then(move || to_reuse.send(batch));
+            reuses_memory.then(move || to_reuse.send(batch).ok());
             drop(seat);
             let report =
                 result.map_or_else(KafkaReport::Failed, |()| KafkaReport::Published(token));

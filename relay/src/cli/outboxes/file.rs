@@ -133,9 +133,13 @@ fn at(path: &Path, line: usize, problem: impl Display) -> Error {
 /// The parser's message, without a value that may be a secret, and with the usual fix.
 fn explain(message: &str, line: &str) -> String {
     let message = message.trim();
-    let (line, is_table) = (line.trim(), message.contains("expected a sequence"));
+    let (line, is_table) = (line.trim_ascii(), message.contains("expected a sequence"));
     if line.contains(['“', '”', '‘', '’']) {
         "use straight quotes".to_owned()
+    } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        "this line has a no-break or other unusual space: type it again".to_owned()
+    } else if line.starts_with("```") {
+        "remove the lines that begin with ```".to_owned()
     } else if is_table {
         "begin each outbox with [[outbox]], in double brackets".to_owned()
     } else if message.starts_with("missing field `fleet`")
@@ -319,6 +323,16 @@ mod tests {
             ),
             ("compression.type", "acks", "line 3: Kafka setting `acks`"),
             ("\"acme\"", "“acme”", "line 9: use straight quotes"),
+            (
+                "lease = ",
+                "lease =\u{a0}",
+                "line 4: this line has a no-break",
+            ),
+            (
+                "fleet =",
+                "```toml\nfleet =",
+                "line 1: remove the lines that begin",
+            ),
             ("name = \"acme\"", "", "line 8: this outbox needs a `name`"),
             (url, "postgres://relay:hunter2@db/acme", "line 10: "),
             (url, "\"postgres://relay:hunter2@db:port/acme\"", "line 8: "),

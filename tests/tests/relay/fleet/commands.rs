@@ -97,6 +97,14 @@ async fn the_commands_go_on_past_a_bad_outbox_and_show_it_first() -> Result<()> 
             .contains("has 3 partitions, and needs 64")
     );
 
+    rig.oncebox(&format!("resume {flag} --outbox c-paused"))
+        .await?;
+    let text = rig.oncebox(&format!("status {flag}")).await?;
+    assert!(
+        text.contains("c-paused") && !text.contains("--schema"),
+        "{text}"
+    );
+
     for (arguments, advice) in [
         (format!("pause {flag}"), "add --outbox NAME"),
         (
