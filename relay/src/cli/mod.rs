@@ -1,7 +1,6 @@
 //! The `oncebox` command. Each subcommand has a module, which parses its flags, calls
 //! `oncebox-admin` or the relay, and renders the result.
 
-mod allocator;
 mod arguments;
 mod audit;
 mod check;
@@ -116,7 +115,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    allocator::tune();
+    crate::tune_malloc();
     let cli = arguments::parse::<Cli>();
     cli.logging.install();
     // One outbox's drain keeps a thread busy, and must not delay the others.

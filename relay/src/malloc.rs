@@ -1,7 +1,10 @@
 //! Fits glibc's `malloc` to a relay's batches.
 
-/// Keeps the process's memory close to what it uses, and a batch's records close to each other.
-pub(super) fn tune() {
+/// Sets glibc's `malloc` up as the `oncebox` command does. Call it at the start of `main` if you embed a relay.
+///
+/// It keeps the relay under 100 MB with events of several megabytes, and saves CPU in a drain. The
+/// settings hold for the whole process, so a relay never makes them by itself. Without glibc, it does nothing.
+pub fn tune_malloc() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[allow(unsafe_code)]
     {
