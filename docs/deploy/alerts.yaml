@@ -22,6 +22,11 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations: { summary: "A fleet's process is not in its Kafka group: see its /health" }
+      - alert: OnceboxFleetOutboxNotLed
+        expr: max by (job) (oncebox_fleet_listed_outboxes) > sum by (job) (oncebox_relay_leader)
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: "A fleet leads fewer outboxes than it lists: run oncebox status" }
       - alert: OnceboxFleetListRejected
         expr: oncebox_fleet_list_rejected == 1
         for: 2m

@@ -155,7 +155,7 @@ impl<P: Pool> ConsumerBuilder<P> {
     }
 
     /// Supplies tokens for `sasl.mechanism=OAUTHBEARER`, each with the time at which it expires.
-    /// Called on the consumer's own thread, so it may block.
+    /// `source` runs on a thread of its own, so it may block.
     pub fn oauth_tokens(
         mut self,
         source: impl Fn() -> Result<(String, SystemTime), Box<dyn std::error::Error + Send + Sync>>

@@ -1,8 +1,9 @@
 //! Parses the command line. An argument in the wrong place may be a secret, so errors leave it out.
 
 use clap::{
-    Parser,
+    ArgMatches, Parser,
     error::{ContextKind, ErrorKind},
+    parser::ValueSource,
 };
 pub(super) use oncebox_admin::parse_time;
 use oncebox_admin::{Admin, Selection};
@@ -12,13 +13,33 @@ const ADVICE: &str = "It is not shown, since it may hold a password. Put quotes 
 
 /// Like [`Parser::parse`], which exits on an error.
 pub(super) fn parse<Cli: Parser>() -> Cli {
-    Cli::try_parse().unwrap_or_else(|error| match discreet(&error) {
+    let parsed = Cli::command().try_get_matches().and_then(|matches| {
+        refuse_a_database_beside_a_fleet(&matches)?;
+        Cli::from_arg_matches(&matches)
+    });
+    parsed.unwrap_or_else(|error| match discreet(&error) {
         Some(problem) => {
             let message = format!("{problem}. {ADVICE}\n\nFor more information, try '--help'.\n");
             clap::Error::raw(error.kind(), message).exit()
         }
         None => error.exit(),
     })
+}
+
+/// Whoever types a database means that one, and not the whole fleet. clap's own conflicts would
+/// also refuse `DATABASE_URL`, which a shell may hold for other programs.
+fn refuse_a_database_beside_a_fleet(matches: &ArgMatches) -> Result<(), clap::Error> {
+    let is_typed = |id| matches.value_source(id) == Some(ValueSource::CommandLine);
+    if matches.contains_id("outboxes")
+        && (is_typed("database_url") || is_typed("database_url_file"))
+    {
+        return Err(clap::Error::raw(
+            ErrorKind::ArgumentConflict,
+            "a database cannot be given beside --outboxes or ONCEBOX_OUTBOXES. \
+             Pick one from the file with --outbox NAME, or leave the file out\n",
+        ));
+    }
+    Ok(())
 }
 
 /// What to say instead of an error that would quote such an argument.

@@ -6,6 +6,9 @@ tests:
       - { series: 'oncebox_relay_healthy{job="j"}', values: 1x10 0x70 }
       - { series: 'oncebox_relay_leader{job="j"}', values: 1x10 0x70 }
       - { series: 'oncebox_fleet_member{job="j"}', values: 1x10 0x70 }
+      - { series: 'oncebox_fleet_listed_outboxes{job="fleet"}', values: 2x81 }
+      - { series: 'oncebox_relay_leader{job="fleet", outbox="a"}', values: 1x81 }
+      - { series: 'oncebox_relay_leader{job="fleet", outbox="b"}', values: 1x10 0x70 }
       - { series: 'oncebox_fleet_list_rejected{job="j"}', values: 0x10 1x70 }
       - { series: 'oncebox_outbox_oldest_pending_seconds{job="j"}', values: 1x10 60+60x70 }
       - { series: 'oncebox_outbox_timer_overdue_seconds{job="j"}', values: 0x10 60+60x70 }
@@ -28,6 +31,7 @@ tests:
           - { labels: '{alertname="OnceboxNoLeader"}', value: 1 }
           - { labels: '{alertname="OnceboxRelayUnhealthy"}', value: 1 }
           - { labels: '{alertname="OnceboxFleetMemberOutside"}', value: 1 }
+          - { labels: '{alertname="OnceboxFleetOutboxNotLed"}', value: 1 }
           - { labels: '{alertname="OnceboxFleetListRejected"}', value: 1 }
           - { labels: '{alertname="OnceboxEventsLate"}', value: 1 }
           - { labels: '{alertname="OnceboxTimersOverdue"}', value: 1 }

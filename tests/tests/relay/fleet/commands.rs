@@ -112,6 +112,14 @@ async fn the_commands_go_on_past_a_bad_outbox_and_show_it_first() -> Result<()> 
             "has no outbox of that name",
         ),
         ("pause --outbox a-new".to_owned(), "needs --outboxes"),
+        (
+            format!("migrate {flag} --database-url postgres://127.0.0.1:1/other"),
+            "cannot be given beside --outboxes",
+        ),
+        (
+            format!("--database-url-file url.txt pause {flag} --outbox a-new"),
+            "cannot be given beside --outboxes",
+        ),
         (format!("relay {flag} --name one"), "remove --name"),
         (format!("relay {flag} --producers 0"), "between 1 and"),
     ] {
