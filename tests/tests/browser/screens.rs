@@ -75,7 +75,8 @@ async fn the_demo_has_something_to_show_on_every_screen() -> Result<()> {
         ),
         ("trace-empty", "trace", "What happened to that order?"),
         ("trace", "trace?q=order-1003&payloads=true", "caused by"),
-        ("timers", "timers", "review/1001"),
+        // Which timers are the first 50 depends on the partition that was read first.
+        ("timers", "timers", "review-reminder"),
         ("timer", "timer?id=review/1001", "review-reminder"),
         ("checks", "checks", "Checked"),
         (
