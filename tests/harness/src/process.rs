@@ -149,7 +149,12 @@ impl Process {
 
     /// The most memory it has had resident, in bytes. Ask while it runs. Linux only.
     pub fn peak_rss(&self) -> Result<u64> {
-        procfs::peak_rss(self.pid())
+        procfs::memory(self.pid(), "VmHWM:")
+    }
+
+    /// How much of its resident memory is its program and libraries, in bytes. Linux only.
+    pub fn code_rss(&self) -> Result<u64> {
+        procfs::memory(self.pid(), "RssFile:")
     }
 
     /// How many of its threads have this name. Linux only.

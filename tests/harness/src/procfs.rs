@@ -35,9 +35,10 @@ pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
     Ok(TICK * (user + system))
 }
 
-pub(crate) fn peak_rss(pid: u32) -> Result<u64> {
+/// One of the sizes in `/proc/PID/status`, in bytes.
+pub(crate) fn memory(pid: u32, field: &str) -> Result<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let peak = peak.context("the process has ended, or there is no /proc")?;
-    Ok(peak.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+    let size = status.lines().find_map(|line| line.strip_prefix(field));
+    let size = size.context("the process has ended, or there is no /proc")?;
+    Ok(size.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
 }

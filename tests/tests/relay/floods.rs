@@ -18,6 +18,8 @@ struct Flaw {
     record_time: &'static str,
     partition: &'static str,
     advice: &'static str,
+    /// How many a test can wait for the relay to hold.
+    flood: i32,
 }
 
 impl Flaw {
@@ -29,6 +31,7 @@ impl Flaw {
             record_time: "null::timestamptz",
             partition: "null::integer",
             advice,
+            flood: 3000,
         }
     }
 
@@ -43,6 +46,8 @@ impl Flaw {
     fn large() -> Self {
         Self {
             payload: noise(3000),
+            // A broker judges these one request at a time.
+            flood: 600,
             ..Self::new(("max.message.bytes", "2500"), "the event is too large")
         }
     }
@@ -143,9 +148,9 @@ async fn thousands_of_refused_events_are_held_with_their_true_cause_and_no_good_
             println!("{delivery}: {}", flaw.advice);
             let rig = Rig::new().await?;
             let topic = rig.kafka.topic_with(3, &[flaw.setting]).await?;
-            flaw.stage(&rig, &topic, 3000).await?;
+            flaw.stage(&rig, &topic, flaw.flood).await?;
             let _relay = pass(&rig, &format!("--delivery {delivery}")).await?;
-            let sorted = expect_sorted_out(&rig, &topic, 3000, delivery).await;
+            let sorted = expect_sorted_out(&rig, &topic, flaw.flood.into(), delivery).await;
             sorted.with_context(|| format!("{delivery}: {}", flaw.advice))?;
             let misadvised = format!(
                 "select min(error) from oncebox.outbox_held_event where error not like '%{}%'",
