@@ -183,7 +183,7 @@ async fn a_log_that_loses_its_end_is_read_from_there(kafka: &Kafka) -> Result<()
     };
     first.terminate().await?;
     second.freeze()?;
-    kafka.kill(0).await?;
+    kafka.stop_for_recovery(0).await?;
     for (world, _, kept) in &cases {
         File::options()
             .write(true)

@@ -110,9 +110,16 @@ async fn the_marker_gets_three_replicas_and_a_topic_without_its_brokers_holds_on
     .await?;
     rig.stage("alone", 0..10).await?;
     rig.stage("healthy", 1..10).await?;
-    rig.expect_once("healthy", 10).await?;
-    let said = advice(&rig, "outbox_held_topic", "alone").await?;
-    assert!(said.contains("has no leader"), "{said}");
+    if std::env::var("ONCEBOX_TEST_KAFKA_VERSION").is_ok_and(|version| version.starts_with("3.")) {
+        // These brokers keep a transaction open until each of its partitions has a leader.
+        relay
+            .wait_for_log("The last transaction cannot end")
+            .await?;
+    } else {
+        rig.expect_once("healthy", 10).await?;
+        let said = advice(&rig, "outbox_held_topic", "alone").await?;
+        assert!(said.contains("has no leader"), "{said}");
+    }
 
     // Without a transaction, a topic that is short of replicas holds only itself.
     let plain = Rig::on_kafka(&kafka).await?;
@@ -129,6 +136,7 @@ async fn the_marker_gets_three_replicas_and_a_topic_without_its_brokers_holds_on
 
     kafka.restart(2).await?;
     rig.expect_once("alone", 10).await?;
+    rig.expect_once("healthy", 10).await?;
     plain.published("short", 10).await?;
     check_once(&first_arrivals(rig.published("short", 20).await?), 0..20)
 }

@@ -79,6 +79,15 @@ impl Kafka {
         self.broker(broker)?.process()?.kill().await
     }
 
+    /// Shuts a broker down so that its partitions get a new leader epoch, and makes it check its files
+    /// at its next start, as after a crash. Kafka 3.9 keeps the epochs if it dies with its controller.
+    pub async fn stop_for_recovery(&self, broker: usize) -> Result<()> {
+        let broker = self.broker(broker)?;
+        broker.process()?.terminate().await?;
+        let mark = broker.folder.path().join("data/.kafka_cleanshutdown");
+        Ok(std::fs::remove_file(mark)?)
+    }
+
     /// Starts a broker again on the same ports and data, and waits until it serves clients. One
     /// that is still running is killed first.
     pub async fn restart(&self, broker: usize) -> Result<()> {
