@@ -137,9 +137,17 @@ impl Process {
         self.wait().await
     }
 
-    /// Sends SIGSTOP.
+    /// Sends SIGSTOP, and gives it a second to take effect.
     pub fn freeze(&self) -> Result<()> {
-        self.signal(Signal::SIGSTOP)
+        self.signal(Signal::SIGSTOP)?;
+        // The other threads run on until the one that got the signal has its turn on a processor.
+        for _ in 0..1000 {
+            if !procfs::has_a_running_thread(self.pid()) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
     }
 
     /// Sends SIGCONT.

@@ -27,6 +27,14 @@ pub(crate) fn is_alive(pid: u32) -> bool {
     stat(pid).is_some_and(|fields| fields[0] != "Z")
 }
 
+/// Whether any of its threads has neither stopped nor ended.
+pub(crate) fn has_a_running_thread(pid: u32) -> bool {
+    let threads = fs::read_dir(format!("/proc/{pid}/task"));
+    (threads.into_iter().flatten().flatten())
+        .filter_map(|thread| stat(thread.file_name().to_str()?.parse().ok()?))
+        .any(|fields| matches!(fields[0].as_str(), "R" | "S" | "D"))
+}
+
 pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
     /// Linux reports 100 ticks a second to programs, whatever its own timer does.
     const TICK: Duration = Duration::from_millis(10);

@@ -138,6 +138,7 @@ async fn i6_a_frozen_member_is_replaced_and_does_no_harm_when_it_wakes() -> Resu
 
     // It holds three claims, which Postgres must take from it, and has every message in memory.
     let successor = world.service(&arguments)?;
+    successor.wait_for_log("partition assigned").await?;
     world.db.wait_for(1, "effects").await?;
     frozen.thaw()?;
     world.produce(numbered(3, 200..220)).await?;

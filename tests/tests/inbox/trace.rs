@@ -27,7 +27,8 @@ async fn an_event_is_found_wherever_it_is_in_the_outbox() -> Result<()> {
         .await?;
     let topic = &world.topic;
     let stage = async |payload: &str| {
-        let stage = format!("select oncebox.stage('{topic}', 'k', {payload})");
+        // A trace orders by time, and Kafka's has only milliseconds.
+        let stage = format!("select oncebox.stage('{topic}', 'k', {payload}), pg_sleep(0.002)");
         world.db.execute(&stage).await
     };
     let large = "(select string_agg(sha256(i::text::bytea), '') from generate_series(1, 200) i)";
