@@ -167,10 +167,7 @@ impl Process {
 
     /// How many of its threads have this name. Linux only.
     pub fn threads_named(&self, name: &str) -> Result<usize> {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.pid()))?.flatten();
-        let names =
-            threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
-        Ok(names.filter(|found| found.trim() == name).count())
+        procfs::threads_named(self.pid(), name)
     }
 
     /// The user and system time of all its threads. Ask while it runs. Linux only.

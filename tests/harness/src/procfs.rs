@@ -27,12 +27,23 @@ pub(crate) fn is_alive(pid: u32) -> bool {
     stat(pid).is_some_and(|fields| fields[0] != "Z")
 }
 
+fn threads(pid: u32) -> Result<impl Iterator<Item = fs::DirEntry>> {
+    Ok(fs::read_dir(format!("/proc/{pid}/task"))?.flatten())
+}
+
+pub(crate) fn threads_named(pid: u32, name: &str) -> Result<usize> {
+    let names =
+        threads(pid)?.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
+    Ok(names.filter(|found| found.trim() == name).count())
+}
+
 /// Whether any of its threads has neither stopped nor ended.
 pub(crate) fn has_a_running_thread(pid: u32) -> bool {
-    let threads = fs::read_dir(format!("/proc/{pid}/task"));
-    (threads.into_iter().flatten().flatten())
-        .filter_map(|thread| stat(thread.file_name().to_str()?.parse().ok()?))
-        .any(|fields| matches!(fields[0].as_str(), "R" | "S" | "D"))
+    threads(pid).is_ok_and(|threads| {
+        threads
+            .filter_map(|thread| stat(thread.file_name().to_str()?.parse().ok()?))
+            .any(|fields| matches!(fields[0].as_str(), "R" | "S" | "D"))
+    })
 }
 
 pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {

@@ -47,7 +47,6 @@ async fn r10_gigabytes_of_large_events_drain_in_under_100_mb() -> Result<()> {
     rig.until("not exists (select from oncebox.outbox)").await?;
     // This unoptimised build has far more code than a release, which has under 20 MB of it resident.
     let data = relay.peak_rss()? - relay.code_rss()?;
-    println!("data: {data}, code: {}", relay.code_rss()?);
     assert!(data < 80_000_000, "the relay's data reached {data} bytes");
     let (_, metrics) = crate::rig::http_get(port, "/metrics").await?;
     let bytes = metrics
