@@ -56,8 +56,9 @@ const DEFAULTS: [(&str, &str); 9] = [
     // The default is due to change, and a group's members must agree.
     ("group.protocol", "classic"),
     // A pause discards what is prefetched, so keep that small and refill it promptly.
+    // The second also bounds one fetch, whose records take several times their compressed size.
     ("queued.min.messages", "20000"),
-    ("queued.max.messages.kbytes", "16384"),
+    ("queued.max.messages.kbytes", "2048"),
     ("fetch.queue.backoff.ms", "10"),
     ("reconnect.backoff.max.ms", "2000"),
     ("socket.keepalive.enable", "true"),
