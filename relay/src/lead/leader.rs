@@ -19,6 +19,12 @@ use crate::{
     store::{Chores, Identity},
 };
 
+const COUNTERS: [&str; 3] = [
+    "oncebox_relay_published_total",
+    "oncebox_relay_published_bytes_total",
+    "oncebox_relay_timers_fired_total",
+];
+
 /// All of it may be forgotten at any time.
 pub(crate) struct Leader {
     pub(crate) config: Arc<Config>,
@@ -57,6 +63,10 @@ pub(crate) struct Leader {
 
 impl Leader {
     pub(crate) fn new(config: Arc<Config>, health: Health, shares: Option<Shares>) -> Self {
+        // Prometheus sees no rise in a counter that first appears above zero.
+        for name in COUNTERS {
+            metrics::counter!(name, config.labels()).increment(0);
+        }
         Self {
             identity: Identity::new(&config),
             lanes: Lanes::new(config.labels()),

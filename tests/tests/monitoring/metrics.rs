@@ -9,7 +9,7 @@ use oncebox_inbox::{Consumer, Inbox};
 use oncebox_outbox::{Event, Outbox};
 use serde_json::Value;
 
-use crate::rig::Rig;
+use crate::rig::{Rig, http_get};
 
 const ALERTS: &str = include_str!("../../../docs/deploy/alerts.yaml");
 const DASHBOARD: &str = include_str!("../../../docs/deploy/dashboard.json");
@@ -43,6 +43,7 @@ async fn every_query_finds_real_data_and_every_metric_is_documented() -> Result<
     ))?;
     let kafka = rig.kafka;
     let (input, output) = (kafka.topic(1).await?, kafka.topic(1).await?);
+    let timers = output.clone();
 
     let recorder = PrometheusBuilder::new().install_recorder()?;
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
@@ -76,6 +77,14 @@ async fn every_query_finds_real_data_and_every_metric_is_documented() -> Result<
             records.map(|(id, payload)| NewRecord::new(payload).id(id)),
         )
         .await?;
+    // Holding the event restarts the relay's work, so it may not count the first timers.
+    rig.until("exists (select from oncebox.outbox_held_event)")
+        .await?;
+    kafka.wait_for_records(&timers, 3).await?;
+    rig.sql(&format!(
+        "select oncebox.schedule('{timers}', 'k', 'v', now())"
+    ))
+    .await?;
 
     let config = format!(
         "global: {{ scrape_interval: 500ms }}
@@ -125,6 +134,8 @@ scrape_configs: [{{ job_name: oncebox, static_configs: [{{ targets: ['127.0.0.1:
     queries.extend(metric_names(ALERTS).into_iter().map(str::to_owned));
     queries.push("oncebox_inbox_messages_total{outcome='duplicate'} == 1".into());
     queries.push("oncebox_outbox_held_events == 1".into());
+    queries.push("oncebox_relay_published_total > 0".into());
+    queries.push("oncebox_relay_timers_fired_total > 0".into());
     for query in &queries {
         eventually(query, || async { Ok(!finds(query).await?.is_empty()) }).await?;
     }
@@ -140,6 +151,18 @@ scrape_configs: [{{ job_name: oncebox, static_configs: [{{ targets: ['127.0.0.1:
             documented.contains(family),
             "{family} is not in the reference"
         );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_relay_s_counters_start_at_zero() -> Result<()> {
+    let (rig, port) = (Rig::new().await?, free_port()?);
+    let _relay = rig.leader(&format!("--listen 127.0.0.1:{port}")).await?;
+    let (_, metrics) = http_get(port, "/metrics").await?;
+    for name in ["published", "published_bytes", "timers_fired"] {
+        let line = format!("oncebox_relay_{name}_total 0\n");
+        assert!(metrics.contains(&line), "{metrics}");
     }
     Ok(())
 }

@@ -126,6 +126,25 @@ async fn a_crash_or_a_freeze_around_a_firing_loses_and_repeats_nothing() -> Resu
 }
 
 #[tokio::test]
+async fn a_refusal_amid_a_firing_loses_and_repeats_no_timer() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig.kafka.topic(1).await?;
+    let _relay = rig.leader("").await?;
+    for round in 0..20 {
+        let timer = scheduling(&topic, round..round + 1, "now()");
+        let refused =
+            format!("select oncebox.stage('{topic}', 'bad {round}', 'v', partition => 1)");
+        rig.sql(&format!("{refused}; {timer}")).await?;
+        rig.until(&format!(
+            "(select count(*) from oncebox.outbox_held_event) > {round} and not exists (select from oncebox.outbox_timer)"
+        ))
+        .await?;
+    }
+    let records = rig.kafka.wait_for_records(&topic, 20).await?;
+    check_once(&records, 0..20)
+}
+
+#[tokio::test]
 async fn timers_that_a_hidden_failover_brings_back_fire_again() -> Result<()> {
     let primary = Postgres::start().await?;
     let rig = Rig::on_postgres(&primary).await?;
