@@ -46,16 +46,20 @@ pub struct Jars {
     classes: Vec<PathBuf>,
 }
 
+/// The version of the brokers that the harness starts.
+pub(crate) fn broker_version() -> String {
+    std::env::var("ONCEBOX_TEST_KAFKA_VERSION").unwrap_or(KAFKA_VERSION.to_owned())
+}
+
 impl Jars {
     /// The Kafka broker and its Java client.
     pub async fn kafka() -> Result<Self> {
         Self::resolve(&[&format!("org.apache.kafka:kafka_2.13:{KAFKA_VERSION}")]).await
     }
 
-    /// The broker that the harness starts, which `ONCEBOX_TEST_KAFKA_VERSION` can make an older one.
+    /// The broker that the harness starts.
     pub(crate) async fn broker() -> Result<Self> {
-        let version =
-            std::env::var("ONCEBOX_TEST_KAFKA_VERSION").unwrap_or(KAFKA_VERSION.to_owned());
+        let version = broker_version();
         Self::resolve(&[&format!("org.apache.kafka:kafka_2.13:{version}")]).await
     }
 

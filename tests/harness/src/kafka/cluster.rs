@@ -79,9 +79,17 @@ impl Kafka {
         self.broker(broker)?.process()?.kill().await
     }
 
-    /// Shuts a broker down so that its partitions get a new leader epoch, and makes it check its files
-    /// at its next start, as after a crash. Kafka 3.9 keeps the epochs if it dies with its controller.
+    /// Whether the brokers that the harness starts are older than Kafka 4.
+    pub fn is_before_4(&self) -> bool {
+        crate::java::broker_version().starts_with("3.")
+    }
+
+    /// Stops a broker so that its partitions get a new leader epoch, and it checks its files at its next start.
     pub async fn stop_for_recovery(&self, broker: usize) -> Result<()> {
+        if !self.is_before_4() {
+            return self.kill(broker).await;
+        }
+        // Kafka 3.9 keeps the epochs if it dies with its controller.
         let broker = self.broker(broker)?;
         broker.process()?.terminate().await?;
         let mark = broker.folder.path().join("data/.kafka_cleanshutdown");
