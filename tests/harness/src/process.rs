@@ -5,14 +5,14 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::{eventually, janitor, procfs};
+use crate::{TIMEOUT, eventually, janitor, procfs};
 
 /// How much of a log goes into a failure report.
 const TAIL_LINES: usize = 40;
@@ -115,14 +115,21 @@ impl Process {
         self.exit_status().context(what)
     }
 
-    /// Sends a signal. Fails if the process has already ended.
+    /// Sends a signal, and waits until a SIGSTOP has taken effect. Fails if the process has already ended.
     pub fn signal(&self, signal: Signal) -> Result<()> {
         // While the lock is held nobody reaps the child, so its id cannot pass to a stranger.
         let mut child = self.child.lock().unwrap();
         if let Some(status) = child.try_wait()? {
             anyhow::bail!("{} had ended ({status})\n{}", self.name, self.log_tail());
         }
-        send(child.id(), signal)
+        send(child.id(), signal)?;
+        // The other threads run on until the one that got the signal has its turn on a processor.
+        let sent = Instant::now();
+        while signal == Signal::SIGSTOP && procfs::has_a_running_thread(child.id()) {
+            ensure!(sent.elapsed() < TIMEOUT, "{} does not stop", self.name);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
     }
 
     /// Sends SIGKILL and waits for the end.
@@ -137,17 +144,9 @@ impl Process {
         self.wait().await
     }
 
-    /// Sends SIGSTOP, and gives it a second to take effect.
+    /// Sends SIGSTOP, and waits until all its threads have stopped.
     pub fn freeze(&self) -> Result<()> {
-        self.signal(Signal::SIGSTOP)?;
-        // The other threads run on until the one that got the signal has its turn on a processor.
-        for _ in 0..1000 {
-            if !procfs::has_a_running_thread(self.pid()) {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        Ok(())
+        self.signal(Signal::SIGSTOP)
     }
 
     /// Sends SIGCONT.

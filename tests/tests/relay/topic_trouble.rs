@@ -110,7 +110,7 @@ async fn the_marker_gets_three_replicas_and_a_topic_without_its_brokers_holds_on
     .await?;
     rig.stage("alone", 0..10).await?;
     rig.stage("healthy", 1..10).await?;
-    if kafka.is_before_4() {
+    if Kafka::starts_before_4() {
         // These brokers keep a transaction open until each of its partitions has a leader.
         relay
             .wait_for_log("The last transaction cannot end")

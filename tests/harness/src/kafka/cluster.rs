@@ -80,13 +80,13 @@ impl Kafka {
     }
 
     /// Whether the brokers that the harness starts are older than Kafka 4.
-    pub fn is_before_4(&self) -> bool {
+    pub fn starts_before_4() -> bool {
         crate::java::broker_version().starts_with("3.")
     }
 
     /// Stops a broker so that its partitions get a new leader epoch, and it checks its files at its next start.
     pub async fn stop_for_recovery(&self, broker: usize) -> Result<()> {
-        if !self.is_before_4() {
+        if !Self::starts_before_4() {
             return self.kill(broker).await;
         }
         // Kafka 3.9 keeps the epochs if it dies with its controller.
