@@ -6,10 +6,23 @@ use metrics::{counter, histogram};
 
 use crate::error::ErrorKind;
 
-/// `outcome` is `processed`, `duplicate`, `held`, `failed` or `in_doubt`.
+const MESSAGES: &str = "oncebox_inbox_messages_total";
+const ERRORS: &str = "oncebox_inbox_errors_total";
+
+/// Prometheus sees no rise in a counter that first appears above zero.
+pub(crate) fn start_at_zero(consumer: &Arc<str>, outcomes: impl IntoIterator<Item = &'static str>) {
+    for outcome in outcomes {
+        counter!(MESSAGES, "consumer" => consumer.clone(), "outcome" => outcome).increment(0);
+    }
+    for kind in ["handler", "rejected", "conflict", "unavailable", "setup"] {
+        counter!(ERRORS, "consumer" => consumer.clone(), "kind" => kind).increment(0);
+    }
+    pruned(consumer, 0);
+}
+
 pub(crate) fn messages(consumer: &Arc<str>, outcome: &'static str, count: usize) {
     if count > 0 {
-        counter!("oncebox_inbox_messages_total", "consumer" => consumer.clone(), "outcome" => outcome)
+        counter!(MESSAGES, "consumer" => consumer.clone(), "outcome" => outcome)
             .increment(count as u64);
     }
 }
@@ -24,8 +37,7 @@ pub(crate) fn failure(consumer: &Arc<str>, kind: ErrorKind) {
         ErrorKind::Unavailable => "unavailable",
         ErrorKind::Setup => "setup",
     };
-    counter!("oncebox_inbox_errors_total", "consumer" => consumer.clone(), "kind" => kind)
-        .increment(1);
+    counter!(ERRORS, "consumer" => consumer.clone(), "kind" => kind).increment(1);
 }
 
 /// `reason` is `unknown_type` or `tombstone`. These count as processed too.

@@ -26,6 +26,16 @@ impl Fault {
         Self::Failed(Error::new(ErrorKind::Kafka, message.to_string()))
     }
 
+    /// Every value of [`Self::cause`].
+    pub(crate) const CAUSES: [&str; 6] = [
+        "outdated",
+        "producer_spent",
+        "fenced",
+        "refused",
+        "kafka",
+        "postgres",
+    ];
+
     /// The value of the label `cause` in metrics.
     pub(crate) fn cause(&self) -> &'static str {
         match self {

@@ -33,6 +33,7 @@ mod relay;
 mod share;
 mod store;
 mod supervisor;
+mod telemetry;
 
 pub use builder::RelayBuilder;
 pub use config::Delivery;

@@ -13,6 +13,7 @@ use crate::{
     fault::Fault,
     lead::{Leader, PEEK_INTERVAL, Stores, begin_term, lead, rest},
     store::{Lease, Store},
+    telemetry,
 };
 
 const STANDBY_INTERVAL: Duration = Duration::from_millis(250);
@@ -211,9 +212,7 @@ impl Supervisor {
 
     /// Returns how long to wait before recovering.
     async fn react(&mut self, fault: Fault) -> Result<Duration, Error> {
-        let mut labels = self.leader.config.labels();
-        labels.push(metrics::Label::new("cause", fault.cause()));
-        metrics::counter!("oncebox_relay_recoveries_total", labels).increment(1);
+        telemetry::recovery(&self.leader.config, &fault);
         tracing::debug!(cause = fault.cause(), "recovering");
         match fault {
             Fault::ProducerSpent | Fault::Outdated | Fault::Refused(_) => {}

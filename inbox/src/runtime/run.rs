@@ -17,11 +17,13 @@ use super::{
     report::Reporter,
     retry::outage_wait,
     session::Session,
+    tally::Tally,
     waiting, workers,
 };
 use crate::{
     error::{Error, ErrorKind},
     store::server,
+    telemetry,
 };
 
 /// The end of the grace period is kept for committing offsets and leaving the group.
@@ -47,6 +49,7 @@ pub(crate) async fn run_until(
     source: &impl Source,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
+    telemetry::start_at_zero(&definition.store.config.name, Tally::outcome_names());
     let activity = definition.new_activity();
     let _following = definition.health.follow(&activity);
     let mut reporter = Reporter::new(definition, &activity);

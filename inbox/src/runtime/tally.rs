@@ -38,6 +38,11 @@ impl Tally {
         }
     }
 
+    /// The values of the label `outcome` in metrics.
+    pub(super) fn outcome_names() -> [&'static str; 6] {
+        Self::default().outcomes().map(|(name, _)| name)
+    }
+
     fn outcomes(&self) -> [(&'static str, usize); 6] {
         [
             ("processed", self.processed),

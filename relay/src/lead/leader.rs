@@ -17,13 +17,8 @@ use crate::{
     refusal::{Holds, Refusal},
     share::{Seat, Shares},
     store::{Chores, Identity},
+    telemetry,
 };
-
-const COUNTERS: [&str; 3] = [
-    "oncebox_relay_published_total",
-    "oncebox_relay_published_bytes_total",
-    "oncebox_relay_timers_fired_total",
-];
 
 /// All of it may be forgotten at any time.
 pub(crate) struct Leader {
@@ -63,10 +58,7 @@ pub(crate) struct Leader {
 
 impl Leader {
     pub(crate) fn new(config: Arc<Config>, health: Health, shares: Option<Shares>) -> Self {
-        // Prometheus sees no rise in a counter that first appears above zero.
-        for name in COUNTERS {
-            metrics::counter!(name, config.labels()).increment(0);
-        }
+        telemetry::start_at_zero(&config);
         Self {
             identity: Identity::new(&config),
             lanes: Lanes::new(config.labels()),

@@ -13,6 +13,7 @@ use crate::{
     config::Config,
     error::Error,
     store::{FireRequest, Fired, TimerHint, TimerLook},
+    telemetry,
 };
 
 /// A busy relay polls far more often than timers need.
@@ -122,12 +123,7 @@ impl Timers {
         } else {
             self.wait(LOOK_INTERVAL);
         }
-        metrics::counter!("oncebox_relay_timers_fired_total", config.labels())
-            .increment(fired.events.into());
-        if let Some(late) = fired.late_seconds {
-            metrics::histogram!("oncebox_relay_timer_lateness_seconds", config.labels())
-                .record(late.max(0.0));
-        }
+        telemetry::timers_fired(config, fired.events.into(), fired.late_seconds);
     }
 
     /// For a failed firing, or a failed claim that was also to look.

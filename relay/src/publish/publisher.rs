@@ -16,6 +16,7 @@ use crate::{
     fault::{Fault, step},
     refusal::HeldTopic,
     store::Batch,
+    telemetry,
 };
 
 pub(crate) struct Publisher {
@@ -83,12 +84,8 @@ impl Publisher {
         step("committed");
 
         (self.spent, self.last_commit) = (!reusable, Some(Instant::now()));
-        let labels = producer.config.labels();
-        metrics::counter!("oncebox_relay_published_total", labels.iter())
-            .increment(batch.len() as u64);
-        metrics::counter!("oncebox_relay_published_bytes_total", labels.iter())
-            .increment(batch.size() as u64);
-        metrics::histogram!("oncebox_relay_publish_latency_seconds", labels).record(batch.age());
+        let (events, bytes) = (batch.len() as u64, batch.size() as u64);
+        telemetry::published(&producer.config, events, bytes, batch.age());
         Ok(())
     }
 

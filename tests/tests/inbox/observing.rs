@@ -169,6 +169,8 @@ async fn metrics_count_outcomes_errors_lag_and_set_aside_messages() -> Result<()
         ("messages_total", r#",outcome="failed""#.to_owned(), 1),
         ("messages_total", r#",outcome="held""#.to_owned(), 1),
         ("errors_total", r#",kind="handler""#.to_owned(), 3),
+        ("messages_total", r#",outcome="in_doubt""#.to_owned(), 0),
+        ("errors_total", r#",kind="setup""#.to_owned(), 0),
         ("handler_seconds_count", String::new(), 4),
         ("lag", format!(r#",topic="{topic}",partition="0""#), 2),
         ("set_aside", r#",state="failed""#.to_owned(), 1),

@@ -43,7 +43,7 @@ async fn every_query_finds_real_data_and_every_metric_is_documented() -> Result<
     ))?;
     let kafka = rig.kafka;
     let (input, output) = (kafka.topic(1).await?, kafka.topic(1).await?);
-    let timers = output.clone();
+    let handler_output = output.clone();
 
     let recorder = PrometheusBuilder::new().install_recorder()?;
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
@@ -62,9 +62,14 @@ async fn every_query_finds_real_data_and_every_metric_is_documented() -> Result<
         .build(async move |tx, message| {
             // Partition 1 does not exist, so the relay holds that event.
             Outbox::new()
-                .stage(tx, Event::new(&output, "v").partition(message.json()?))
+                .stage(
+                    tx,
+                    Event::new(&handler_output, "v").partition(message.json()?),
+                )
                 .await?;
-            let soon = Event::new(&output, "v").key("timer").after(Duration::ZERO);
+            let soon = Event::new(&handler_output, "v")
+                .key("timer")
+                .after(Duration::ZERO);
             Outbox::new().schedule(tx, soon).await?;
             Outbox::new().cancel(tx, "none").await?;
             Ok(())
@@ -80,9 +85,9 @@ async fn every_query_finds_real_data_and_every_metric_is_documented() -> Result<
     // Holding the event restarts the relay's work, so it may not count the first timers.
     rig.until("exists (select from oncebox.outbox_held_event)")
         .await?;
-    kafka.wait_for_records(&timers, 3).await?;
+    kafka.wait_for_records(&output, 3).await?;
     rig.sql(&format!(
-        "select oncebox.schedule('{timers}', 'k', 'v', now())"
+        "select oncebox.schedule('{output}', 'k', 'v', now())"
     ))
     .await?;
 
@@ -164,6 +169,8 @@ async fn the_relay_s_counters_start_at_zero() -> Result<()> {
         let line = format!("oncebox_relay_{name}_total 0\n");
         assert!(metrics.contains(&line), "{metrics}");
     }
+    let fenced = "oncebox_relay_recoveries_total{cause=\"fenced\"} 0\n";
+    assert!(metrics.contains(fenced), "{metrics}");
     Ok(())
 }
 
