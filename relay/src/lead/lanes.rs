@@ -19,6 +19,13 @@ use crate::store::{Hint, Scope};
 const HEAD_START: Duration = Duration::from_secs(3);
 const MAIN: u64 = 0;
 
+#[derive(Clone, Copy)]
+enum HeadStart {
+    /// It begins with the next poll. The recovery before that may take longer than all of it.
+    Granted,
+    Until(Instant),
+}
+
 #[derive(Default)]
 struct Lane {
     id: u64,
@@ -40,7 +47,7 @@ pub(super) struct Lanes {
     /// The lane and first `seq` of each batch that is claimed and not yet settled, oldest first.
     unsettled: VecDeque<(u64, i64)>,
     is_side_turn: bool,
-    head_start_until: Option<Instant>,
+    head_start: Option<HeadStart>,
     /// No side lane has had a turn since the last head start, so there will be no other before one has.
     is_turn_owed: bool,
     labels: Vec<Label>,
@@ -72,10 +79,13 @@ impl Lanes {
             self.main.hint.merge(lane.hint);
             self.list_side_topics();
         }
-        self.head_start_until
-            .take_if(|until| *until < Instant::now());
+        self.head_start = match self.head_start {
+            Some(HeadStart::Granted) => Some(HeadStart::Until(Instant::now() + HEAD_START)),
+            Some(HeadStart::Until(until)) if until < Instant::now() => None,
+            unchanged => unchanged,
+        };
         let waiting = self.side.iter().position(|lane| !lane.caught_up);
-        self.is_side_turn &= waiting.is_some() && self.head_start_until.is_none();
+        self.is_side_turn &= waiting.is_some() && self.head_start.is_none();
         self.side.rotate_left(waiting.unwrap_or(0));
         let lane = self.current();
         Scope {
@@ -97,7 +107,7 @@ impl Lanes {
             self.side.rotate_left(1);
             self.is_turn_owed = false;
         } else if caught_up {
-            self.head_start_until = None;
+            self.head_start = None;
         }
         self.is_side_turn = id == MAIN;
     }
@@ -140,7 +150,7 @@ impl Lanes {
             self.open(topics, hint, Some(last_seq));
         }
         if !self.is_turn_owed && !self.side.is_empty() {
-            (self.head_start_until, self.is_turn_owed) = (Some(Instant::now() + HEAD_START), true);
+            (self.head_start, self.is_turn_owed) = (Some(HeadStart::Granted), true);
         }
     }
 

@@ -2,6 +2,8 @@
 //!
 //! These tests count batches and compare moments in the database, so they hold on a slow machine too.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use oncebox_harness::Kafka;
 
@@ -199,6 +201,22 @@ async fn another_topic_does_not_wait_for_a_hundred_thousand_refusals() -> Result
         assert!((1..=60_000).contains(&judged_before), "{judged_before}");
         rig.sql("truncate oncebox.outbox").await?;
     }
+    Ok(())
+}
+
+/// Each refusal is followed by a recovery, which takes many round trips.
+#[tokio::test]
+async fn another_topic_does_not_wait_for_a_flood_when_recoveries_are_slow() -> Result<()> {
+    let kafka = Kafka::builder().proxied().start().await?;
+    let (rig, flaw) = (Rig::on_kafka(&kafka).await?, Flaw::large());
+    let topic = kafka.topic_with(1, &[flaw.setting]).await?;
+    flaw.stage(&rig, &topic, flaw.flood).await?;
+    kafka.proxy(0)?.delay(Duration::from_millis(250));
+    let _relay = pass(&rig, "").await?;
+    let attempts_before = "select count(distinct held_at) from oncebox.outbox_held_event
+        where held_at < (select min(published_at) from oncebox.outbox_published)";
+    let attempts_before: i64 = rig.value(attempts_before).await?;
+    assert!(attempts_before <= 1, "{attempts_before} attempts");
     Ok(())
 }
 
