@@ -180,8 +180,7 @@ async fn repair_a_consumer() -> Result<()> {
     assert_eq!(gaps.acknowledge(gap(1), "sent again").await?, 1);
     assert_eq!(gaps.retry(gap(0)).await?, 1);
 
-    let others = "from pg_stat_activity where datname = current_database()
-        and backend_type = 'client backend' and pid <> pg_backend_pid()";
+    let others = crate::rig::FROM_OTHER_SESSIONS;
     assert!(
         rig.value::<i64>(&format!("select count(pg_terminate_backend(pid)) {others}"))
             .await?

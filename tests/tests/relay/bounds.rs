@@ -48,11 +48,8 @@ async fn r10_gigabytes_of_large_events_drain_in_under_100_mb() -> Result<()> {
     // This unoptimised build has far more code than a release, which has under 20 MB of it resident.
     let data = relay.peak_rss()? - relay.code_rss()?;
     assert!(data < 80_000_000, "the relay's data reached {data} bytes");
-    let (_, metrics) = crate::rig::http_get(port, "/metrics").await?;
-    let bytes = metrics
-        .lines()
-        .find_map(|line| line.strip_prefix("oncebox_relay_published_bytes_total "));
-    assert!(bytes.unwrap_or_default().parse::<u64>()? > 2_000_000_000);
+    let bytes = crate::rig::metric(port, "oncebox_relay_published_bytes_total").await?;
+    assert!(bytes.is_some_and(|bytes| bytes > 2_000_000_000.0));
     Ok(())
 }
 

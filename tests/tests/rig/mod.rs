@@ -249,3 +249,17 @@ pub(crate) async fn http_get(port: u16, path: &str) -> Result<(u16, String)> {
         body.to_owned(),
     ))
 }
+
+/// The value of a metric without labels, if it has been reported yet.
+pub(crate) async fn metric(port: u16, name: &str) -> Result<Option<f64>> {
+    let (_, metrics) = http_get(port, "/metrics").await?;
+    let value = metrics
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    Ok(value.map(str::parse).transpose()?)
+}
+
+/// The end of a query for the database's sessions, other than the one that asks.
+pub(crate) const FROM_OTHER_SESSIONS: &str =
+    "from pg_stat_activity where datname = current_database()
+    and backend_type = 'client backend' and pid <> pg_backend_pid()";
