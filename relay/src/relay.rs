@@ -41,9 +41,10 @@ impl Relay {
     pub async fn run(self, shutdown: impl Future) -> Result<(), Error> {
         let mut supervisor =
             Supervisor::new(Leader::new(self.config.clone(), self.health.clone(), None));
+        let allowed = supervisor.allowed_chores();
         tokio::select! {
             result = supervisor.run_until(shutdown, STOP_TIMEOUT) => result,
-            never = Box::pin(maintenance(&self.config, &self.health)) => match never {},
+            never = Box::pin(maintenance(&self.config, &self.health, allowed)) => match never {},
         }
     }
 }

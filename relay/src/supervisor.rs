@@ -12,7 +12,7 @@ use crate::{
     error::{Error, ErrorKind},
     fault::Fault,
     lead::{Leader, PEEK_INTERVAL, Stores, begin_term, lead, rest},
-    store::{Lease, Store},
+    store::{Allowed, Lease, Store},
     telemetry,
 };
 
@@ -34,8 +34,8 @@ pub(crate) struct Supervisor {
     leader: Leader,
     /// Taken out while in use, so that connections with an abandoned statement are dropped.
     stores: Option<Stores>,
-    /// Whether the server is known to have finished all that was sent on earlier connections.
-    earlier_ended: bool,
+    /// Until it is `Everything`, an earlier backend may be waiting, and nothing is written.
+    allowed: watch::Sender<Allowed>,
     /// Whether the last look at the lease found it ours. Once there has been one, every fault is waited out.
     led: Option<bool>,
     fencings: Vec<Instant>,
@@ -48,11 +48,15 @@ impl Supervisor {
         Self {
             leader,
             stores: None,
-            earlier_ended: true,
+            allowed: watch::Sender::new(Allowed::Nothing),
             led: None,
             fencings: Vec::new(),
             other_name_since: None,
         }
+    }
+
+    pub(crate) fn allowed_chores(&self) -> watch::Receiver<Allowed> {
+        self.allowed.subscribe()
     }
 
     /// Runs until `shutdown` completes. Then finishing its batch and handing over the lease each get `limit`.
@@ -237,22 +241,29 @@ impl Supervisor {
         Ok(Duration::ZERO)
     }
 
-    /// A backend outlives its connection while it waits. Sending nothing until it has ended keeps
+    /// A backend outlives its connection while it waits. Writing nothing until it has ended keeps
     /// their number from growing.
     async fn take_stores(&mut self) -> Result<Stores, Error> {
         let stores = match self.stores.take() {
             Some(stores) => stores,
-            None => self.connect().await?,
+            None => {
+                self.allowed.send_replace(Allowed::Nothing);
+                self.connect().await.inspect_err(|_| {
+                    self.allowed.send_replace(Allowed::Gauges);
+                })?
+            }
         };
-        if !self.earlier_ended
-            && let Some(backend) = stores.control.earlier_backend().await?
-        {
+        let must_look = *self.allowed.borrow() != Allowed::Everything;
+        if must_look && let Some(backend) = stores.control.earlier_backend().await? {
+            // The chores have no connection of their own meanwhile.
+            let Leader { chores, health, .. } = &mut self.leader;
+            chores.only_measure(&stores.control, health).await;
             let problem = format!("an earlier statement has not ended: {backend}");
             let error = stores.control.error(problem);
-            self.stores = Some(stores);
+            self.put_back(stores, None);
             return Err(error);
         }
-        self.earlier_ended = true;
+        self.allowed.send_replace(Allowed::Everything);
         Ok(stores)
     }
 
@@ -260,7 +271,6 @@ impl Supervisor {
         let control =
             Store::connect_sharing(&self.leader.config, self.leader.shares.as_ref()).await?;
         control.check_schema().await?;
-        self.earlier_ended = false;
         Ok(Stores {
             control,
             fetch: None,

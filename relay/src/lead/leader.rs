@@ -33,8 +33,9 @@ pub(crate) struct Leader {
     pub(crate) retry: Option<Seat>,
     /// In a fleet, whether the work that woke it has yet to be claimed, as a near timer's has.
     pub(super) awaits_work: bool,
-    /// In a fleet, they run between the other statements, to save a connection.
-    pub(super) chores: Chores,
+    /// In a fleet, they run between the other statements, to save a connection. A lone relay
+    /// uses them only while it waits for an earlier backend.
+    pub(crate) chores: Chores,
     pub(super) lanes: Lanes,
     pub(super) record_batches: RecordBatches,
     pub(super) postgres_steps: Arc<StepSize>,

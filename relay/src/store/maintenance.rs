@@ -3,7 +3,10 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use oncebox_driver::Limits;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 use tokio_postgres::types::Type;
 
 use super::connection::{Params, Store, column};
@@ -40,16 +43,51 @@ pub(crate) struct Chores {
     is_failing: bool,
 }
 
-/// Does each round on a connection of its own.
-pub(crate) async fn maintenance(config: &Arc<Config>, health: &Health) -> Infallible {
+/// What a lone relay may do on one more connection. Two earlier backends and the connection that
+/// looks for them are all that it may hold.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Allowed {
+    /// It is connecting, or looking.
+    Nothing,
+    /// It could not connect, or refused the schema, so it has not looked.
+    Gauges,
+    /// The server has finished all that was sent on earlier connections.
+    Everything,
+}
+
+/// Does each round on a connection of its own, as far as that is `allowed`.
+pub(crate) async fn maintenance(
+    config: &Arc<Config>,
+    health: &Health,
+    mut allowed: watch::Receiver<Allowed>,
+) -> Infallible {
     let mut chores = Chores::default();
     loop {
-        match Store::connect(config, None).await {
-            Ok(store) => while chores.step(&store, health).await {},
+        let _ = allowed.wait_for(|now| *now != Allowed::Nothing).await;
+        let connected = tokio::select! {
+            connected = Store::connect(config, None) => connected,
+            _ = allowed.wait_for(|now| *now == Allowed::Nothing) => continue,
+        };
+        // A statement is never abandoned. Its backend would run on, beside the next round's.
+        let now = || *allowed.borrow();
+        match connected {
+            Ok(store) if now() == Allowed::Gauges => chores.only_measure(&store, health).await,
+            Ok(store) => while now() == Allowed::Everything && chores.step(&store, health).await {},
             Err(error) => chores.note(Err(error), health),
         }
+        // The next round begins with the gauges, and prunes only if this relay still leads.
+        chores.pruning = None;
         sleep(interval(config)).await;
     }
+}
+
+async fn update_gauges(store: &Store) -> Result<(), Error> {
+    for row in store.query_within(limits(store), MEASURE, &[]).await? {
+        for (index, name) in GAUGES.into_iter().enumerate() {
+            metrics::gauge!(name, store.config.labels()).set(column::<f64>(&row, index)?);
+        }
+    }
+    Ok(())
 }
 
 /// For when this process no longer relays the outbox, so that no alert goes on firing.
@@ -64,14 +102,30 @@ impl Chores {
     pub(crate) async fn step(&mut self, store: &Store, health: &Health) -> bool {
         let outcome = match self.pruning.take().zip(store.config.keep_published) {
             Some(((after, rows), period)) => self.prune(store, period, after, rows).await,
-            None if self.next_round.is_some_and(|time| Instant::now() < time) => return false,
+            None if !self.is_due() => return false,
             None => self.measure(store, health).await,
         };
         if self.pruning.is_none() {
-            self.next_round = Some(Instant::now() + interval(&store.config));
-            self.note(outcome, health);
+            self.end_round(store, outcome, health);
         }
         self.pruning.is_some()
+    }
+
+    /// A round that writes nothing, if one is due.
+    pub(crate) async fn only_measure(&mut self, store: &Store, health: &Health) {
+        if self.is_due() {
+            let outcome = update_gauges(store).await;
+            self.end_round(store, outcome, health);
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        self.next_round.is_none_or(|time| time <= Instant::now())
+    }
+
+    fn end_round(&mut self, store: &Store, outcome: Result<(), Error>, health: &Health) {
+        self.next_round = Some(Instant::now() + interval(&store.config));
+        self.note(outcome, health);
     }
 
     fn note(&mut self, outcome: Result<(), Error>, health: &Health) {
@@ -83,11 +137,7 @@ impl Chores {
     }
 
     async fn measure(&mut self, store: &Store, health: &Health) -> Result<(), Error> {
-        for row in store.query_within(limits(store), MEASURE, &[]).await? {
-            for (index, name) in GAUGES.into_iter().enumerate() {
-                metrics::gauge!(name, store.config.labels()).set(column::<f64>(&row, index)?);
-            }
-        }
+        update_gauges(store).await?;
         let prunes = store.config.keep_published.is_some() && health.is_leader();
         self.pruning = prunes.then_some((0, PRUNE_ROWS));
         Ok(())

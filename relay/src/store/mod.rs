@@ -13,5 +13,5 @@ pub(crate) use connection::Store;
 pub(crate) use hint::Hint;
 pub(crate) use lease::{Glimpse, Identity, Lease};
 pub(crate) use leased_outbox::{Claim, ClaimRequest, LeasedOutbox, Scope};
-pub(crate) use maintenance::{Chores, clear_gauges, maintenance};
+pub(crate) use maintenance::{Allowed, Chores, clear_gauges, maintenance};
 pub(crate) use timers::{FireRequest, Fired, TimerHint, TimerLook};

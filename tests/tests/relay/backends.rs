@@ -113,22 +113,3 @@ async fn two_relays_hold_six_backends_at_most_behind_a_lock() -> Result<()> {
     };
     try_join_all(cases.map(run)).await.map(drop)
 }
-
-#[tokio::test]
-async fn pruning_takes_smaller_steps_until_they_fit_the_statement_timeout() -> Result<()> {
-    let rig = Rig::new().await?;
-    rig.sql(&format!(
-        "insert into oncebox.outbox_published (published_at, staged_at, id, topic)
-            select now() - interval '1 day', now(), gen_random_uuid(), 't' from generate_series(1, 2000);
-        create function dawdle() returns trigger language plpgsql as
-            $$ begin perform pg_sleep(60) from gone having count(*) > 1500; return null; end $$;
-        create trigger dawdle after delete on oncebox.outbox_published
-            referencing old table as gone execute function dawdle();
-        alter database {} set statement_timeout = '1s'",
-        rig.database.name()
-    ))
-    .await?;
-    let _relay = rig.relay("--keep-published 1s")?;
-    rig.until("not exists (select from oncebox.outbox_published)")
-        .await
-}

@@ -5,6 +5,7 @@ mod admin;
 mod audit;
 mod backends;
 mod bounds;
+mod chores;
 mod diagnosis;
 mod fleet;
 mod floods;
