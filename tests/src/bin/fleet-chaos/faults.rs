@@ -7,7 +7,7 @@ use fastrand::Rng;
 use oncebox_harness::Signal;
 use tokio::time::sleep;
 
-use crate::system::{System, Tenant};
+use crate::system::{Member, System, Tenant};
 
 const MOST_MEMBERS: usize = 4;
 
@@ -69,8 +69,12 @@ pub(crate) async fn strike(
                 .try_for_each(|member| fs::write(&member.list, &list))
                 .map(|()| "every list changes")?
         }
-        13 => fs::write(&system.members[member].list, "fleet = 'chaos'\n[[outbox]\n")
-            .map(|()| "a list is spoilt")?,
+        13 => {
+            let Member { process, list } = &system.members[member];
+            // A process rightly exits if its first list is spoilt.
+            process.wait_for_log("read the list of outboxes").await?;
+            fs::write(list, "fleet = 'chaos'\n[[outbox]\n").map(|()| "a list is spoilt")?
+        }
         14 => {
             let relay = system.relay(&["--database-url", &tenant.database.url()])?;
             system.plain.insert(0, relay);
