@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use deadpool_postgres::Transaction;
+use oncebox_driver::Limits;
 use oncebox_harness::{eventually, run, scratch_folder};
 use oncebox_inbox::{Consumer, Failure, Inbox, Message};
 use oncebox_outbox::{Event, Outbox};
@@ -248,6 +249,9 @@ pub(crate) async fn pgbench(lab: &Lab, handling: Handling) -> Result<Sample> {
     };
     let each = |value| format!("'{{{}}}'", vec![value; batch].join(","));
     let (lanes, times) = (each("lane"), each("0"));
+    let limits = Limits::expression(1)
+        .replace("$1", ":first")
+        .replace("$2", "30000");
     let folder = scratch_folder("pgbench")?;
     let script = folder.path().join("script.sql");
     std::fs::write(
@@ -255,7 +259,9 @@ pub(crate) async fn pgbench(lab: &Lab, handling: Handling) -> Result<Sample> {
         format!(
             "\\set round :round + 1\n\\set first (:round * {concurrency} + :client_id) * {batch}\n\
              begin;\n\
-             select oncebox.inbox_accept('pgbench', {ids}, {lanes}, {times}, null, 604800000, null, 30000);\n\
+             select verdicts, nullif(current_setting('oncebox.below_floor', true), '')::integer[] \
+             from oncebox.inbox_accept('pgbench', {ids}, {lanes}, {times}, null, 604800000, :server, \
+             case when {limits} then 30000 end) as verdicts;\n\
              insert into orders {orders};\n\
              \\startpipeline\nsavepoint oncebox;\ncommit;\n\\endpipeline\n"
         ),
@@ -268,11 +274,13 @@ pub(crate) async fn pgbench(lab: &Lab, handling: Handling) -> Result<Sample> {
         .events
         .div_ceil((concurrency * batch) as u64);
     let threads = std::thread::available_parallelism()?.get().min(concurrency);
+    let server = bench.number("oncebox.inbox_server()").await?;
     let mut command = bench.database.pgbench()?;
     command
         .args(["--protocol=prepared", "--define=round=0", "--file"])
         .arg(script);
     command.args([
+        format!("--define=server={server}"),
         format!("--client={concurrency}"),
         format!("--jobs={threads}"),
     ]);
