@@ -34,7 +34,8 @@ impl Step {
 }
 
 impl Harm {
-    pub(super) const ALL: [Self; 6] = [
+    /// Those that a run deals at random.
+    pub(super) const DEALT: [Self; 6] = [
         Self::Kill,
         Self::Freeze,
         Self::LoseRequest,
@@ -50,7 +51,7 @@ pub(super) async fn lay(system: &System, step: Step, harm: Harm, random: &mut Rn
         // The last request of a killed or frozen process arrives at once, or after its successor's.
         Harm::Kill | Harm::Freeze if random.bool() => Mishap::Delay(Duration::ZERO),
         Harm::Kill | Harm::Freeze | Harm::Delay => Mishap::Delay(length),
-        Harm::LoseRequest => Mishap::LoseRequest,
+        Harm::LoseRequest | Harm::KillAndLoseRequest => Mishap::LoseRequest,
         Harm::LoseReply => Mishap::LoseReply,
         Harm::SwallowReply => Mishap::SwallowReply,
     };
@@ -64,7 +65,7 @@ pub(super) async fn lay(system: &System, step: Step, harm: Harm, random: &mut Rn
         triggers.push(proxy.on_request(mishap, move |chunk| {
             let strikes =
                 step.is_in(chunk, &mut fetched) && victim.set(Some(sender.clone())).is_ok();
-            if strikes && matches!(harm, Harm::Kill | Harm::Freeze) {
+            if strikes && matches!(harm, Harm::Kill | Harm::KillAndLoseRequest | Harm::Freeze) {
                 // Killing takes too long for the proxies' thread, so that comes afterwards.
                 sender.signal(Signal::SIGSTOP);
             }
@@ -87,7 +88,7 @@ pub(super) async fn lay(system: &System, step: Step, harm: Harm, random: &mut Rn
     };
 
     match harm {
-        Harm::Kill => {
+        Harm::Kill | Harm::KillAndLoseRequest => {
             node.kill();
             sleep(seconds(random, 0..2)).await;
             node.start()?;

@@ -60,6 +60,8 @@ pub(super) enum Harm {
     LoseReply,
     SwallowReply,
     Delay,
+    /// No one is left who knows that the request was due.
+    KillAndLoseRequest,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -169,7 +171,8 @@ impl Fault {
             | Self::Ambush(Step::HandlerCommit, Harm::Freeze) => F::ServiceFrozen,
             Self::Process(Victim::Service, Blow::Terminate) => F::ServiceRestarted,
             Self::Ambush(Step::HandlerCommit, _) => F::HandlerCommitLost,
-            Self::Process(_, Blow::Kill) | Self::Ambush(_, Harm::Kill) => F::RelayKilled,
+            Self::Process(_, Blow::Kill)
+            | Self::Ambush(_, Harm::Kill | Harm::KillAndLoseRequest) => F::RelayKilled,
             Self::Process(_, Blow::Freeze) | Self::Ambush(_, Harm::Freeze) => F::RelayFrozen,
             Self::Process(_, Blow::Terminate) => F::RelayRestarted,
             Self::Ambush(..) => F::RelayRequestLost,

@@ -37,7 +37,11 @@ use mover::Mover;
 /// The fault without which a scenario might not show what it must. It comes before all others.
 fn opening(scenario: Scenario) -> Option<Fault> {
     match scenario {
-        Scenario::AtLeastOnce => Some(Fault::Ambush(Step::SettleOfPublished, Harm::LoseRequest)),
+        // A relay that lived on would remember that Kafka has the batch, and not send it again.
+        Scenario::AtLeastOnce => Some(Fault::Ambush(
+            Step::SettleOfPublished,
+            Harm::KillAndLoseRequest,
+        )),
         Scenario::AsyncFailover => Some(Fault::Postgres(PostgresFault::Failover)),
         Scenario::ExactlyOnce | Scenario::NoInbox => None,
     }

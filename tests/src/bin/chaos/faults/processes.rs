@@ -16,7 +16,7 @@ pub(super) fn relay_faults(scenario: Scenario) -> Vec<Fault> {
     if scenario != Scenario::AtLeastOnce {
         steps.push(Step::KafkaCommit);
     }
-    let ambushes = |step| Harm::ALL.map(|harm| Fault::Ambush(step, harm));
+    let ambushes = |step| Harm::DEALT.map(|harm| Fault::Ambush(step, harm));
     let blows = |victim| BLOWS.map(|blow| Fault::Process(victim, blow));
     let at_fetch = [Harm::Kill, Harm::Freeze].map(|harm| Fault::Ambush(Step::Fetch, harm));
     (steps.into_iter().flat_map(ambushes).chain(at_fetch))
@@ -29,7 +29,7 @@ pub(super) fn relay_faults(scenario: Scenario) -> Vec<Fault> {
 }
 
 pub(super) fn service_faults() -> Vec<Fault> {
-    let ambushes = Harm::ALL.map(|harm| Fault::Ambush(Step::HandlerCommit, harm));
+    let ambushes = Harm::DEALT.map(|harm| Fault::Ambush(Step::HandlerCommit, harm));
     let blows = BLOWS.map(|blow| Fault::Process(Victim::Service, blow));
     [&ambushes[..], &blows, &[Fault::Rebalance]].concat()
 }
