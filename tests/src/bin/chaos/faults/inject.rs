@@ -42,7 +42,7 @@ impl Faults<'_> {
             Fault::Rebalance => processes::rebalance(system, random).await,
             Fault::Network(link, trouble) => network::disturb(system, link, trouble, random).await,
             Fault::Pooler(fault) => pooler::disturb(system, fault, random).await,
-            Fault::Postgres(fault) => servers::break_postgres(system, fault, random).await,
+            Fault::Postgres(fault) => self.break_postgres(fault, random, &stop).await,
             Fault::Wait(obstacle) => self.keep_waiting(obstacle, stop).await,
             Fault::KillBroker(role) => servers::kill_broker(system, role, random).await,
             Fault::FreezeBroker(role) => servers::freeze_broker(system, role, random).await,

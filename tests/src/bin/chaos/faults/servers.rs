@@ -5,9 +5,11 @@ use fastrand::Rng;
 use oncebox_harness::{Postgres, Replication, Signal, eventually};
 use tokio::time::sleep;
 
+use super::Faults;
 use super::catalog::{BrokerRole, Fault, PostgresFault, seconds};
 use crate::scenario::Scenario;
 use crate::service::DEBIT_CONSUMER;
+use crate::stop::Stop;
 use crate::system::{MARKER, Servers, System};
 
 pub(super) fn postgres_faults(scenario: Scenario) -> Vec<Fault> {
@@ -26,23 +28,67 @@ pub(super) fn broker_faults() -> Vec<Fault> {
     [roles.map(Fault::KillBroker), roles.map(Fault::FreezeBroker)].concat()
 }
 
-pub(super) async fn break_postgres(
-    system: &System,
-    fault: PostgresFault,
-    random: &mut Rng,
-) -> Result<bool> {
-    let servers = &mut *system.postgres.lock().await;
-    match fault {
-        PostgresFault::CrashPrimary => crash(&servers.primary, random).await?,
-        PostgresFault::CrashReplica => crash(&servers.replica, random).await?,
-        PostgresFault::FreezePrimary => freeze(&servers.primary, random).await?,
-        PostgresFault::FreezeReplica => freeze(&servers.replica, random).await?,
-        PostgresFault::Failover => fail_over(system, servers, random).await?,
+impl Faults<'_> {
+    pub(super) async fn break_postgres(
+        &self,
+        fault: PostgresFault,
+        random: &mut Rng,
+        stop: &Stop,
+    ) -> Result<bool> {
+        let servers = &mut *self.system.postgres.lock().await;
+        match fault {
+            PostgresFault::CrashPrimary => crash(&servers.primary, random).await?,
+            PostgresFault::CrashReplica => crash(&servers.replica, random).await?,
+            PostgresFault::FreezePrimary => freeze(&servers.primary, random).await?,
+            PostgresFault::FreezeReplica => freeze(&servers.replica, random).await?,
+            PostgresFault::Failover => self.fail_over(servers, random, stop).await?,
+        }
+        // A restarted primary shows commits that the replica never confirmed. Until it has them, a
+        // failover would not be a synchronous one.
+        servers.replica.catch_up_with(&servers.primary).await?;
+        Ok(true)
     }
-    // A restarted primary shows commits that the replica never confirmed. Until it has them, a
-    // failover would not be a synchronous one.
-    servers.replica.catch_up_with(&servers.primary).await?;
-    Ok(true)
+
+    async fn fail_over(&self, servers: &mut Servers, random: &mut Rng, stop: &Stop) -> Result<()> {
+        let replication = self.system.scenario.replication();
+        if replication == Replication::Asynchronous {
+            // On loopback a replica hardly lags, so it is made to miss the last seconds.
+            servers.replica.stop().await?;
+            sleep(seconds(random, 1..3)).await;
+            self.wait_for_more_commits(stop).await?;
+            servers.primary.crash().await?;
+            servers.replica.restart().await?;
+        } else {
+            servers.primary.crash().await?;
+        }
+        // Clients meet a read-only server first.
+        self.system.route_to(&servers.replica);
+        sleep(seconds(random, 0..1)).await;
+        servers.replica.promote().await?;
+        let new_replica = servers.replica.replica(replication).await?;
+        servers.primary = std::mem::replace(&mut servers.replica, new_replica);
+        Ok(())
+    }
+
+    /// Work for the consumers to redo, and a teller's commit, since only those can the checker miss.
+    /// No more may come once the run is to stop.
+    async fn wait_for_more_commits(&self, stop: &Stop) -> Result<()> {
+        let first_transfer = self.workload.next_transfer();
+        let client = self.system.database().connect().await?;
+        let count = || async {
+            let row = client
+                .query_one("select count(*) from entries", &[])
+                .await?;
+            anyhow::Ok(row.get::<_, i64>(0))
+        };
+        let enough = count().await? + 100;
+        eventually("more is committed", || async {
+            let is_enough =
+                count().await? >= enough && self.workload.has_committed_after(first_transfer);
+            Ok(is_enough || *stop.borrow())
+        })
+        .await
+    }
 }
 
 async fn crash(server: &Postgres, random: &mut Rng) -> Result<()> {
@@ -55,43 +101,6 @@ async fn freeze(server: &Postgres, random: &mut Rng) -> Result<()> {
     server.signal(Signal::SIGSTOP)?;
     sleep(seconds(random, 1..6)).await;
     server.signal(Signal::SIGCONT)
-}
-
-async fn fail_over(system: &System, servers: &mut Servers, random: &mut Rng) -> Result<()> {
-    let replication = system.scenario.replication();
-    if replication == Replication::Asynchronous {
-        // On loopback a replica hardly lags, so it is made to miss the last seconds.
-        servers.replica.stop().await?;
-        sleep(seconds(random, 1..3)).await;
-        wait_for_more_entries(system).await?;
-        servers.primary.crash().await?;
-        servers.replica.restart().await?;
-    } else {
-        servers.primary.crash().await?;
-    }
-    // Clients meet a read-only server first.
-    system.route_to(&servers.replica);
-    sleep(seconds(random, 0..1)).await;
-    servers.replica.promote().await?;
-    let new_replica = servers.replica.replica(replication).await?;
-    servers.primary = std::mem::replace(&mut servers.replica, new_replica);
-    Ok(())
-}
-
-/// Enough that some are a teller's, whose acknowledged commits the checker can miss.
-async fn wait_for_more_entries(system: &System) -> Result<()> {
-    let client = system.database().connect().await?;
-    let count = || async {
-        let row = client
-            .query_one("select count(*) from entries", &[])
-            .await?;
-        anyhow::Ok(row.get::<_, i64>(0))
-    };
-    let enough = count().await? + 100;
-    eventually("more is committed", || async {
-        Ok(count().await? >= enough)
-    })
-    .await
 }
 
 pub(super) async fn kill_broker(

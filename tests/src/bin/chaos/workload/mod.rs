@@ -79,7 +79,14 @@ impl<'a> Workload<'a> {
         add(&mut self.testimony.lock().unwrap());
     }
 
-    fn next_transfer(&self) -> i64 {
+    /// Whether a teller has been told of the commit of a later transfer than this.
+    pub(crate) fn has_committed_after(&self, transfer: i64) -> bool {
+        let testimony = self.testimony.lock().unwrap();
+        let mut later = testimony.transfers.range(transfer..);
+        later.any(|(_, &told)| told == Told::Committed)
+    }
+
+    pub(crate) fn next_transfer(&self) -> i64 {
         self.next_transfer.fetch_add(1, Ordering::Relaxed)
     }
 
