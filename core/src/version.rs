@@ -3,7 +3,7 @@
 use crate::{connection::Connection, error::DatabaseError, schema::Schema};
 
 /// The schema version that this release installs and needs.
-pub const SCHEMA_VERSION: i32 = 2;
+pub const SCHEMA_VERSION: i32 = 3;
 
 impl Schema {
     /// Fails unless this release can use the installed schema. Only reads.

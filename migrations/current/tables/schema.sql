@@ -2,7 +2,7 @@
 
 -- A release can use this schema if its own version lies between these two.
 -- A view, so that it outlives a schema-only dump or a test suite that truncates every table.
-create view oncebox.schema_version as select 2 as version, 1 as oldest_compatible;
+create view oncebox.schema_version as select 3 as version, 1 as oldest_compatible;
 
 -- The migrations that have run, as refinery records them.
 create table oncebox.schema_history (

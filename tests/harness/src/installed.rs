@@ -47,6 +47,14 @@ fn debian_postgres_folders() -> Vec<PathBuf> {
     folders
 }
 
+/// The library that gives one program a clock of its own.
+pub(crate) fn libfaketime() -> Result<PathBuf> {
+    let folder = format!("/usr/lib/{}-linux-gnu/faketime", env::consts::ARCH);
+    let library = Path::new(&folder).join("libfaketime.so.1");
+    let found = library.is_file().then_some(library);
+    found.context("libfaketime is not installed: run `apt install faketime`")
+}
+
 /// Postgres and PgBouncer refuse to run as root, so root borrows another account for them.
 fn server_account() -> Result<Option<User>> {
     if !Uid::effective().is_root() {

@@ -91,7 +91,7 @@ async fn plain_sql_gives_the_same_database_as_migrate() -> Result<()> {
     assert!(
         failure(&by_hand, "sql --from 3")
             .await?
-            .contains("knows versions up to 2")
+            .contains("knows versions up to 3")
     );
     Ok(())
 }
@@ -105,7 +105,7 @@ async fn a_missing_old_or_too_new_schema_is_named_and_a_compatible_newer_one_is_
             .await?
             .contains("run `oncebox migrate`")
     );
-    assert_eq!(migrate(&mut client, &Schema::default()).await?, [1, 2]);
+    assert_eq!(migrate(&mut client, &Schema::default()).await?, [1, 2, 3]);
     let pretend = |version, oldest| {
         format!(
             "create or replace view oncebox.schema_version as select {version} as version, {oldest} as oldest_compatible"
@@ -176,6 +176,6 @@ async fn the_owner_of_a_ready_made_schema_needs_no_right_on_the_database() -> Re
     let task = tokio::spawn(async move {
         anyhow::Ok(migrate(&mut *pool.get().await?, &Schema::default()).await?)
     });
-    assert_eq!(task.await??, [1, 2]);
+    assert_eq!(task.await??, [1, 2, 3]);
     Ok(())
 }

@@ -38,6 +38,7 @@ pub struct PostgresBuilder {
     settings: String,
     access_rules: String,
     files: Vec<(String, Vec<u8>)>,
+    own_clock: bool,
 }
 
 impl PostgresBuilder {
@@ -61,6 +62,12 @@ impl PostgresBuilder {
         self
     }
 
+    /// Gives the server a clock that [`Postgres::offset_clock`] can step.
+    pub fn own_clock(mut self) -> Self {
+        self.own_clock = true;
+        self
+    }
+
     /// Starts the server and waits until it accepts connections.
     pub async fn start(self) -> Result<Postgres> {
         let server = LocalServer::new()?;
@@ -80,6 +87,9 @@ impl PostgresBuilder {
             give_to_server(&path)?;
         }
 
+        if self.own_clock {
+            server.offset_clock(0)?;
+        }
         server.launch().await?;
         Ok(Postgres::from_local(server))
     }

@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use super::Database;
-use crate::installed::{give_to_server, postgres_binaries, server_command};
+use crate::installed::{give_to_server, libfaketime, postgres_binaries, server_command};
 use crate::process::{read_log, send};
 use crate::{Process, eventually, free_port, procfs, run, scratch_folder};
 
@@ -40,6 +40,18 @@ impl LocalServer {
         self.folder.path().join("data")
     }
 
+    /// If this file exists at the start, it holds how far the server's clock is off.
+    fn clock(&self) -> PathBuf {
+        self.folder.path().join("clock")
+    }
+
+    pub(super) fn offset_clock(&self, seconds: i64) -> Result<()> {
+        // The server must never read half a file.
+        let next = self.clock().with_extension("next");
+        fs::write(&next, format!("{seconds:+}\n"))?;
+        Ok(fs::rename(next, self.clock())?)
+    }
+
     pub(super) fn log(&self) -> String {
         read_log(&self.folder.path().join("log"))
     }
@@ -56,6 +68,13 @@ impl LocalServer {
     pub(super) async fn launch(&self) -> Result<()> {
         let mut command = self.command("postgres")?;
         command.args(["-D", "data", "-p", &self.port.to_string()]);
+        if self.clock().exists() {
+            command
+                .env("LD_PRELOAD", libfaketime()?)
+                .env("FAKETIME_TIMESTAMP_FILE", self.clock())
+                .env("FAKETIME_CACHE_DURATION", "1")
+                .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        }
         let log = self.folder.path().join("log");
         let postmaster = Arc::new(Process::spawn_logging_to("postgres", command, &log)?);
         *self.postmaster.lock().unwrap() = Some(postmaster.clone());

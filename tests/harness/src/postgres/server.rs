@@ -1,6 +1,7 @@
 //! A running server: its databases, and the ways to break it.
 
 use std::process::Command;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
@@ -97,6 +98,24 @@ impl Postgres {
             Ok(client.query_one(LOADED, &[]).await?.get::<_, String>(0) != before)
         })
         .await
+    }
+
+    /// Steps the clock of a server with [its own](super::PostgresBuilder::own_clock) to so many
+    /// seconds from the true time, and waits until its sessions see that.
+    pub async fn offset_clock(&self, seconds: i64) -> Result<()> {
+        self.local()?.offset_clock(seconds)?;
+        let client = self.connect().await?;
+        eventually("Postgres's clock steps", || async {
+            let row = client.query_one("select clock_timestamp()", &[]).await?;
+            let since_1970 = |time: SystemTime| time.duration_since(UNIX_EPOCH);
+            let off = since_1970(row.get(0))?.as_secs_f64()
+                - since_1970(SystemTime::now())?.as_secs_f64();
+            Ok((off - seconds as f64).abs() < 2.0)
+        })
+        .await?;
+        // Each backend reads the file again at most this long after it last did.
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        Ok(())
     }
 
     /// The server's log, over all its restarts.

@@ -55,7 +55,7 @@ async fn it_gets_past_slow_handlers_that_always_overlap() -> Result<()> {
         output
     };
     let (_, output) = tokio::try_join!(try_join_all((0..4).map(handle)), migrate)?;
-    assert!(output.contains("to version 2"), "{output}");
+    assert!(output.contains("to version 3"), "{output}");
     Ok(())
 }
 
