@@ -13,6 +13,8 @@ pub const TYPE: &str = "type";
 pub const CAUSED_BY: &str = "caused_by";
 /// The id of the message with which that chain began.
 pub const FIRST_CAUSE: &str = "first_cause";
+/// An event's own time, as milliseconds since 1970 in decimal, where its record has another timestamp.
+pub const ORIGINAL_TIME: &str = "oncebox_time";
 
 const NULL_LENGTH: u32 = u32::MAX;
 
@@ -47,6 +49,27 @@ pub fn decode(mut encoded: &[u8]) -> impl Iterator<Item = Result<Header<'_>, Mal
 pub fn last<'a>(encoded: &'a [u8], name: &str) -> Option<&'a [u8]> {
     let all = decode(encoded).flatten();
     all.filter(|(found, _)| *found == name.as_bytes()).last()?.1
+}
+
+/// The time in a value of [`ORIGINAL_TIME`].
+pub fn parse_time(value: &[u8]) -> Option<i64> {
+    let time = str::from_utf8(value).ok()?.parse().ok();
+    time.filter(|time| *time >= 0)
+}
+
+/// The time in the header [`ORIGINAL_TIME`].
+pub fn original_time(encoded: &[u8]) -> Option<i64> {
+    parse_time(last(encoded, ORIGINAL_TIME)?)
+}
+
+/// Removes every header called `name`.
+pub fn remove(encoded: &mut Vec<u8>, name: &str) {
+    let all = std::mem::take(encoded);
+    for (found, value) in decode(&all).flatten() {
+        if found != name.as_bytes() {
+            push(encoded, found, value);
+        }
+    }
 }
 
 fn take_header<'a>(rest: &mut &'a [u8]) -> Result<Header<'a>, Malformed> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use oncebox_driver::headers;
 use uuid::Uuid;
 
 use crate::id::MessageId;
@@ -14,7 +15,7 @@ pub(crate) struct Record {
     pub(crate) topic: Arc<str>,
     pub(crate) partition: i32,
     pub(crate) offset: i64,
-    /// Milliseconds since 1970.
+    /// Milliseconds since 1970. It is the original time if a relay has replaced the timestamp.
     pub(crate) time: Option<i64>,
     pub(crate) key: Option<Vec<u8>>,
     pub(crate) payload: Option<Vec<u8>>,
@@ -48,10 +49,21 @@ impl From<oncebox_connect::kafka::ffi::FetchedRecord> for Record {
             offset_reused: false,
             rerun: None,
         }
+        .with_original_time()
     }
 }
 
 impl Record {
+    /// Undoes a relay's restamping, so that a message is the same however long it has waited. A
+    /// handler that forwards its headers then does not give its time to another event.
+    pub(crate) fn with_original_time(mut self) -> Self {
+        if let Some(time) = headers::original_time(&self.headers) {
+            self.time = Some(time);
+            headers::remove(&mut self.headers, headers::ORIGINAL_TIME);
+        }
+        self
+    }
+
     /// The timestamp tells a record from the one that had its offset before the topic was made anew.
     pub(crate) fn position_id(&self) -> MessageId {
         let Self {

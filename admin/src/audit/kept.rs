@@ -44,8 +44,8 @@ pub(super) struct Kept {
 
 impl Kept {
     fn from_row(row: &Row) -> Result<Self> {
-        let stored = headers::decode(row.try_get::<_, Option<&[u8]>>(2)?.unwrap_or_default());
-        let copied = stored
+        let stored = row.try_get::<_, Option<&[u8]>>(2)?.unwrap_or_default();
+        let copied = headers::decode(stored)
             .flatten()
             .filter(|(name, _)| *name == headers::ID.as_bytes());
         let staged_at = row.try_get(6)?;
@@ -59,7 +59,9 @@ impl Kept {
             partition: row.try_get(4)?,
             tombstone: row.try_get(5)?,
             staged_at: millis(staged_at).min(millis(row.try_get(8)?)),
-            record_time: millis(row.try_get::<_, Option<_>>(7)?.unwrap_or(staged_at)),
+            record_time: (row.try_get::<_, Option<_>>(7)?.map(millis))
+                .or_else(|| headers::original_time(stored))
+                .unwrap_or(millis(staged_at)),
             replays: row.try_get(9)?,
         })
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::SystemTime};
 
-use oncebox_connect::kafka::{Lookup, Reader, last_header};
+use oncebox_connect::kafka::{Lookup, Reader, last_header, original_time};
 use rdkafka::{Message, message::BorrowedMessage};
 
 use super::{
@@ -60,7 +60,7 @@ pub(super) fn scan(
             ..Partition::default()
         };
         let mut visit = |message: &BorrowedMessage<'_>| {
-            let (offset, time) = (message.offset(), message.timestamp().to_millis());
+            let (offset, time) = (message.offset(), original_time(message));
             done += (offset + 1 - std::mem::replace(&mut position, offset + 1)) as u64;
             progress(Progress { done, total });
             partition.first.get_or_insert(Record { offset, time });

@@ -7,7 +7,7 @@ use std::{
     time::SystemTime,
 };
 
-use oncebox_connect::kafka::{Lookup, Reader, ffi::FetchedRecord};
+use oncebox_connect::kafka::{Lookup, Reader, ffi::FetchedRecord, original_time};
 use oncebox_inbox::Message;
 use rdkafka::{Message as _, message::BorrowedMessage};
 use tokio::sync::mpsc;
@@ -252,7 +252,7 @@ impl Scan {
     }
 
     fn add_if_selected(&self, record: &BorrowedMessage<'_>, step: &mut Step) {
-        let (request, time) = (&self.request, record.timestamp().to_millis());
+        let (request, time) = (&self.request, original_time(record));
         let is_wanted = request
             .key
             .as_deref()

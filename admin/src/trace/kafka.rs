@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant, UNIX_EPOCH},
 };
 
-use oncebox_connect::kafka::{Cluster, Reader, ffi::FetchedRecord};
+use oncebox_connect::kafka::{Cluster, Reader, ffi::FetchedRecord, original_time};
 use oncebox_driver::headers;
 use oncebox_inbox::{IdSource, Message};
 use rdkafka::{Message as _, message::BorrowedMessage};
@@ -200,7 +200,7 @@ impl Search {
             return None;
         }
         let copy = FetchedRecord::from(record);
-        let (header_list, time) = (copy.headers.clone(), copy.time);
+        let (header_list, time) = (copy.headers.clone(), original_time(record));
         let message = Message::from(copy);
         let readers = self.consumers.iter().filter(|c| c.reads(message.topic()));
         let consumer_ids: Vec<_> = readers

@@ -31,7 +31,7 @@ pub use admin::{Admin, BROKER_DEFAULT};
 pub use cancellation::Cancellation;
 pub use cluster::{Cluster, Lookup, shape};
 pub use context::Context;
-pub use ffi::{LoggedIn, Right, last_header};
+pub use ffi::{LoggedIn, Right, last_header, original_time};
 pub use fleet_topic::FleetTopic;
 pub use marker_topic::MarkerTopic;
 pub use member::{MemberBuilder, MemberSettings};

@@ -12,7 +12,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use oncebox_connect::kafka::{Reader, ffi::FetchedRecord};
+use oncebox_connect::kafka::{Reader, ffi::FetchedRecord, original_time};
 use oncebox_driver::Backoff;
 use rdkafka::{Message as _, consumer::Consumer, message::BorrowedMessage};
 
@@ -191,7 +191,7 @@ fn remaining(reader: &Reader<'_>, search: &Search) -> Result<(Range<i64>, i64), 
 }
 
 fn selected(member: &Member, search: &Search, record: &BorrowedMessage<'_>) -> Option<Message> {
-    let time = record.timestamp().to_millis();
+    let time = original_time(record);
     let is_wanted = search
         .key
         .as_deref()

@@ -1,3 +1,4 @@
 grant usage on schema {schema} to {role};
 grant select on {schema}.schema_version to {role};
 grant execute on function {schema}.sequence_faults to {role};
+grant execute on function {schema}.row_security_hides, {schema}.require_all_rows to {role};

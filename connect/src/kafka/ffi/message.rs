@@ -1,13 +1,14 @@
 //! Parts of a record that rdkafka has read or reported on.
 
 use std::{
-    ffi::{CStr, c_char},
+    ffi::{CStr, CString, c_char},
     ptr, slice,
     sync::LazyLock,
 };
 
+use oncebox_driver::headers;
 use rdkafka::{
-    bindings as rd, message::BorrowedMessage,
+    Message, bindings as rd, message::BorrowedMessage,
     types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,
 };
 
@@ -21,6 +22,14 @@ pub fn last_header<'a>(record: &'a BorrowedMessage<'_>, name: &CStr) -> Option<&
                 == OK;
         (found && !value.is_null()).then(|| slice::from_raw_parts(value.cast(), size))
     }
+}
+
+/// The record's timestamp in milliseconds since 1970, or the one that a relay has replaced.
+pub fn original_time(record: &BorrowedMessage<'_>) -> Option<i64> {
+    static NAME: LazyLock<CString> =
+        LazyLock::new(|| CString::new(headers::ORIGINAL_TIME).unwrap_or_default());
+    let original = last_header(record, &NAME).and_then(headers::parse_time);
+    original.or_else(|| record.timestamp().to_millis())
 }
 
 /// Whose words come with a refused record.

@@ -94,5 +94,6 @@ pub(super) fn record_from(row: &Row, rerun_column: usize) -> Result<Record, Erro
         headers: row.get(6)?,
         rerun: rerun.map(|id| Rerun { id, new_ids }),
         ..Record::default()
-    })
+    }
+    .with_original_time())
 }
