@@ -13,7 +13,9 @@ use crate::{
 /// `gaps list` shows more.
 const GAPS_SHOWN: u32 = 20;
 
-const RELAY: &str = "select case when expires_at > now() then holder_label end,
+/// A lease that lasts longer than it was taken for has not been renewed since the clock went back.
+const RELAY: &str = "select
+    case when expires_at > now() and (expires_at - clock_timestamp() > duration) is not true then holder_label end,
     date_part('epoch', now() - paused_at), problem, default_name
     from {schema}.relay_lease";
 

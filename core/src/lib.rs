@@ -9,6 +9,7 @@ mod answer;
 mod backends;
 mod backoff;
 mod cause;
+mod clock;
 mod codec;
 #[allow(
     missing_docs,
@@ -42,6 +43,8 @@ pub use backends::BusyBackend;
 #[doc(hidden)]
 pub use backoff::Backoff;
 pub use cause::Cause;
+#[doc(hidden)]
+pub use clock::Witness;
 pub use codec::{Codec, Json, RegistryJson};
 #[doc(hidden)]
 pub use connection::{Connection, Param, Row};

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use oncebox_driver::{Schema, Transaction};
+use oncebox_driver::{Schema, Transaction, Witness};
 
 use crate::{
     error::Error,
@@ -30,6 +30,7 @@ pub struct Inbox<P = deadpool_postgres::Pool> {
     /// Shared among clones, so that they ask about abandoned backends on one connection.
     erased: Arc<AssertUnwindSafe<OnceLock<AnyPool>>>,
     pub(crate) config: InboxConfig,
+    witness: Arc<Witness>,
     #[cfg(feature = "axum")]
     pub(crate) requests: Arc<std::sync::Mutex<Requests>>,
 }
@@ -46,6 +47,7 @@ impl<P: Pool> Inbox<P> {
             pool,
             erased: Arc::default(),
             config: InboxConfig::new(name),
+            witness: Arc::default(),
             #[cfg(feature = "axum")]
             requests: Arc::default(),
         }
@@ -55,6 +57,7 @@ impl<P: Pool> Inbox<P> {
         Store {
             pool: self.erased.get_or_init(|| AnyPool::new(&self.pool)).clone(),
             config: self.config.clone(),
+            witness: self.witness.clone(),
         }
     }
 }
@@ -67,6 +70,7 @@ impl Inbox<()> {
             pool: (),
             erased: Arc::default(),
             config: InboxConfig::new(name),
+            witness: Arc::default(),
             #[cfg(feature = "axum")]
             requests: Arc::default(),
         }

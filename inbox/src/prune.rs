@@ -6,7 +6,7 @@ use crate::{
     error::Error,
     inbox::Inbox,
     pool::Pool,
-    store::{attempts, handle::Store, ids, offsets::progress},
+    store::{attempts, clock, handle::Store, ids, offsets::progress},
     telemetry,
 };
 
@@ -47,6 +47,8 @@ pub(crate) fn interval(retention: Duration) -> Duration {
 }
 
 pub(crate) async fn prune(store: &Store) -> Result<Pruned, Error> {
+    let went_back = clock::look(store).await?;
+    progress::undo_future(store, went_back).await?;
     attempts::prune(store).await?;
     let horizon = progress::horizon(store).await?;
     let (mut total, mut next_ms) = (0, Some(0));

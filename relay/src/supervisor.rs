@@ -12,7 +12,7 @@ use crate::{
     error::{Error, ErrorKind},
     fault::Fault,
     lead::{Leader, PEEK_INTERVAL, Stores, begin_term, lead, rest},
-    store::{Allowed, Lease, Store},
+    store::{Allowed, Lease, Store, Watch},
     telemetry,
 };
 
@@ -38,6 +38,7 @@ pub(crate) struct Supervisor {
     allowed: watch::Sender<Allowed>,
     /// Whether the last look at the lease found it ours. Once there has been one, every fault is waited out.
     led: Option<bool>,
+    watch: Option<Watch>,
     fencings: Vec<Instant>,
     /// Since when a fleet has led this outbox under another name.
     other_name_since: Option<Instant>,
@@ -50,6 +51,7 @@ impl Supervisor {
             stores: None,
             allowed: watch::Sender::new(Allowed::Nothing),
             led: None,
+            watch: None,
             fencings: Vec::new(),
             other_name_since: None,
         }
@@ -168,7 +170,10 @@ impl Supervisor {
 
     /// `None` if another relay leads.
     async fn take_lease(&mut self, stores: &mut Stores) -> Result<Option<Lease>, Error> {
-        let lease = stores.control.take_lease(&self.leader.identity).await?;
+        let lease = stores
+            .control
+            .take_lease(&self.leader.identity, &mut self.watch)
+            .await?;
         self.leader.health.set_leader(lease.taken);
         if self.led.replace(lease.taken) != Some(lease.taken) {
             tracing::info!(

@@ -216,6 +216,7 @@ impl Kit {
             self.carry().await?;
         }
         self.clock.set_lead(&self.client, end).await?;
+        self.tables().vouch_for_clock().await?;
         for consumer in &self.carrier.consumers {
             consumer.prune().await?;
         }

@@ -15,6 +15,10 @@ use crate::{
 const FIRE: &str = "
     select {schema}.outbox_fire_timers_now(array_agg(due_at), array_agg(seq))
     from {schema}.outbox_timer where due_at <= clock_timestamp() having count(*) > 0";
+/// A pruner would take the test's leap for a step of the clock.
+const LOOK_AT_CLOCK: &str =
+    "select from {schema}.clock_compare((date_part('epoch', now()) * 1000)::bigint, null, null)";
+const FORGET_STEPS: &str = "delete from {schema}.clock_skip";
 const TAKE: &str = "
     with taken as (delete from {schema}.outbox returning *)
     select topic, key, payload, headers, coalesce(record_time, staged_at), id from taken order by seq";
@@ -36,6 +40,12 @@ impl Tables<'_> {
     pub(crate) async fn publish(self) -> Result<Vec<Message>> {
         self.query(FIRE).await?;
         self.query(TAKE).await?.iter().map(message).collect()
+    }
+
+    /// Makes all the time up to now count as having passed.
+    pub(crate) async fn vouch_for_clock(self) -> Result<()> {
+        self.query(LOOK_AT_CLOCK).await?;
+        self.query(FORGET_STEPS).await.map(drop)
     }
 
     /// The first `limit`, in the order in which they fire.

@@ -13,7 +13,8 @@ use crate::{
 };
 
 /// Whether a row of `inbox_instance` is of a running instance. One reports every five seconds.
-pub(crate) const IS_RUNNING: &str = "(state <> 'gone' and reported_at > now() - interval '20 s')";
+pub(crate) const IS_RUNNING: &str =
+    "(state <> 'gone' and reported_at - now() between '-20 s' and '20 s')";
 
 /// Whether a row with `topic` and `partition` is of a partition that no running instance of the
 /// consumer in parameter `$1` reports. Its owner may be of the first release, or lack the grants.

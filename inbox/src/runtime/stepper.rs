@@ -149,7 +149,8 @@ impl Stepper {
             self.session.buffer().served_partitions(),
         );
         let lanes =
-            waiting::runnable_lanes(store, &partitions, &[], self.stalled_lanes.len() + 1).await?;
+            waiting::runnable_lanes(store, &partitions, &[], self.stalled_lanes.len() + 1, false)
+                .await?;
         let Some(lane) = lanes
             .into_iter()
             .find(|lane| !self.stalled_lanes.contains_key(lane))

@@ -53,7 +53,8 @@ pub(super) async fn run<S: Send + 'static>(session: Arc<Session<S>>) {
         }
         let partitions = session.buffer().served_partitions();
         let started = Instant::now();
-        let search = waiting::runnable_lanes(&context.store, &partitions, &last, LANES_AT_ONCE);
+        let search =
+            waiting::runnable_lanes(&context.store, &partitions, &last, LANES_AT_ONCE, true);
         let found = session.stopping.run_until_cancelled(search).await;
         let found = found.transpose().unwrap_or_else(|error| {
             context.outages.report(&error);
@@ -100,6 +101,7 @@ async fn run_lane<S>(session: &Session<S>, lane: &[u8], shared: &Shared) -> Resu
         BatchSize::up_to(config.batch_size),
         config.buffer.bytes / LANES_AT_ONCE,
     );
+    let mut watched = None;
     loop {
         let oldest = {
             let _turn = shared.turns.acquire().await;
@@ -111,7 +113,16 @@ async fn run_lane<S>(session: &Session<S>, lane: &[u8], shared: &Shared) -> Resu
         let Some(first) = oldest.first() else {
             return Ok(());
         };
-        if first.abandoned {
+        // Postgres's clock may step, so the attempt is timed here, from when it was first seen.
+        if let Some(busy) = first.busy {
+            watched.take_if(|(seen, _)| *seen != busy);
+            let (_, since) = watched.get_or_insert((busy, Instant::now()));
+            if since.elapsed() < busy.length {
+                pause(POLL_INTERVAL).await;
+                continue;
+            }
+        }
+        if first.in_doubt {
             release_abandoned(store, &first.row, first.token).await?;
             continue;
         }

@@ -1,8 +1,8 @@
 //! What the statements run on.
 
-use std::{ops::Deref, time::Duration};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
-use oncebox_driver::{Connection, Limits, Param, Row};
+use oncebox_driver::{Connection, Limits, Param, Row, Witness};
 
 use super::config::InboxConfig;
 use crate::{
@@ -20,6 +20,7 @@ pub(crate) const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) struct Store {
     pub(crate) pool: AnyPool,
     pub(crate) config: InboxConfig,
+    pub(crate) witness: Arc<Witness>,
 }
 
 impl Store {

@@ -22,7 +22,7 @@ const PRUNE_ROWS: i64 = 2000;
 
 const CLAIM: &str = "
     insert into {schema}.inbox (consumer, id, expires_at)
-    values ($1, $2, now() + $3 * interval '1 ms')
+    values ($1, $2, {schema}.clock_now() + $3 * interval '1 ms')
     on conflict do nothing
     returning {schema}.inbox_enter(null, null)";
 
@@ -198,7 +198,5 @@ pub(crate) async fn prune(
         Param::BigInt(Some(PRUNE_ROWS)),
     ];
     let batch = store.statement(PRUNE, &params).await?.remove(0);
-    let count = batch.get::<i64>(0)?;
-    let next_ms = batch.get::<Option<i64>>(1)?.filter(|_| count == PRUNE_ROWS);
-    Ok((count.unsigned_abs(), next_ms))
+    Ok((batch.get::<i64>(0)?.unsigned_abs(), batch.get(1)?))
 }

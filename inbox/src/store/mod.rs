@@ -1,6 +1,7 @@
 //! All of the inbox's SQL, with one home for each table. Nothing here decides or logs anything.
 
 pub(crate) mod attempts;
+pub(crate) mod clock;
 pub(crate) mod config;
 pub(crate) mod gaps;
 pub(crate) mod handle;

@@ -23,7 +23,7 @@ begin
     end if;
     perform oncebox.inbox_enter(null, null);
     insert into oncebox.inbox (consumer, id, expires_at)
-    values (claim.consumer, id_bytes, now() + least(retention, interval '1000 years'))
+    values (claim.consumer, id_bytes, oncebox.clock_now() + least(retention, interval '1000 years'))
     on conflict do nothing;
     return found;
 end $$;

@@ -225,26 +225,3 @@ begin
         rerun_at = case when was_rerun then now() else rerun_at end
     where ctid = locked;
 end $$;
-
--- Deletes some ids that expired between the two times. `next_ms` is where the next call can begin,
--- which skips index entries that vacuum has yet to remove.
-create function oncebox.inbox_prune(
-    consumer_name text, from_ms bigint, until_ms bigint, max_ids bigint, out ids bigint, out next_ms bigint
-) language sql
-set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
-as $$
-    with deleted as (
-        delete from oncebox.inbox where ctid = any (array(
-            select ctid from oncebox.inbox as record
-            where consumer = consumer_name
-                and expires_at >= to_timestamp(from_ms / 1000.0) and expires_at < to_timestamp(until_ms / 1000.0)
-                -- `offset 0` keeps this a probe for each row.
-                and not exists (
-                    select from oncebox.inbox_set_aside as aside
-                    where aside.id = record.id and aside.consumer = consumer_name offset 0)
-            order by expires_at limit max_ids
-            for update skip locked))
-        returning expires_at
-    )
-    select count(*), floor(date_part('epoch', max(expires_at)) * 1000)::bigint - 1 from deleted
-$$;

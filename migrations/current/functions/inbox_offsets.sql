@@ -49,8 +49,3 @@ begin
     where (consumer, topic, partition, kafka_offset) = (consumer_name, of_topic, of_partition, of_offset)
         and coalesce(topic_id, of_topic_id) = of_topic_id and unfinished <= at_most;
 end $$;
-
-create function oncebox.inbox_prune_attempts(consumer_name text) returns void
-language sql set enable_seqscan = off set jit = off as $$
-    delete from oncebox.inbox_attempts where consumer = consumer_name and began_at < now() - interval '7 days'
-$$;

@@ -1,9 +1,11 @@
 -- Running set-aside messages, each key in order.
 
 -- The lanes of these partitions whose oldest message can run. It jumps from lane to lane in the
--- index, so the cost does not grow with the messages that wait.
+-- index, so the cost does not grow with the messages that wait. A caller that asks `with_busy` does
+-- not trust the clock, and times an at-most-once attempt itself.
 create function oncebox.inbox_runnable_lanes(
-    consumer_name text, topics text[], partitions integer[], max_lanes bigint, after_lane bytea
+    consumer_name text, topics text[], partitions integer[], max_lanes bigint, after_lane bytea,
+    with_busy boolean default false
 ) returns setof bytea language sql stable
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
 as $$
@@ -17,20 +19,21 @@ as $$
         ) as following
     )
     select lane from oldest
-    where state <> 'failed' and busy_until < now()
+    where state <> 'failed' and (with_busy or busy_until < now())
         -- Without `is true` this could become a join, which would walk all lanes and lose their order.
         and ((topic, partition) in (select * from unnest(topics, partitions))) is true
     limit max_lanes
 $$;
 
 -- A lane's oldest message unless it needs an operator, and those that simply wait right behind it.
-create function oncebox.inbox_oldest_in_lane(consumer_name text, of_lane bytea, max_messages bigint, max_bytes bigint)
-returns setof oncebox.inbox_set_aside language sql stable
+create function oncebox.inbox_oldest_in_lane(
+    consumer_name text, of_lane bytea, max_messages bigint, max_bytes bigint, with_busy boolean default false
+) returns setof oncebox.inbox_set_aside language sql stable
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
 as $$
     select aside.* from (
         select seq, state, busy_until, row_number() over so_far as place,
-            bool_and(state = 'waiting' and busy_until < now()) over so_far as waiting,
+            bool_and(state = 'waiting' and busy_until = '-infinity') over so_far as waiting,
             sum(coalesce(length(key), 0) + coalesce(length(payload), 0) + length(headers)) over so_far as bytes
         from (
             select * from oncebox.inbox_set_aside
@@ -39,7 +42,8 @@ as $$
         ) as oldest
         window so_far as (order by lane, seq)
     ) as run, lateral (select * from oncebox.inbox_set_aside where seq = run.seq offset 0) as aside
-    where case place when 1 then run.state <> 'failed' and run.busy_until < now() else waiting and bytes <= max_bytes end
+    where case place when 1 then run.state <> 'failed' and (with_busy or run.busy_until < now())
+        else waiting and bytes <= max_bytes end
 $$;
 
 -- Locks a message if it waits, is its lane's oldest, and nobody else is running it. Skipping a
@@ -65,7 +69,7 @@ create function oncebox.inbox_change_set_aside(
 ) returns void language sql set enable_seqscan = off set jit = off as $$
     update oncebox.inbox_set_aside
     set state = new_state, holds = holds_lane, attempts = attempts + attempts_made, attempt_token = token,
-        busy_until = coalesce(clock_timestamp() + busy_ms * interval '1 ms', '-infinity'),
+        busy_until = coalesce(clock_timestamp() + busy_ms * interval '1 ms', '-infinity'), busy_for_ms = busy_ms,
         -- Text that the database's encoding lacks must not make setting aside fail.
         error = case getdatabaseencoding() when 'UTF8' then convert_from(new_error, 'UTF8') else encode(new_error, 'escape') end
     where seq = of_seq and (own_row or (state = 'in_doubt' and attempt_token is not distinct from token))

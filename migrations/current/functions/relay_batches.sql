@@ -241,19 +241,22 @@ as $$
     select date_part('epoch', now() - staged_at) from oncebox.outbox order by seq limit 1
 $$;
 
--- Deletes kept events that are older than `period`, and returns the highest number among them. It
+-- Deletes kept events that are older than `period`, and returns the number after which to go on. It
 -- looks at the first `most` rows after `after_number` only, so it needs no index on the time.
 create function oncebox.relay_prune(period interval, after_number bigint, most integer) returns bigint language sql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
-    with gone as (
+    with oldest as materialized (
+        select ctid as address, number, published_at from oncebox.outbox_published
+        where number > after_number order by number limit most
+    ), gone as (
         delete from oncebox.outbox_published where ctid = any (array(
-            select ctid from (
-                select ctid, published_at from oncebox.outbox_published
-                where number > after_number order by number limit most
-            ) oldest
-            where published_at < now() - period))
+            select address from oldest
+            where case when published_at < (select oncebox.clock_witnessed() - period)
+                then oncebox.clock_lived_ms(published_at) + date_part('epoch', period) * 1000
+                    < (select oncebox.clock_lived_ms(oncebox.clock_witnessed())) end))
         returning number)
-    select max(number) from gone
+    -- What was published while the clock was ahead must not keep the rest.
+    select greatest((select max(number) from gone), (select max(number) from oldest where published_at > now() + interval '1 min'))
 $$;

@@ -4,8 +4,11 @@
 -- Takes or confirms the lease, unless another relay holds it. `old_stamp` is the stamp that it found.
 -- Nobody gets the lease while a sequence needs mending. Then `taken` is false although `old_stamp`
 -- is set, and `trouble` says why.
+--
+-- The clock may step, so a caller that has been watching the lease times it itself. Another's lease
+-- is then over only if it still expires at `outlived`.
 create function oncebox.relay_take(
-    me uuid, label text, lease interval, new_stamp uuid,
+    me uuid, label text, lease interval, new_stamp uuid, outlived timestamptz default null,
     out taken boolean, out old_stamp uuid, out name text, out paused boolean, out trouble text
 ) language plpgsql as $$
 declare
@@ -21,7 +24,7 @@ begin
             order by paused_at is null, expires_at desc nulls last, duration is null offset 1);
     end if;
     select stamp into old_stamp from oncebox.relay_lease
-    where holder is null or holder = me or expires_at < clock_timestamp() for update;
+    where holder is null or holder = me or coalesce(expires_at = outlived, expires_at < clock_timestamp()) for update;
     taken := found;
     if taken then
         trusted := oncebox.relay_trusts_sequences();

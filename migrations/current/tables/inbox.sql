@@ -58,7 +58,9 @@ create table oncebox.inbox_set_aside (
     -- Set if the message was handled before, and this rerun has queued it again.
     rerun uuid,
     -- Whether the rerun's id goes into the keys and ids that are derived from the message.
-    new_ids boolean
+    new_ids boolean,
+    -- How far ahead `busy_until` was when it was set.
+    busy_for_ms bigint
 );
 create index inbox_set_aside_lane on oncebox.inbox_set_aside (consumer, lane, seq) where holds;
 create index inbox_set_aside_id on oncebox.inbox_set_aside (id);

@@ -1,1 +1,300 @@
+-- How much time has really passed, should Postgres's clock step. Times are milliseconds since 1970.
 
+-- One row: the last look at the clock.
+create table {schema}.clock_look (
+    -- Random, so that the row can be copied into a schema that has one.
+    id uuid primary key default gen_random_uuid(),
+    seen_ms bigint not null,
+    -- What the clock of the process that looked said.
+    witness_ms bigint not null,
+    -- About the longest of the recent times between two looks.
+    usual_gap_ms bigint not null
+);
+
+-- Readings that the clock may have jumped over. They do not overlap, and end before the last look.
+create table {schema}.clock_skip (
+    from_ms bigint primary key,
+    to_ms bigint not null,
+    -- The length of all earlier ones together.
+    earlier_ms bigint not null
+);
+
+-- `seen_ms` in seconds, for claims. Reading a sequence is cheap, and conflicts with no transaction.
+create sequence {schema}.clock_seen minvalue 0;
+select setval('{schema}.clock_seen', floor(date_part('epoch', now()))::bigint);
+
+-- The time from which to count a retention. It does not follow the clock back until a look has seen
+-- that, so a step that falls between two looks shortens nothing by more than their distance.
+create function {schema}.clock_now() returns timestamptz language sql as $$
+    select greatest(now(), to_timestamp(pg_sequence_last_value('{schema}.clock_seen')))
+$$;
+
+-- A reading of the clock, less all that it may have skipped. Of two of these, the difference has
+-- really passed since the clock last showed the earlier one.
+create function {schema}.clock_lived_ms(reading timestamptz) returns bigint
+language plpgsql stable strict set enable_seqscan = off set jit = off as $$
+declare
+    ms constant bigint := floor(date_part('epoch', reading) * 1000);
+begin
+    return ms - coalesce((
+        select earlier_ms + least(to_ms, ms) - from_ms from {schema}.clock_skip
+        where from_ms < ms order by from_ms desc limit 1), 0);
+end $$;
+
+-- The last reading that a look has accounted for. Nothing expires beyond it.
+create function {schema}.clock_witnessed() returns timestamptz language sql stable as $$
+    select to_timestamp(min(seen_ms) / 1000.0) from {schema}.clock_look
+$$;
+
+-- Compares the clock with the caller's, and notes how far it has run beyond the time that the caller
+-- vouches for. `elapsed_ms` is what a steady clock has counted since the caller was given `seen_before_ms`.
+create function {schema}.clock_compare(
+    callers_ms bigint, seen_before_ms bigint, elapsed_ms bigint, out now_ms bigint, out skipped_ms bigint
+) language plpgsql as $$
+declare
+    -- For the time that a statement takes to get here.
+    tolerance_ms constant bigint := 5000;
+    grace_ms constant bigint := 600000;
+    last {schema}.clock_look;
+    vouched_ms bigint;
+begin
+    -- What is pruned on the strength of this look commits after it.
+    perform set_config('synchronous_commit', 'off', true);
+    perform pg_advisory_xact_lock(hashtextextended('oncebox clock', '{schema}.clock_look'::regclass::oid::bigint));
+    now_ms := floor(date_part('epoch', clock_timestamp()) * 1000);
+    with gone as (delete from {schema}.clock_look returning *)
+    select * into last from gone order by seen_ms limit 1;
+    if not found then
+        last.seen_ms := coalesce(nullif(pg_sequence_last_value('{schema}.clock_seen'), 0) * 1000, callers_ms);
+        last.witness_ms := last.seen_ms;
+        last.usual_gap_ms := 0;
+    end if;
+    if elapsed_ms is null then
+        -- A new process has only the time of day, which may have stepped together with Postgres's.
+        elapsed_ms := greatest(callers_ms - last.witness_ms, 0);
+        vouched_ms := last.seen_ms + least(elapsed_ms, last.usual_gap_ms + grace_ms);
+    else
+        vouched_ms := greatest(least(seen_before_ms, last.seen_ms) + elapsed_ms, last.seen_ms);
+    end if;
+
+    -- The clock has gone back, and must pass these readings again.
+    delete from {schema}.clock_skip where from_ms >= now_ms;
+    update {schema}.clock_skip set to_ms = now_ms where to_ms > now_ms;
+    skipped_ms := case when now_ms > vouched_ms + tolerance_ms then now_ms - vouched_ms
+        else least(now_ms - last.seen_ms, 0) end;
+    if skipped_ms > 0 then
+        -- The step may have come earlier. Putting it last keeps everything the longest.
+        insert into {schema}.clock_skip (from_ms, to_ms, earlier_ms)
+        values (vouched_ms, now_ms, vouched_ms - {schema}.clock_lived_ms(to_timestamp((vouched_ms + 0.5) / 1000)));
+    end if;
+
+    elapsed_ms := greatest(least(elapsed_ms, now_ms - last.seen_ms), 0);
+    insert into {schema}.clock_look (seen_ms, witness_ms, usual_gap_ms)
+    values (now_ms, callers_ms, greatest(elapsed_ms, last.usual_gap_ms - elapsed_ms / 8));
+    perform setval('{schema}.clock_seen', greatest(now_ms / 1000, 0));
+end $$;
+
+alter table {schema}.outbox_published alter published_at set default {schema}.clock_now();
+alter table {schema}.inbox_set_aside add busy_for_ms bigint;
+
+create or replace function {schema}.inbox_prune(
+    consumer_name text, from_ms bigint, until_ms bigint, max_ids bigint, out ids bigint, out next_ms bigint
+) language sql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    with horizon as materialized (
+        select until, floor(date_part('epoch', until) * 1000) - {schema}.clock_lived_ms(until) as skipped_ms,
+            (select to_timestamp(to_ms / 1000.0) from {schema}.clock_skip order by clock_skip.from_ms desc limit 1) as steady_since
+        from {schema}.clock_witnessed() as seen, least(seen, to_timestamp(until_ms / 1000.0)) as until
+        where seen is not null
+    ), expired as materialized (
+        select ctid as address, expires_at, handled_at from {schema}.inbox as record
+        where consumer = consumer_name
+            and expires_at >= to_timestamp(from_ms / 1000.0) and expires_at < (select until from horizon)
+            -- `offset 0` keeps this a probe for each row.
+            and not exists (
+                select from {schema}.inbox_set_aside as aside
+                where aside.id = record.id and aside.consumer = consumer_name offset 0)
+        order by expires_at limit max_ids
+        for update skip locked
+    ), deleted as (
+        delete from {schema}.inbox where ctid = any (array(
+            select address from expired, horizon
+            -- An id stays longer by as much as the clock has skipped since its claim.
+            where case when steady_since is null or handled_at >= steady_since then true
+                else date_part('epoch', until - expires_at) * 1000 > skipped_ms - coalesce(
+                    floor(date_part('epoch', handled_at) * 1000) - {schema}.clock_lived_ms(handled_at), 0) end))
+        returning 1
+    )
+    select count(*), (
+        select floor(date_part('epoch', max(expires_at)) * 1000)::bigint - 1 from expired
+        where exists (select from deleted) having count(*) = max_ids)
+    from deleted
+$$;
+
+create or replace function {schema}.inbox_prune_attempts(consumer_name text) returns void
+language sql set enable_seqscan = off set jit = off as $$
+    delete from {schema}.inbox_attempts where consumer = consumer_name
+        and {schema}.clock_lived_ms(began_at) < (select {schema}.clock_lived_ms({schema}.clock_witnessed()) - 7 * 86400000)
+$$;
+
+create or replace function {schema}.relay_prune(period interval, after_number bigint, most integer) returns bigint language sql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+    with oldest as materialized (
+        select ctid as address, number, published_at from {schema}.outbox_published
+        where number > after_number order by number limit most
+    ), gone as (
+        delete from {schema}.outbox_published where ctid = any (array(
+            select address from oldest
+            where case when published_at < (select {schema}.clock_witnessed() - period)
+                then {schema}.clock_lived_ms(published_at) + date_part('epoch', period) * 1000
+                    < (select {schema}.clock_lived_ms({schema}.clock_witnessed())) end))
+        returning number)
+    -- What was published while the clock was ahead must not keep the rest.
+    select greatest((select max(number) from gone), (select max(number) from oldest where published_at > now() + interval '1 min'))
+$$;
+
+create or replace function {schema}.inbox_change_set_aside(
+    of_seq bigint, new_state text, holds_lane boolean, attempts_made integer, busy_ms bigint, new_error bytea,
+    token bigint, own_row boolean
+) returns void language sql set enable_seqscan = off set jit = off as $$
+    update {schema}.inbox_set_aside
+    set state = new_state, holds = holds_lane, attempts = attempts + attempts_made, attempt_token = token,
+        busy_until = coalesce(clock_timestamp() + busy_ms * interval '1 ms', '-infinity'), busy_for_ms = busy_ms,
+        -- Text that the database's encoding lacks must not make setting aside fail.
+        error = case getdatabaseencoding() when 'UTF8' then convert_from(new_error, 'UTF8') else encode(new_error, 'escape') end
+    where seq = of_seq and (own_row or (state = 'in_doubt' and attempt_token is not distinct from token))
+$$;
+
+create or replace function {schema}.claim(consumer text, id anycompatible, retention interval default '7 days') returns boolean
+language plpgsql as $$
+declare
+    id_bytes bytea := case
+        when pg_typeof(id) = 'bytea'::regtype then id::text::bytea
+        else convert_to(id::text, 'UTF8')
+    end;
+    problem text := case
+        when (octet_length(consumer) between 1 and 200 and consumer !~ '[\x01-\x1f\x7f]') is not true
+        then 'a consumer''s name must be 1 to 200 bytes, without control characters'
+        when coalesce(length(id_bytes), 0) = 0
+        then 'the message id is null or empty, which would make all such messages duplicates of the first'
+        when (retention >= interval '1 ms') is not true
+        then 'the retention must be at least 1 ms: leave it out for 7 days'
+    end;
+begin
+    if problem is not null then
+        raise invalid_parameter_value using message = problem;
+    elsif length(id_bytes) > 64 then
+        id_bytes := substr(id_bytes, 1, 33) || sha256(id_bytes);
+    end if;
+    perform {schema}.inbox_enter(null, null);
+    insert into {schema}.inbox (consumer, id, expires_at)
+    values (claim.consumer, id_bytes, {schema}.clock_now() + least(retention, interval '1000 years'))
+    on conflict do nothing;
+    return found;
+end $$;
+
+drop function {schema}.relay_take, {schema}.inbox_runnable_lanes, {schema}.inbox_oldest_in_lane;
+
+-- Takes or confirms the lease, unless another relay holds it. `old_stamp` is the stamp that it found.
+-- Nobody gets the lease while a sequence needs mending. Then `taken` is false although `old_stamp`
+-- is set, and `trouble` says why.
+--
+-- The clock may step, so a caller that has been watching the lease times it itself. Another's lease
+-- is then over only if it still expires at `outlived`.
+create function {schema}.relay_take(
+    me uuid, label text, lease interval, new_stamp uuid, outlived timestamptz default null,
+    out taken boolean, out old_stamp uuid, out name text, out paused boolean, out trouble text
+) language plpgsql as $$
+declare
+    trusted boolean;
+begin
+    perform {schema}.relay_commit_durably();
+    -- Copying only the schema leaves no row, and copying the data into a migrated schema leaves two.
+    if (select count(*) from {schema}.relay_lease) <> 1 then
+        perform pg_advisory_xact_lock(hashtextextended('oncebox lease', 0));
+        insert into {schema}.relay_lease select where not exists (select from {schema}.relay_lease);
+        delete from {schema}.relay_lease where stamp in (
+            select stamp from {schema}.relay_lease
+            order by paused_at is null, expires_at desc nulls last, duration is null offset 1);
+    end if;
+    select stamp into old_stamp from {schema}.relay_lease
+    where holder is null or holder = me or coalesce(expires_at = outlived, expires_at < clock_timestamp()) for update;
+    taken := found;
+    if taken then
+        trusted := {schema}.relay_trusts_sequences();
+        trouble := {schema}.relay_review_sequences();
+        taken := trouble is null;
+    end if;
+    if taken then
+        update {schema}.relay_lease
+        set stamp = new_stamp, holder = me, holder_label = label, duration = lease, expires_at = clock_timestamp() + lease;
+        -- The caller's hint may be about the database that this one was copied from.
+        old_stamp := case when trusted then old_stamp end;
+    elsif trouble is not null then
+        update {schema}.relay_lease
+        set stamp = new_stamp, holder = null, holder_label = null, expires_at = null, problem = trouble
+        where holder is not null or problem is distinct from trouble;
+    end if;
+    select default_name, paused_at is not null, problem into name, paused, trouble from {schema}.relay_lease;
+end $$;
+
+-- The lanes of these partitions whose oldest message can run. It jumps from lane to lane in the
+-- index, so the cost does not grow with the messages that wait. A caller that asks `with_busy` does
+-- not trust the clock, and times an at-most-once attempt itself.
+create function {schema}.inbox_runnable_lanes(
+    consumer_name text, topics text[], partitions integer[], max_lanes bigint, after_lane bytea,
+    with_busy boolean default false
+) returns setof bytea language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    with recursive oldest as (
+        (select lane, state, busy_until, topic, partition from {schema}.inbox_set_aside
+         where consumer = consumer_name and holds and lane > after_lane order by lane, seq limit 1)
+        union all
+        select following.* from oldest, lateral (
+            select lane, state, busy_until, topic, partition from {schema}.inbox_set_aside
+            where consumer = consumer_name and holds and lane > oldest.lane order by lane, seq limit 1
+        ) as following
+    )
+    select lane from oldest
+    where state <> 'failed' and (with_busy or busy_until < now())
+        -- Without `is true` this could become a join, which would walk all lanes and lose their order.
+        and ((topic, partition) in (select * from unnest(topics, partitions))) is true
+    limit max_lanes
+$$;
+
+-- A lane's oldest message unless it needs an operator, and those that simply wait right behind it.
+create function {schema}.inbox_oldest_in_lane(
+    consumer_name text, of_lane bytea, max_messages bigint, max_bytes bigint, with_busy boolean default false
+) returns setof {schema}.inbox_set_aside language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    select aside.* from (
+        select seq, state, busy_until, row_number() over so_far as place,
+            bool_and(state = 'waiting' and busy_until = '-infinity') over so_far as waiting,
+            sum(coalesce(length(key), 0) + coalesce(length(payload), 0) + length(headers)) over so_far as bytes
+        from (
+            select * from {schema}.inbox_set_aside
+            where consumer = consumer_name and lane between of_lane and of_lane and holds
+            order by lane, seq limit max_messages
+        ) as oldest
+        window so_far as (order by lane, seq)
+    ) as run, lateral (select * from {schema}.inbox_set_aside where seq = run.seq offset 0) as aside
+    where case place when 1 then run.state <> 'failed' and (with_busy or run.busy_until < now())
+        else waiting and bytes <= max_bytes end
+$$;
+
+grant select on {schema}.clock_seen to public;
+grant execute on function {schema}.clock_now to public;
+select {schema}.grant_like('execute on function {schema}.relay_take', '{schema}.relay_batch', 'insert');
+select {schema}.grant_like(
+    'execute on function {schema}.inbox_runnable_lanes, {schema}.inbox_oldest_in_lane', '{schema}.inbox', 'insert');
+select {schema}.grant_like(new_right, pruned, 'delete')
+from unnest(array['{schema}.inbox', '{schema}.outbox_published']::regclass[]) as pruned, unnest(array[
+    'select, insert, update, delete on {schema}.clock_look, {schema}.clock_skip',
+    'select, update on {schema}.clock_seen',
+    'execute on function {schema}.clock_now, {schema}.clock_lived_ms, {schema}.clock_witnessed, {schema}.clock_compare'
+]) as new_right;

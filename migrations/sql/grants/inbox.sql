@@ -19,3 +19,7 @@ grant execute on function
     {schema}.inbox_report, {schema}.inbox_fates, {schema}.inbox_rerun_verdicts, {schema}.inbox_queue_reruns,
     {schema}.inbox_reruns_runnable, {schema}.inbox_prune_reruns
     to {role};
+grant select, insert, update, delete on {schema}.clock_look, {schema}.clock_skip to {role};
+grant select, update on {schema}.clock_seen to {role};
+grant execute on function
+    {schema}.clock_now, {schema}.clock_lived_ms, {schema}.clock_witnessed, {schema}.clock_compare to {role};

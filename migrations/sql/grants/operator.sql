@@ -19,3 +19,7 @@ grant insert, update on {schema}.inbox_consumer, {schema}.inbox_rerun, {schema}.
 grant execute on function
     {schema}.inbox_fates, {schema}.inbox_rerun_verdicts, {schema}.inbox_request_rerun, {schema}.inbox_reruns_runnable
     to {role};
+grant select, insert, update, delete on {schema}.clock_look, {schema}.clock_skip to {role};
+grant select, update on {schema}.clock_seen to {role};
+grant execute on function
+    {schema}.clock_now, {schema}.clock_lived_ms, {schema}.clock_witnessed, {schema}.clock_compare to {role};

@@ -13,3 +13,7 @@ grant insert on {schema}.outbox to {role};
 grant select, update, delete on {schema}.outbox_timer to {role};
 grant execute on function {schema}.relay_find_due_timers, {schema}.relay_fire_timers, {schema}.outbox_timer_overdue to {role};
 grant execute on function {schema}.relay_peek to {role};
+grant select, insert, update, delete on {schema}.clock_look, {schema}.clock_skip to {role};
+grant select, update on {schema}.clock_seen to {role};
+grant execute on function
+    {schema}.clock_now, {schema}.clock_lived_ms, {schema}.clock_witnessed, {schema}.clock_compare to {role};

@@ -1,14 +1,22 @@
 //! Taking and giving up the lease, and reading what the last leader left.
 
-use tokio_postgres::types::Type;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
+use tokio_postgres::types::{Timestamp, Type};
 use uuid::Uuid;
 
 use super::connection::{Params, Store, column};
 use crate::{Error, config::Config};
 
-const TAKE: &str = "select *, (select max(holder_label) from {schema}.relay_lease)
-    from {schema}.relay_take($1, $2, $3 * interval '1 s', $4)";
-const GLIMPSE: &str = "select stamp, coalesce(expires_at > clock_timestamp(), false), problem is not null from {schema}.relay_lease limit 1";
+const TAKE: &str = "select * from {schema}.relay_take($1, $2, $3 * interval '1 s', $4, $5), (
+    select max(holder_label), max(expires_at), date_part('epoch', max(duration)),
+        date_part('epoch', max(expires_at) - clock_timestamp())
+    from {schema}.relay_lease) as before";
+/// A lease that lasts longer than it was taken for has not been renewed since the clock went back.
+const GLIMPSE: &str = "
+    select stamp, (expires_at - clock_timestamp() between '0' and duration) is true, problem is not null
+    from {schema}.relay_lease limit 1";
 /// A copy of a database differs in one of these, even if it is a copy of the whole server.
 #[cfg(feature = "cli")]
 const PLACE: &str = "select concat_ws(' ', date_part('epoch', pg_postmaster_start_time()), current_database(), $1::text)";
@@ -50,6 +58,47 @@ pub(crate) struct Glimpse {
     pub(crate) is_held: bool,
     /// Whether the last leader could not publish.
     pub(crate) has_problem: bool,
+}
+
+/// Another relay's lease, timed on our own steady clock, since Postgres's may step.
+#[derive(Clone, Copy)]
+pub(crate) struct Watch {
+    /// Changes with each renewal.
+    expires_at: SystemTime,
+    ends: Instant,
+    looked: Instant,
+}
+
+impl Watch {
+    /// Postgres's word on what is `left` counts as far as our own looks bear it out.
+    fn after(
+        last: Option<Self>,
+        asked: Instant,
+        expires_at: SystemTime,
+        length: f64,
+        left: f64,
+    ) -> Self {
+        let ends = match last {
+            Some(last) if last.expires_at == expires_at => last.ends,
+            _ => {
+                let unseen = last.map_or(length, |last| last.looked.elapsed().as_secs_f64());
+                Instant::now()
+                    + Duration::from_secs_f64(left.max(length - unseen).min(length).max(0.0))
+            }
+        };
+        Self {
+            expires_at,
+            ends,
+            looked: asked,
+        }
+    }
+
+    fn outlived(self) -> Timestamp<SystemTime> {
+        match self.ends <= Instant::now() {
+            true => Timestamp::Value(self.expires_at),
+            false => Timestamp::NegInfinity,
+        }
+    }
 }
 
 /// What the lease row said when we tried to take it.
@@ -98,13 +147,19 @@ impl Store {
     }
 
     /// Takes or confirms the lease, unless another relay holds it. Fails while a sequence needs mending.
-    pub(crate) async fn take_lease(&self, me: &Identity) -> Result<Lease, Error> {
+    pub(crate) async fn take_lease(
+        &self,
+        me: &Identity,
+        watch: &mut Option<Watch>,
+    ) -> Result<Lease, Error> {
+        let (asked, outlived) = (Instant::now(), watch.map(Watch::outlived));
         let (seconds, stamp) = (self.config.lease.as_secs_f64(), Uuid::new_v4());
         let params: Params = &[
             (&me.id, Type::UUID),
             (&me.label, Type::TEXT),
             (&seconds, Type::FLOAT8),
             (&stamp, Type::UUID),
+            (&outlived, Type::TIMESTAMPTZ),
         ];
         let row = self.query_one(TAKE, params).await?;
         let lease = Lease {
@@ -115,6 +170,12 @@ impl Store {
             problem: column(&row, 4)?,
             holder: column(&row, 5)?,
             stamp,
+        };
+        *watch = match (column(&row, 6)?, column(&row, 7)?, column(&row, 8)?) {
+            (Some(expires_at), Some(length), Some(left)) if !lease.taken => {
+                Some(Watch::after(*watch, asked, expires_at, length, left))
+            }
+            _ => None,
         };
         let refused = !lease.taken && lease.old_stamp.is_some();
         match &lease.problem {

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use oncebox_driver::Limits;
+use oncebox_driver::{Limits, Witness};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
@@ -41,6 +41,7 @@ pub(crate) struct Chores {
     /// After which number to prune next, and how many rows.
     pruning: Option<(i64, i32)>,
     is_failing: bool,
+    witness: Witness,
 }
 
 /// What a lone relay may do on one more connection. Two earlier backends and the connection that
@@ -139,7 +140,22 @@ impl Chores {
     async fn measure(&mut self, store: &Store, health: &Health) -> Result<(), Error> {
         update_gauges(store).await?;
         let prunes = store.config.keep_published.is_some() && health.is_leader();
-        self.pruning = prunes.then_some((0, PRUNE_ROWS));
+        if prunes {
+            self.look_at_clock(store).await?;
+            self.pruning = Some((0, PRUNE_ROWS));
+        }
+        Ok(())
+    }
+
+    async fn look_at_clock(&self, store: &Store) -> Result<(), Error> {
+        let testimony = self.witness.testimony();
+        let params = testimony.each_ref().map(|number| (number as _, Type::INT8));
+        for row in store
+            .query_within(limits(store), Witness::LOOK, &params)
+            .await?
+        {
+            self.witness.note(column(&row, 0)?, column(&row, 1)?);
+        }
         Ok(())
     }
 

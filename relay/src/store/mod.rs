@@ -11,7 +11,7 @@ mod timers;
 pub(crate) use batch::{Batch, Event};
 pub(crate) use connection::Store;
 pub(crate) use hint::Hint;
-pub(crate) use lease::{Glimpse, Identity, Lease};
+pub(crate) use lease::{Glimpse, Identity, Lease, Watch};
 pub(crate) use leased_outbox::{Claim, ClaimRequest, LeasedOutbox, Scope};
 pub(crate) use maintenance::{Allowed, Chores, clear_gauges, maintenance};
 pub(crate) use timers::{FireRequest, Fired, TimerHint, TimerLook};

@@ -13,6 +13,7 @@ mod held_keys;
 mod held_topics;
 mod isolation;
 mod kafka_outages;
+mod leases_and_clock;
 mod looking;
 mod marker;
 mod moves;

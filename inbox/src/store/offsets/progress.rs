@@ -27,6 +27,13 @@ const HORIZON: &str = "
            (array_agg(topic order by caught_up_at) filter (where caught_up_at < now() - interval '1 hour'))[1]
     from {schema}.inbox_offsets_of($1) where not forgotten";
 
+/// What was noted while the clock was ahead would hold nothing back. Once there is a sign of that,
+/// this is for all consumers, since one that is stopped cannot see the clock return.
+const UNDO_FUTURE: &str = "
+    update {schema}.inbox_offsets set caught_up_at = now() where ctid = any (array(
+        select ctid from {schema}.inbox_offsets where caught_up_at > clock_timestamp() for update skip locked))
+        and ($2 or exists (select from {schema}.inbox_offsets_of($1) where caught_up_at > (select clock_timestamp())))";
+
 const FORGET_TOPIC: &str = "
     update {schema}.inbox_offsets set forgotten = true
     where consumer = $1 and topic = $2 returning partition";
@@ -104,6 +111,11 @@ pub(crate) async fn advance(
         store.server(),
     ];
     Ok(store.query(tx, ADVANCE, &params).await?.len() >= advances.len())
+}
+
+pub(crate) async fn undo_future(store: &Store, clock_went_back: bool) -> Result<(), Error> {
+    let params = [store.consumer(), Param::Bool(clock_went_back)];
+    store.statement(UNDO_FUTURE, &params).await.map(drop)
 }
 
 pub(crate) async fn horizon(store: &Store) -> Result<Horizon, Error> {

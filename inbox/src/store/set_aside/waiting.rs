@@ -1,6 +1,6 @@
 //! The consumer's statements: it sets messages aside, and runs those that wait.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use oncebox_driver::Param;
 use uuid::Uuid;
@@ -34,12 +34,12 @@ const REMOVE: &str =
 
 const REIDENTIFY: &str = "select from {schema}.inbox_reidentify($1, $2, $3, $4, $5)";
 
-const RUNNABLE_LANES: &str = "select {schema}.inbox_runnable_lanes($1, $2, $3, $4, $5)";
+const RUNNABLE_LANES: &str = "select {schema}.inbox_runnable_lanes($1, $2, $3, $4, $5, $6)";
 
 const OLDEST_IN_LANE: &str = "
     select topic, partition, kafka_offset, message_time, key, payload, headers, seq, id, state, attempt_token,
-        rerun, new_ids
-    from {schema}.inbox_oldest_in_lane($1, $2, $3, $4) order by seq";
+        rerun, new_ids, (date_part('epoch', nullif(busy_until, '-infinity')) * 1e6)::bigint, busy_for_ms
+    from {schema}.inbox_oldest_in_lane($1, $2, $3, $4, true) order by seq";
 
 const COUNT: &str = "
     select count(*) filter (where state = 'waiting'), count(*) filter (where state = 'failed'),
@@ -50,9 +50,18 @@ const COUNT: &str = "
 pub(crate) struct Oldest {
     pub(crate) record: Arc<Record>,
     pub(crate) row: AsideRow,
-    /// Whether the consumer of an at-most-once attempt never reported back.
-    pub(crate) abandoned: bool,
+    /// Whether the consumer of an at-most-once attempt has not reported back.
+    pub(crate) in_doubt: bool,
     pub(crate) token: Option<i64>,
+    pub(crate) busy: Option<Busy>,
+}
+
+/// A consumer has asked for time to work on a message outside any transaction.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Busy {
+    /// Tells one such request from the next.
+    until_us: i64,
+    pub(crate) length: Duration,
 }
 
 /// Stores a claimed message behind the others of its lane.
@@ -174,6 +183,7 @@ pub(crate) async fn runnable_lanes(
     partitions: &[(Arc<str>, i32)],
     after: &[u8],
     limit: usize,
+    with_busy: bool,
 ) -> Result<Vec<Vec<u8>>, Error> {
     let (topics, numbers): (Vec<&str>, Vec<_>) =
         partitions.iter().map(|(t, p)| (&**t, Some(*p))).unzip();
@@ -184,6 +194,7 @@ pub(crate) async fn runnable_lanes(
         Param::Ints(&numbers),
         limit,
         Param::Bytes(Some(after)),
+        Param::Bool(with_busy),
     ];
     let rows = store.statement(RUNNABLE_LANES, &params).await?;
     rows.iter().map(|row| Ok(row.get(0)?)).collect()
@@ -205,14 +216,21 @@ pub(crate) async fn oldest_in_lane(
     ];
     let mut oldest = Vec::new();
     for row in store.statement(OLDEST_IN_LANE, &params).await? {
+        let length = row.get::<Option<i64>>(14)?;
+        let length = length.map_or(store.timeout(), |ms| {
+            Duration::from_millis(ms.unsigned_abs())
+        });
         oldest.push(Oldest {
             record: Arc::new(record_from(&row, 11)?),
             row: AsideRow {
                 seq: row.get(7)?,
                 id: row.get(8)?,
             },
-            abandoned: row.get::<String>(9)? == State::InDoubt.name(),
+            in_doubt: row.get::<String>(9)? == State::InDoubt.name(),
             token: row.get(10)?,
+            busy: row
+                .get::<Option<i64>>(13)?
+                .map(|until_us| Busy { until_us, length }),
         });
     }
     Ok(oldest)

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use oncebox_harness::{Process, eventually};
+use oncebox_harness::{Postgres, Process, eventually};
 
 use super::{List, Tenant};
+use crate::rig::Rig;
 
 async fn all_carry(tenants: &[Tenant], first: i32, end: i32) -> Result<()> {
     try_join_all(tenants.iter().map(|tenant| tenant.carry(first, end)))
@@ -85,6 +86,27 @@ async fn an_outbox_that_its_owner_does_not_know_is_taken_over_and_later_given_ba
     older.write(tenants.iter().map(Tenant::entry))?;
     until_shared(&tenants, &first, &second).await?;
     all_carry(&tenants, 100, 200).await
+}
+
+#[tokio::test]
+async fn a_forsaken_outbox_is_taken_over_although_the_clock_has_gone_back() -> Result<()> {
+    let postgres = Postgres::builder().own_clock().start().await?;
+    let mut tenants = Tenant::several(2).await?;
+    for tenant in &mut tenants {
+        tenant.rig = Rig::on_postgres(&postgres).await?;
+        tenant.rig.leader("--lease 1s").await?.kill().await?;
+    }
+    postgres.offset_clock(-3600).await?;
+    let (list, rig) = (
+        List::of(tenants.iter().map(Tenant::entry))?,
+        &tenants[0].rig,
+    );
+    let older = List::in_fleet(&list.fleet, [])?;
+    let second = older.member(rig, "--lease 1s")?;
+    second.wait_for_log("partitions=64").await?;
+    let first = list.member(rig, "--lease 1s")?;
+    first.wait_for_log("taking over").await?;
+    all_carry(&tenants, 0, 10).await
 }
 
 #[tokio::test]
