@@ -171,14 +171,27 @@ impl<'a> Reader<'a> {
     pub fn read_until(
         &self,
         partition: i32,
-        mut offsets: Range<i64>,
-        mut visit: impl FnMut(&BorrowedMessage<'_>) -> ControlFlow<()>,
+        offsets: Range<i64>,
+        visit: impl FnMut(&BorrowedMessage<'_>) -> ControlFlow<()>,
     ) -> Result<i64, Error> {
         if offsets.is_empty() {
             return Ok(offsets.end);
         }
         self.assign(&self.committed, partition, Offset::Offset(offsets.start))?;
-        let (mut position, mut moved) = (offsets.start, Instant::now());
+        let end = self.visit_assigned(partition, offsets, visit);
+        // A client remembers its position in a partition until it is unassigned.
+        let unassigned = self.committed.unassign();
+        unassigned.map_err(|error| self.error(error)).and(end)
+    }
+
+    /// Every jump is a broker's word here: under `auto.offset.reset=error`, the client never moves by itself.
+    fn visit_assigned(
+        &self,
+        partition: i32,
+        mut offsets: Range<i64>,
+        mut visit: impl FnMut(&BorrowedMessage<'_>) -> ControlFlow<()>,
+    ) -> Result<i64, Error> {
+        let (mut position, mut moved, mut empty_fetch) = (offsets.start, Instant::now(), None);
         while position < offsets.end {
             self.cluster.cancellation().check()?;
             let reached = match self.committed.poll(Duration::from_millis(100)) {
@@ -189,30 +202,54 @@ impl<'a> Reader<'a> {
                     record.offset() + 1
                 }
                 Some(Err(error)) if is_forbidden(&error) => return Err(self.error(ALLOW_READ)),
-                // The client goes on behind such a batch, and an older marker would pass for the last.
-                Some(Err(error)) if error.rdkafka_error_code().is_some_and(is_unreadable) => {
-                    return Err(self.error(format_args!(
-                        "partition {partition} has a corrupt batch at or after offset {position} ({error}): \
-                         make a replica with a sound copy its leader"
-                    )));
+                Some(Err(error)) => {
+                    match error.rdkafka_error_code() {
+                        Some(Code::AutoOffsetReset) => return Err(self.lost(partition, position)),
+                        // Harmless if reading goes on: compaction leaves empty batches.
+                        Some(Code::MessageSizeTooLarge) => empty_fetch = Some(error),
+                        // The client goes on behind such a batch, and an older marker would pass for the last.
+                        Some(code) if is_unreadable(code) => {
+                            return Err(self.corrupt(partition, position, &error));
+                        }
+                        // Other errors pass by themselves or run into the deadline.
+                        _ => {}
+                    }
+                    self.position()?
                 }
-                // A log can end with a control record, which only the position shows. Other errors
-                // pass by themselves or run into the deadline.
-                _ => self.position()?,
+                // A log can end with a control record, which only the position shows.
+                None => self.position()?,
             };
             if reached > position {
-                (position, moved) = (reached, Instant::now());
+                (position, moved, empty_fetch) = (reached, Instant::now(), None);
             } else if moved.elapsed() > self.cluster.timeout() {
-                return Err(self.error(
-                    "it stops short of its end, perhaps behind another producer's open transaction: if this \
-                     lasts, look for it with kafka-transactions.sh find-hanging",
-                ));
+                let is_cut = || {
+                    self.offsets(partition)
+                        .is_ok_and(|log| log.end < offsets.end)
+                };
+                return Err(match empty_fetch {
+                    Some(error) => self.corrupt(partition, position, &error),
+                    None if is_cut() => self.lost(partition, position),
+                    None => self.error(
+                        "it stops short of its end, perhaps behind another producer's open transaction: if this \
+                         lasts, look for it with kafka-transactions.sh find-hanging",
+                    ),
+                });
             }
         }
-        // A client remembers its position in a partition until it is unassigned.
-        let unassigned = self.committed.unassign();
-        unassigned.map_err(|error| self.error(error))?;
         Ok(offsets.end)
+    }
+
+    fn corrupt(&self, partition: i32, offset: i64, error: &KafkaError) -> Error {
+        self.error(format_args!(
+            "partition {partition} has a corrupt batch at or after offset {offset} ({error}): \
+             make a replica with a sound copy its leader"
+        ))
+    }
+
+    fn lost(&self, partition: i32, offset: i64) -> Error {
+        self.error(format_args!(
+            "Kafka truncated partition {partition} or deleted its records during the read, at offset {offset}: try again"
+        ))
     }
 
     fn assign(

@@ -91,20 +91,14 @@ fn start_offsets(starts: &Starts) -> StartOffsets<'_> {
 
 fn partition(history: &History, starts: &Starts) -> Partition {
     let ((name, number), (topic, start)) = (&history.partition, &starts[&history.partition]);
-    let mut continuity = Continuity::default();
-    continuity.restart_at(start.offset, start.epoch);
-    continuity.topic_id = topic.id;
+    let mut continuity = Continuity::new(start.landmarks(topic.id));
     continuity.handled_until = start.handled_until;
     continuity.offsets_reused = history.offsets_reused;
-    let state = ReadState {
-        flow: if history.stopped {
-            Flow::Stopped
-        } else {
-            Flow::Seeking
-        },
-        continuity,
-        committed: None,
+    let flow = match history.stopped {
+        true => Flow::Stopped,
+        false => Flow::Seeking,
     };
+    let state = ReadState::new(flow, continuity);
     let mut partition = Partition::new(name.as_str().into(), *number, start.offset, state);
     partition.watched_until = history.watched_until;
     partition

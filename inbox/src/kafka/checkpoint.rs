@@ -7,15 +7,17 @@ use crate::{
     store::{
         gaps::{self, Gap},
         handle::STATEMENT_TIMEOUT,
-        offsets::progress::{self, Advance},
+        offsets::{
+            landmarks::{self, Landmarks},
+            progress::{self, Advance},
+        },
     },
 };
 
 #[derive(Clone)]
 pub(super) struct Checkpoint {
     pub(super) advance: Advance,
-    /// The leader epoch of the record before the next offset.
-    pub(super) epoch: Option<i32>,
+    pub(super) landmarks: Landmarks,
     /// Written in the same transaction, so that no stored offset ever passes a gap that is not on record.
     pub(super) gaps: Vec<Gap>,
 }
@@ -35,7 +37,7 @@ impl Checkpoint {
                 next_offset,
                 caught_up_at: None,
             },
-            epoch: continuity.epoch_below(next_offset),
+            landmarks: continuity.landmarks(next_offset),
             gaps: continuity.gaps.clone(),
         }
     }
@@ -53,6 +55,10 @@ pub(super) async fn store(
         return Err(Error::new(ErrorKind::Unavailable, problem));
     }
     let advances: Vec<_> = checkpoints.iter().map(|c| &c.advance).collect();
+    let seen: Vec<_> = checkpoints
+        .iter()
+        .map(|c| (&*c.advance.topic, c.advance.partition, c.landmarks))
+        .collect();
     store
         .pool
         .transaction(STATEMENT_TIMEOUT, async |tx| {
@@ -63,6 +69,7 @@ pub(super) async fn store(
                     "the offsets stored in Postgres went backwards, or are about another topic",
                 ));
             }
+            landmarks::note(store, tx, &seen).await?;
             for Checkpoint { advance, gaps, .. } in checkpoints {
                 for gap in gaps {
                     let partition = (&*advance.topic, advance.partition);

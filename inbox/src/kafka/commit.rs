@@ -69,14 +69,14 @@ fn commit_progress(client: &Client, targets: &mut CatchUpTargets) -> Result<(), 
         .unwrap_or_else(PoisonError::into_inner);
     let (mut assignments, mut checkpoints) = (Vec::new(), Vec::new());
     for (assignment, partition) in &member.session.buffer().partitions {
-        let mut checkpoint = Checkpoint::of(partition);
+        let (mut checkpoint, committed) = (Checkpoint::of(partition), partition.source.committed);
         if targets
             .get(assignment)
-            .is_some_and(|(end, _)| partition.source.committed >= Some(*end))
+            .is_some_and(|(end, _)| committed.is_some_and(|c| c.next.offset >= *end))
         {
             checkpoint.advance.caught_up_at = targets.remove(assignment).map(|(_, at)| at);
         }
-        if partition.source.committed != Some(checkpoint.advance.next_offset)
+        if committed != Some(checkpoint.landmarks)
             || checkpoint.advance.caught_up_at.is_some()
             || !checkpoint.gaps.is_empty()
         {
@@ -104,7 +104,7 @@ fn commit_progress(client: &Client, targets: &mut CatchUpTargets) -> Result<(), 
                 .continuity
                 .forget_epochs_below(advance.next_offset);
             if committed.is_ok() {
-                partition.source.committed = Some(advance.next_offset);
+                partition.source.committed = Some(checkpoint.landmarks);
             }
         }
     }
@@ -163,6 +163,9 @@ fn commit(client: &Client, checkpoints: &[Checkpoint]) -> KafkaResult<()> {
         element.set_offset(Offset::Offset(advance.next_offset))?;
         element.set_metadata(&signature);
     }
-    set_leader_epochs(&mut list, checkpoints.iter().map(|c| c.epoch));
+    set_leader_epochs(
+        &mut list,
+        checkpoints.iter().map(|c| c.landmarks.next.epoch),
+    );
     client.commit(&list, CommitMode::Sync)
 }

@@ -1,13 +1,21 @@
-//! Follows the offsets that a partition delivers, and finds the gaps among them.
+//! Follows what a partition delivers, decides which moves to believe, and finds the gaps.
 //!
 //! Offsets jump over transaction markers, aborted records and what compaction has removed, and none
-//! of that is a gap. A jump is one only where the start of the log has passed it.
+//! of that is a gap. But they also jump when librdkafka finds a log cut below what it has prefetched:
+//! it moves to the cut, and drops its whole queue. What follows a cut has a new leader epoch. So a jump
+//! into another epoch counts only once a broker has repeated it, after a seek of our own.
 
-use std::collections::VecDeque;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::VecDeque, mem};
 
 use uuid::Uuid;
 
-use crate::store::gaps::{Cause, Gap};
+use crate::store::{
+    gaps::{Cause, Gap},
+    offsets::landmarks::{Landmarks, Place, Sighting},
+};
 
 #[derive(Default)]
 pub(super) struct Continuity {
@@ -22,54 +30,190 @@ pub(super) struct Continuity {
     /// The highest start of the log that Kafka has reported.
     pub(super) log_start: i64,
     /// The last end of the log that Kafka has reported.
-    pub(super) log_end: i64,
+    pub(super) log_end: Place,
+    /// How many were found since the assignment. Each one outdates the lookups that are under way.
+    pub(super) truncations: u32,
+    /// Whether no record has come since our last seek.
+    pub(super) just_sought: bool,
     /// No record below this is still to come, unless the log was truncated.
     received_until: i64,
-    /// The offsets at which the records' leader epoch changes.
+    /// The offsets at which the leader epoch changes.
     epochs: VecDeque<(i64, Option<i32>)>,
+    /// The epoch of the last jump that was not believed.
+    doubted: Option<Option<i32>>,
+    /// An end of the log, kept until it is reached. A later epoch below it shows a truncation.
+    earlier_end: Option<Place>,
+    /// It is read again after each seek, which shows a truncation that came without a new epoch.
+    furthest: Option<Sighting>,
+}
+
+/// What to do with a record.
+#[derive(Debug, PartialEq)]
+pub(super) enum Arrival {
+    /// Nothing lies before it.
+    Next,
+    /// The log was cut here.
+    AtCut,
+    /// It has come before.
+    Again,
+    /// Drop it, and have the client read from this offset.
+    Astray(i64),
 }
 
 impl Continuity {
-    /// Reading begins at `offset`. `epoch` is that of the record before it.
-    pub(super) fn restart_at(&mut self, offset: i64, epoch: Option<i32>) {
-        self.received_until = offset;
-        self.epochs = [(-1, epoch)].into();
+    /// Reading begins at `landmarks.next`.
+    pub(super) fn new(landmarks: Landmarks) -> Self {
+        Self {
+            topic_id: landmarks.topic_id,
+            log_end: landmarks.end.unwrap_or_default(),
+            received_until: landmarks.next.offset,
+            epochs: [(-1, landmarks.next.epoch)].into(),
+            earlier_end: landmarks.end,
+            furthest: landmarks.record,
+            ..Self::default()
+        }
     }
 
-    /// A record has arrived, where `expected` would have been next. Returns whether the log was truncated.
-    pub(super) fn received(&mut self, expected: i64, offset: i64, epoch: Option<i32>) -> bool {
-        let truncated = offset < self.received_until;
-        if truncated {
-            self.truncated(expected, offset, None);
-        } else {
-            self.passed(expected, offset);
+    /// What a consumer that begins at `offset` has to know.
+    pub(super) fn landmarks(&self, offset: i64) -> Landmarks {
+        let epoch = self.epoch_below(offset);
+        Landmarks {
+            topic_id: self.topic_id,
+            next: Place { offset, epoch },
+            end: self.earlier_end,
+            record: self.furthest,
+        }
+    }
+
+    /// Where to put the client, so that reading goes on at `next`.
+    pub(super) fn seek_target(&self, next: i64) -> Place {
+        match self.furthest {
+            Some(Sighting { offset, epoch, .. }) if offset < next => Place { offset, epoch },
+            _ => self.landmarks(next).next,
+        }
+    }
+
+    /// Does without the record that a seek went back for. Returns whether one was awaited.
+    pub(super) fn give_up_on_furthest(&mut self, next: i64) -> bool {
+        let is_awaited = |record: &mut Sighting| self.just_sought && record.offset < next;
+        self.furthest.take_if(is_awaited).is_some()
+    }
+
+    /// A record has arrived, where `expected` would have been next.
+    pub(super) fn received(&mut self, expected: i64, record: Sighting) -> Arrival {
+        let Sighting { offset, epoch, .. } = record;
+        let (is_first, is_back) = (
+            mem::take(&mut self.just_sought),
+            offset < self.received_until,
+        );
+        if is_back && self.furthest == Some(record) {
+            return Arrival::Again;
+        }
+        // Without a new epoch, a broker cannot tell where the log was cut.
+        let is_replaced = self
+            .furthest
+            .is_some_and(|seen| seen.offset == offset && seen != record && epoch <= seen.epoch);
+        if is_replaced || is_back && is_first && epoch <= self.epoch() {
+            let start = self.log_start.min(offset);
+            self.truncated(expected, start, None);
+            return Arrival::Astray(start);
+        }
+        if is_back {
+            self.truncated(expected, offset, epoch);
+        } else if !self.passed(expected, Place { offset, epoch }) {
+            return Arrival::Astray(expected);
         }
         self.received_until = offset + 1;
-        if self.epochs.back().is_none_or(|(_, last)| *last != epoch) {
-            self.epochs.push_back((offset, epoch));
+        self.note_epoch(offset, epoch);
+        let is_passed = |seen: Sighting| seen.offset <= offset || seen.epoch < epoch;
+        if self.furthest.is_none_or(is_passed) {
+            self.furthest = Some(record);
         }
-        truncated
+        if is_back {
+            Arrival::AtCut
+        } else {
+            Arrival::Next
+        }
     }
 
-    /// Nothing was delivered from `from` up to `to`.
-    pub(super) fn passed(&mut self, from: i64, to: i64) {
+    /// The client has come from `from` to `to`, which is in `to.epoch`, and has delivered nothing.
+    /// Unless that is believed, which this returns, the client must go back to `from`.
+    #[must_use]
+    pub(super) fn passed(&mut self, from: i64, to: Place) -> bool {
+        let (is_jump, epoch) = (to.offset > from, to.epoch);
+        if is_jump && epoch != self.epoch() && self.doubted.replace(epoch) != Some(epoch) {
+            return false;
+        }
+        let is_cut = |end: &mut Place| to.offset < end.offset && epoch > end.epoch;
+        if let Some(end) = self.earlier_end.take_if(is_cut) {
+            self.add(Cause::Truncated, from, Some(end.offset));
+            self.log_end = Place::default();
+        }
+        if is_jump {
+            self.passed_deleted(from, to.offset);
+            self.note_epoch(to.offset - 1, epoch);
+        }
+        true
+    }
+
+    /// Nothing lies from `from` up to `to`, which is a gap as far as the log's start has passed it.
+    pub(super) fn passed_deleted(&mut self, from: i64, to: i64) {
         // What follows is deleted too, so it was fetched before the deletion, and so was this marker.
         let prefetched_marker = self.log_start > to && to - from == 1;
         let (first, end) = (from.max(self.handled_until), to.min(self.log_start));
         if first < end && !prefetched_marker {
             self.add(Cause::Deleted, first, Some(end));
         }
+        self.furthest
+            .take_if(|seen| (from..to).contains(&seen.offset));
+    }
+
+    /// The record at `offset` is passed without being read, so its epoch is not known.
+    pub(super) fn passed_unread(&mut self, offset: i64) {
+        self.note_epoch(offset, None);
+        self.furthest = None;
+    }
+
+    pub(super) fn saw_log_start(&mut self, offset: i64) {
+        self.log_start = self.log_start.max(offset);
+        self.furthest.take_if(|seen| seen.offset < offset);
+    }
+
+    /// The log ends at `end.offset` under the leader of `end.epoch`, and reading is at `next`.
+    pub(super) fn saw_log_end(&mut self, end: Place, next: i64) {
+        self.log_end = end;
+        // An earlier leader's word is worth nothing, and nor is an end without an epoch.
+        if end.epoch.is_none() || end.epoch < self.epoch() {
+            return;
+        }
+        let is_done = |earlier: Place| earlier.offset <= next || earlier.epoch == end.epoch;
+        if self.earlier_end.is_none_or(is_done) {
+            self.earlier_end = Some(end);
+        }
+        if end.offset == next && self.epoch().is_none() {
+            self.note_epoch(next - 1, end.epoch);
+        }
+    }
+
+    /// The log has lost the offsets from `first` up to `end`, which were not read.
+    pub(super) fn lost_unread(&mut self, first: i64, end: i64) {
+        self.add(Cause::Truncated, first, Some(end));
+        if let Some(earlier) = &mut self.earlier_end {
+            earlier.offset = earlier.offset.min(first);
+        }
     }
 
     /// The log was cut back to below `reached`, and reading goes on at `offset`.
     pub(super) fn truncated(&mut self, reached: i64, offset: i64, epoch: Option<i32>) {
         self.add(Cause::Truncated, reached, None);
-        (self.handled_until, self.log_start, self.log_end) = (0, 0, 0);
-        self.restart_at(offset, epoch);
+        (self.handled_until, self.log_start, self.log_end) = Default::default();
+        (self.doubted, self.earlier_end, self.furthest) = (None, None, None);
+        (self.received_until, self.epochs) = (offset, [(-1, epoch)].into());
     }
 
     pub(super) fn add(&mut self, cause: Cause, first: i64, end: Option<i64>) {
         self.offsets_reused |= cause == Cause::Truncated;
+        self.truncations += u32::from(cause == Cause::Truncated);
         self.gaps.push(Gap { cause, first, end });
     }
 
@@ -80,59 +224,20 @@ impl Continuity {
         changes.find(|(first, _)| *first < offset)?.1
     }
 
-    /// The record at `offset` is passed without being read, so its epoch is not known.
-    pub(super) fn passed_unread(&mut self, offset: i64) {
-        self.epochs.push_back((offset, None));
-    }
-
     /// Nothing below `offset` will be asked about again.
     pub(super) fn forget_epochs_below(&mut self, offset: i64) {
         while self.epochs.get(1).is_some_and(|(first, _)| *first < offset) {
             self.epochs.pop_front();
         }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn gaps_after_jump(handled_until: i64, log_start: i64, to: i64) -> Vec<(i64, Option<i64>)> {
-        let mut continuity = Continuity {
-            handled_until,
-            log_start,
-            ..Continuity::default()
-        };
-        continuity.restart_at(10, None);
-        assert!(!continuity.received(10, to, None));
-        continuity.gaps.iter().map(|g| (g.first, g.end)).collect()
+    fn epoch(&self) -> Option<i32> {
+        self.epochs.back()?.1
     }
 
-    #[test]
-    fn a_jump_is_a_gap_only_as_far_as_the_log_has_lost_unhandled_offsets() {
-        assert_eq!(gaps_after_jump(0, 10, 50), []);
-        assert_eq!(gaps_after_jump(0, 30, 50), [(10, Some(30))]);
-        assert_eq!(gaps_after_jump(20, 50, 50), [(20, Some(50))]);
-        assert_eq!(gaps_after_jump(50, 50, 50), []);
-        assert_eq!(gaps_after_jump(0, 11, 11), [(10, Some(11))]);
-        // Fetched before they were deleted.
-        assert_eq!(gaps_after_jump(0, 99, 10), []);
-        assert_eq!(gaps_after_jump(0, 99, 11), []);
-    }
-
-    #[test]
-    fn an_offset_is_committed_with_the_epoch_of_the_record_before_it() {
-        let mut continuity = Continuity::default();
-        continuity.restart_at(10, Some(1));
-        for (offset, epoch) in [(10, 2), (11, 2), (15, 4)] {
-            continuity.received(offset, offset, Some(epoch));
+    fn note_epoch(&mut self, offset: i64, epoch: Option<i32>) {
+        if self.epoch() != epoch {
+            self.epochs.push_back((offset, epoch));
         }
-        continuity.forget_epochs_below(10);
-        let epochs = [10, 11, 15, 16].map(|offset| continuity.epoch_below(offset));
-        assert_eq!(epochs, [1, 2, 2, 4].map(Some));
-
-        assert!(continuity.received(16, 12, Some(5)));
-        let epochs = [12, 13].map(|offset| continuity.epoch_below(offset));
-        assert_eq!((epochs, continuity.offsets_reused), ([None, Some(5)], true));
     }
 }

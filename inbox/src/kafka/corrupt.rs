@@ -27,7 +27,7 @@ pub(super) fn resume_stopped(client: &Client) -> Result<(), Error> {
     for (assignment, p) in &member.session.buffer().partitions {
         // A stop that is not in Postgres yet would look like one that an operator has removed.
         if p.source.flow == Flow::Stopped && p.source.continuity.gaps.is_empty() {
-            let log = p.source.continuity.log_start..=p.source.continuity.log_end;
+            let log = p.source.continuity.log_start..=p.source.continuity.log_end.offset;
             stopped.push((*assignment, p.id(), p.offsets.next(), log));
         }
     }

@@ -14,11 +14,9 @@ pub(super) type CatchUpTargets = HashMap<AssignmentId, (i64, Instant)>;
 pub(super) fn look_up(client: &Client, targets: &mut CatchUpTargets) -> Result<(), Error> {
     let (session, topic_ids) = (&client.context().session, &client.context().topic_ids);
     let asked_at = Instant::now();
-    // Each with an offset that the log is known to have reached.
     let mut owned = Vec::new();
     for (assignment, p) in &session.buffer().partitions {
-        let reached = p.source.continuity.log_end.max(p.offsets.committable());
-        owned.push((*assignment, p.id(), reached));
+        owned.push((*assignment, p.id(), p.extent()));
     }
     let ids = || owned.iter().map(|(_, id, _)| id);
     let ends = offsets_at(client, ids(), Offset::End)?;
@@ -26,31 +24,35 @@ pub(super) fn look_up(client: &Client, targets: &mut CatchUpTargets) -> Result<(
     // For the member, a log also ends at an open transaction.
     let short = owned
         .iter()
-        .filter(|(_, id, reached)| ends.get(id).is_some_and(|end| end < reached));
+        .filter(|(_, id, before)| ends.get(id).is_some_and(|end| end.offset < before.reached));
     let true_ends = offsets_at(topic_ids.client(), short.map(|(_, id, _)| id), Offset::End)?;
     // These answers name their topics only by name.
     topic_ids.check()?;
 
     let mut buffer = session.buffer();
     targets.retain(|assignment, _| buffer.partitions.contains_key(assignment));
-    for (assignment, id, reached) in &owned {
+    for (assignment, id, before) in &owned {
         let (Some(partition), Some(&end)) = (buffer.partitions.get_mut(assignment), ends.get(id))
         else {
             continue;
         };
-        let beginning = beginnings.get(id).copied().unwrap_or(0);
-        if let Some(&true_end) = true_ends.get(id).filter(|true_end| *true_end < reached) {
-            partition.shrunk(beginning, true_end, *reached);
+        if partition.source.continuity.truncations != before.truncations {
+            targets.remove(assignment);
+            continue;
+        }
+        let beginning = beginnings.get(id).map_or(0, |place| place.offset);
+        if let Some(&true_end) = true_ends.get(id).filter(|end| end.offset < before.reached) {
+            partition.shrunk(beginning, true_end, before);
             targets.remove(assignment);
         }
-        (partition.log_end, partition.source.continuity.log_end) = (end, end);
-        partition.saw_log_start(beginning);
-        targets.entry(*assignment).or_insert((end, asked_at));
+        partition.saw_log_end(end);
+        partition.source.continuity.saw_log_start(beginning);
+        targets.entry(*assignment).or_insert((end.offset, asked_at));
         telemetry::lag(
             session.context.name(),
             &partition.topic,
             partition.number,
-            end - partition.offsets.committable(),
+            end.offset - partition.offsets.committable(),
         );
     }
     Ok(())

@@ -1,10 +1,10 @@
 //! Moves, pauses and resumes the client's partitions. Only the reading thread may.
 
-use oncebox_connect::kafka::ffi::{FetchQueue, set_leader_epochs};
+use oncebox_connect::kafka::ffi::{FetchQueue, leader_epochs, set_leader_epochs};
 use rdkafka::{Offset, TopicPartitionList, consumer::Consumer};
 
 use super::{lookup::LOOKUP_TIMEOUT, member::Client, partition::Flow};
-use crate::runtime::AssignmentId;
+use crate::{runtime::AssignmentId, store::offsets::landmarks::Place};
 
 /// A paused partition is read again once its pressure falls to this.
 const RESUME_PRESSURE: f64 = 0.5;
@@ -15,18 +15,22 @@ const RESUME_PRESSURE: f64 = 0.5;
 pub(super) fn start_seeking(client: &Client, fetched: &FetchQueue<'_>) {
     let session = &client.context().session;
     let (mut list, mut epochs) = (TopicPartitionList::new(), Vec::new());
-    let buffer = session.buffer();
-    for (assignment, partition) in &buffer.partitions {
-        let offset = partition.offsets.next();
-        let has_room =
-            || buffer.pressure(*assignment, session.context.config.buffer) <= RESUME_PRESSURE;
-        if partition.source.flow == Flow::Seeking
-            || partition.source.flow == Flow::Full && has_room()
-        {
+    let mut buffer = session.buffer();
+    let has_room = |id| buffer.pressure(id, session.context.config.buffer) <= RESUME_PRESSURE;
+    let relieved: Vec<_> = (buffer.partitions.iter())
+        .filter(|(id, partition)| partition.source.flow == Flow::Full && has_room(**id))
+        .map(|(id, _)| *id)
+        .collect();
+    for (assignment, partition) in &mut buffer.partitions {
+        if relieved.contains(assignment) {
+            partition.seek_again();
+        }
+        if partition.source.flow == Flow::Seeking {
+            let target = partition.seek_target();
             let mut element = list.add_partition(&partition.topic, partition.number);
             // This refuses only a negative offset.
-            let _ = element.set_offset(Offset::Offset(offset));
-            epochs.push(partition.source.continuity.epoch_below(offset));
+            let _ = element.set_offset(Offset::Offset(target.offset));
+            epochs.push(target.epoch);
         }
     }
     drop(buffer);
@@ -50,9 +54,9 @@ pub(super) fn start_seeking(client: &Client, fetched: &FetchQueue<'_>) {
     let mut buffer = session.buffer();
     for (element, offset) in ready.elements().iter().zip(offsets) {
         if let Some((_, partition)) = buffer.find(element.topic(), element.partition())
-            && offset == Offset::Offset(partition.offsets.next())
+            && offset == Offset::Offset(partition.seek_target().offset)
         {
-            partition.source.flow = Flow::Reading;
+            partition.sought();
         }
     }
 }
@@ -63,30 +67,36 @@ pub(super) fn pause(client: &Client, topic: &str, partition: i32) -> bool {
     client.pause(&list).is_ok()
 }
 
-/// The partitions in which no record will come below an offset that the buffer has not reached.
+/// The partitions in which the client has got further than the buffer, and how far.
 pub(super) fn positions_ahead(
     client: &Client,
     fetched: &FetchQueue<'_>,
-) -> Vec<(AssignmentId, i64)> {
+) -> Vec<(AssignmentId, Place)> {
     let Ok(positions) = client.position() else {
         return Vec::new();
     };
     let mut buffer = client.context().session.buffer();
     let mut ahead = Vec::new();
-    for element in positions.elements() {
+    for (element, epoch) in positions.elements().iter().zip(leader_epochs(&positions)) {
         let (topic, number) = (element.topic(), element.partition());
         if let Some((assignment, partition)) = buffer.find(topic, number)
             && partition.source.flow.is_in_step()
         {
-            partition.saw_log_start(fetched.log_start(topic, number));
-            // Every record below the position is in the buffer, since only this thread polls.
-            let mut position = element.offset().to_raw().unwrap_or(-1);
+            let continuity = &mut partition.source.continuity;
+            continuity.saw_log_start(fetched.log_start(topic, number));
+            // All that the client has delivered is in the buffer, since only this thread polls.
+            let mut offset = element.offset().to_raw().unwrap_or(-1);
+            // Only a seek clears the position. This one was the client's own, and dropped its queue.
+            if offset < 0 && !continuity.just_sought {
+                partition.seek_again();
+                continue;
+            }
             // Until the queue is empty, it may hold records that Kafka has deleted since.
             if fetched.is_empty() {
-                position = position.max(partition.source.continuity.log_start);
+                offset = offset.max(continuity.log_start);
             }
-            if position > partition.offsets.next() {
-                ahead.push((assignment, position));
+            if offset > partition.offsets.next() {
+                ahead.push((assignment, Place { offset, epoch }));
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use oncebox_connect::kafka::ffi::leader_epochs;
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer, ConsumerContext},
@@ -11,26 +12,29 @@ use rdkafka::{
 use crate::{
     error::{Error, ErrorKind},
     record::PartitionId,
+    store::offsets::landmarks::Place,
 };
 
 pub(super) const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The offsets at the beginning or the end.
+/// The offsets at the beginning or the end. An end has the epoch of the leader that reports it.
 pub(super) fn offsets_at<'a, C: ConsumerContext>(
     client: &BaseConsumer<C>,
     partitions: impl Iterator<Item = &'a PartitionId>,
     at: Offset,
-) -> Result<HashMap<PartitionId, i64>, Error> {
+) -> Result<HashMap<PartitionId, Place>, Error> {
     let look_up = || -> KafkaResult<_> {
         let (mut list, mut found) = (TopicPartitionList::new(), HashMap::new());
         for (topic, partition) in partitions {
             list.add_partition_offset(topic, *partition, at)?;
         }
         if list.count() > 0 {
-            for element in client.offsets_for_times(list, LOOKUP_TIMEOUT)?.elements() {
+            let list = client.offsets_for_times(list, LOOKUP_TIMEOUT)?;
+            for (element, epoch) in list.elements().iter().zip(leader_epochs(&list)) {
                 element.error()?;
                 if let Offset::Offset(offset) = element.offset() {
-                    found.insert((element.topic().to_owned(), element.partition()), offset);
+                    let id = (element.topic().to_owned(), element.partition());
+                    found.insert(id, Place { offset, epoch });
                 }
             }
         }

@@ -1,7 +1,13 @@
 //! What the member knows about one assigned partition, and how that changes as it is read.
 
-use super::continuity::Continuity;
-use crate::{runtime, store::gaps::Cause};
+use super::continuity::{Arrival, Continuity};
+use crate::{
+    runtime,
+    store::{
+        gaps::Cause,
+        offsets::landmarks::{Landmarks, Place, Sighting},
+    },
+};
 
 pub(super) type Partition = runtime::Partition<ReadState>;
 pub(super) type Session = runtime::Session<ReadState>;
@@ -28,50 +34,108 @@ impl Flow {
 pub(crate) struct ReadState {
     pub(super) flow: Flow,
     pub(super) continuity: Continuity,
-    /// The offset that the consumer group is known to hold.
-    pub(super) committed: Option<i64>,
+    /// What Postgres and the consumer group are known to hold.
+    pub(super) committed: Option<Landmarks>,
+    /// Where a fetch has last yielded nothing, since our last seek.
+    empty_fetch_at: Option<i64>,
+}
+
+impl ReadState {
+    pub(super) fn new(flow: Flow, continuity: Continuity) -> Self {
+        Self {
+            flow,
+            continuity,
+            committed: None,
+            empty_fetch_at: None,
+        }
+    }
+}
+
+/// How far a log is known to have gone, at the time when its end is asked for.
+pub(super) struct Extent {
+    pub(super) reached: i64,
+    handled: i64,
+    pub(super) truncations: u32,
 }
 
 impl Partition {
-    /// Takes note of a record that is about to go into the buffer.
-    pub(super) fn expect(&mut self, offset: i64, epoch: Option<i32>) {
-        if self
-            .source
-            .continuity
-            .received(self.offsets.next(), offset, epoch)
-        {
-            self.offsets.rewind_to(offset);
-        } else {
-            self.offsets.skipped_to(offset);
+    /// Takes note of a record, and returns whether it is to go into the buffer.
+    pub(super) fn admit(&mut self, record: Sighting) -> bool {
+        match self.source.continuity.received(self.offsets.next(), record) {
+            Arrival::Next => self.offsets.skipped_to(record.offset),
+            Arrival::AtCut => self.offsets.rewind_to(record.offset),
+            Arrival::Again => return false,
+            Arrival::Astray(offset) => {
+                self.offsets.rewind_to(offset);
+                self.seek_again();
+                return false;
+            }
+        }
+        true
+    }
+
+    /// The client has got to `position` without a record.
+    pub(super) fn pass_to(&mut self, position: Place) {
+        let (next, continuity) = (self.offsets.next(), &mut self.source.continuity);
+        if position.offset <= continuity.log_start {
+            continuity.passed_deleted(next, position.offset);
+        } else if !continuity.passed(next, position) {
+            return self.seek_again();
+        }
+        self.offsets.skipped_to(position.offset);
+    }
+
+    pub(super) fn seek_target(&self) -> Place {
+        self.source.continuity.seek_target(self.offsets.next())
+    }
+
+    /// The client has been moved to the [target](Self::seek_target).
+    pub(super) fn sought(&mut self) {
+        (self.source.flow, self.source.empty_fetch_at) = (Flow::Reading, None);
+        self.source.continuity.just_sought = true;
+    }
+
+    /// Ends the trust in the client's position.
+    pub(super) fn seek_again(&mut self) {
+        if self.source.flow.is_in_step() {
+            self.source.flow = Flow::Seeking;
         }
     }
 
-    /// No record will come below `position`.
-    pub(super) fn pass_to(&mut self, position: i64) {
-        self.source.continuity.passed(self.offsets.next(), position);
-        self.offsets.skipped_to(position);
+    pub(super) fn extent(&self) -> Extent {
+        let (handled, continuity) = (self.offsets.committable(), &self.source.continuity);
+        Extent {
+            reached: continuity.log_end.offset.max(handled),
+            handled,
+            truncations: continuity.truncations,
+        }
     }
 
-    pub(super) fn saw_log_start(&mut self, offset: i64) {
-        self.source.continuity.log_start = self.source.continuity.log_start.max(offset);
+    pub(super) fn saw_log_end(&mut self, end: Place) {
+        let (next, continuity) = (self.offsets.next(), &mut self.source.continuity);
+        let leader = continuity.log_end.epoch;
+        // If the client has moved to a cut before it delivered anything, nothing else shows that.
+        let may_be_astray = continuity.just_sought && leader.is_some() && leader != end.epoch;
+        continuity.saw_log_end(end, next);
+        self.log_end = end.offset;
+        if may_be_astray && next < end.offset {
+            self.seek_again();
+        }
     }
 
-    /// The log had `reached` an offset, and now runs only from `start` to `end`.
-    pub(super) fn shrunk(&mut self, start: i64, end: i64, reached: i64) {
-        let next = self.offsets.next();
-        if end < self.offsets.committable() {
-            // Given an epoch, the broker leads the client back to where the two logs part.
-            let epoch = self.source.continuity.epoch_below(next);
-            let offset = if epoch.is_some() { end } else { start };
-            self.source.continuity.truncated(next, offset, epoch);
+    /// The log went as far as `before` says, and now runs only from `start` to `end`.
+    pub(super) fn shrunk(&mut self, start: i64, end: Place, before: &Extent) {
+        let (next, continuity) = (self.offsets.next(), &mut self.source.continuity);
+        if end.offset < before.handled {
+            // Given an earlier epoch, the broker leads the client back to where the two logs part.
+            let epoch = continuity.epoch_below(next);
+            let epoch = epoch.filter(|_| epoch < end.epoch);
+            let offset = if epoch.is_some() { end.offset } else { start };
+            continuity.truncated(next, offset, epoch);
             self.offsets.rewind_to(offset);
-            if self.source.flow.is_in_step() {
-                self.source.flow = Flow::Seeking;
-            }
-        } else if end.max(next) < reached.min(self.source.continuity.log_end) {
-            self.source
-                .continuity
-                .add(Cause::Truncated, end.max(next), Some(reached));
+            self.seek_again();
+        } else if end.offset.max(next) < before.reached {
+            continuity.lost_unread(end.offset.max(next), before.reached);
         }
     }
 
@@ -82,11 +146,21 @@ impl Partition {
         }
     }
 
-    pub(super) fn stop(&mut self) {
-        self.source.flow = Flow::Stopped;
-        self.source
-            .continuity
-            .add(Cause::Corrupt, self.offsets.next(), None);
+    /// A fetch at `offset` has failed, or `was_empty`. Returns whether that stops the partition.
+    pub(super) fn stop_if_corrupt(&mut self, was_empty: bool, offset: i64) -> bool {
+        let (next, source) = (self.offsets.next(), &mut self.source);
+        // Compaction leaves empty batches, which the client passes by itself.
+        if was_empty && source.empty_fetch_at.replace(offset) != Some(offset) {
+            return false;
+        }
+        // The damage may be in what is handled already.
+        if source.continuity.give_up_on_furthest(next) {
+            self.seek_again();
+            return false;
+        }
+        source.flow = Flow::Stopped;
+        source.continuity.add(Cause::Corrupt, next, None);
+        true
     }
 
     /// Ends a stop, and passes what lies below `offset`.
@@ -109,13 +183,10 @@ mod tests {
 
     #[test]
     fn a_pause_does_not_restore_trust_in_the_position_from_before_a_truncation() {
-        let state = ReadState {
-            flow: Flow::Reading,
-            continuity: Continuity::default(),
-            committed: None,
-        };
+        let state = ReadState::new(Flow::Reading, Continuity::default());
         let mut partition = Partition::new("t".into(), 0, 100, state);
-        partition.shrunk(0, 40, 100);
+        let (offset, epoch) = (40, None);
+        partition.shrunk(0, Place { offset, epoch }, &partition.extent());
         partition.paused_for_room();
         assert_eq!(partition.offsets.next(), 0);
         assert!(!partition.source.flow.is_in_step());

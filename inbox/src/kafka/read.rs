@@ -9,18 +9,23 @@ use oncebox_connect::kafka::{
     ffi::{FetchError, FetchQueue, FetchedRecord},
     is_unreadable,
 };
-use rdkafka::{ClientContext, consumer::Consumer, error::KafkaError};
+use rdkafka::{
+    ClientContext,
+    consumer::Consumer,
+    error::{KafkaError, RDKafkaErrorCode as Code},
+};
 use tracing::warn;
 
 use super::{
     flow,
     lookup::unavailable,
     member::Client,
-    partition::{Flow, Session},
+    partition::{Flow, Partition, Session},
 };
 use crate::{
     error::{Error, ErrorKind},
     record::Record,
+    store::offsets::landmarks::Sighting,
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -92,11 +97,13 @@ impl Reader<'_> {
         let (topic_id, offset_reused) =
             match self.session.buffer().find(&record.topic, record.partition) {
                 Some((_, partition)) if partition.source.flow == Flow::Reading => {
-                    if record.offset > partition.offsets.next() {
-                        partition
-                            .saw_log_start(self.fetched.log_start(&record.topic, record.partition));
+                    if record.offset != partition.offsets.next() {
+                        let start = self.fetched.log_start(&record.topic, record.partition);
+                        partition.source.continuity.saw_log_start(start);
                     }
-                    partition.expect(record.offset, record.leader_epoch);
+                    if !partition.admit(sighting(&record)) {
+                        return Ok(());
+                    }
                     let continuity = &partition.source.continuity;
                     (continuity.topic_id, continuity.offsets_reused)
                 }
@@ -167,7 +174,9 @@ impl Reader<'_> {
         self.pass_undelivered()?;
         match self.session.buffer().find(topic, number) {
             Some((same, p)) if Some(same) == assignment && p.source.flow == Flow::Reading => {
-                p.stop()
+                if !p.stop_if_corrupt(error.code == Code::MessageSizeTooLarge, error.offset) {
+                    return Ok(());
+                }
             }
             _ => return Ok(()),
         }
@@ -199,6 +208,14 @@ impl Reader<'_> {
                 )
             }
             Some(Err(error)) => {
+                // A cluster that goes down as a whole can come back with shorter logs and the same epochs.
+                if error.rdkafka_error_code() == Some(Code::AllBrokersDown) {
+                    let mut buffer = self.session.buffer();
+                    buffer
+                        .partitions
+                        .values_mut()
+                        .for_each(Partition::seek_again);
+                }
                 let error = unavailable("read from Kafka", &error);
                 self.session.context.outages.report(&error);
                 return Ok(());
@@ -206,5 +223,15 @@ impl Reader<'_> {
         };
         self.session.fail(failure);
         Err(Halt)
+    }
+}
+
+fn sighting(record: &FetchedRecord) -> Sighting {
+    let parts = [&record.key, &record.payload].into_iter().flatten();
+    Sighting {
+        offset: record.offset,
+        epoch: record.leader_epoch,
+        time: record.time,
+        size: parts.map(Vec::len).sum::<usize>() + record.headers.len(),
     }
 }

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     error::{Error, ErrorKind},
     record::PartitionId,
-    store::offsets::progress,
+    store::offsets::{landmarks, progress},
 };
 
 pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts, Error> {
@@ -29,6 +29,7 @@ pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts
     let commits = committed(client, partitions)
         .map_err(|error| unavailable("read the group's offsets", &error))?;
     let rows = member.wait_for(async |context| progress::read(&context.store).await)?;
+    let seen = member.wait_for(async |context| landmarks::read(&context.store).await)?;
     let topics = member.topic_ids.track(partitions.iter().map(|id| &id.0))?;
     // Each topic with a number from which on its partitions are younger than the consumer.
     let younger: HashSet<_> = rows
@@ -65,8 +66,8 @@ pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts
     let mut starts = Starts::new();
     for (plan, id) in plans {
         let (topic, partition) = &id;
-        let beginning = beginnings.get(&id).copied().unwrap_or(0);
-        let start = match plan {
+        let beginning = beginnings.get(&id).map_or(0, |place| place.offset);
+        let mut start = match plan {
             Plan::At(start) => start,
             Plan::First => Start::at(beginning),
             Plan::Unsure(stored) if stored <= beginning => Start::at(stored),
@@ -102,6 +103,7 @@ pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts
                 ));
             }
         };
+        start.seen = seen.get(&id).copied();
         let topic = topics[topic];
         starts.insert(id, (topic, start));
     }
@@ -126,7 +128,7 @@ pub(super) fn store_ends_if_first(client: &Client) -> Result<(), Error> {
     let mut starts = Starts::new();
     for (id, end) in offsets_at(client, partitions.iter(), Offset::End)? {
         let topic = topics[&id.0];
-        starts.insert(id, (topic, Start::at(end)));
+        starts.insert(id, (topic, Start::at(end.offset)));
     }
     member.wait_for(async move |context| assignment::store_first(&context, &starts).await)
 }

@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use uuid::Uuid;
 
-use crate::store::offsets::progress::StoredOffset;
+use crate::store::offsets::{
+    landmarks::{Landmarks, Place},
+    progress::StoredOffset,
+};
 
 /// The group's offset for a partition.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +27,8 @@ pub(super) struct Start {
     pub(super) handled_until: i64,
     /// What another client has moved the group past.
     pub(super) skipped: Range<i64>,
+    /// What the partition's last owner had seen.
+    pub(super) seen: Option<Landmarks>,
 }
 
 impl Start {
@@ -31,6 +36,21 @@ impl Start {
         Self {
             offset,
             ..Self::default()
+        }
+    }
+
+    /// As much of what was seen as holds for this topic and this start.
+    pub(super) fn landmarks(&self, topic_id: Uuid) -> Landmarks {
+        let seen = self.seen.filter(|seen| seen.topic_id == topic_id);
+        let read = seen.filter(|seen| self.offset <= seen.next.offset);
+        Landmarks {
+            topic_id,
+            next: Place {
+                offset: self.offset,
+                epoch: self.epoch.or(read.and_then(|read| read.next.epoch)),
+            },
+            end: seen.and_then(|seen| seen.end),
+            record: read.and_then(|read| read.record),
         }
     }
 }

@@ -170,25 +170,22 @@ async fn a_log_that_loses_its_end_is_read_from_there(kafka: &Kafka) -> Result<()
     let mut cases = Vec::new();
     for _ in 0..3 {
         let world = World::on_kafka(kafka, 1).await?;
-        let kept = send_batch(&world, "none", 0..10)?;
+        send_batch(&world, "none", 0..10)?;
         send_batch(&world, "none", 10..20)?;
         let service = world.service(&[])?;
         world.wait_for_commit(20).await?;
         // Reading from the beginning would then handle these again.
         world.db.execute("delete from oncebox.inbox").await?;
-        cases.push((world, service, kept));
+        cases.push((world, service));
     }
-    let [(stopped, first, _), (frozen, second, _), (running, ..)] = &cases[..] else {
+    let [(stopped, first), (frozen, second), (running, _)] = &cases[..] else {
         unreachable!()
     };
     first.terminate().await?;
     second.freeze()?;
     kafka.stop_for_recovery(0).await?;
-    for (world, _, kept) in &cases {
-        File::options()
-            .write(true)
-            .open(segment(world)?)?
-            .set_len(*kept)?;
+    for (world, _) in &cases {
+        kafka.cut_log(0, &world.topic, 0, 10)?;
     }
     kafka.restart(0).await?;
     for world in [stopped, frozen] {
@@ -206,6 +203,37 @@ async fn a_log_that_loses_its_end_is_read_from_there(kafka: &Kafka) -> Result<()
     Ok(())
 }
 
+/// The log is cut at 10 and grows to 40 with no new leader epoch, as when a cluster of one node crashes on
+/// Kafka 3.9, or comes back from a snapshot of its disk.
+async fn a_log_that_is_rewritten_in_the_same_epoch_is_read_again(kafka: &Kafka) -> Result<()> {
+    let rewritten = World::on_kafka(kafka, 1).await?;
+    send_batch(&rewritten, "none", 0..10)?;
+    send_batch(&rewritten, "none", 20..50)?;
+    let (stopped, running) = (
+        World::on_kafka(kafka, 1).await?,
+        World::on_kafka(kafka, 1).await?,
+    );
+    for world in [&stopped, &running] {
+        send_batch(world, "none", 0..10)?;
+        send_batch(world, "none", 10..20)?;
+    }
+    let _running = running.service(&["-X", "session.timeout.ms", "200000"])?;
+    stopped.consume_until(20).await?;
+    running.wait_for_commit(20).await?;
+    kafka.stop_for_recovery(0).await?;
+    for world in [&stopped, &running] {
+        fs::copy(segment(&rewritten)?, segment(world)?)?;
+    }
+    kafka.restart(0).await?;
+    let _stopped = stopped.service(&[])?;
+    for world in [&stopped, &running] {
+        world.db.wait_for(1, "effects where value = '49'").await?;
+        world.db.assert_numbered(1, 50).await?;
+        world.db.wait_for_gaps(&["0 truncated 20.."]).await?;
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn damage_to_a_brokers_files_is_shown_and_reaches_no_handler() -> Result<()> {
     let kafka = Kafka::builder()
@@ -215,6 +243,9 @@ async fn damage_to_a_brokers_files_is_shown_and_reaches_no_handler() -> Result<(
     a_log_that_loses_its_end_is_read_from_there(&kafka)
         .await
         .context("truncation")?;
+    a_log_that_is_rewritten_in_the_same_epoch_is_read_again(&kafka)
+        .await
+        .context("one epoch")?;
     tokio::try_join!(
         a_corrupt_batch_is_skipped_on_request(&kafka, "none"),
         a_corrupt_batch_is_skipped_on_request(&kafka, "lz4"),

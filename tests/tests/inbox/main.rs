@@ -36,6 +36,7 @@ mod script;
 mod set_up;
 mod tombstones;
 mod trace;
+mod truncations;
 mod window_rule;
 mod windows;
 mod world;

@@ -10,11 +10,11 @@ use crate::{
     world::{Running, World, numbered},
 };
 
-const BACK_UP: &str = "
+pub(crate) const BACK_UP: &str = "
     create table saved_effects as table effects;
     create table saved_ids as table oncebox.inbox;
     create table saved_offsets as table oncebox.inbox_offsets";
-const RESTORE: &str = "
+pub(crate) const RESTORE: &str = "
     truncate effects, oncebox.inbox, oncebox.inbox_offsets;
     insert into effects overriding system value table saved_effects;
     insert into oncebox.inbox table saved_ids;

@@ -1,4 +1,5 @@
 //! The table `inbox_offsets`: how far a consumer has got in each partition, as Postgres knows it.
 
 pub(crate) mod assignment;
+pub(crate) mod landmarks;
 pub(crate) mod progress;

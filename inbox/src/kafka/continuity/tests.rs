@@ -1,0 +1,96 @@
+use super::{Arrival::*, *};
+
+fn place(offset: i64, epoch: i32) -> Place {
+    let epoch = Some(epoch);
+    Place { offset, epoch }
+}
+
+fn record(offset: i64, epoch: i32) -> Sighting {
+    Sighting {
+        offset,
+        epoch: Some(epoch),
+        ..Sighting::default()
+    }
+}
+
+/// Has read up to offset 10, in epoch 1.
+fn at_ten() -> Continuity {
+    Continuity::new(Landmarks {
+        next: place(10, 1),
+        record: Some(record(9, 1)),
+        ..Landmarks::default()
+    })
+}
+
+fn gaps(continuity: &Continuity) -> Vec<(i64, Option<i64>)> {
+    continuity.gaps.iter().map(|g| (g.first, g.end)).collect()
+}
+
+#[test]
+fn a_jump_is_a_gap_only_as_far_as_the_log_has_lost_unhandled_offsets() {
+    let gaps_after_jump = |handled_until, log_start, to| {
+        let mut continuity = at_ten();
+        (continuity.handled_until, continuity.log_start) = (handled_until, log_start);
+        assert_eq!(continuity.received(10, record(to, 1)), Next);
+        gaps(&continuity)
+    };
+    assert_eq!(gaps_after_jump(0, 10, 50), []);
+    assert_eq!(gaps_after_jump(0, 30, 50), [(10, Some(30))]);
+    assert_eq!(gaps_after_jump(20, 50, 50), [(20, Some(50))]);
+    assert_eq!(gaps_after_jump(50, 50, 50), []);
+    assert_eq!(gaps_after_jump(0, 11, 11), [(10, Some(11))]);
+    // Fetched before they were deleted.
+    assert_eq!(gaps_after_jump(0, 99, 10), []);
+    assert_eq!(gaps_after_jump(0, 99, 11), []);
+}
+
+#[test]
+fn a_jump_into_another_epoch_is_believed_only_the_second_time() {
+    let mut continuity = at_ten();
+    assert_eq!(continuity.received(10, record(90, 3)), Astray(10));
+    assert_eq!(continuity.received(10, record(12, 1)), Next);
+    assert!(!continuity.passed(13, place(15, 2)));
+    assert!(continuity.passed(13, place(15, 2)));
+    assert_eq!(continuity.received(15, record(20, 2)), Next);
+    assert_eq!(continuity.received(21, record(21, 3)), Next);
+    assert_eq!(gaps(&continuity), []);
+
+    continuity.forget_epochs_below(10);
+    let epochs = [10, 13, 15, 21, 22].map(|offset| continuity.epoch_below(offset));
+    assert_eq!(epochs, [1, 1, 2, 2, 3].map(Some));
+}
+
+#[test]
+fn after_a_seek_the_furthest_record_tells_whether_the_log_is_the_same() {
+    let arrival = |record| {
+        let mut continuity = at_ten();
+        assert_eq!(continuity.seek_target(10), place(9, 1));
+        (continuity.just_sought, continuity.log_start) = (true, 2);
+        (continuity.received(10, record), continuity.offsets_reused)
+    };
+    let other = Sighting {
+        size: 1,
+        ..record(9, 1)
+    };
+    assert_eq!(arrival(record(9, 1)), (Again, false));
+    assert_eq!(arrival(record(10, 1)), (Next, false));
+    assert_eq!(arrival(record(9, 2)), (AtCut, true));
+    assert_eq!(arrival(record(5, 2)), (AtCut, true));
+    assert_eq!(arrival(other), (Astray(2), true));
+    assert_eq!(arrival(record(5, 1)), (Astray(2), true));
+}
+
+#[test]
+fn a_new_epoch_below_an_earlier_end_is_a_gap_for_the_next_owner_too() {
+    for (first_of_epoch, expected) in [(50, vec![]), (40, vec![(40, Some(50))])] {
+        let mut earlier = at_ten();
+        earlier.saw_log_end(place(50, 1), 10);
+        earlier.saw_log_end(place(70, 2), 10);
+        let mut next = Continuity::new(earlier.landmarks(10));
+        for offset in 10..70 {
+            let epoch = if offset < first_of_epoch { 1 } else { 2 };
+            assert_eq!(next.received(offset, record(offset, epoch)), Next);
+        }
+        assert_eq!(gaps(&next), expected);
+    }
+}

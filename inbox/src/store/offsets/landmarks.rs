@@ -1,0 +1,83 @@
+//! What a consumer has seen of a partition's log. By that, the next owner knows the log again.
+
+use std::collections::HashMap;
+
+use oncebox_driver::Param;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{
+    error::{Error, ErrorKind},
+    record::PartitionId,
+    store::handle::{SessionStore, Store},
+    transaction::Tx,
+};
+
+const READ: &str = "
+    select topic, partition, landmarks::text from {schema}.inbox_offsets_of($1) where landmarks is not null";
+
+/// The rows exist. Unlike an update's join, a conflict finds them by the key whatever the statistics.
+const NOTE: &str = "
+    insert into {schema}.inbox_offsets (consumer, topic, partition, next_offset, landmarks)
+    select $1, topic, partition, (given::jsonb -> 'next' ->> 'offset')::bigint, given::jsonb
+    from unnest($2, $3, $4) as each_one (topic, partition, given)
+    on conflict (consumer, topic, partition) do update set landmarks = excluded.landmarks";
+
+/// It repeats the topic's id and the offset, which earlier releases change without a look at it.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct Landmarks {
+    pub(crate) topic_id: Uuid,
+    pub(crate) next: Place,
+    /// An end that the log has had.
+    pub(crate) end: Option<Place>,
+    /// The furthest record that was read.
+    pub(crate) record: Option<Sighting>,
+}
+
+/// An offset, with a leader epoch that no record below it exceeds.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct Place {
+    pub(crate) offset: i64,
+    pub(crate) epoch: Option<i32>,
+}
+
+/// Enough of a record to tell it from another at its offset.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct Sighting {
+    pub(crate) offset: i64,
+    pub(crate) epoch: Option<i32>,
+    pub(crate) time: Option<i64>,
+    pub(crate) size: usize,
+}
+
+pub(crate) async fn read(store: &Store) -> Result<HashMap<PartitionId, Landmarks>, Error> {
+    let mut all = HashMap::new();
+    for row in store.statement(READ, &[store.consumer()]).await? {
+        if let Ok(landmarks) = serde_json::from_str(&row.get::<String>(2)?) {
+            all.insert((row.get(0)?, row.get(1)?), landmarks);
+        }
+    }
+    Ok(all)
+}
+
+/// For partitions that this transaction has advanced.
+pub(crate) async fn note(
+    store: &SessionStore,
+    tx: &mut Tx<'_>,
+    noted: &[(&str, i32, Landmarks)],
+) -> Result<(), Error> {
+    let topics: Vec<_> = noted.iter().map(|(topic, ..)| *topic).collect();
+    let numbers: Vec<_> = noted.iter().map(|(_, number, _)| Some(*number)).collect();
+    let texts = noted.iter().map(|(.., marks)| serde_json::to_string(marks));
+    let texts = texts
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(|error| Error::wrapping(ErrorKind::Unavailable, error))?;
+    let texts: Vec<_> = texts.iter().map(String::as_str).collect();
+    let params = [
+        store.consumer(),
+        Param::Texts(&topics),
+        Param::Ints(&numbers),
+        Param::Texts(&texts),
+    ];
+    store.query(tx, NOTE, &params).await.map(drop)
+}
