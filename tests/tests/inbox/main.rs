@@ -2,6 +2,7 @@
 
 mod backends;
 mod bulk_failures;
+mod clock;
 mod cloud_events;
 mod commands;
 mod conformance;
