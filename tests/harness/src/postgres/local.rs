@@ -52,6 +52,14 @@ impl LocalServer {
         Ok(fs::rename(next, self.clock())?)
     }
 
+    /// Gives it a clock of its own, with the same offset, if `other` has one.
+    pub(super) fn copy_clock_of(&self, other: &Self) -> Result<()> {
+        if other.clock().exists() {
+            fs::copy(other.clock(), self.clock())?;
+        }
+        Ok(())
+    }
+
     pub(super) fn log(&self) -> String {
         read_log(&self.folder.path().join("log"))
     }

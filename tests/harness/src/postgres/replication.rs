@@ -29,6 +29,7 @@ impl Postgres {
         // Enough for the copy, and for a replica that is stopped for a while.
         self.set("wal_keep_size", "1GB").await?;
         let server = LocalServer::new()?;
+        server.copy_clock_of(self.local()?)?;
         let name = format!("replica_{}", server.port);
         let source = |port| format!("host=127.0.0.1 port={port} user=postgres");
         let mut backup = server.command("pg_basebackup")?;

@@ -31,7 +31,7 @@ impl Postgres {
         }
     }
 
-    fn local(&self) -> Result<&LocalServer> {
+    pub(super) fn local(&self) -> Result<&LocalServer> {
         let local = self.local.as_ref();
         local.context("this needs a server of the test's own: use Postgres::start")
     }
