@@ -30,11 +30,19 @@ pub(crate) enum Family {
     Flood,
     Analyze,
     LongTransaction,
+    LoneBrokerStopped,
+    LogTruncated,
+    Compaction,
+    Retention,
+    TopicDeleted,
+    Restore,
+    ClockStep,
+    Operator,
 }
 
 impl Family {
-    /// The first release can lose events when a leader moves, and keeps no bound on its connections or on a flood's cost.
+    /// The last release can lose events with a lone broker, and its services read no feeds.
     pub(crate) fn is_survived_by_release(self) -> bool {
-        self <= Self::Failover || self == Self::LongTransaction
+        self <= Self::LongTransaction
     }
 }

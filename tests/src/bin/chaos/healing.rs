@@ -1,5 +1,6 @@
-//! Waiting, without helping, until the system has no work left.
+//! Waiting until the system has no work left.
 
+use std::iter::repeat;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -11,6 +12,7 @@ use tokio::time::{Instant, sleep};
 use tokio_postgres::Client;
 
 use crate::checker::{Testimony, Told};
+use crate::feed::{self, Reader};
 use crate::service::DEBIT_CONSUMER;
 use crate::system::System;
 use crate::{bank, parcel, timer};
@@ -40,11 +42,22 @@ pub(crate) async fn drain(system: &System, testimony: &Testimony) -> Result<Opti
     let (mut last_left, mut last_change) = (None, start);
     while last_change.elapsed() < TIMEOUT {
         // In the order in which work flows, so that none slips between the counts.
-        let requests = block_in_place(|| requests_left(&system.kafka)).ok();
+        let requests = || {
+            unread(
+                &system.kafka,
+                DEBIT_CONSUMER,
+                &[bank::REQUESTS],
+                bank::PARTITIONS,
+            )
+        };
+        let requests = block_in_place(requests).ok().map(|(_, lag)| lag);
+        let readings = readings_left(system).await.ok();
         let rows = client.query_one(ROWS_LEFT, &[&poison, &queued]).await?;
         let events = events_left(&client, SystemTime::now()).await?;
-        let left = requests.map(|requests| (requests, rows.get::<_, i64>(0), events));
-        if left == Some((0, 0, 0)) {
+        let left = requests
+            .zip(readings)
+            .map(|unread| (unread, rows.get::<_, i64>(0), events));
+        if left == Some(((0, 0), 0, 0)) {
             return Ok(Some(start.elapsed()));
         } else if left.is_some() && left != last_left {
             (last_left, last_change) = (left, Instant::now());
@@ -83,13 +96,19 @@ pub(crate) async fn wait_for_the_last_commit(system: &System, testimony: &Testim
         bank::CREDITED,
         bank::NOTICES,
         parcel::TOPIC,
+        parcel::LONE_TOPIC,
         timer::TOPIC,
     ];
     topics.extend(testimony.new_topics.iter().map(String::as_str));
     let ends = |isolation| {
         let mut config = system.kafka.client_config();
         let consumer: BaseConsumer = config.set("isolation.level", isolation).create()?;
-        offsets(consumer.offsets_for_times(partitions(&topics)?, REQUEST_LIMIT)?)
+        let mut list = partitions(&topics, bank::PARTITIONS)?;
+        if system.branch.is_some() {
+            list.add_partition_range(feed::INVOICES, 0, feed::PARTITIONS - 1);
+            list.set_all_offsets(Offset::End)?;
+        }
+        offsets(consumer.offsets_for_times(list, REQUEST_LIMIT)?)
     };
     eventually("no Kafka transaction is open", || async {
         block_in_place(|| Ok(ends("read_committed")? == ends("read_uncommitted")?))
@@ -97,21 +116,54 @@ pub(crate) async fn wait_for_the_last_commit(system: &System, testimony: &Testim
     .await
 }
 
-/// How far the first consumer group's committed offsets are from the end of its topic.
-fn requests_left(kafka: &Kafka) -> Result<i64> {
-    let mut config = kafka.client_config();
-    let consumer: BaseConsumer = config.set("group.id", DEBIT_CONSUMER).create()?;
-    let requests = || partitions(&[bank::REQUESTS]);
-    let ends = offsets(consumer.offsets_for_times(requests()?, REQUEST_LIMIT)?)?;
-    let committed = offsets(consumer.committed_offsets(requests()?, REQUEST_LIMIT)?)?;
-    let lags = ends.iter().zip(committed).map(|(end, at)| end - at.max(0));
-    Ok(lags.map(i64::abs).sum())
+/// The work that is left in the feeds and at the branch.
+async fn readings_left(system: &System) -> Result<i64> {
+    let Some(branch) = &system.branch else {
+        return Ok(0);
+    };
+    let (client, mut left) = (branch.database().connect().await?, 0);
+    for reader in Reader::ALL {
+        let (group, topics) = (reader.name(), reader.topics());
+        let (ends, lag) =
+            block_in_place(|| unread(&system.kafka, group, topics, feed::PARTITIONS))?;
+        // After a restore the group is at the end, and the database is not.
+        let mut stored = Vec::new();
+        for topic in topics {
+            stored.extend(system.stored_offsets(topic).await?);
+        }
+        let invoices = client
+            .query_one("select count(*) from oncebox.outbox", &[])
+            .await?;
+        left += lag + distance(&ends, &stored) + invoices.get::<_, i64>(0);
+    }
+    Ok(left)
 }
 
-fn partitions(topics: &[&str]) -> Result<TopicPartitionList> {
+/// The ends of a consumer group's partitions, and how far its committed offsets are from them.
+fn unread(kafka: &Kafka, group: &str, topics: &[&str], count: i32) -> Result<(Vec<i64>, i64)> {
+    let mut config = kafka.client_config();
+    config.set("isolation.level", "read_uncommitted");
+    let consumer: BaseConsumer = config.set("group.id", group).create()?;
+    let all = || partitions(topics, count);
+    let ends = offsets(consumer.offsets_for_times(all()?, REQUEST_LIMIT)?)?;
+    let committed = offsets(consumer.committed_offsets(all()?, REQUEST_LIMIT)?)?;
+    let lag = distance(&ends, &committed);
+    Ok((ends, lag))
+}
+
+fn distance(ends: &[i64], offsets: &[i64]) -> i64 {
+    let offsets = offsets.iter().chain(repeat(&0));
+    (ends
+        .iter()
+        .zip(offsets)
+        .map(|(end, at)| (end - at.max(&0)).abs()))
+    .sum()
+}
+
+fn partitions(topics: &[&str], count: i32) -> Result<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     for topic in topics {
-        list.add_partition_range(topic, 0, bank::PARTITIONS - 1);
+        list.add_partition_range(topic, 0, count - 1);
     }
     list.set_all_offsets(Offset::End)?;
     Ok(list)

@@ -13,7 +13,9 @@ use crate::release::Release;
 
 /// The role that sends parcels, changes their price and sets timers.
 pub(crate) const SENDERS: &str = "senders";
-/// The role that asks for reruns.
+/// The role of the consumers of feeds.
+pub(crate) const CLERK: &str = "clerk";
+/// The role that asks for reruns, retries and discards.
 pub(crate) const OPERATOR: &str = "reprocessor";
 /// Nothing checks it, but PgBouncer's list of users needs one.
 pub(crate) const PASSWORD: &str = "chaos";
@@ -46,6 +48,7 @@ pub(crate) async fn create(
     });
     let others = [
         (SENDERS, &[Access::Outbox][..]),
+        (CLERK, &[Access::Inbox, Access::Outbox]),
         (OPERATOR, &[Access::Operator]),
     ];
     for (role, jobs) in nodes.chain(others) {

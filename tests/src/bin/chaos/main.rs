@@ -4,9 +4,11 @@
 //! This one program is also each process of the system under test: see [`plan::Role`].
 
 mod bank;
+mod branch;
 mod checker;
 mod family;
 mod faults;
+mod feed;
 mod flow;
 mod healing;
 mod logins;
@@ -22,8 +24,10 @@ mod run;
 mod scenario;
 mod service;
 mod stop;
+mod switches;
 mod system;
 mod timer;
+mod topic;
 mod workload;
 
 use std::process::ExitCode;

@@ -38,6 +38,7 @@ impl Node {
         plan: &Plan,
         database: &Database,
         brokers: &str,
+        variables: &[(&str, String)],
         logs: &Path,
     ) -> Result<Self> {
         let proxy = Proxy::to(database.port())?;
@@ -50,6 +51,7 @@ impl Node {
             command.env(ROLE_VARIABLE, format!("{:?}", plan.role));
             command.env("DATABASE_URL", database.url());
             command.env("KAFKA_BROKERS", brokers);
+            command.envs(variables.iter().cloned());
             command
         };
         let programs = [&plan.program].into_iter().chain(&plan.release);
@@ -85,7 +87,7 @@ impl Node {
         self.commands.lock().unwrap().len() > 1
     }
 
-    /// Replaces the first release by today's program. If it is down on purpose, it stays down.
+    /// Replaces the last release by today's program. If it is down on purpose, it stays down.
     pub(crate) fn upgrade(&self) -> Result<()> {
         self.commands.lock().unwrap().truncate(1);
         let was_running = self.process.lock().unwrap().take().is_some();

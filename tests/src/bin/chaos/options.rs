@@ -38,7 +38,7 @@ pub(crate) struct Options {
     /// Another build of `oncebox` to run as the relays
     #[arg(long, value_name = "PROGRAM")]
     pub(crate) relay: Option<PathBuf>,
-    /// Start on the first release, whose `chaos` program this is, and upgrade in mid-run
+    /// Start on the last release, whose `chaos` program this is, and upgrade in mid-run
     #[arg(long, value_name = "PROGRAM", conflicts_with_all = ["scenario", "profile"])]
     pub(crate) upgrade_from: Option<PathBuf>,
     /// Transfers a second. Each makes 32 events

@@ -13,6 +13,8 @@ use uuid::Uuid;
 
 /// The topic that exists from the start.
 pub(crate) const TOPIC: &str = "parcels";
+/// So does this one, with a single replica.
+pub(crate) const LONE_TOPIC: &str = "lone-parcels";
 /// Starts the names of the topics that are never created.
 pub(crate) const MISSING_TOPIC: &str = "missing-";
 
@@ -20,6 +22,10 @@ pub(crate) const SMALLEST: usize = 10;
 pub(crate) const LARGEST: usize = 900_000;
 /// No payload up to this size can be compressed.
 pub(crate) const ALWAYS_RANDOM: usize = 32_768;
+
+/// A `max.message.bytes`, and a size that is too much for it.
+pub(crate) const TIGHT_LIMIT: &str = "16384";
+pub(crate) const OVER_TIGHT_LIMIT: usize = 20_000;
 
 pub(crate) const SCHEMA: &str = "
     create table parcels (
@@ -37,6 +43,10 @@ pub(crate) enum Fate {
     BehindRefused,
     /// It is in the outbox, and its topic is held.
     NoTopic,
+    /// It is published, once the operator has raised its topic's limit and retried it.
+    Retried,
+    /// The operator has discarded it, and a copy is kept.
+    Discarded,
 }
 
 impl FromStr for Fate {
@@ -44,7 +54,15 @@ impl FromStr for Fate {
 
     fn from_str(name: &str) -> Result<Self> {
         use Fate::*;
-        let mut fates = [Published, Refused, BehindRefused, NoTopic].into_iter();
+        let mut fates = [
+            Published,
+            Refused,
+            BehindRefused,
+            NoTopic,
+            Retried,
+            Discarded,
+        ]
+        .into_iter();
         let fate = fates.find(|fate| format!("{fate:?}") == name);
         fate.with_context(|| format!("{name:?} is no fate"))
     }

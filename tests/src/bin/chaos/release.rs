@@ -1,4 +1,4 @@
-//! The first release's `chaos` program, which is also that release's command and service.
+//! The last release's `chaos` program, which is also that release's command and service.
 
 use std::path::Path;
 use std::process::Command;

@@ -56,6 +56,21 @@ impl Report {
         row(f, "cancels that returned false", lost)
     }
 
+    fn write_feeds(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (testimony, books) = (&self.testimony, &self.evidence.books);
+        let taken_back = testimony.restores.iter().map(|it| it.taken_back.len());
+        row(f, "readings sent", testimony.readings.len())?;
+        row(f, "readings in the ledger", books.ledger.len())?;
+        row(f, "gaps recorded", books.gaps.len())?;
+        row(
+            f,
+            "orders that a restore took back",
+            taken_back.sum::<usize>(),
+        )?;
+        row(f, "messages discarded", books.discarded.len())?;
+        row(f, "events discarded", self.evidence.discarded_events.len())
+    }
+
     fn write_backends(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut most = BTreeMap::new();
         for census in &self.testimony.censuses {
@@ -140,6 +155,7 @@ impl fmt::Display for Report {
         row(f, "events held", self.evidence.held_events.len())?;
         row(f, "topics held", self.evidence.held_topics.len())?;
         row(f, "topics created", self.testimony.new_topics.len())?;
+        self.write_feeds(f)?;
         self.write_backends(f)?;
         row(f, "balance total at the start", bank::TOTAL)?;
         row(f, "balance total at the end", self.evidence.balance_total)?;

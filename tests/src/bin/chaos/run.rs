@@ -6,13 +6,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures_util::FutureExt;
 use indicatif::{ProgressBar, ProgressStyle};
 use oncebox_harness::TIMEOUT;
 use tokio::time::{Instant, sleep};
 
 use crate::checker::{self, Evidence};
 use crate::faults::Faults;
-use crate::logins::Isolation;
 use crate::options::Options;
 use crate::report::Report;
 use crate::scenario::{Profile, Scenario, name};
@@ -24,10 +24,6 @@ pub(crate) async fn run(options: &Options) -> Result<ExitCode> {
     ensure!(
         (options.profile, options.scenario) != (Profile::Calm, Scenario::AsyncFailover),
         "the calm profile waits for every transfer, and async-failover forgets some: choose one of them"
-    );
-    ensure!(
-        options.upgrade_from.is_none() || matches!(options.isolation, Isolation::ReadCommitted),
-        "the first release's relay can abort serializable transactions: add --isolation read-committed"
     );
     if let Some(relay) = &options.relay {
         let path = relay.display();
@@ -64,6 +60,7 @@ async fn torment_and_check(system: &System, options: &Options, logs: &Path) -> R
     let (healed, draining) = tokio::sync::watch::channel(false);
 
     let customers = workload.run(random.fork(), options.rate, closing);
+    let repairs = workload.repairs(random.fork(), draining.clone());
     let torment = async {
         let flowing = system.kafka.wait_for_records(bank::CREDITED, 1).await;
         flowing.context("the pipeline did not start")?;
@@ -91,18 +88,22 @@ async fn torment_and_check(system: &System, options: &Options, logs: &Path) -> R
         anyhow::Ok(drained)
     };
     let stalls = workload.flow.watch(&system.kafka, draining);
-    let (drained, stalls) = tokio::try_join!(torment_and_heal, stalls)?;
+    let (drained, stalls, ()) = tokio::try_join!(torment_and_heal, stalls, repairs.map(Ok))?;
 
     eprintln!("checking");
-    for node in system.nodes() {
+    for node in system.all_nodes() {
         node.terminate().await?;
         node.check_log()?;
     }
     let (testimony, database) = (workload.testimony(), system.database());
-    healing::wait_for_the_last_commit(system, &testimony).await?;
-    let evidence = Evidence::gather(options.scenario, &testimony, &database, &system.kafka).await?;
+    let last_commit = healing::wait_for_the_last_commit(system, &testimony).await;
+    let branch = system.branch.as_ref().map(|branch| branch.database());
+    let databases = (&database, branch.as_ref());
+    let evidence = Evidence::gather(options.scenario, &testimony, databases, &system.kafka).await?;
     let findings = checker::check(&testimony, &evidence);
+    fs::write(logs.join("findings.log"), findings.in_full())?;
     let mut objections = options.scenario.objections(&findings);
+    objections.extend(last_commit.err().map(|error| format!("{error:#}")));
     if drained.is_none() {
         objections.push(format!("did not drain: no progress for {TIMEOUT:?}"));
     }
@@ -144,7 +145,7 @@ async fn count_down(duration: Duration, faults: &Faults<'_>) {
 
 async fn first_death(system: &System) -> anyhow::Error {
     loop {
-        if let Some(error) = system.nodes().find_map(|node| node.check().err()) {
+        if let Some(error) = system.all_nodes().find_map(|node| node.check().err()) {
             return error;
         }
         sleep(Duration::from_millis(100)).await;

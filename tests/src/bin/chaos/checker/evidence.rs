@@ -10,6 +10,7 @@ use tokio_postgres::Client;
 use uuid::Uuid;
 
 use super::Testimony;
+use super::books::Books;
 use crate::bank;
 use crate::parcel::{self, Parcel};
 use crate::rerun::RerunLog;
@@ -84,13 +85,15 @@ pub(crate) struct Evidence {
     pub(crate) held_topics: HashSet<String>,
     /// The key of each message that a consumer has set aside.
     pub(super) set_aside: Vec<String>,
+    pub(crate) discarded_events: Vec<Uuid>,
+    pub(crate) books: Books,
 }
 
 impl Evidence {
     pub(crate) async fn gather(
         scenario: Scenario,
         testimony: &Testimony,
-        database: &Database,
+        (database, branch): (&Database, Option<&Database>),
         kafka: &Kafka,
     ) -> Result<Self> {
         let client = database.connect().await?;
@@ -117,6 +120,8 @@ impl Evidence {
         let held_events = rows(&format!("select id, {KEY} from oncebox.outbox_held_event")).await?;
         let held_topics = rows("select topic from oncebox.outbox_held_topic").await?;
 
+        let discarded = rows("select id from oncebox.outbox_discarded").await?;
+
         let mut records = Vec::new();
         for topic in [bank::DEBITED, bank::CREDITED, bank::NOTICES] {
             let read = kafka.read_committed(topic).await?;
@@ -139,6 +144,11 @@ impl Evidence {
             held_events: (held_events.iter().map(|row| (row.get(0), row.get(1)))).collect(),
             held_topics: held_topics.iter().map(|row| row.get(0)).collect(),
             set_aside: keys("inbox_set_aside").await?,
+            discarded_events: discarded.iter().map(|row| row.get(0)).collect(),
+            books: match branch {
+                Some(branch) => Books::read(database, branch, kafka).await?,
+                None => Books::default(),
+            },
         })
     }
 }
@@ -160,9 +170,14 @@ async fn parcels(client: &Client) -> Result<Vec<Parcel>> {
 
 async fn arrivals(testimony: &Testimony, kafka: &Kafka) -> Result<Vec<Arrival>> {
     let topics = testimony.new_topics.iter().map(String::as_str);
-    let reads = topics.chain([parcel::TOPIC]).map(|topic| async move {
-        let records = kafka.read_committed(topic).await?.into_iter();
-        anyhow::Ok(Vec::from_iter(records.map(|r| Arrival::of(topic, r))))
-    });
-    stream::iter(reads).buffered(4).try_concat().await
+    let reads = topics
+        .chain([parcel::TOPIC, parcel::LONE_TOPIC])
+        .map(|topic| async move {
+            let records = kafka.read_committed(topic).await?.into_iter();
+            anyhow::Ok(Vec::from_iter(records.map(|r| Arrival::of(topic, r))))
+        });
+    let deleted = testimony.deleted_parcels.iter();
+    let deleted = deleted.map(|(topic, record)| Arrival::of(topic, record.clone()));
+    let present: Vec<_> = stream::iter(reads).buffered(4).try_concat().await?;
+    Ok(deleted.chain(present).collect())
 }

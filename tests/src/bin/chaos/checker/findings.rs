@@ -33,10 +33,23 @@ pub(crate) enum Kind {
     /// Postgres aborted a transaction that conflicts with no other of the application's.
     Aborted,
     TooManyBackends,
+    /// Kafka destroyed a record before it was handled, and no gap says so.
+    NoGap,
+    /// A gap tells of a loss that did not happen.
+    FalseGap,
+    /// Work that was done again staged its event under another id.
+    NewId,
+    /// A copy was handled less than a window from another.
+    InWindow,
+    /// An event reached Kafka with a timestamp that costs it much of its topic's retention.
+    Aged,
+    /// No relay took over from a dead one.
+    StuckLease,
+    WrongDiscard,
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 16] = [
+    pub(crate) const ALL: [Self; 23] = [
         Self::Lost,
         Self::Duplicated,
         Self::Reordered,
@@ -53,6 +66,13 @@ impl Kind {
         Self::WronglyHeld,
         Self::Aborted,
         Self::TooManyBackends,
+        Self::NoGap,
+        Self::FalseGap,
+        Self::NewId,
+        Self::InWindow,
+        Self::Aged,
+        Self::StuckLease,
+        Self::WrongDiscard,
     ];
 }
 
@@ -75,6 +95,13 @@ impl fmt::Display for Kind {
             Self::WronglyHeld => "good events or messages held",
             Self::Aborted => "application transactions aborted",
             Self::TooManyBackends => "processes over their connection limit",
+            Self::NoGap => "destroyed records outside any gap",
+            Self::FalseGap => "false gaps",
+            Self::NewId => "redone work under new ids",
+            Self::InWindow => "copies handled within a window",
+            Self::Aged => "events that arrived too old",
+            Self::StuckLease => "leases that nobody took over",
+            Self::WrongDiscard => "discards that nobody asked for",
         })
     }
 }
@@ -90,6 +117,12 @@ impl Findings {
 
     pub(crate) fn count(&self, kind: Kind) -> usize {
         self.0.get(&kind).map_or(0, Vec::len)
+    }
+
+    /// All of them, one to a line.
+    pub(crate) fn in_full(&self) -> String {
+        let all = (self.0.iter()).flat_map(|(kind, all)| all.iter().map(move |one| (kind, one)));
+        all.map(|(kind, one)| format!("{kind}: {one}\n")).collect()
     }
 
     pub(crate) fn examples(&self, kind: Kind) -> &[String] {

@@ -10,7 +10,7 @@ pub(super) fn check(testimony: &Testimony, evidence: &Evidence, findings: &mut F
     let mut refused = HashSet::new();
     for parcel in &evidence.parcels {
         let is_held = match parcel.fate {
-            Fate::Published | Fate::BehindRefused => continue,
+            Fate::Published | Fate::BehindRefused | Fate::Retried | Fate::Discarded => continue,
             Fate::NoTopic => evidence.held_topics.contains(&parcel.topic),
             Fate::Refused => {
                 refused.insert(parcel.id);

@@ -2,12 +2,16 @@
 //!
 //! It uses no product code: its evidence comes from plain SQL and from a plain consumer.
 
+mod books;
 mod effects;
 mod events;
 mod evidence;
 mod findings;
+mod gaps;
 mod guest;
 mod holds;
+mod invoices;
+mod ledgers;
 mod parcels;
 mod reruns;
 mod testimony;
@@ -27,6 +31,8 @@ pub(crate) fn check(testimony: &Testimony, evidence: &Evidence) -> Findings {
     timers::check(testimony, evidence, &mut findings);
     reruns::check(testimony, evidence, &mut findings);
     holds::check(testimony, evidence, &mut findings);
+    ledgers::check(testimony, &evidence.books, &mut findings);
+    invoices::check(testimony, &evidence.books, &mut findings);
     guest::check(testimony, &mut findings);
     findings
 }

@@ -40,6 +40,9 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
         if parcel.fate == Fate::BehindRefused {
             findings.add(Kind::Reordered, format!("{} passed a held event", place()));
         }
+        if parcel.fate == Fate::Discarded {
+            findings.add(Kind::Phantom, format!("{} was discarded", place()));
+        }
         let (partition, latest) =
             (latest_of_key.entry((&parcel.topic, key))).or_insert((arrival.partition, rank));
         if rank < *latest || *partition != arrival.partition {
@@ -48,10 +51,23 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
         *latest = rank.max(*latest);
     }
 
-    for parcel in evidence.parcels.iter().filter(|p| !arrived.contains(&p.id)) {
+    let mut discarded = HashSet::new();
+    for id in &evidence.discarded_events {
+        let is_hopeless = listed
+            .get(id)
+            .is_some_and(|(_, p)| p.fate == Fate::Discarded);
+        if !is_hopeless || !discarded.insert(id) {
+            findings.add(Kind::WrongDiscard, format!("the event {id}"));
+        }
+    }
+
+    let is_absent = |id| !arrived.contains(id) && !discarded.contains(id);
+    for parcel in evidence.parcels.iter().filter(|p| is_absent(&p.id)) {
         match (parcel.fate, evidence.unpublished_ids.contains(&parcel.id)) {
             (_, false) => findings.add(Kind::Lost, format!("{parcel:?}")),
-            (Fate::Published, true) => findings.add(Kind::Lost, format!("{parcel:?} is stuck")),
+            (Fate::Published | Fate::Retried, true) => {
+                findings.add(Kind::Lost, format!("{parcel:?} is stuck"))
+            }
             (_, true) => {}
         }
     }

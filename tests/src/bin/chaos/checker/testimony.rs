@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use oncebox_harness::Record;
 use uuid::Uuid;
 
+use crate::feed::{Loss, Restore, Sent};
 use crate::rerun::Asked;
 
 /// What the one who started a transfer knows of its fate.
@@ -45,4 +47,13 @@ pub(crate) struct Testimony {
     /// Each consumer's are in the order in which they were asked for.
     pub(crate) reruns: Vec<Asked>,
     pub(crate) censuses: Vec<Census>,
+    /// What each topic for parcels held just before it was deleted.
+    pub(crate) deleted_parcels: Vec<(String, Record)>,
+    /// Each feed's are in the order of their numbers.
+    pub(crate) readings: Vec<Sent>,
+    /// In the order in which they happened.
+    pub(crate) losses: Vec<Loss>,
+    pub(crate) restores: Vec<Restore>,
+    /// The seconds of each step back of the clock after which no relay took over.
+    pub(crate) stuck_leases: Vec<i64>,
 }

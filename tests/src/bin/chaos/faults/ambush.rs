@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::catalog::{Harm, Step, seconds};
 use crate::node::Node;
-use crate::system::System;
+use crate::system::{MARKER, System};
 
 /// Another lane may have stopped all traffic, so an ambush gives up after this long.
 const WAIT_LIMIT: Duration = Duration::from_secs(8);
@@ -21,7 +21,7 @@ impl Step {
         match self {
             Self::Claim => contains(chunk, "relay_claim"),
             Self::Fetch => contains(chunk, "relay_fetch"),
-            Self::KafkaCommit => is_kafka_commit(chunk),
+            Self::KafkaCommit => is_kafka_commit(chunk) && contains(chunk, MARKER),
             Self::Settle => contains(chunk, "relay_settle"),
             Self::SettleOfPublished => {
                 *fetched |= contains(chunk, "relay_fetch");

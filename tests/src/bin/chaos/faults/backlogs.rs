@@ -11,12 +11,12 @@ use tokio_postgres::GenericClient;
 
 use super::Faults;
 use super::catalog::{Fault, Flaw, Moment};
-use crate::bank;
 use crate::parcel::{self, Fate, Parcel};
+use crate::{bank, topic};
 
 const STRICT_TOPIC: &str = "strict";
 const STRICT_CONFIG: [(&str, &str); 3] = [
-    ("max.message.bytes", "16384"),
+    ("max.message.bytes", parcel::TIGHT_LIMIT),
     ("message.timestamp.before.max.ms", "3600000"),
     ("message.timestamp.after.max.ms", "3600000"),
 ];
@@ -96,23 +96,18 @@ impl Flaw {
 
 impl Faults<'_> {
     pub(super) async fn flood(&self, flaw: Flaw, random: &mut Rng) -> Result<bool> {
-        match flaw.topic() {
-            STRICT_TOPIC => self.create_topic(STRICT_TOPIC, &STRICT_CONFIG).await?,
-            COMPACTED_TOPIC => {
-                let config = [("cleanup.policy", "compact")];
-                self.create_topic(COMPACTED_TOPIC, &config).await?;
-            }
-            _ => {}
+        let config: &[_] = match flaw.topic() {
+            STRICT_TOPIC => &STRICT_CONFIG,
+            COMPACTED_TOPIC => &[("cleanup.policy", "compact")],
+            _ => &[],
+        };
+        if !config.is_empty() {
+            let mut new = topic::for_parcels(flaw.topic());
+            new.config = config.to_vec();
+            self.create_topic(new).await?;
         }
         let parcels = flaw.flood(random);
-        let staged = async {
-            let mut client = self.system.database().connect().await?;
-            let tx = client.transaction().await?;
-            parcel::stage(&tx, &parcels, |parcel, event| flaw.spoil(parcel, event)).await?;
-            anyhow::Ok(tx.commit().await?)
-        };
-        // Another lane may crash the server under it.
-        Ok(staged.await.is_ok())
+        Ok((self.send_as(&parcels, |parcel, event| flaw.spoil(parcel, event))).await)
     }
 
     /// Two transactions stage a backlog in turns and commit a second apart. The first one's events

@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::family::Family;
+use crate::feed::Defect;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Fault {
@@ -25,6 +26,17 @@ pub(super) enum Fault {
     Flood(Flaw),
     Analyze(Moment),
     LongTransaction,
+    StopLoneBroker(Sequel),
+    Truncate(Pace),
+    Compact,
+    Expire,
+    DeleteFeed(Pace),
+    DeleteParcels,
+    Restore(Backup),
+    /// By so many seconds, and later back.
+    StepClock(i64),
+    BadMessage(Defect),
+    BadEvent(Defect),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -103,7 +115,7 @@ pub(super) enum PostgresFault {
 pub(super) enum BrokerRole {
     Any,
     TransactionCoordinator,
-    GroupCoordinator,
+    GroupCoordinator(&'static str),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -161,6 +173,31 @@ pub(super) enum Moment {
     AtPeakOfBacklog,
 }
 
+/// What the relay has for a topic once its lone broker is back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sequel {
+    /// An oversized event, which aborts its batch.
+    Abort,
+    Silence,
+}
+
+/// How the consumer gets on with a feed while Kafka loses its records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pace {
+    Full,
+    /// Its client has fetched far ahead of the handlers.
+    Slow,
+    Stopped,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Backup {
+    /// A copy of the files, which another server takes over.
+    Files,
+    /// A dump, which replaces the database in the running server.
+    Dump,
+}
+
 impl Fault {
     pub(super) fn family(self) -> Family {
         use {Family as F, PostgresFault::*};
@@ -193,7 +230,26 @@ impl Fault {
             Self::Flood(_) => F::Flood,
             Self::Analyze(_) => F::Analyze,
             Self::LongTransaction => F::LongTransaction,
+            Self::StopLoneBroker(_) => F::LoneBrokerStopped,
+            Self::Truncate(_) => F::LogTruncated,
+            Self::Compact => F::Compaction,
+            Self::Expire => F::Retention,
+            Self::DeleteFeed(_) | Self::DeleteParcels => F::TopicDeleted,
+            Self::Restore(_) => F::Restore,
+            Self::StepClock(_) => F::ClockStep,
+            Self::BadMessage(_) | Self::BadEvent(_) => F::Operator,
         }
+    }
+
+    /// Whether it takes a broker or a replica away from its very beginning.
+    pub(super) fn needs_all_brokers(self) -> bool {
+        matches!(
+            self,
+            Self::KillBroker(_)
+                | Self::FreezeBroker(_)
+                | Self::Reassign(_)
+                | Self::StopLoneBroker(_)
+        )
     }
 
     /// Whether it can leave a node's backend behind, or start or end a node.

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::catalog::{Fault, seconds};
 use super::{Faults, ambush, network, pooler, processes, servers};
+use crate::feed;
 use crate::stop::{Stop, go_on_at};
 
 impl Faults<'_> {
@@ -14,11 +15,13 @@ impl Faults<'_> {
         if self.system.runs_release() && !fault.family().is_survived_by_release() {
             return Ok(false);
         }
-        let (_alone, _beside_others);
+        let (_alone, _beside_others, _turn);
         if matches!(fault, Fault::Wait(_)) {
             _alone = self.census.write().await;
         } else if fault.disturbs_a_census() {
             _beside_others = self.census.read().await;
+        } else if fault.needs_all_brokers() {
+            _turn = self.turn_with_brokers().await?;
         }
         if *stop.borrow() {
             return Ok(false);
@@ -53,6 +56,16 @@ impl Faults<'_> {
             Fault::Flood(flaw) => self.flood(flaw, random).await,
             Fault::Analyze(moment) => Ok(self.analyze(moment, random).await),
             Fault::LongTransaction => Ok(self.long_transaction(random, stop).await),
+            Fault::StopLoneBroker(sequel) => self.stop_lone_broker(sequel, random, &stop).await,
+            Fault::Truncate(pace) => self.truncate(pace, random, &stop).await,
+            Fault::Compact => self.outrun(feed::COMPACTED, &stop).await,
+            Fault::Expire => self.outrun(feed::EXPIRING, &stop).await,
+            Fault::DeleteFeed(pace) => self.delete_feed(pace, random, &stop).await,
+            Fault::DeleteParcels => self.delete_parcels(random, &stop).await,
+            Fault::Restore(backup) => self.restore(backup, random, &stop).await,
+            Fault::StepClock(offset) => self.step_clock(offset, random, stop).await,
+            Fault::BadMessage(defect) => self.bad_message(defect, &stop).await,
+            Fault::BadEvent(defect) => self.bad_event(defect).await,
         }
     }
 

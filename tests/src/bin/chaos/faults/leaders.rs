@@ -6,6 +6,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use oncebox_harness::eventually;
 use rdkafka::producer::{BaseProducer, Producer};
+use tokio::sync::MutexGuard;
 use tokio::task::block_in_place;
 
 use super::Faults;
@@ -29,6 +30,12 @@ pub(super) fn reassignments() -> Vec<Fault> {
 }
 
 impl Faults<'_> {
+    /// Waits until no other fault has a broker or a replica away.
+    pub(super) async fn turn_with_brokers(&self) -> Result<MutexGuard<'_, ()>> {
+        let turn = self.brokers.lock().await;
+        wait_for_all_replicas(self.system).await.map(|()| turn)
+    }
+
     pub(super) async fn move_leaders(&self, which: Partitions, random: &mut Rng) -> Result<bool> {
         let moved = self.mover.ask(self.system, "elect", which).await?;
         // The relay still takes the old leader for this burst's.

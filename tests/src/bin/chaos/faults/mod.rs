@@ -4,10 +4,14 @@ mod ambush;
 mod backlogs;
 mod calm;
 mod catalog;
+mod defects;
 mod inject;
 mod leaders;
+mod logs;
+mod lone;
 mod mover;
 mod network;
+mod past;
 mod pooler;
 mod processes;
 mod servers;
@@ -60,6 +64,7 @@ impl<'a> Faults<'a> {
             chosen,
             mover: Mover::default(),
             census: RwLock::default(),
+            brokers: tokio::sync::Mutex::default(),
             journal,
             counts: Mutex::default(),
             recoveries: Mutex::default(),

@@ -1,6 +1,6 @@
 //! Signals to a relay or a service, at no moment in particular.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fastrand::Rng;
 use oncebox_harness::Signal;
 use tokio::time::sleep;
@@ -42,7 +42,9 @@ pub(super) async fn strike(
 ) -> Result<bool> {
     let node = match victim {
         Victim::Leader => system.leader(),
-        Victim::AnyRelay => &system.relays[random.usize(..system.relays.len())],
+        Victim::AnyRelay => random
+            .choice(Vec::from_iter(system.all_relays()))
+            .context("no relay")?,
         Victim::Service => &system.services[random.usize(..system.services.len())],
     };
     match blow {

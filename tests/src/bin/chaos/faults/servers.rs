@@ -24,7 +24,11 @@ pub(super) fn postgres_faults(scenario: Scenario) -> Vec<Fault> {
 
 pub(super) fn broker_faults() -> Vec<Fault> {
     use BrokerRole::*;
-    let roles = [Any, TransactionCoordinator, GroupCoordinator];
+    let roles = [
+        Any,
+        TransactionCoordinator,
+        GroupCoordinator(DEBIT_CONSUMER),
+    ];
     [roles.map(Fault::KillBroker), roles.map(Fault::FreezeBroker)].concat()
 }
 
@@ -129,10 +133,14 @@ pub(super) async fn freeze_broker(
     system.kafka.signal(broker, Signal::SIGCONT).map(|()| true)
 }
 
-async fn find_broker(system: &System, role: BrokerRole, random: &mut Rng) -> Option<usize> {
+pub(super) async fn find_broker(
+    system: &System,
+    role: BrokerRole,
+    random: &mut Rng,
+) -> Option<usize> {
     let (topic, key) = match role {
         BrokerRole::Any => return Some(random.usize(..system.brokers)),
-        BrokerRole::GroupCoordinator => ("__consumer_offsets", DEBIT_CONSUMER),
+        BrokerRole::GroupCoordinator(group) => ("__consumer_offsets", group),
         BrokerRole::TransactionCoordinator => ("__transaction_state", MARKER),
     };
     // A coordinator leads the partition that Java's hash of the name picks.

@@ -35,6 +35,8 @@ pub(crate) struct Faults<'a> {
     pub(super) mover: Mover,
     /// A fault that counts backends holds this alone, and those that would spoil the count share it.
     pub(super) census: RwLock<()>,
+    /// Held by a fault that takes a broker or a replica away, or that needs them all.
+    pub(super) brokers: tokio::sync::Mutex<()>,
     pub(super) journal: File,
     pub(super) counts: Mutex<BTreeMap<Family, usize>>,
     pub(super) recoveries: Mutex<Vec<Recovery>>,

@@ -13,7 +13,10 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, timeout};
 
 use super::catalog::{Fault, seconds};
-use super::{Faults, backlogs, leaders, network, pooler, processes, servers, topics, waits};
+use super::{
+    Faults, backlogs, defects, leaders, logs, lone, network, past, pooler, processes, servers,
+    topics, waits,
+};
 use crate::stop::{Stop, go_on_at};
 
 /// A fault that strikes a stalled system finds little to break, so each lane lets it get going.
@@ -30,10 +33,11 @@ impl Faults<'_> {
     pub(super) fn lanes(&self) -> Vec<Lane> {
         let scenario = self.system.scenario;
         let (mut brokers, mut topics) = (Vec::new(), topics::faults());
+        let mut lone = Vec::new();
         if self.system.brokers >= 3 {
-            // A reassignment takes a replica away, so no broker may be down meanwhile.
             brokers = [servers::broker_faults(), leaders::reassignments()].concat();
             topics.extend(leaders::moves());
+            lone = [lone::faults(), logs::truncations()].concat();
         }
         let lanes = [
             (processes::relay_faults(scenario), 2..7),
@@ -46,7 +50,16 @@ impl Faults<'_> {
             (backlogs::faults(), 15..50),
             (waits::faults(scenario), 90..210),
         ];
-        let lanes = lanes.into_iter().filter_map(|(mut deck, pause)| {
+        let with_feeds = [
+            (lone, 5..30),
+            (logs::removals(), 3..15),
+            (past::faults(), 3..15),
+            (defects::faults(), 5..20),
+        ];
+        let lanes = lanes
+            .into_iter()
+            .chain(with_feeds.into_iter().filter(|_| scenario.has_feeds()));
+        let lanes = lanes.filter_map(|(mut deck, pause)| {
             deck.retain(|fault| self.chosen.is_empty() || self.chosen.contains(&fault.family()));
             (!deck.is_empty()).then_some(Lane { deck, pause })
         });

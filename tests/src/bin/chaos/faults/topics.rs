@@ -1,26 +1,27 @@
-//! Topics that appear during the run, and Produce requests that a broker refuses.
+//! Topics that come and go during the run, and Produce requests that a broker refuses.
 //!
-//! Each comes with a burst of large parcels. Those fill several requests for one partition, so that
+//! Most come with a burst of large parcels. Those fill several requests for one partition, so that
 //! a second is already under way when the first is refused.
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use fastrand::Rng;
-use oncebox_harness::{Trigger, eventually, eventually_within, unique_name};
-use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
+use oncebox_harness::{Trigger, eventually_within, unique_name};
+use oncebox_outbox::Event;
+use rdkafka::admin::NewTopic;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tokio::time::sleep;
 
 use super::Faults;
 use super::catalog::{Creation, Fault, Request, seconds};
-use crate::bank;
 use crate::parcel::{self, Parcel};
+use crate::stop::{Stop, comes_true};
 use crate::system::MARKER;
+use crate::{bank, topic};
 
 /// Another lane may have stopped all traffic, so a refusal is called off after this long.
 const WAIT_LIMIT: Duration = Duration::from_secs(15);
-const REQUEST_LIMIT: Duration = Duration::from_secs(5);
 
 /// What a broker answers while the cluster changes. After each, the producer should try again.
 const PASSING_ERRORS: [Code; 6] = [
@@ -57,13 +58,15 @@ impl Faults<'_> {
         let parcels = burst(&topic, random);
         match creation {
             Creation::JustBeforeItsEvents => {
-                self.create_topic(&topic, &[]).await?;
+                self.create_topic(topic::for_parcels(&topic)).await?;
                 Ok(self.send(&parcels).await)
             }
             Creation::AfterItsEvents => {
                 let sent = self.send(&parcels).await;
                 sleep(seconds(random, 0..4)).await;
-                self.create_topic(&topic, &[]).await.map(|()| sent)
+                self.create_topic(topic::for_parcels(&topic))
+                    .await
+                    .map(|()| sent)
             }
         }
     }
@@ -79,7 +82,7 @@ impl Faults<'_> {
         };
         let leader = self.system.leader();
         match request {
-            Request::FirstToNewTopic => self.create_topic(&topic, &[]).await?,
+            Request::FirstToNewTopic => self.create_topic(topic::for_parcels(&topic)).await?,
             // The burst is staged while its lease runs out.
             Request::FirstOfNewLeader => leader.kill(),
             Request::NextTo(_) => {}
@@ -100,31 +103,59 @@ impl Faults<'_> {
         Ok(fired.is_ok())
     }
 
+    /// Deletes a topic under the relay, stages more for it, and makes it anew.
+    pub(super) async fn delete_parcels(&self, random: &mut Rng, stop: &Stop) -> Result<bool> {
+        const PENDING: &str = "select from oncebox.outbox where topic = $1";
+        let (system, name) = (self.system, unique_name("passing"));
+        let parcels =
+            || Vec::from_iter((0..20).map(|n| Parcel::new(&name, &(n % 5).to_string(), 100)));
+        self.create_topic(topic::for_parcels(&name)).await?;
+        let first = parcels();
+        let have_arrived = async || {
+            let client = system.database().connect().await?;
+            Ok(client.query(PENDING, &[&name]).await?.is_empty()
+                && system.kafka.read_committed(&name).await?.len() >= first.len())
+        };
+        if !self.send(&first).await || !comes_true(2 * WAIT_LIMIT, stop, have_arrived).await {
+            return Ok(false);
+        }
+        let _turn = self.turn_with_brokers().await?;
+        let records = system.kafka.read_committed(&name).await?.into_iter();
+        let records = records.map(|record| (name.clone(), record));
+        (self.workload).testify(|testimony| testimony.deleted_parcels.extend(records));
+        topic::delete(&system.kafka, system.brokers, &name).await?;
+        self.send(&parcels()).await;
+        sleep(seconds(random, 0..4)).await;
+        self.create_topic(topic::for_parcels(&name)).await?;
+        self.send(&parcels()).await;
+        Ok(true)
+    }
+
     /// Stages parcels in one transaction. False if another fault may have kept it from committing.
     pub(super) async fn send(&self, parcels: &[Parcel]) -> bool {
+        self.send_as(parcels, |_, event| event).await
+    }
+
+    /// The same, where `finish` may change each event.
+    pub(super) async fn send_as(
+        &self,
+        parcels: &[Parcel],
+        finish: impl Fn(&Parcel, Event) -> Event,
+    ) -> bool {
         let sent = async {
             let mut client = self.system.database().connect().await?;
             let tx = client.transaction().await?;
-            parcel::stage(&tx, parcels, |_, event| event).await?;
+            parcel::stage(&tx, parcels, finish).await?;
             anyhow::Ok(tx.commit().await?)
         };
         sent.await.is_ok()
     }
 
-    /// Makes sure that the controller has the topic. It does not wait for the brokers.
-    pub(super) async fn create_topic(&self, name: &str, config: &[(&str, &str)]) -> Result<()> {
-        let mut topic = NewTopic::new(name, bank::PARTITIONS, TopicReplication::Fixed(-1));
-        topic.config = config.to_vec();
-        let options = AdminOptions::new().request_timeout(Some(REQUEST_LIMIT));
-        let admin = self.system.kafka.admin()?;
-        eventually("the topic is created", || async {
-            match admin.create_topics([&topic], &options).await?.pop() {
-                Some(Ok(_) | Err((_, Code::TopicAlreadyExists))) => Ok(true),
-                refusal => bail!("{refusal:?}"),
-            }
-        })
-        .await?;
-        (self.workload).testify(|testimony| _ = testimony.new_topics.insert(name.to_owned()));
+    /// Creates a topic for parcels, and has the checker read it.
+    pub(super) async fn create_topic(&self, new: NewTopic<'_>) -> Result<()> {
+        let name = new.name.to_owned();
+        topic::create(&self.system.kafka, new).await?;
+        (self.workload).testify(|testimony| _ = testimony.new_topics.insert(name));
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The upgrade from the first release, while the faults go on.
+//! The upgrade from the last release, while the faults go on.
 
 use std::time::Duration;
 

@@ -8,7 +8,6 @@ use deadpool_postgres::Pool;
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::{ClientConfig, Message};
 use tokio_postgres::IsolationLevel::ReadCommitted;
-use uuid::Uuid;
 
 use super::common::{HANDLER_TIMEOUT, SESSION_MS, pool, source};
 use super::work::{Work, parse};
@@ -55,7 +54,7 @@ async fn book_plainly(pool: &Pool, leg: Leg, transfer: Transfer) -> Result<()> {
         let limit = "set local idle_in_transaction_session_timeout = '5s'";
         transaction.batch_execute(limit).await?;
         let mut work = Work::default();
-        work.add(Booking::new(leg, transfer), |_| Uuid::now_v7());
+        work.add(Booking::new(leg, transfer), None);
         work.run(&transaction).await?;
         Ok(transaction.commit().await?)
     };

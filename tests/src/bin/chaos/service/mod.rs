@@ -2,14 +2,15 @@
 
 mod common;
 mod control;
+mod readers;
 mod work;
 
 use std::process::ExitCode;
-use std::slice;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
+use futures_util::future::try_join_all;
 use oncebox_inbox::{Consumer, ConsumerBuilder, Inbox, Isolation};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use tokio::signal::unix::{SignalKind, signal};
@@ -18,7 +19,10 @@ pub(crate) use common::{CONNECTIONS, DEBIT_CONSUMER, SESSION_MS, source};
 pub(crate) use control::without_inbox;
 
 use crate::bank::{ACCOUNTS, Leg};
+use crate::branch;
+use crate::feed::Reader;
 use common::{HANDLER_TIMEOUT, POOL_SIZE, pool};
+use readers::Manner;
 use work::Work;
 
 const BATCH_SIZE: usize = 20;
@@ -56,11 +60,15 @@ pub(crate) async fn with_inbox(setup: Setup) -> Result<ExitCode> {
         .unwrap_or_else(|_| "info,librdkafka=warn,deadpool=off".to_owned());
     let logs = tracing_subscriber::fmt().with_env_filter(filter);
     logs.with_ansi(false).init();
-    let consume = async |leg| {
+    let consume = async |consumer: Result<Consumer>| {
         let mut terminate = signal(SignalKind::terminate())?;
-        anyhow::Ok(setup.consumer(leg)?.run(terminate.recv()).await?)
+        anyhow::Ok(consumer?.run(terminate.recv()).await?)
     };
-    tokio::try_join!(consume(Leg::Debit), consume(Leg::Credit))?;
+    let mut consumers = Vec::from([Leg::Debit, Leg::Credit].map(|leg| setup.consumer(leg)));
+    if std::env::var_os(branch::VARIABLE).is_some() {
+        consumers.extend(Reader::ALL.map(|reader| setup.reader(reader)));
+    }
+    try_join_all(consumers.into_iter().map(consume)).await?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -79,52 +87,71 @@ impl Setup {
                         "select from accounts where id < {ACCOUNTS} order by id for update"
                     );
                     tx.batch_execute(&lock).await?;
-                    Ok(Work::of(leg, slice::from_ref(message))?.run(tx).await?)
+                    Ok(Work::of_one(leg, message)?.run(tx).await?)
                 })
             }
             (false, false) => self.builder(leg, pool()?)?.build(async move |tx, message| {
                 if prepares {
                     tx.prepare_cached("select").await?;
                 }
-                Ok(Work::of(leg, slice::from_ref(message))?.run(tx).await?)
+                Ok(Work::of_one(leg, message)?.run(tx).await?)
             }),
             (false, true) => {
                 let builder = self.builder(leg, pool()?)?;
                 builder.build_batch(BATCH_SIZE, async move |tx, messages| {
-                    Ok(Work::of(leg, messages)?.run(tx).await?)
+                    Ok(Work::of_batch(leg, messages)?.run(tx).await?)
                 })
             }
             (true, false) => {
                 let builder = self.builder(leg, sqlx_pool()?)?;
                 builder.build(async move |tx, message| {
-                    let work = Work::of(leg, slice::from_ref(message))?;
+                    let work = Work::of_one(leg, message)?;
                     Ok(work.run_with_sqlx(tx).await?)
                 })
             }
             (true, true) => {
                 let builder = self.builder(leg, sqlx_pool()?)?;
                 builder.build_batch(BATCH_SIZE, async move |tx, messages| {
-                    Ok(Work::of(leg, messages)?.run_with_sqlx(tx).await?)
+                    Ok(Work::of_batch(leg, messages)?.run_with_sqlx(tx).await?)
                 })
             }
         }?)
     }
 
+    /// Each service reads the feeds in another manner, so a restore's work is often redone in another.
+    fn reader(self, reader: Reader) -> Result<Consumer> {
+        let manner = match (self.share_credits, self.batch_debits) {
+            (true, _) => Manner::Shared,
+            (false, true) => Manner::InBatches,
+            (false, false) => Manner::Singly,
+        };
+        let builder = self.builder_for(reader.name(), reader.topics(), readers::pool(reader)?)?;
+        readers::consumer(builder, reader, manner)
+    }
+
     fn builder<P: oncebox_inbox::Pool>(self, leg: Leg, pool: P) -> Result<ConsumerBuilder<P>> {
         let (name, topic) = source(leg);
+        self.builder_for(name, &[topic], pool)
+    }
+
+    fn builder_for<P: oncebox_inbox::Pool>(
+        self,
+        name: &str,
+        topics: &[&str],
+        pool: P,
+    ) -> Result<ConsumerBuilder<P>> {
         // At a higher level, handlers would abort each other on the hot accounts.
         let inbox = Inbox::new(pool, name).isolation(Isolation::ReadCommitted);
-        let mut builder = Consumer::builder(inbox, std::env::var("KAFKA_BROKERS")?).topic(topic);
+        let builder = Consumer::builder(inbox, std::env::var("KAFKA_BROKERS")?);
+        let mut builder = topics.iter().fold(builder, |all, &topic| all.topic(topic));
         if self.short_timeouts {
             builder = (builder.handler_timeout(HANDLER_TIMEOUT)).grace_period(GRACE_PERIOD);
         }
-        // One of each rebalance protocol. The newer takes its session timeout from the broker.
-        Ok(match leg {
-            Leg::Credit => builder.kafka_setting("group.protocol", "consumer"),
-            Leg::Debit if self.short_timeouts => {
-                builder.kafka_setting("session.timeout.ms", SESSION_MS)
-            }
-            Leg::Debit => builder,
+        // One uses the newer rebalance protocol, which takes its session timeout from the broker.
+        Ok(match name == source(Leg::Credit).0 {
+            true => builder.kafka_setting("group.protocol", "consumer"),
+            false if self.short_timeouts => builder.kafka_setting("session.timeout.ms", SESSION_MS),
+            false => builder,
         })
     }
 }

@@ -1,12 +1,12 @@
 //! What a handler does with its messages, on either driver.
 
+use std::slice;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use oncebox_inbox::{Failure, Message};
 use oncebox_outbox::{Event, Outbox};
 use tokio_postgres::types::Type;
-use uuid::Uuid;
 
 use crate::bank::{Booking, Leg, Movement, Transfer};
 use crate::rerun;
@@ -32,7 +32,16 @@ pub(super) struct Work {
 }
 
 impl Work {
-    pub(super) fn of(leg: Leg, messages: &[Message]) -> Result<Self, Failure> {
+    /// Its events are plain, as in the README: they have no id, and name no message.
+    pub(super) fn of_one(leg: Leg, message: &Message) -> Result<Self, Failure> {
+        Self::of(leg, slice::from_ref(message), false)
+    }
+
+    pub(super) fn of_batch(leg: Leg, messages: &[Message]) -> Result<Self, Failure> {
+        Self::of(leg, messages, true)
+    }
+
+    fn of(leg: Leg, messages: &[Message], names_causes: bool) -> Result<Self, Failure> {
         let mut work = Self {
             reruns: (Vec::new(), leg == Leg::Credit),
             ..Self::default()
@@ -41,19 +50,18 @@ impl Work {
             let transfer = parse(leg, message.payload()).map_err(Failure::reject)?;
             match message.is_rerun() {
                 true => work.reruns.0.push(transfer.id),
-                false => work.add(Booking::new(leg, transfer), |part| message.derive_id(part)),
+                false => work.add(Booking::new(leg, transfer), names_causes.then_some(message)),
             }
         }
         Ok(work)
     }
 
-    pub(super) fn add(&mut self, booking: Booking, event_id: impl Fn(&str) -> Uuid) {
+    pub(super) fn add(&mut self, booking: Booking, cause: Option<&Message>) {
         self.bookings.push(booking);
-        self.events
-            .extend(booking.events().enumerate().map(|(part, event)| {
-                let staged = Event::new(event.topic, event.payload).key(event.key);
-                staged.id(event_id(&part.to_string()))
-            }));
+        self.events.extend(booking.events().map(|event| {
+            let staged = Event::new(event.topic, event.payload).key(event.key);
+            cause.into_iter().fold(staged, Event::caused_by)
+        }));
     }
 
     /// The accounts to lock beforehand. A lone booking locks its own.
@@ -99,7 +107,7 @@ impl Work {
 }
 
 /// Once its events are staged, a handler sometimes dawdles and sometimes fails.
-async fn misbehave() -> Result<()> {
+pub(super) async fn misbehave() -> Result<()> {
     if fastrand::u8(..200) == 0 {
         tokio::time::sleep(Duration::from_millis(fastrand::u64(50..500))).await;
     }

@@ -1,24 +1,32 @@
 //! The customers. They remember what they were told.
 
+mod feeds;
+mod line;
 mod operators;
+mod repairs;
 mod requests;
 mod schedulers;
 mod senders;
 mod tellers;
 
+use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use tokio_postgres::error::SqlState;
+
+pub(crate) use feeds::Pen;
 
 use crate::bank::Leg;
 use crate::checker::{Testimony, Told};
+use crate::feed::FEEDS;
 use crate::flow::Flow;
 use crate::stop::Stop;
 use crate::system::System;
+use line::Line;
 
 const TELLERS: u32 = 4;
 const SENDERS: u32 = 2;
@@ -40,13 +48,21 @@ pub(crate) struct Workload<'a> {
     system: &'a System,
     pub(crate) flow: Flow,
     next_transfer: AtomicI64,
+    lines: HashMap<&'static str, tokio::sync::Mutex<Line>>,
     testimony: Mutex<Testimony>,
 }
 
 impl<'a> Workload<'a> {
     pub(crate) fn new(system: &'a System, late: Duration) -> Self {
+        let line = |compression| Line {
+            compression,
+            ..Line::default()
+        };
         Self {
             system,
+            lines: FEEDS
+                .map(|(topic, codec)| (topic, line(codec).into()))
+                .into(),
             flow: Flow::new(late),
             next_transfer: AtomicI64::new(1),
             testimony: Mutex::default(),
@@ -54,7 +70,7 @@ impl<'a> Workload<'a> {
     }
 
     /// Starts `rate` transfers a second: three in four through Kafka, the rest in Postgres.
-    /// Parcels are sent, timers set and reruns asked for beside them.
+    /// Parcels and readings are sent, timers set and reruns asked for beside them.
     pub(crate) async fn run(&self, mut random: fastrand::Rng, rate: u32, stop: Stop) -> Result<()> {
         let interval = Duration::from_secs(1) / rate;
         let teller = |_| self.teller(random.fork(), interval * TELLERS * 4, stop.clone());
@@ -65,9 +81,12 @@ impl<'a> Workload<'a> {
         let timers = join_all((0..SCHEDULERS).map(scheduler));
         let operator = |leg| self.operator(leg, random.fork(), stop.clone());
         let reruns = join_all([Leg::Debit, Leg::Credit].map(operator));
+        let feeds = FEEDS.iter().filter(|_| self.system.scenario.has_feeds());
+        let feeds = try_join_all(feeds.map(|feed| self.feed(feed.0, random.fork(), stop.clone())));
         let requests = self.requests(random, interval * 4 / 3, stop.clone());
         let unsendable = self.unsendable_events(stop.clone());
-        tokio::join!(requests, tellers, parcels, timers, reruns, unsendable).0
+        let others = async { Ok(tokio::join!(tellers, parcels, timers, reruns, unsendable)) };
+        tokio::try_join!(requests, feeds, others).map(drop)
     }
 
     pub(crate) fn testimony(&self) -> Testimony {

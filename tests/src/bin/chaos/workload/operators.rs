@@ -33,7 +33,7 @@ impl Workload<'_> {
             return;
         }
         while go_on_at(Instant::now() + INTERVAL, &mut stop).await {
-            // Its consumers cannot tell a rerun from a new message.
+            // Today's command is for today's schema.
             if self.system.runs_release() {
                 continue;
             }

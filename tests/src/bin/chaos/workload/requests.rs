@@ -8,6 +8,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 use tokio::time::{Instant, timeout};
 
+use super::line::patient_producer;
 use super::{POISON_INTERVAL, Workload};
 use crate::bank::{self, Transfer};
 use crate::checker::Told;
@@ -23,15 +24,7 @@ impl Workload<'_> {
         interval: Duration,
         mut stop: Stop,
     ) -> Result<()> {
-        // It retries for ever and in order, so every request reaches Kafka in the end.
-        let producer: FutureProducer = (self.system.kafka.client_config())
-            .set("enable.idempotence", "true")
-            // With more, librdkafka can report a request as delivered that a broker refused.
-            .set("max.in.flight", "1")
-            .set("message.timeout.ms", "0")
-            .set("queue.buffering.max.messages", "0")
-            .set("linger.ms", "50")
-            .create()?;
+        let producer: FutureProducer = patient_producer(&self.system.kafka).create()?;
         let mut deliveries = Vec::new();
         let mut send = |id: &str, key: &str, payload: &str| {
             enqueue(&producer, id, key, payload).map(|delivery| deliveries.push(delivery))

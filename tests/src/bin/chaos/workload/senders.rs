@@ -23,7 +23,14 @@ impl Workload<'_> {
     pub(super) async fn sender(&self, mut random: Rng, stop: Stop) {
         let send = async |client: &mut Client| {
             let key = random.u8(..KEYS).to_string();
-            let parcel = Parcel::new(parcel::TOPIC, &key, parcel::any_size(&mut random));
+            // The last release can lose events when a lone broker stops.
+            let is_lone = random.u8(..4) == 0 && !self.system.runs_release();
+            let topic = if is_lone {
+                parcel::LONE_TOPIC
+            } else {
+                parcel::TOPIC
+            };
+            let parcel = Parcel::new(topic, &key, parcel::any_size(&mut random));
             let tx = client.transaction().await?;
             tx.batch_execute("select cents from price").await?;
             // Time for the price to change.

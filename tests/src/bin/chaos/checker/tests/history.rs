@@ -78,6 +78,8 @@ pub(super) fn flawless() -> (Testimony, Evidence) {
         waiting_timers: [WAITING].into(),
         gathered_at: time(1000),
         rerun_log: Default::default(),
+        discarded_events: Vec::new(),
+        books: Default::default(),
     };
     (testimony, evidence)
 }

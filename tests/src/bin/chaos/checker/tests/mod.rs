@@ -1,5 +1,6 @@
 //! A flawless history passes, and each way of spoiling it is found.
 
+mod feeds;
 mod history;
 mod reruns;
 mod timers;
@@ -8,6 +9,7 @@ use uuid::Uuid;
 
 use super::evidence::Entry;
 use super::{Findings, Kind, Told};
+use crate::parcel::Fate;
 use crate::scenario::Scenario;
 use crate::{bank, parcel};
 use history::*;
@@ -175,6 +177,25 @@ fn good_things_that_are_held_are_found() {
         _ = e.held_topics.insert(parcel::TOPIC.into())
     });
     assert_finds(&[Kind::WronglyHeld], |_, e| e.set_aside.push("5".into()));
+}
+
+#[test]
+fn wrong_outcomes_of_an_operators_actions_on_events_are_found() {
+    // The first parcel gets this fate, is in Kafka or not, and has so many discarded copies.
+    let finds = |kinds: &[Kind], fate, is_published: bool, copies| {
+        assert_finds(kinds, |_, e| {
+            e.parcels[0].fate = fate;
+            e.arrivals.drain(..usize::from(!is_published));
+            e.discarded_events = vec![e.parcels[0].id; copies];
+        })
+    };
+    finds(&[], Fate::Retried, true, 0);
+    finds(&[], Fate::Discarded, false, 1);
+    finds(&[Kind::Lost], Fate::Retried, false, 0);
+    finds(&[Kind::Lost], Fate::Discarded, false, 0);
+    finds(&[Kind::Phantom], Fate::Discarded, true, 1);
+    finds(&[Kind::WrongDiscard], Fate::Discarded, false, 2);
+    finds(&[Kind::Lost, Kind::WrongDiscard], Fate::Published, false, 1);
 }
 
 #[test]
