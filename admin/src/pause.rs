@@ -17,7 +17,7 @@ const SET_PAUSED: &str = "update {schema}.relay_lease
     set paused_at = case when $1 then now() end, stamp = gen_random_uuid()
     where (paused_at is not null) <> $1 and {schema}.relay_commit_durably() is not null
     returning true";
-const UNSETTLED: &str = "select exists (select from {schema}.relay_batch),
+const UNSETTLED: &str = "select exists (select from {schema}.relay_batch where bounds <> '{}'),
     exists (select from {schema}.relay_lease where expires_at > now()),
     exists (select from {schema}.relay_lease)";
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(30);

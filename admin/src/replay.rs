@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use oncebox_driver::headers::ORIGINAL_TIME;
 use serde::Serialize;
 use serde_json::json;
 use tokio_postgres::types::Type;
@@ -134,12 +135,18 @@ pub(crate) async fn run(
     let begun = author.begin(database, action).await?;
     let params = filter.params(&[(&last, Type::INT8)]);
     database.query(NOTE_REPLAY, &params).await?;
+    // In `record_time`, the time of staging would count as chosen. It goes first, since a copy of a
+    // record has its own already.
     let copy = format!(
         "with chunk as (select * {MATCHES} and number > $5 and number <= $6 order by number limit {CHUNK}),
         staged as (
             insert into {{schema}}.outbox (id, record_time, partition, replayed, topic, key, headers, payload)
-            select id, coalesce(record_time, staged_at), partition, true, topic, key, headers, payload
-            from chunk order by number)
+            select id, record_time, partition, true, topic, key, case when record_time is null
+                then int4send(length(name)) || name || int4send(length(ms)) || ms || coalesce(headers, '')
+                else headers end, payload
+            from chunk, convert_to('{ORIGINAL_TIME}', 'UTF8') name,
+                convert_to(round(date_part('epoch', date_trunc('milliseconds', staged_at)) * 1000)::bigint::text, 'UTF8') ms
+            order by number)
         select max(number), count(*) from chunk"
     );
     let (mut done, total) = (0, plan.events());

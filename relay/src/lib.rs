@@ -20,6 +20,7 @@ mod builder;
 #[doc(hidden)]
 pub mod cli;
 mod config;
+mod doubt;
 mod error;
 mod fault;
 mod fleet;

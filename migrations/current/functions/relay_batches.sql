@@ -136,11 +136,12 @@ create function oncebox.relay_claim(
     select * from oncebox.relay_claim_lane($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, '{}', false)
 $$;
 
--- A recorded batch's events, in order. `waited` is set on the first: seconds since it was staged.
+-- A recorded batch's events, in order. Only the first has `waited`, the seconds since it was staged, and
+-- `clock`. `is_chosen` says whether the user chose `record_time`.
 create function oncebox.relay_fetch(batch_token uuid)
 returns table (
     seq bigint, id uuid, record_time timestamptz, "partition" integer, topic text, key bytea, headers bytea,
-    payload bytea, waited double precision
+    payload bytea, waited double precision, is_chosen boolean, clock timestamptz
 ) language plpgsql stable
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
 set work_mem = '32MB'
@@ -150,7 +151,8 @@ declare
 begin
     return query
     select o.seq, o.id, coalesce(o.record_time, o.staged_at), o.partition, o.topic, o.key, o.headers, o.payload,
-        case when o.seq = runs[1] then date_part('epoch', clock_timestamp() - o.staged_at) end
+        case when o.seq = runs[1] then date_part('epoch', clock_timestamp() - o.staged_at) end,
+        o.record_time is not null, case when o.seq = runs[1] then clock_timestamp() end
     from generate_series(1, cardinality(runs), 2) i, lateral (
         select * from oncebox.outbox r where r.seq >= runs[i] and r.seq < runs[i + 1] order by r.seq
     ) o;
@@ -218,6 +220,9 @@ create function oncebox.relay_delete_runs(runs bigint[], keep boolean) returns v
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
+declare
+    addresses tid[];
+    deleted bigint;
 begin
     if keep then
         insert into oncebox.outbox_published (staged_at, record_time, id, partition, topic, key, headers, payload)
@@ -227,10 +232,19 @@ begin
         ) o
         where replayed is not true;
     end if;
-    delete from oncebox.outbox where ctid = any (array(
+    addresses := array(
         select o.ctid from generate_series(1, cardinality(runs), 2) i, lateral (
             select ctid from oncebox.outbox where seq >= runs[i] and seq < runs[i + 1] order by seq
-        ) o));
+        ) o);
+    delete from oncebox.outbox where ctid = any (addresses);
+    -- Without their batch's record, the rows that stayed would be sent again.
+    get diagnostics deleted = row_count;
+    if deleted < cardinality(addresses) then
+        perform oncebox.require_all_rows('oncebox.outbox');
+        raise object_not_in_prerequisite_state using message = format(
+            'only %s of %s published events could be deleted: remove the trigger or rule on %s that keeps them',
+            deleted, cardinality(addresses), 'oncebox.outbox'::regclass);
+    end if;
 end $$;
 
 -- The age in seconds of the oldest pending event, for the relay's gauge.

@@ -23,6 +23,9 @@ create table oncebox.relay_batch (
     -- The name of the transactional id and marker topic. Null for at-least-once delivery.
     marker_name text,
     -- Runs of consecutive `seq`, ascending: each as its first, then one past its last.
-    bounds bigint[] not null
+    bounds bigint[] not null,
+    -- Set where recovery has split a batch: 'decided', 'committed TOPIC PARTITION OFFSET EPOCH' for events
+    -- that their partition may hold undecided, or 'aborted TOPIC' where aborted records may be undecided.
+    state text
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 500, vacuum_truncate = off);
 alter table oncebox.relay_batch alter bounds set storage external;

@@ -1,9 +1,12 @@
 //! `oncebox dedup`: an inbox whose handler stages each message again, and a relay.
 
+use std::time::UNIX_EPOCH;
+
 use anyhow::Result;
 use deadpool_postgres::Transaction;
 use humantime::Duration;
 use oncebox_connect::{kafka::Role, postgres};
+use oncebox_driver::headers::ORIGINAL_TIME;
 use oncebox_inbox::{Consumer, Failure, IdSource, Inbox, Isolation, Message, Service, Tombstones};
 use oncebox_outbox::{ErrorKind, Event, Outbox};
 use tokio_postgres::IsolationLevel;
@@ -29,7 +32,7 @@ pub(super) struct Args {
     /// The topic to read
     #[arg(long, value_name = "TOPIC")]
     from: String,
-    /// The topic to write. Keys, payloads, headers, timestamps and each key's order are kept
+    /// The topic to write. Keys, payloads, headers, times and each key's order are kept
     #[arg(long, value_name = "TOPIC")]
     to: String,
     /// What makes two records the same: header:NAME, key, json:/pointer, registry-json:/pointer, cloudevent, content or position
@@ -161,8 +164,17 @@ async fn stage_copies(
 }
 
 fn copy(message: &Message, topic: &str) -> Result<Event, Failure> {
+    // As a timestamp it would count as chosen, and the copy of an old record would expire on arrival.
+    let time = message
+        .timestamp()
+        .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let time = time.map(|time| time.as_millis().to_string());
+    let time = time
+        .as_ref()
+        .map(|time| (ORIGINAL_TIME.as_bytes(), Some(time.as_bytes())));
     let headers = message
         .headers()
+        .chain(time)
         // Consumers would see the original's id in place of the new one.
         .filter(|(name, _)| !(message.has_new_ids() && *name == b"id"))
         .map(|(name, value)| Some((str::from_utf8(name).ok()?, value)));
@@ -175,9 +187,6 @@ fn copy(message: &Message, topic: &str) -> Result<Event, Failure> {
     };
     if let Some(key) = message.key() {
         event = event.key(key);
-    }
-    if let Some(timestamp) = message.timestamp() {
-        event = event.timestamp(timestamp);
     }
     Ok(event
         .id(message.derive_id("copy"))

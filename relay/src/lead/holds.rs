@@ -1,7 +1,5 @@
 //! Records holds. It is done in recovery, when no batch on its way can contain their events.
 
-use tokio::sync::oneshot;
-
 use super::leader::Leader;
 use crate::{
     fault::Fault,
@@ -30,9 +28,7 @@ pub(super) async fn hold_topics_ahead(
     let topics = async { Ok(store.pending_topics(after_seq, rows).await?) };
     let mut topics = leader.postgres_steps.time(topics).await?;
     topics.retain(|topic| !leader.held_topics.contains(topic));
-    let (reply, unusable) = oneshot::channel();
-    worker.submit(move |publisher| drop(reply.send(publisher.unusable_topics(&topics))));
-    let unusable = async { unusable.await.unwrap_or(Err(Fault::ProducerSpent)) };
+    let unusable = worker.ask(move |publisher| publisher.unusable_topics(&topics));
     let holds = Holds {
         topics: outbox.renewing(unusable).await?,
         ..Holds::default()

@@ -82,11 +82,11 @@ pub(super) async fn run_jobs(
         };
         let token = claim.token;
         let batch = async { Ok(fetch.fetch(claim, spent.try_recv().ok()).await?) };
-        let batch = steps.time(batch).await?;
+        let mut batch = steps.time(batch).await?;
         step("fetched");
         let (reporter, to_reuse) = (reporter.clone(), to_reuse.clone());
         worker.submit(move |publisher: &mut Publisher| {
-            let result = publisher.publish(&batch);
+            let result = publisher.publish(&mut batch);
             // Before the report, which sets off the next fetch.
             reuses_memory.then(move || to_reuse.send(batch).ok());
             drop(seat);

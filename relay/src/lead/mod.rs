@@ -2,6 +2,7 @@
 //!
 //! In a fleet, `rest.rs` comes first, and `turn.rs` ends the term when others need its producer.
 
+mod doubts;
 mod held_topics;
 mod holds;
 mod jobs;

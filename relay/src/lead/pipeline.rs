@@ -135,6 +135,7 @@ impl Pipeline<'_, '_> {
         if self.turn.is_some() && seat.is_none() {
             (events, bytes) = (events.min(SMALL_BATCH.0), bytes.min(SMALL_BATCH.1));
         }
+        events = events.min(leader.memory.lock().most_events.unwrap_or(events));
         let request = ClaimRequest {
             marker_name: self.recovered.marker_name.as_deref(),
             scope: leader.lanes.next_turn(),
@@ -290,10 +291,10 @@ impl Pipeline<'_, '_> {
         }
         self.start_waiting();
         self.looking_up = true;
-        let reporter = self.reporter.clone();
+        let (reporter, doubts) = (self.reporter.clone(), self.recovered.doubts.clone());
         let most = halve(MOST_RELEASES, self.leader.postgres_steps.halvings());
         self.recovered.worker.submit(move |publisher| {
-            let found = publisher.usable_topics(&topics, most as usize);
+            let found = publisher.usable_topics(topics, &doubts, most as usize);
             let report = found.map_or_else(KafkaReport::Failed, KafkaReport::TopicsFound);
             let _ = reporter.send(Report::Kafka(report));
         });

@@ -1,11 +1,14 @@
 //! The start of every term: fence the last producer, and find out what it got into Kafka.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use oncebox_connect::kafka::{Cancellation, MarkerTopic, Reader};
-use uuid::Uuid;
 
 use super::{
+    doubts::{Resolver, Unresolved},
     holds::{hold_topics_ahead, load_held_topics, record_holds},
     leader::Leader,
     settle::settle_in_parts,
@@ -13,10 +16,12 @@ use super::{
 use crate::{
     Delivery,
     config::Config,
+    doubt::Doubt,
     fault::{Fault, step},
-    publish::{Packing, Producer, Publisher, Worker, read_marker},
+    publish::{Marker, Packing, Producer, Publisher, Suspect, Worker, abort_on, read_marker},
+    refusal::Holds,
     share::Seat,
-    store::{Lease, LeasedOutbox, Store},
+    store::{Lease, LeasedOutbox, Recorded, State, Store},
 };
 
 /// A recovered leader's means of publishing.
@@ -24,6 +29,8 @@ pub(super) struct Recovered {
     pub(super) worker: Worker<Publisher>,
     /// `None` for at-least-once delivery.
     pub(super) marker_name: Option<String>,
+    /// Their topics are held.
+    pub(super) doubts: Arc<[Doubt]>,
     pub(super) problem_on_record: bool,
 }
 
@@ -35,7 +42,8 @@ pub(super) async fn recover(
     seat: Option<Arc<Seat>>,
 ) -> Result<Recovered, Fault> {
     step("lease_taken");
-    let recorded = store.recorded_batches().await?;
+    let (claimed, others): (Vec<_>, Vec<_>) = (store.recorded_batches().await?.into_iter())
+        .partition(|batch| batch.state == State::Claimed);
     let marker_name = (leader.config.delivery == Delivery::ExactlyOnce).then(|| {
         leader
             .config
@@ -49,31 +57,56 @@ pub(super) async fn recover(
         config: leader.config.clone(),
         policy_checked: leader.checked_topic == marker_topic,
         own: marker_topic.clone(),
-        recorded: recorded
+        recorded: claimed
             .iter()
-            .filter(|(token, _)| {
+            .filter(|Recorded { token, .. }| {
                 !leader.unmarked.contains(token) && !leader.published.contains(token)
             })
-            .filter_map(|(_, name)| name.clone())
+            .filter_map(|batch| batch.marker_name.clone())
             .collect(),
         packing: leader.record_batches.packing(),
     };
-    let (worker, committed) = leader.threads.spawn(seat, move |cancellation| {
-        let (producer, committed) = takeover.run(&cancellation)?;
-        Ok((Publisher::new(producer, takeover.own), committed))
+    let memory = leader.memory.clone();
+    let (worker, markers) = leader.threads.spawn(seat.clone(), move |cancellation| {
+        let (producer, markers) = takeover.run(&cancellation)?;
+        Ok((Publisher::new(producer, takeover.own, memory), markers))
     })?;
-    let committed = outbox.renewing(committed).await?;
+    let markers = outbox.renewing(markers).await?;
     step("marker_read");
 
     // Only an exact token deletes rows. After a restore, the same numbers name other events.
-    let (published, abandoned): (Vec<_>, Vec<_>) = recorded
-        .iter()
-        .map(|(token, _)| *token)
-        .partition(|token| committed.contains(token) || leader.published.contains(token));
+    let mut committed = HashMap::new();
+    for Marker { tokens, parts } in markers {
+        committed.extend(tokens.iter().map(|token| (*token, Vec::new())));
+        committed.extend(tokens.last().map(|token| (*token, parts)));
+    }
+    committed.extend(leader.memory.lock().committed.clone());
+    committed.extend(leader.published.iter().map(|token| (*token, Vec::new())));
+    let (mut published, mut abandoned) = (Vec::new(), Vec::new());
+    let mut resolver = Resolver {
+        leader,
+        store,
+        outbox,
+        worker: &worker,
+    };
+    for batch in &claimed {
+        match (committed.remove(&batch.token), batch.token) {
+            (Some(parts), token) => {
+                published.extend(resolver.is_decided(token, parts).await?.then_some(token))
+            }
+            (None, token) if batch.marker_name.is_none() => abandoned.push(token),
+            (None, token) => abandoned.extend(resolver.is_void(token).await?.then_some(token)),
+        }
+    }
+    let unresolved = match published.len() + abandoned.len() < claimed.len() + others.len() {
+        true => resolver.resolve().await?,
+        false => Unresolved::default(),
+    };
     settle_in_parts(leader, outbox, &published).await?;
     // Also with nothing to forget: it shows that the lease was ours all through the takeover.
     outbox.settle(&[], &abandoned).await?;
     leader.published.clear();
+    leader.memory.lock().committed = None;
     step("recovered");
     tracing::debug!(
         published = published.len(),
@@ -85,17 +118,63 @@ pub(super) async fn recover(
     // If this fails, they are tried again rather than held on old evidence.
     let holds = std::mem::take(&mut leader.unrecorded);
     record_holds(leader, outbox, holds).await?;
+    if !unresolved.aborts.is_empty() {
+        abort_hanging(leader, outbox, seat, unresolved.aborts).await?;
+        return Err(Fault::ProducerSpent);
+    }
     if !leader.knows_held_topics {
         load_held_topics(leader, store).await?;
         leader.knows_held_topics = true;
     }
+    let holds = Holds {
+        topics: unresolved.holds,
+        ..Holds::default()
+    };
+    record_holds(leader, outbox, holds).await?;
     hold_topics_ahead(leader, store, outbox, &worker).await?;
     leader.checked_topic = marker_topic;
     Ok(Recovered {
         worker,
         marker_name,
+        doubts: unresolved.doubts.into(),
         problem_on_record: lease.problem.is_some(),
     })
+}
+
+/// Aborts with a producer made for that, which fences the term's own. The next term sees whether it worked.
+async fn abort_hanging(
+    leader: &Leader,
+    outbox: &mut LeasedOutbox<'_>,
+    seat: Option<Arc<Seat>>,
+    mut aborts: Vec<(String, String, Vec<Suspect>)>,
+) -> Result<(), Fault> {
+    let (config, memory, name) = (
+        leader.config.clone(),
+        leader.memory.clone(),
+        aborts[0].0.clone(),
+    );
+    aborts.retain(|abort| abort.0 == name);
+    aborts.sort_unstable();
+    aborts.dedup();
+    let (worker, ready) = leader.threads.spawn(seat, move |cancellation| {
+        let id = MarkerTopic::new(&name);
+        let producer = Producer::new(&config, Some(id.as_str()), Packing::Pairs, cancellation)?;
+        id.ensure(&producer.cluster)?;
+        producer.take_over(id.as_str())?;
+        Ok(((producer, id), ()))
+    })?;
+    outbox.renewing(ready).await?;
+    // Whoever takes the lease after this fences that producer before it commits anything.
+    outbox.renew().await?;
+    let aborted = worker.ask(move |(producer, id)| {
+        for (_, topic, suspects) in aborts {
+            abort_on(producer, &memory, id, &topic, &suspects);
+        }
+        Ok(())
+    });
+    outbox.renewing(aborted).await?;
+    step("hanging_aborted");
+    Ok(())
 }
 
 /// The blocking part of recovery.
@@ -109,8 +188,8 @@ struct Takeover {
 }
 
 impl Takeover {
-    /// Returns the new producer, and the tokens that Kafka has committed.
-    fn run(&self, cancellation: &Cancellation) -> Result<(Producer, Vec<Uuid>), Fault> {
+    /// Returns the new producer, and the last marker under each name.
+    fn run(&self, cancellation: &Cancellation) -> Result<(Producer, Vec<Marker>), Fault> {
         let new_producer = |topic: Option<&MarkerTopic>| {
             Producer::new(
                 &self.config,
@@ -140,10 +219,10 @@ impl Takeover {
         }
         step("producer_ready");
 
-        let mut committed = Vec::new();
+        let mut markers = Vec::new();
         for topic in self.recorded.iter().map(|name| MarkerTopic::new(name)) {
             if self.own.as_ref() == Some(&topic) {
-                committed.extend(read_marker(&producer, &topic)?);
+                markers.push(read_marker(&producer, &topic)?);
             } else {
                 let read = new_producer(Some(&topic)).and_then(|successor| {
                     // Only the controller can confirm that a topic is absent, by creating it.
@@ -151,12 +230,12 @@ impl Takeover {
                     successor.take_over(topic.as_str())?;
                     read_marker(&successor, &topic)
                 });
-                committed.extend(read.map_err(|fault| {
+                markers.push(read.map_err(|fault| {
                     let name = topic.as_str();
                     Fault::kafka(format_args!("whatever the settings now, a batch sent as {name} must be settled first: {fault}"))
                 })?);
             }
         }
-        Ok((producer, committed))
+        Ok((producer, markers))
     }
 }

@@ -11,8 +11,8 @@ use crate::{
     store::{Batch, Event},
 };
 
-/// More than a record's framing and its id header.
-const RECORD_OVERHEAD_BYTES: usize = 100;
+/// More than a record's framing and the headers that the relay adds.
+const RECORD_OVERHEAD_BYTES: usize = 130;
 
 pub(super) fn check_batch(
     batch: &Batch,

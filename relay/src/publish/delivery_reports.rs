@@ -41,6 +41,13 @@ impl Failure {
     }
 }
 
+/// An event that a broker has given an offset.
+pub(super) struct Stored {
+    pub(super) tag: usize,
+    pub(super) partition: i32,
+    pub(super) offset: i64,
+}
+
 /// It runs on librdkafka's callbacks, so it must not panic.
 pub(super) struct DeliveryReports {
     common: kafka::Context,
@@ -48,6 +55,7 @@ pub(super) struct DeliveryReports {
     failures: Mutex<Vec<(Failure, Explanation)>>,
     /// Apart, so that none of them comes between two neighbours in `failures`.
     unsent: Mutex<Vec<Failure>>,
+    stored: Mutex<Vec<Stored>>,
 }
 
 impl DeliveryReports {
@@ -56,11 +64,16 @@ impl DeliveryReports {
             common,
             failures: Mutex::default(),
             unsent: Mutex::default(),
+            stored: Mutex::default(),
         }
     }
 
     pub(super) fn add_unsent(&self, failure: Failure) {
         lock(&self.unsent).push(failure);
+    }
+
+    pub(super) fn take_stored(&self) -> Vec<Stored> {
+        std::mem::take(&mut lock(&self.stored))
     }
 
     pub(super) fn any_failed(&self) -> bool {
@@ -100,7 +113,15 @@ impl ProducerContext for DeliveryReports {
     fn delivery(&self, result: &DeliveryResult<'_>, tag: usize) {
         let (code, record) = match result {
             // Only the broker's own answer brings an offset.
-            Ok(record) if Offset::from_raw(record.offset()) != Offset::Invalid => return,
+            Ok(record) if Offset::from_raw(record.offset()) != Offset::Invalid => {
+                let (partition, offset) = (record.partition(), record.offset());
+                let stored = Stored {
+                    tag,
+                    partition,
+                    offset,
+                };
+                return lock(&self.stored).extend((tag != NO_EVENT).then_some(stored));
+            }
             Ok(record) => (UNCONFIRMED, record),
             Err((error, record)) => (error.rdkafka_error_code().unwrap_or(Code::Fail), record),
         };

@@ -11,6 +11,7 @@ use super::{
     delivery_reports::{Failure, NO_EVENT},
     findings::Findings,
     marker,
+    memory::Memory,
     one_by_one::OneByOne,
     producer::Producer,
 };
@@ -29,6 +30,7 @@ pub(super) struct FailedBatch<'a> {
     pub(super) batch: &'a Batch,
     pub(super) failures: Vec<Failure>,
     pub(super) transaction_error: Option<KafkaError>,
+    pub(super) clock_may_be_ahead: bool,
 }
 
 /// Any producers that it makes are added to `extra_producers`.
@@ -37,9 +39,11 @@ pub(super) fn diagnose(
         batch,
         failures,
         transaction_error: reason,
+        clock_may_be_ahead,
     }: FailedBatch<'_>,
     producer: &Producer,
     marker_topic: Option<&MarkerTopic>,
+    memory: &Memory,
     extra_producers: &mut Vec<Producer>,
 ) -> Fault {
     if let Err(cancelled) = producer.cluster.cancellation().check() {
@@ -53,7 +57,25 @@ pub(super) fn diagnose(
     if let Some(marker_topic) = marker_topic
         && let Some(refusal) = refusals.clone().find(|failure| failure.tag == NO_EVENT)
     {
+        let is_too_large = matches!(
+            refusal.code,
+            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge
+        );
+        if is_too_large && batch.len() > 1 {
+            memory.lock().most_events = Some(batch.len() as u32 / 2);
+            return Fault::ProducerSpent;
+        }
         return marker::refused(marker_topic, refusal.code);
+    }
+    let is_our_timestamp = |failure: &Failure| {
+        failure.code == Code::InvalidTimestamp && !batch.event(failure.tag).has_chosen_time
+    };
+    if clock_may_be_ahead && failures.iter().any(is_our_timestamp) {
+        tracing::warn!(
+            "the clocks of Postgres and the relay disagree, and Kafka refuses the later one"
+        );
+        memory.lock().later_clock_refused = true;
+        return Fault::ProducerSpent;
     }
     let refusal = refusals.next();
     if forbidden || refusal.is_some() {
@@ -63,7 +85,8 @@ pub(super) fn diagnose(
             true => SIDE_LANE_TIME,
             false => MAIN_LANE_TIME,
         };
-        let tried = OneByOne::new(producer, id, extra_producers).run(batch, &mut findings, time);
+        let tried =
+            OneByOne::new(producer, id, memory, extra_producers).run(batch, &mut findings, time);
         match (findings.into_refusal(), tried, marker_topic) {
             (Some(refusal), ..) => return Fault::Refused(refusal),
             (None, Err(fault), _) => return fault,

@@ -1,19 +1,37 @@
 //! The marker: a record, committed with each batch, that says which batches Kafka has.
 
-use std::ops::Range;
+use std::{ffi::CStr, ops::Range};
 
-use oncebox_connect::kafka::{MarkerTopic, Reader};
-use rdkafka::{Message, error::RDKafkaErrorCode as Code, producer::Producer as _};
+use oncebox_connect::kafka::{MarkerTopic, Reader, last_header};
+use rdkafka::{
+    Message,
+    error::RDKafkaErrorCode as Code,
+    message::{BorrowedMessage, Header, OwnedHeaders},
+    producer::Producer as _,
+};
 use uuid::Uuid;
 
 use super::{
     delivery_reports::NO_EVENT,
     producer::{Producer, Record},
 };
-use crate::fault::Fault;
+use crate::{
+    doubt::{self, Part},
+    fault::Fault,
+};
 
 const MARKER_KEY: &[u8] = b"committed";
 const OPENING_KEY: &[u8] = b"opening";
+const PARTS_HEADER: &CStr = c"parts";
+
+/// What a marker says.
+#[derive(Default)]
+pub(crate) struct Marker {
+    /// The batches that were not yet settled. It was committed with the last.
+    pub(crate) tokens: Vec<Uuid>,
+    /// Where that batch's events went. The others were decided before it began.
+    pub(crate) parts: Vec<Part>,
+}
 
 /// Sent first, so that the marker itself need not add its partition to the transaction.
 pub(super) fn opening(topic: &MarkerTopic) -> Record<'_> {
@@ -23,8 +41,21 @@ pub(super) fn opening(topic: &MarkerTopic) -> Record<'_> {
         .payload(b"")
 }
 
-pub(super) fn marker<'a>(topic: &'a MarkerTopic, tokens: &'a str) -> Record<'a> {
-    opening(topic).key(MARKER_KEY).payload(tokens.as_bytes())
+pub(super) fn marker<'a>(topic: &'a MarkerTopic, tokens: &'a str, parts: &[Part]) -> Record<'a> {
+    let headers = OwnedHeaders::new_with_capacity(1).insert(Header {
+        key: &PARTS_HEADER.to_string_lossy(),
+        value: Some(&doubt::encode(parts)),
+    });
+    (opening(topic).key(MARKER_KEY).payload(tokens.as_bytes())).headers(headers)
+}
+
+fn decode(record: &BorrowedMessage<'_>) -> Marker {
+    let text = |bytes: Option<_>| String::from_utf8_lossy(bytes.unwrap_or_default());
+    let tokens = text(record.payload());
+    Marker {
+        tokens: tokens.split(' ').flat_map(str::parse).collect(),
+        parts: doubt::decode(&text(last_header(record, PARTS_HEADER))).unwrap_or_default(),
+    }
 }
 
 /// Aborts an earlier transaction of ours that the coordinator ended without telling this partition.
@@ -37,7 +68,7 @@ fn abort_hanging(topic: &MarkerTopic, producer: &Producer) {
         producer.send(opening(topic));
         // The next recovery shows whether it worked.
         let _ = producer.flush();
-        let _ = producer.inner().abort_transaction(producer.config.timeout);
+        let _ = producer.abort_fully();
     }
 }
 
@@ -61,10 +92,10 @@ pub(super) fn encode(tokens: &[Uuid]) -> String {
         .join(" ")
 }
 
-/// The tokens in the last committed marker. Call it once the topic is there and `producer` has taken over.
+/// The last committed marker. Call it once the topic is there and `producer` has taken over.
 ///
-/// An empty list means that there is certainly no marker. Any doubt is an error, and spends `producer`.
-pub(crate) fn read_marker(producer: &Producer, topic: &MarkerTopic) -> Result<Vec<Uuid>, Fault> {
+/// One without tokens means that there is certainly no marker. Any doubt is an error, and spends `producer`.
+pub(crate) fn read_marker(producer: &Producer, topic: &MarkerTopic) -> Result<Marker, Fault> {
     let reader = Reader::open(&producer.cluster, topic.as_str())?;
     let Range { start, end } = reader.offsets(0)?;
     let (mut from, mut window) = (end, 64);
@@ -74,22 +105,17 @@ pub(crate) fn read_marker(producer: &Producer, topic: &MarkerTopic) -> Result<Ve
         let mut last = None;
         let read = reader.read(0, from..until, |record| {
             if record.key() == Some(MARKER_KEY) {
-                let text = String::from_utf8_lossy(record.payload().unwrap_or_default());
-                last = Some(
-                    text.split(' ')
-                        .filter_map(|token| token.parse().ok())
-                        .collect(),
-                );
+                last = Some(decode(record));
             }
         });
         if read.is_err() && reader.is_blocked(0, end) {
             abort_hanging(topic, producer);
         }
         read?;
-        if let Some(tokens) = last {
-            return Ok(tokens);
+        if let Some(marker) = last {
+            return Ok(marker);
         }
         window *= 16;
     }
-    Ok(Vec::new())
+    Ok(Marker::default())
 }

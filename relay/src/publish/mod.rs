@@ -5,20 +5,26 @@
 mod advice;
 mod availability;
 mod check;
+mod confirm;
 mod delivery_reports;
 mod diagnose;
 mod findings;
+mod hanging;
 mod marker;
+mod memory;
 mod one_by_one;
 mod producer;
 mod producer_settings;
 mod publisher;
 mod send;
+mod timestamps;
 mod topics;
 mod transaction;
 mod worker;
 
-pub(crate) use marker::read_marker;
+pub(crate) use hanging::{Suspect, Verdict, abort_on};
+pub(crate) use marker::{Marker, read_marker};
+pub(crate) use memory::Memory;
 pub(crate) use producer::Producer;
 pub(crate) use producer_settings::Packing;
 pub(crate) use publisher::Publisher;

@@ -10,11 +10,13 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use super::{
     delivery_reports::Failure,
     findings::Findings,
+    hanging::{Verdict, judge},
+    memory::Memory,
     producer::{GAP_BETWEEN_TRANSACTIONS, Producer},
     producer_settings::Packing,
     send::record,
 };
-use crate::{fault::Fault, store::Batch};
+use crate::{doubt::Doubt, fault::Fault, store::Batch};
 
 /// A refusal ends its transaction, so only the requests already on their way get an answer: five
 /// for each broker.
@@ -28,6 +30,7 @@ pub(super) struct OneByOne<'a> {
     /// Lends its settings.
     model: &'a Producer,
     transactional_id: Option<&'a str>,
+    memory: &'a Memory,
     /// All that were made. The last is the current one, if it is `ready`.
     producers: &'a mut Vec<Producer>,
     ready: bool,
@@ -37,11 +40,13 @@ impl<'a> OneByOne<'a> {
     pub(super) fn new(
         model: &'a Producer,
         transactional_id: Option<&'a str>,
+        memory: &'a Memory,
         producers: &'a mut Vec<Producer>,
     ) -> Self {
         Self {
             model,
             transactional_id,
+            memory,
             producers,
             ready: false,
         }
@@ -99,7 +104,7 @@ impl<'a> OneByOne<'a> {
 
     fn send_alone(&mut self, batch: &Batch, events: &[usize]) -> Result<Vec<Failure>, Fault> {
         let transactional = self.transactional_id.is_some();
-        let producer = self.producer()?;
+        let producer = self.producer(batch)?;
         for &index in events {
             producer.send(record(index, &batch.event(index)));
         }
@@ -124,7 +129,7 @@ impl<'a> OneByOne<'a> {
     }
 
     /// A producer that is ready to send.
-    fn producer(&mut self) -> Result<&Producer, Fault> {
+    fn producer(&mut self, batch: &Batch) -> Result<&Producer, Fault> {
         if !self.ready {
             let (config, cancellation) = (
                 &self.model.config,
@@ -134,6 +139,12 @@ impl<'a> OneByOne<'a> {
                 Producer::new(config, self.transactional_id, Packing::Alone, cancellation)?;
             if let Some(id) = self.transactional_id {
                 producer.take_over(id)?;
+                // The lease may have passed on, and an abort could then drop a successor's hanging commit.
+                let doubts = Vec::from_iter(batch.topics.iter().cloned().map(Doubt::Aborted));
+                let verdicts = judge(&producer, self.memory, &doubts)?;
+                if verdicts.iter().any(|one| matches!(one, Verdict::Abort(_))) {
+                    return Err(Fault::ProducerSpent);
+                }
                 producer.begin()?;
             }
             self.producers.push(producer);

@@ -1,18 +1,19 @@
 //! librdkafka's producer, with our fixed settings and a deadline on every wait.
 
 use std::{
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use oncebox_connect::kafka::{self, Cancellation, Cluster, LoggedIn, transactional_id};
+use oncebox_connect::kafka::{self, Cancellation, Cluster, LoggedIn, ffi::End, transactional_id};
 use rdkafka::{
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig, ThreadedProducer},
 };
 
 use super::{
-    delivery_reports::{DeliveryReports, Failure},
+    delivery_reports::{DeliveryReports, Failure, Stored},
     producer_settings::{Packing, client_config, shortest_backoff},
 };
 use crate::{config::Config, fault::Fault};
@@ -24,6 +25,8 @@ const ABORT_TIMEOUT: Duration = Duration::from_millis(100);
 pub(super) const GAP_BETWEEN_TRANSACTIONS: Duration = Duration::from_millis(2);
 /// How often a flush looks up.
 const FLUSH_STEP: Duration = Duration::from_millis(10);
+/// Other topics wait for the answer to a question, and there is a safe way on without one.
+const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) type Record<'a> = BaseRecord<'a, [u8], [u8], usize>;
 
@@ -137,6 +140,61 @@ impl Producer {
         Ok(failures)
     }
 
+    /// Waits until only `left` records are unanswered, without hurrying those. Fails if any has failed.
+    pub(super) fn await_all_but(&self, left: usize) -> Result<(), Fault> {
+        let began = Instant::now();
+        loop {
+            self.cluster.cancellation().check()?;
+            let is_done = self.inner.in_flight_count() as usize <= left;
+            if self.inner.context().any_failed() {
+                let reason = self.transaction_error().map(|error| error.to_string());
+                return Err(self.fault("add partitions", reason.unwrap_or_default()));
+            } else if is_done {
+                return Ok(());
+            } else if began.elapsed() > self.config.timeout {
+                return Err(self.fault("add partitions", "no answer"));
+            }
+            std::thread::sleep(GAP_BETWEEN_TRANSACTIONS);
+        }
+    }
+
+    /// The events that Kafka has acknowledged since the last call.
+    pub(super) fn take_stored(&self) -> Vec<Stored> {
+        self.inner.context().take_stored()
+    }
+
+    /// Where each partition ends for a `read_committed` reader, if its leader answers.
+    pub(super) fn stable_ends(&self, places: &[(&str, i32)]) -> Result<Vec<Option<End>>, Fault> {
+        self.ends(places, true)
+    }
+
+    /// The same with open transactions.
+    pub(super) fn last_ends(&self, places: &[(&str, i32)]) -> Result<Vec<Option<End>>, Fault> {
+        self.ends(places, false)
+    }
+
+    fn ends(&self, places: &[(&str, i32)], stable: bool) -> Result<Vec<Option<End>>, Fault> {
+        let ends = kafka::ffi::ends(self.inner.client(), places, stable, self.question_timeout());
+        // An answer that came after the term may be about a later producer's work.
+        self.cluster.cancellation().check()?;
+        Ok(ends)
+    }
+
+    /// Leaves out the topics whose settings we may not read.
+    pub(super) fn topic_settings(
+        &self,
+        topics: &[&str],
+        wanted: &[&'static str],
+    ) -> HashMap<String, HashMap<&'static str, i64>> {
+        kafka::ffi::topic_settings(self.inner.client(), topics, wanted, self.question_timeout())
+    }
+
+    fn question_timeout(&self) -> Duration {
+        QUESTION_TIMEOUT
+            .max(self.config.timeout / 5)
+            .min(self.config.timeout)
+    }
+
     /// Why the open transaction has failed. It purges its records with no reason given.
     pub(super) fn transaction_error(&self) -> Option<KafkaError> {
         // This call cannot succeed inside a transaction, and its error is the reason.
@@ -146,6 +204,13 @@ impl Producer {
     /// Tries briefly to abort the open transaction, and says whether that is done.
     pub(super) fn abort(&self) -> bool {
         self.inner.abort_transaction(ABORT_TIMEOUT).is_ok()
+    }
+
+    /// Aborts the open transaction, however long that takes, and forgets its records.
+    pub(super) fn abort_fully(&self) -> Result<(), Fault> {
+        let aborted = self.inner.abort_transaction(self.config.timeout);
+        self.inner.context().take();
+        aborted.map_err(|error| self.fault("abort", error))
     }
 
     /// Commits, and says whether the producer may be used again.

@@ -13,6 +13,8 @@ const MESSAGE_MAX_BYTES: u64 = 8_400_000;
 const RECORD_BATCH_BYTES: u64 = 1_000_000;
 /// Longer than librdkafka's default, since a commit slower than this costs a new producer.
 const RETRY_BACKOFF_MS: u64 = 300;
+/// Just under librdkafka's default `message.timeout.ms`, which it must be.
+const LONGEST_LINGER_MS: u32 = 299_999;
 /// All that an idempotent producer may have.
 const MAX_IN_FLIGHT: u64 = 5;
 
@@ -23,6 +25,8 @@ pub(crate) enum Packing {
     Together { halvings: u32 },
     /// Each event alone, so that a refusal is its own.
     Alone,
+    /// Two at a time, so that a lone record adds its partition to the transaction and stays queued.
+    Pairs,
 }
 
 impl Default for Packing {
@@ -71,13 +75,30 @@ pub(super) fn client_config(
             client.set("batch.size", bytes.max(1).to_string())
         }
         Packing::Alone => client.set("batch.num.messages", "1"),
+        Packing::Pairs => {
+            let longest = client
+                .get("transaction.timeout.ms")
+                .and_then(|ms| ms.parse().ok());
+            let linger = (longest.unwrap_or(1000u32).saturating_sub(1)).min(LONGEST_LINGER_MS);
+            for setting in [
+                "linger.ms",
+                "message.timeout.ms",
+                "delivery.timeout.ms",
+                "batch.size",
+            ] {
+                client.remove(setting);
+            }
+            client
+                .set("batch.num.messages", "2")
+                .set("queue.buffering.max.ms", linger.to_string())
+        }
     };
     match (transactional_id, packing) {
         (Some(id), _) => client.set("transactional.id", id),
         // One event of a key is sent at a time, and the producer must go on after a refusal.
         (None, Packing::Alone) => client.set("enable.idempotence", "false"),
         // Otherwise the producer would drop a refused or expired record and go on with later ones.
-        (None, Packing::Together { .. }) => client
+        (None, _) => client
             .set("enable.gapless.guarantee", "true")
             .set("message.timeout.ms", "0"),
     };

@@ -1,18 +1,23 @@
 //! Publishes batches, one after another, until the first that does not go cleanly.
 
-use std::time::Instant;
+use std::{collections::HashSet, time::Instant};
 
 use oncebox_connect::kafka::MarkerTopic;
 
 use super::{
     check::check_batch,
+    confirm::{self, Commit},
     diagnose::{FailedBatch, diagnose},
+    hanging::{self, Verdict},
+    memory::Memory,
     producer::Producer,
     send::send_and_await,
+    timestamps::restamp,
     topics::Topics,
     transaction::Transaction,
 };
 use crate::{
+    doubt::Doubt,
     fault::{Fault, step},
     refusal::HeldTopic,
     store::Batch,
@@ -24,6 +29,7 @@ pub(crate) struct Publisher {
     /// `None` for at-least-once delivery.
     marker_topic: Option<MarkerTopic>,
     topics: Topics,
+    memory: Memory,
     last_commit: Option<Instant>,
     /// After an error, an abort or a slow commit, a request may still be on its way.
     spent: bool,
@@ -33,38 +39,47 @@ pub(crate) struct Publisher {
 }
 
 impl Publisher {
-    pub(crate) fn new(producer: Producer, marker_topic: Option<MarkerTopic>) -> Self {
+    pub(crate) fn new(
+        producer: Producer,
+        marker_topic: Option<MarkerTopic>,
+        memory: Memory,
+    ) -> Self {
         Self {
             producer,
             marker_topic,
             topics: Topics::default(),
+            memory,
             last_commit: None,
             spent: false,
             extra_producers: Vec::new(),
         }
     }
 
-    /// Check the topics, send, await, mark, commit. At-least-once delivery has no transaction, so it
-    /// leaves out the last two.
+    /// Check the topics, send, await, mark, commit, confirm. At-least-once delivery has no
+    /// transaction, so it leaves out the last three.
     ///
-    /// `Ok` means that Kafka has the whole batch, and a refusal that no marker names it. After any
+    /// `Ok` means that readers get the whole batch, and a refusal that no marker names it. After any
     /// other error, only recovery can tell.
-    pub(crate) fn publish(&mut self, batch: &Batch) -> Result<(), Fault> {
+    pub(crate) fn publish(&mut self, batch: &mut Batch) -> Result<(), Fault> {
         if std::mem::replace(&mut self.spent, true) {
             return Err(Fault::ProducerSpent);
         }
-        let (producer, marker_topic) = (&self.producer, self.marker_topic.as_ref());
+        let (producer, memory) = (&self.producer, &self.memory);
+        let marker_topic = self.marker_topic.as_ref();
         check_batch(batch, producer, &mut self.topics)?;
+        let clock_may_be_ahead = restamp(batch, producer, memory);
 
         let transaction = marker_topic
             .map(|topic| Transaction::begin(producer, topic, self.last_commit))
             .transpose()?;
         let mut failures = send_and_await(producer, batch, transaction.is_some())?;
+        let (stored, mut parts) = (producer.take_stored(), Vec::new());
         // The marker goes last, so that a stray commit can duplicate events but never lose them.
         if let Some(transaction) = &transaction
             && failures.is_empty()
         {
-            failures = transaction.mark(&batch.marker)?;
+            parts = confirm::parts(stored, producer, batch, memory)?;
+            failures = transaction.mark(&batch.marker, &parts)?;
         }
         if !failures.is_empty() {
             let transaction_error = transaction.and_then(Transaction::abort);
@@ -72,34 +87,67 @@ impl Publisher {
                 batch,
                 failures,
                 transaction_error,
+                clock_may_be_ahead,
             };
+            let extra_producers = &mut self.extra_producers;
             return Err(diagnose(
                 failed,
                 producer,
                 marker_topic,
-                &mut self.extra_producers,
+                memory,
+                extra_producers,
             ));
         }
         let reusable = transaction.map_or(Ok(true), Transaction::commit)?;
+        let mut commit = Commit {
+            at: Instant::now(),
+            reusable,
+        };
         step("committed");
-
-        (self.spent, self.last_commit) = (!reusable, Some(Instant::now()));
         let (events, bytes) = (batch.len() as u64, batch.size() as u64);
         telemetry::published(&producer.config, events, bytes, batch.age());
+
+        // Until it is decided, the next transaction's abort could take this one with it.
+        if let Some(marker_topic) = marker_topic {
+            let confirmed = commit.confirm(&parts, producer, marker_topic, memory);
+            if !matches!(confirmed, Ok(true)) {
+                memory.lock().committed = batch.marker.last().map(|token| (*token, parts));
+                return Err(confirmed.err().unwrap_or(Fault::ProducerSpent));
+            }
+            step("decided");
+        }
+        (self.spent, self.last_commit) = (!commit.reusable, Some(commit.at));
         Ok(())
+    }
+
+    /// Gives a verdict on each doubt.
+    pub(crate) fn judge(&self, doubts: &[Doubt]) -> Result<Vec<Verdict>, Fault> {
+        hanging::judge(&self.producer, &self.memory, doubts)
     }
 
     pub(crate) fn is_spent(&self) -> bool {
         self.spent
     }
 
-    /// Those of these held topics that now look usable, up to `most`.
+    /// Those of these held topics that now look usable, up to `most`. If one of the `doubts` can be
+    /// resolved, it asks for a recovery instead.
     pub(crate) fn usable_topics(
         &mut self,
-        held: &[String],
+        mut held: Vec<String>,
+        doubts: &[Doubt],
         most: usize,
     ) -> Result<Vec<String>, Fault> {
-        self.topics.usable(&self.producer, held, most)
+        let (due, in_doubt) = (
+            held.len(),
+            HashSet::<_>::from_iter(doubts.iter().map(Doubt::topic)),
+        );
+        held.retain(|topic| !in_doubt.contains(&**topic));
+        let is_known = |verdict: &Verdict| !matches!(verdict, Verdict::Unknown(_));
+        if held.len() < due && self.judge(doubts)?.iter().any(is_known) {
+            self.spent = true;
+            return Err(Fault::ProducerSpent);
+        }
+        self.topics.usable(&self.producer, &held, most)
     }
 
     /// Those of these topics that cannot be used.

@@ -76,8 +76,10 @@ pub(super) fn record<'a>(index: usize, event: &Event<'a>) -> Record<'a> {
     record
 }
 
-/// The id first, unless the event is a copy that brings its own, then the event's headers.
+/// The id first, unless the event is a copy that brings its own, then the event's headers, then
+/// its own time if the record has another.
 fn wire_headers(event: &Event<'_>) -> OwnedHeaders {
+    let original = event.original_time.map(|time| time.to_string());
     let stored = headers::decode(event.headers).flatten();
     let mut wire = OwnedHeaders::new_with_capacity(1);
     if !stored
@@ -92,7 +94,12 @@ fn wire_headers(event: &Event<'_>) -> OwnedHeaders {
         });
     }
     // `check_batch` has made sure that the names are UTF-8.
-    stored.fold(wire, |wire, (name, value)| {
+    let time_header = headers::ORIGINAL_TIME.as_bytes();
+    let stored = stored.filter(|(name, _)| *name != time_header);
+    let original = original
+        .as_ref()
+        .map(|time| (time_header, Some(time.as_bytes())));
+    stored.chain(original).fold(wire, |wire, (name, value)| {
         wire.insert(Header {
             key: &String::from_utf8_lossy(name),
             value,

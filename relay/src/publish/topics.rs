@@ -71,30 +71,18 @@ impl Topics {
     }
 
     fn refresh(&mut self, producer: &Producer, topics: &[&str]) -> Result<Vec<HeldTopic>, Fault> {
-        let listed: Option<HashMap<_, _>> = match topics.len() > MOST_LOOKUPS {
-            true => {
-                let metadata = producer.cluster.metadata(None)?;
-                let count = |topic: &MetadataTopic| {
-                    (topic.name().to_owned(), topic.partitions().len() as i32)
-                };
-                Some(metadata.topics().iter().map(count).collect())
-            }
-            false => None,
-        };
         let (mut unusable, mut missing) = (Vec::new(), Vec::new());
-        for &topic in topics {
+        for (&topic, lookup) in topics.iter().zip(look_up_all(producer, topics)?) {
             self.0.remove(topic);
-            let lookup = match listed.as_ref().map(|listed| listed.get(topic)) {
-                Some(Some(&partitions)) if partitions > 0 => Lookup::Found { partitions },
-                Some(None) => Lookup::Missing,
-                _ => producer.cluster.look_up(topic)?,
-            };
             match lookup {
                 Lookup::Missing => missing.push(topic),
                 lookup => unusable.extend(self.note(topic, lookup)),
             }
         }
-        let mut problem = listed.map_or(MISSING, |_| advice::UNLISTED);
+        let mut problem = match topics.len() > MOST_LOOKUPS {
+            true => advice::UNLISTED,
+            false => MISSING,
+        };
         if producer.config.create_topics && !missing.is_empty() {
             // Those that can never be created must not always come first.
             fastrand::shuffle(&mut missing);
@@ -130,6 +118,25 @@ impl Topics {
         self.0.extend(count.map(|count| (topic.to_owned(), count)));
         count.err().map(|problem| HeldTopic::new(topic, problem))
     }
+}
+
+/// Among many topics, one that we may not see counts as missing.
+pub(super) fn look_up_all(producer: &Producer, topics: &[&str]) -> Result<Vec<Lookup>, Fault> {
+    let listed: Option<HashMap<_, _>> = match topics.len() > MOST_LOOKUPS {
+        true => {
+            let metadata = producer.cluster.metadata(None)?;
+            let count =
+                |topic: &MetadataTopic| (topic.name().to_owned(), topic.partitions().len() as i32);
+            Some(metadata.topics().iter().map(count).collect())
+        }
+        false => None,
+    };
+    let look_up = |&topic: &&str| match listed.as_ref().map(|listed| listed.get(topic)) {
+        Some(Some(&partitions)) if partitions > 0 => Ok(Lookup::Found { partitions }),
+        Some(None) => Ok(Lookup::Missing),
+        _ => Ok(producer.cluster.look_up(topic)?),
+    };
+    topics.iter().map(look_up).collect()
 }
 
 /// Corrects the advice for topics that nobody could create.

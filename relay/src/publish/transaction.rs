@@ -11,7 +11,10 @@ use super::{
     marker,
     producer::{GAP_BETWEEN_TRANSACTIONS, Producer},
 };
-use crate::fault::{Fault, step};
+use crate::{
+    doubt::Part,
+    fault::{Fault, step},
+};
 
 /// Dropping it aborts it, unless its commit has been asked for.
 pub(super) struct Transaction<'a> {
@@ -40,10 +43,10 @@ impl<'a> Transaction<'a> {
     }
 
     /// Sends the marker that names these batches, and returns it as a failure unless Kafka confirms it.
-    pub(super) fn mark(&self, tokens: &[Uuid]) -> Result<Vec<Failure>, Fault> {
+    pub(super) fn mark(&self, tokens: &[Uuid], parts: &[Part]) -> Result<Vec<Failure>, Fault> {
         let tokens = marker::encode(tokens);
         self.producer
-            .send(marker::marker(self.marker_topic, &tokens));
+            .send(marker::marker(self.marker_topic, &tokens, parts));
         let failures = self.producer.flush()?;
         if failures.is_empty() {
             step("marked");

@@ -69,6 +69,16 @@ impl<S> Worker<S> {
         let _ = self.jobs.send(Box::new(job));
     }
 
+    /// Queues a job, and waits for its result.
+    pub(crate) async fn ask<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut S) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let (reply, result) = oneshot::channel();
+        self.submit(move |state| drop(reply.send(job(state))));
+        result.await.unwrap_or_else(|_| Err(died()))
+    }
+
     pub(crate) async fn death(&self) -> Fault {
         self.jobs.closed().await;
         died()

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
+use oncebox_driver::headers;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
@@ -25,12 +26,17 @@ pub(crate) struct Batch {
     bytes: Vec<u8>,
     /// How long the first event had waited when it was fetched, and when that was.
     waited: (Duration, Instant),
+    /// What Postgres's clock showed then, in milliseconds since 1970.
+    fetched_at: i64,
 }
 
 struct Stored {
     seq: i64,
     id: Uuid,
-    timestamp: i64,
+    time: i64,
+    has_chosen_time: bool,
+    /// The record's timestamp, where it is not `time`.
+    restamped: Option<i64>,
     partition: Option<i32>,
     topic: u32,
     key: Option<Range<u32>>,
@@ -45,6 +51,9 @@ pub(crate) struct Event<'a> {
     pub(crate) id: Uuid,
     /// Milliseconds since 1970.
     pub(crate) timestamp: i64,
+    /// The event's own time, where `timestamp` is another.
+    pub(crate) original_time: Option<i64>,
+    pub(crate) has_chosen_time: bool,
     pub(crate) partition: Option<i32>,
     pub(crate) topic: &'a str,
     pub(crate) key: Option<&'a [u8]>,
@@ -76,6 +85,7 @@ impl Store {
             rows,
             bytes,
             waited: (Duration::ZERO, Instant::now()),
+            fetched_at: millis(SystemTime::now()),
         };
         let sql = self.config.schema.render(FETCH);
         self.run(async |session| {
@@ -117,6 +127,30 @@ impl Batch {
         self.waited.0 + self.waited.1.elapsed()
     }
 
+    /// The present by this machine's clock and by Postgres's, in milliseconds since 1970.
+    pub(crate) fn clocks(&self) -> [i64; 2] {
+        let since_fetch = self.waited.1.elapsed().as_millis() as i64;
+        [millis(SystemTime::now()), self.fetched_at + since_fetch]
+    }
+
+    /// The topic's place in `topics` and the time of each event whose timestamp the user left to us.
+    pub(crate) fn unchosen_times(&self) -> impl Iterator<Item = (usize, i64)> {
+        let unchosen = self.rows.iter().filter(|row| !row.has_chosen_time);
+        unchosen.map(|row| (row.topic as usize, row.time))
+    }
+
+    /// Stamps those of them with `now` that are at least their topic's leeway away from it.
+    pub(crate) fn restamp(&mut self, now: i64, leeways: &[i64]) {
+        for row in self.rows.iter_mut().filter(|row| !row.has_chosen_time) {
+            row.restamped = ((now - row.time).abs() >= leeways[row.topic as usize]).then_some(now);
+        }
+    }
+
+    /// The place of an event's topic in `topics`, and its `seq`.
+    pub(crate) fn topic_and_seq(&self, index: usize) -> (usize, i64) {
+        (self.rows[index].topic as usize, self.rows[index].seq)
+    }
+
     pub(crate) fn events(&self) -> impl Iterator<Item = Event<'_>> {
         (0..self.len()).map(|index| self.event(index))
     }
@@ -131,7 +165,10 @@ impl Batch {
         Event {
             seq: row.seq,
             id: row.id,
-            timestamp: row.timestamp,
+            // librdkafka reads 0 as "now".
+            timestamp: row.restamped.unwrap_or(row.time).max(1),
+            original_time: row.restamped.map(|_| row.time),
+            has_chosen_time: row.has_chosen_time,
             partition: row.partition,
             topic: &self.topics[row.topic as usize],
             key: bytes(&row.key),
@@ -160,12 +197,18 @@ impl Batch {
                 Some(start..self.bytes.len() as u32)
             })
         };
-        let since_epoch = row.try_get::<_, SystemTime>(2)?.duration_since(UNIX_EPOCH);
+        let has_chosen_time: bool = row.try_get(9)?;
+        // A replayed event, or a copy of a record, brings the time of its original.
+        let stored_headers = row.try_get::<_, Option<&[u8]>>(6)?;
+        let brought = stored_headers
+            .filter(|_| !has_chosen_time)
+            .and_then(headers::original_time);
         let stored = Stored {
             seq: row.try_get(0)?,
             id: row.try_get(1)?,
-            // librdkafka reads 0 as "now".
-            timestamp: (since_epoch.unwrap_or_default().as_millis() as i64).max(1),
+            time: brought.unwrap_or(millis(row.try_get(2)?)),
+            has_chosen_time,
+            restamped: None,
             partition: row.try_get(3)?,
             topic,
             key: copy(5)?,
@@ -174,6 +217,7 @@ impl Batch {
         };
         self.rows.push(stored);
         if let Some(seconds) = row.try_get(8)? {
+            self.fetched_at = millis(row.try_get(10)?);
             self.waited = (
                 Duration::try_from_secs_f64(seconds).unwrap_or_default(),
                 Instant::now(),
@@ -181,4 +225,10 @@ impl Batch {
         }
         Ok(())
     }
+}
+
+fn millis(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_millis() as i64
 }

@@ -30,6 +30,10 @@ pub(super) type Params<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 const LOOKS_FOR_EARLIER: u32 = 4;
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
+/// Of these the relay must see and change every row.
+const TABLES: &str = "'{schema}.outbox', '{schema}.outbox_held_event', '{schema}.outbox_held_topic', \
+    '{schema}.outbox_timer', '{schema}.relay_lease', '{schema}.relay_batch'";
+
 /// One connection. Each statement is a transaction at read committed, which the server ends before
 /// the relay's timeout unless it is committing.
 pub(crate) struct Store {
@@ -145,6 +149,17 @@ impl Store {
             .await?
             .pop()
             .ok_or_else(|| self.error("a statement returned no row"))
+    }
+
+    /// As [`Self::query_one`], but it fails and is undone if row-level security can hide rows from us.
+    pub(super) async fn query_whole(&self, sql: &str, params: Params<'_>) -> Result<Row, Error> {
+        let kept = match self.config.keep_published {
+            Some(_) => ", '{schema}.outbox_published'",
+            None => "",
+        };
+        let sql =
+            format!("select *, {{schema}}.require_all_rows({TABLES}{kept}) from ({sql}) result");
+        self.query_one(&sql, params).await
     }
 
     pub(crate) fn error(&self, what: impl std::fmt::Display) -> Error {

@@ -25,8 +25,6 @@ const AS_OUTBOX: &str = " as the outbox ";
 const NOTE_PROBLEM: &str = "update {schema}.relay_lease set problem = $2 where holder = $1";
 const RELEASE: &str = "update {schema}.relay_lease
     set stamp = gen_random_uuid(), holder = null, holder_label = null, expires_at = null where holder = $1";
-const RECORDED_BATCHES: &str =
-    "select token, marker_name from {schema}.relay_batch order by number";
 const HELD_TOPICS: &str = "select * from {schema}.relay_held_topics($1, $2)";
 const PENDING_TOPICS: &str = "select * from {schema}.relay_pending_topics($1, $2)";
 
@@ -161,7 +159,7 @@ impl Store {
             (&stamp, Type::UUID),
             (&outlived, Type::TIMESTAMPTZ),
         ];
-        let row = self.query_one(TAKE, params).await?;
+        let row = self.query_whole(TAKE, params).await?;
         let lease = Lease {
             taken: column(&row, 0)?,
             old_stamp: column(&row, 1)?,
@@ -200,14 +198,6 @@ impl Store {
 
     pub(crate) async fn release_lease(&self, me: &Identity) -> Result<(), Error> {
         self.query(RELEASE, &[(&me.id, Type::UUID)]).await.map(drop)
-    }
-
-    /// Each recorded batch's token and marker name, oldest first.
-    pub(crate) async fn recorded_batches(&self) -> Result<Vec<(Uuid, Option<String>)>, Error> {
-        let rows = self.query(RECORDED_BATCHES, &[]).await?;
-        rows.iter()
-            .map(|row| Ok((column(row, 0)?, column(row, 1)?)))
-            .collect()
     }
 
     /// The topics of the first `most` events after `after_seq`.

@@ -13,6 +13,7 @@ use super::{
     connection::{Params, Store, column},
     hint::Hint,
     lease::Lease,
+    recorded::State,
     timers::{TimerHint, TimerLook},
 };
 use crate::{
@@ -30,6 +31,7 @@ const PEEK: &str = "select stamp_matched, has_work, snapshot, timers_checked_to
     from {schema}.relay_peek($1, $2, $3, $4 * interval '1 s', $5)";
 const SETTLE: &str = "select {schema}.relay_settle($1, $2, $3, $4, $5)";
 const SETTLE_PART: &str = "select * from {schema}.relay_settle_part($1, $2, $3, $4, $5)";
+const REPLACE: &str = "select {schema}.relay_replace_batch($1, $2, $3, $4, $5)";
 const HOLD: &str = "select {schema}.relay_hold($1, $2, $3, $4, $5, $6, $7)";
 const RELEASE_TOPICS: &str = "select {schema}.relay_release_topics($1, $2, $3)";
 
@@ -133,7 +135,7 @@ impl<'a> LeasedOutbox<'a> {
             (&ahead.as_secs_f64(), Type::FLOAT8),
             (&*timers_checked_to, Type::TIMESTAMPTZ),
         ];
-        let row = self.store.query_one(PEEK, params).await?;
+        let row = self.store.query_whole(PEEK, params).await?;
         if !column::<bool>(&row, 0)? {
             return Err(Fault::Outdated);
         }
@@ -243,6 +245,28 @@ impl<'a> LeasedOutbox<'a> {
         Ok(finished)
     }
 
+    /// Puts these records in place of a batch's. Each has the `seq` of its events, ascending.
+    pub(crate) async fn replace(
+        &mut self,
+        token: Uuid,
+        records: &[(State, Vec<i64>)],
+    ) -> Result<(), Fault> {
+        let bounds = |seqs: &[i64]| {
+            let runs = seqs.chunk_by(|a, b| a + 1 == *b);
+            let runs = runs.map(|run| format!("{},{}", run[0], run[run.len() - 1] + 1));
+            format!("{{{}}}", Vec::from_iter(runs).join(","))
+        };
+        let (states, bounds): (Vec<_>, Vec<_>) = (records.iter())
+            .map(|(state, seqs)| (state.stored(), bounds(seqs)))
+            .unzip();
+        let params: Params = &[
+            (&token, Type::UUID),
+            (&states, Type::TEXT_ARRAY),
+            (&bounds, Type::TEXT_ARRAY),
+        ];
+        self.write(REPLACE, params).await
+    }
+
     pub(crate) async fn hold(
         &mut self,
         events: &[HeldEvent],
@@ -282,7 +306,7 @@ impl<'a> LeasedOutbox<'a> {
         let stamps: Params = &[(&self.stamp, Type::UUID), (&new_stamp, Type::UUID)];
         let row = self
             .store
-            .query_one(sql, &[stamps, params].concat())
+            .query_whole(sql, &[stamps, params].concat())
             .await?;
         match column(&row, 0)? {
             true => Ok((row, new_stamp)),

@@ -6,6 +6,7 @@ mod hint;
 mod lease;
 mod leased_outbox;
 mod maintenance;
+mod recorded;
 mod timers;
 
 pub(crate) use batch::{Batch, Event};
@@ -14,4 +15,5 @@ pub(crate) use hint::Hint;
 pub(crate) use lease::{Glimpse, Identity, Lease, Watch};
 pub(crate) use leased_outbox::{Claim, ClaimRequest, LeasedOutbox, Scope};
 pub(crate) use maintenance::{Allowed, Chores, clear_gauges, maintenance};
+pub(crate) use recorded::{Recorded, State};
 pub(crate) use timers::{FireRequest, Fired, TimerHint, TimerLook};

@@ -45,7 +45,7 @@ impl Store {
             (&(request.max_events as i32), Type::INT4),
             (&(request.max_bytes as i64), Type::INT8),
         ];
-        let row = self.query_one(FIRE, params).await?;
+        let row = self.query_whole(FIRE, params).await?;
         Ok(Fired {
             hint: TimerHint(column(&row, 0)?),
             events: column::<i32>(&row, 1)? as u32,

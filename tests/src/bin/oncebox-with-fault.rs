@@ -40,25 +40,29 @@ impl<S: Subscriber> Layer<S> for Fault {
     }
 }
 
-fn main() -> Result<ExitCode> {
-    let fault = std::env::var("FAULT")?;
+fn parse(fault: &str) -> Result<Fault> {
     let [signal, step, occurrence] = fault
         .split(':')
         .collect::<Vec<_>>()
         .try_into()
         .ok()
-        .context("FAULT=SIGNAL:STEP:N")?;
-    let fault = Fault {
+        .context("FAULT=SIGNAL:STEP:N[,...]")?;
+    Ok(Fault {
         signal: signal.parse()?,
         step: step.to_owned(),
         occurrence: occurrence.parse()?,
         seen: AtomicU32::new(0),
-    };
+    })
+}
+
+fn main() -> Result<ExitCode> {
+    let faults = std::env::var("FAULT")?;
+    let faults = faults.split(',').map(parse).collect::<Result<Vec<_>>>()?;
     let logs = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_ansi(false);
     tracing_subscriber::registry()
-        .with(fault.with_filter(Targets::new().with_target("oncebox_relay::step", Level::TRACE)))
+        .with(faults.with_filter(Targets::new().with_target("oncebox_relay::step", Level::TRACE)))
         .with(logs.with_filter(LevelFilter::INFO))
         .init();
     Ok(oncebox_relay::cli::main())

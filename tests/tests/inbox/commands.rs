@@ -112,13 +112,15 @@ fn dedup(world: &World<'_>, to: &str, arguments: &[&str]) -> Result<Process> {
     Process::spawn("dedup", command)
 }
 
-/// What a copy must keep, by key and then in order.
+/// What a copy must keep, by key and then in order. One that is late has its time in a header.
 fn kept(mut records: Vec<Record>) -> Vec<impl PartialEq + std::fmt::Debug> {
     records.sort_by(|a, b| a.key.cmp(&b.key));
-    records
-        .into_iter()
-        .map(|record| (record.key, record.payload, record.headers, record.timestamp))
-        .collect()
+    let kept = |mut record: Record| {
+        let original = record.headers.pop_if(|(name, _)| name == "oncebox_time");
+        let time = original.map_or(Some(record.timestamp.to_string().into()), |(_, time)| time);
+        (record.key, record.payload, record.headers, time)
+    };
+    records.into_iter().map(kept).collect()
 }
 
 #[tokio::test]
@@ -172,13 +174,13 @@ async fn dedup_with_a_window_gives_each_occurrence_an_id() -> Result<()> {
     world.produce([0, 5, 29, 31].map(alert)).await?;
     let _dedup = dedup(&world, &to, &["--id", "json:/alert", "--window", "30m"])?;
     let copies = world.kafka.wait_for_records(&to, 2).await?;
-    assert_eq!(
-        copies
-            .iter()
-            .map(|copy| (copy.timestamp - first) / 60_000)
-            .collect::<Vec<_>>(),
-        [0, 31]
-    );
+    // The copies of old records get the topic's whole retention.
+    for (copy, minute) in copies.iter().zip([0, 31]) {
+        let original = (first + minute * 60_000).to_string();
+        assert_eq!(copy.header("oncebox_time"), Some(original.as_bytes()));
+        assert!(copy.timestamp >= first + 3_600_000, "{copy:?}");
+    }
+    assert_eq!(copies.len(), 2);
     assert!(copies[0].id().is_some() && copies[0].id() != copies[1].id());
     Ok(())
 }

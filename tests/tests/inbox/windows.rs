@@ -1,6 +1,9 @@
 //! A window on the message's own time.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, UNIX_EPOCH},
+};
 
 use anyhow::Result;
 use oncebox_harness::{NewRecord, Process, eventually, free_port};
@@ -217,4 +220,42 @@ async fn dedup_passes_late_copies_and_counts_those_below_the_floor_apart() -> Re
         assert!(metrics.contains(counted), "{metrics}");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_restamped_record_counts_at_its_original_time() -> Result<()> {
+    let world = World::new(1).await?;
+    let (seen, first) = (Arc::new(Mutex::new(Vec::new())), first_time()?);
+    let consumer = windowed(&world).build({
+        let seen = seen.clone();
+        async move |_, message| {
+            let headers = message.headers().count();
+            let noted = (message.timestamp(), message.idempotency_key(), headers);
+            seen.lock().unwrap().push(noted);
+            Ok(())
+        }
+    })?;
+    let running = Running::start(consumer);
+    let restamped = |minute: i64| {
+        let alert = NewRecord::new("late").key("k").header("alert", "disk");
+        alert.header("oncebox_time", (first + minute * MINUTE).to_string())
+    };
+    world.produce([0, 5, 31].map(restamped)).await?;
+    world.wait_for_commit(3).await?;
+    let handled = seen.lock().unwrap().clone();
+    let at = |minute| UNIX_EPOCH + Duration::from_millis((first + minute * MINUTE) as u64);
+    let times: Vec<_> = handled.iter().map(|one| (one.0, one.2)).collect();
+    assert_eq!(times, [(Some(at(0)), 1), (Some(at(31)), 1)]);
+    assert_eq!(
+        world.fates("--topic TOPIC --key k").await?,
+        ["processed", "duplicate", "processed"]
+    );
+
+    for (selection, messages) in [("--since 1h", 0), ("--since 3d --until 1d", 2)] {
+        let dry_run = format!("reprocess --consumer NAME --dry-run {selection}");
+        assert_eq!(world.json(&dry_run).await?["messages"], messages);
+        assert_eq!(world.reprocess(selection).await?["messages"], messages);
+    }
+    assert_eq!(seen.lock().unwrap()[2..], handled);
+    running.stop().await
 }

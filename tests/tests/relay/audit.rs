@@ -175,6 +175,23 @@ async fn retention_goes_by_the_order_of_publishing_and_not_by_timestamps() -> Re
 }
 
 #[tokio::test]
+async fn a_restamped_record_is_no_excuse_for_an_event_that_was_staged_after_it() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = Audited::new(&rig, 1, &[]).await?;
+    rig.stage(&topic.topic, 0..10).await?;
+    rig.sql("update oncebox.outbox set staged_at = now() - interval '9 days'")
+        .await?;
+    topic.drain().await?;
+    topic.cut(0, Offset::Offset(5)).await?;
+    rig.sql("delete from oncebox.outbox_published").await?;
+    topic.lose("'k', 'v', null", 2).await?;
+    rig.sql("update oncebox.outbox_published set staged_at = now() - interval '8 days'")
+        .await?;
+    assert_eq!(topic.audit().await?, counts(2, 0, 0));
+    Ok(())
+}
+
+#[tokio::test]
 async fn it_says_when_an_events_partition_cannot_be_known() -> Result<()> {
     let rig = Rig::new().await?;
     let keyless = Audited::new(&rig, 2, &[]).await?;

@@ -58,12 +58,11 @@ async fn kept_events_are_replayed_by_topic_key_or_time_as_they_were() -> Result<
     let first = rig.published(&topic, 2500).await?;
     rig.published(&other, 10).await?;
     let content = |r: &Record| {
-        (
-            r.key.clone(),
-            r.payload.clone(),
-            r.headers.clone(),
-            r.timestamp,
-        )
+        // One that is late has its time in a header.
+        let mut headers = r.headers.clone();
+        let original = headers.pop_if(|(name, _)| name == "oncebox_time");
+        let time = original.map_or(Some(r.timestamp.to_string().into()), |(_, time)| time);
+        (r.key.clone(), r.payload.clone(), headers, time)
     };
 
     assert!(

@@ -1,0 +1,48 @@
+//! What one producer leaves for the next.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Instant,
+};
+
+use uuid::Uuid;
+
+use crate::doubt::Part;
+
+/// All of it may be forgotten at any time. Never keep its lock while waiting for Kafka.
+#[derive(Clone, Default)]
+pub(crate) struct Memory(Arc<Mutex<Known>>);
+
+#[derive(Default)]
+pub(crate) struct Known {
+    /// The last batch that was committed and then not seen to be decided. Its marker may hang too.
+    pub(crate) committed: Option<(Uuid, Vec<Part>)>,
+    /// The size of a batch whose marker fits into the marker topic.
+    pub(crate) most_events: Option<u32>,
+    /// For each partition, a leader epoch during which nothing of ours hung there. A transaction is
+    /// left hanging only for want of a leader, so that is still so while the epoch lasts.
+    pub(super) clean: HashMap<(String, i32), Option<i32>>,
+    /// When and why an abort on a topic has failed.
+    pub(super) failed_aborts: HashMap<String, (Instant, String)>,
+    /// How far each topic's timestamps may be from the present in milliseconds, and when that was found.
+    pub(super) leeways: HashMap<String, (i64, Instant)>,
+    /// Whether Kafka has refused the later of our two clocks, which still disagree.
+    pub(super) later_clock_refused: bool,
+}
+
+impl Memory {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Known> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Known {
+    pub(super) fn clean_at(&self, (topic, partition): (&str, i32)) -> Option<Option<i32>> {
+        self.clean.get(&(topic.to_owned(), partition)).copied()
+    }
+
+    pub(super) fn note_clean(&mut self, (topic, partition): (&str, i32), epoch: Option<i32>) {
+        self.clean.insert((topic.to_owned(), partition), epoch);
+    }
+}
