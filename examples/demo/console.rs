@@ -3,7 +3,7 @@
 use anyhow::Result;
 use oncebox_admin::{
     Admin,
-    console::{Console, Visitor},
+    console::{Console, SecretLink, Visitor},
 };
 use oncebox_harness::{Kafka, Postgres};
 use tokio::net::TcpListener;
@@ -21,9 +21,10 @@ pub(crate) async fn serve() -> Result<()> {
     let shop = Shop::open(&database, kafka).await?;
 
     let visitor = Visitor::new("you").may_see_payloads(true).may_act(true);
-    let console = Console::new(admin, move |_request| Some(visitor.clone()));
     let listener = TcpListener::bind("127.0.0.1:0").await?;
-    println!("The console is at http://{}/", listener.local_addr()?);
+    let link = SecretLink::new(listener.local_addr()?);
+    let console = Console::new(admin, move |_request| Some(visitor.clone())).only_for(&link);
+    println!("The console is at {link}");
     println!("Trace order-1003, or retry what has failed. Ctrl-C stops everything.");
     tokio::select! {
         result = shop.run() => result,

@@ -11,6 +11,7 @@ use axum::{
 
 use super::{
     problem::{Problem, Result},
+    secret_link::SecretLink,
     visitor::Visitor,
 };
 
@@ -35,6 +36,7 @@ pub(super) struct Guard {
     pub(super) identify: Box<Identify>,
     pub(super) hosts: Vec<String>,
     pub(super) asks_for_password: bool,
+    pub(super) link: Option<SecretLink>,
 }
 
 /// Lets a request through with its [`Visitor`], or refuses it.
@@ -45,8 +47,18 @@ pub(super) async fn admit(
 ) -> Result<Response> {
     let (mut request, body) = request.into_parts();
     let host = guard.known_host(&request)?;
+    let mut cookie = None;
     // They hold no data, and a refusal needs its style too.
     if !request.uri.path().starts_with("/assets/") {
+        if let Some(link) = &guard.link {
+            cookie = link.redeem(&mut request, &host);
+            if cookie.is_none() && !link.admits(&request, &host) {
+                return Err(Problem::forbidden(
+                    "open the link that the console printed when it started: a program can send that \
+                     link's token as a bearer token",
+                ));
+            }
+        }
         let Some(visitor) = (guard.identify)(&request) else {
             return Ok(guard.refusal());
         };
@@ -55,7 +67,10 @@ pub(super) async fn admit(
         }
         request.extensions.insert(visitor);
     }
-    Ok(next.run(Request::from_parts(request, body)).await)
+    let mut response = next.run(Request::from_parts(request, body)).await;
+    let cookie = cookie.map(|cookie| (header::SET_COOKIE, cookie));
+    response.headers_mut().extend(cookie);
+    Ok(response)
 }
 
 pub(super) async fn add_policies(mut response: Response) -> Response {

@@ -40,12 +40,14 @@ mod queries;
 mod router;
 mod sampler;
 mod searches;
+mod secret_link;
 mod series;
 mod survey;
 mod visitor;
 mod words;
 
 pub use router::Console;
+pub use secret_link::SecretLink;
 #[doc(hidden)]
 pub use survey::{FleetStatus, Listing, OutboxStatus};
 pub use visitor::Visitor;

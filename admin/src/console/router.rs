@@ -18,6 +18,7 @@ use super::{
     guard::{self, Guard},
     pages,
     problem::Problem,
+    secret_link::SecretLink,
     survey::Listing,
     visitor::Visitor,
 };
@@ -64,6 +65,7 @@ impl Console {
             identify: Box::new(identify),
             hosts: Vec::new(),
             asks_for_password: false,
+            link: None,
         };
         Self { subject, guard }
     }
@@ -72,6 +74,13 @@ impl Console {
     /// to these and to loopback's own, so that another site cannot point its name at it.
     pub fn host(mut self, name: impl Into<String>) -> Self {
         self.guard.hosts.push(name.into());
+        self
+    }
+
+    /// Refuses everyone who has not opened `link`, before `identify` is asked. A program can send its
+    /// secret as a bearer token.
+    pub fn only_for(mut self, link: &SecretLink) -> Self {
+        self.guard.link = Some(link.clone());
         self
     }
 

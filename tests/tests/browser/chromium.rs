@@ -19,7 +19,8 @@ pub(crate) struct Browser {
 }
 
 impl Browser {
-    pub(crate) async fn open(root: &str) -> Result<Self> {
+    /// Opens the link that the console has printed.
+    pub(crate) async fn open(link: &str) -> Result<Self> {
         let (port, profile) = (free_port()?, scratch_folder("chromium")?);
         let mut command = Command::new("chromedriver");
         command
@@ -53,9 +54,15 @@ impl Browser {
             "{address}/session/{}",
             tab.session_id().await?.context("no session")?
         );
+        tab.goto(link).await?;
+        let shown = tab.current_url().await?;
+        ensure!(
+            link.contains("?token=") && shown.query().is_none(),
+            "{link} led to {shown}"
+        );
         Ok(Self {
             tab,
-            root: root.to_owned(),
+            root: shown.join("/")?.to_string(),
             session,
             _driver: driver,
             _profile: profile,

@@ -49,7 +49,7 @@ async fn another_site_cannot_act() -> Result<()> {
     let rig = Rig::new().await?;
     let console = rig.console("--allow-actions").await?;
     let web = Web::new(&console.url)?;
-    let own = console.url.trim_end_matches('/');
+    let own = web.root.trim_end_matches('/');
     let counted = web.count("do=pause", "Pause publishing?").await?;
     let foreign: [&[(&str, &str)]; 6] = [
         &[("sec-fetch-site", "cross-site")],
@@ -100,7 +100,7 @@ async fn another_site_cannot_act() -> Result<()> {
 async fn an_unknown_host_is_refused_and_every_answer_has_the_policy() -> Result<()> {
     let rig = Rig::new().await?;
     let console = rig
-        .console("--host Ops.example.com --user-header x-user")
+        .console("--host Ops.example.com --user-header x-user --trusted-proxy 127.0.0.1")
         .await?;
     let web = Web::new(&console.url)?;
     let hosts = [
@@ -146,10 +146,12 @@ async fn an_unknown_host_is_refused_and_every_answer_has_the_policy() -> Result<
 }
 
 #[tokio::test]
-async fn a_payload_is_sent_only_on_request_and_never_if_they_are_off() -> Result<()> {
+async fn a_payload_or_a_header_is_sent_only_on_request_and_never_if_they_are_off() -> Result<()> {
     let rig = Rig::new().await?;
     rig.set_aside("billing", 1, "no").await?;
     rig.sql("select oncebox.schedule('later', 'k', 'the payload', now() + interval '1 day', name => 'pay')").await?;
+    rig.sql(r#"update oncebox.outbox_timer set headers = oncebox.encode_headers('{"authorization": "s3cret"}');
+        update oncebox.inbox_set_aside set headers = (select headers from oncebox.outbox_timer)"#).await?;
     let (open, closed) = (rig.console("").await?, rig.console("--no-payloads").await?);
     let views = [
         ("failure?consumer=billing&id=1", "payload=text"),
@@ -165,14 +167,14 @@ async fn a_payload_is_sent_only_on_request_and_never_if_they_are_off() -> Result
     for (path, asking) in views {
         for answer in [open.get(path).await?, closed.get(path).await?] {
             assert!(
-                answer.status == 200 && !has_payload(&answer.text),
+                answer.status == 200
+                    && !has_payload(&answer.text)
+                    && !answer.text.contains("s3cret"),
                 "{answer:?}"
             );
         }
-        assert!(
-            has_payload(&open.get(&format!("{path}&{asking}")).await?.text),
-            "{path}"
-        );
+        let shown = open.get(&format!("{path}&{asking}")).await?.text;
+        assert!(has_payload(&shown) && shown.contains("s3cret"), "{path}");
         closed
             .get(&format!("{path}&{asking}"))
             .await?

@@ -22,9 +22,20 @@ pub(crate) struct Answer {
 }
 
 impl Web {
-    pub(crate) fn new(root: &str) -> Result<Self> {
+    /// If the address is a secret link, every request has its secret.
+    pub(crate) fn new(address: &str) -> Result<Self> {
+        let (root, mut headers) = (
+            address.split('?').next().unwrap_or(address),
+            HeaderMap::new(),
+        );
+        if let Some((_, secret)) = address.split_once("?token=") {
+            headers.insert("authorization", format!("Bearer {secret}").parse()?);
+        }
         Ok(Self {
-            client: Client::builder().no_proxy().build()?,
+            client: Client::builder()
+                .no_proxy()
+                .default_headers(headers)
+                .build()?,
             root: root.to_owned(),
         })
     }

@@ -89,5 +89,17 @@ function enhanceForms() {
   }
 }
 
+/**
+ * A cookie has replaced the link's secret, and addresses get pasted into chats.
+ * @returns {void}
+ */
+function hideSecret() {
+  const address = new URL(location.href);
+  if (!address.searchParams.has("token")) return;
+  address.searchParams.delete("token");
+  history.replaceState(null, "", address);
+}
+
+hideSecret();
 enhanceForms();
 void keepLive();

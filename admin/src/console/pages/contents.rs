@@ -26,7 +26,7 @@ pub(super) enum Format {
     Hex,
 }
 
-/// The payload is in the page only once a `format` is asked for.
+/// The headers and the payload are in the page only once a `format` is asked for.
 pub(super) fn section(
     visit: &Visit,
     contents: &Contents,
@@ -43,20 +43,21 @@ pub(super) fn section(
         (Format::Hex, "hex", "Hex"),
     ];
     html! {
-        @if !contents.headers.is_empty() { section { h2 { "Headers" } (headers(contents)) } }
         section #payload {
             div.title {
-                h2 { "Payload" }
-                @if contents.payload.is_some() { nav.buttons aria-label="Show the payload as" {
+                h2 { "Headers and payload" }
+                @if contents.payload.is_some() || !contents.headers.is_empty() { nav.buttons aria-label="Show the payload as" {
                     @for (each, name, label) in formats {
                         a.button href={ (here.clone().with("payload", name)) "#payload" } aria-current=[(format == Some(each)).then_some("page")] { (label) }
                     }
                     @if format.is_some() { a.button href=(here) { "Hide" } }
                 } }
             }
+            @if format.is_some() && !contents.headers.is_empty() { (headers(contents)) }
             @match (&contents.payload, format) {
+                (None, None) if !contents.headers.is_empty() => (empty("It has no payload, and its headers are hidden.", html! { "Choose a format to see them." })),
                 (None, _) => (empty("It has no payload.", html! { "In a compacted topic, such a record deletes its key." })),
-                (Some(bytes), None) => (empty("The payload is hidden.", html! { "Choose a format to see its " (count(bytes.len(), "byte")) "." })),
+                (Some(bytes), None) => (empty("The payload is hidden.", html! { "Choose a format to see its " (count(bytes.len(), "byte")) " and " (count(contents.headers.len(), "header")) "." })),
                 (Some(bytes), Some(format)) => (payload(bytes, format)),
             }
         }

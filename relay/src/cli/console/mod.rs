@@ -6,13 +6,14 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 use axum::http::request::Parts;
-use oncebox_admin::console::{Console, Visitor};
+use oncebox_admin::console::{Console, SecretLink, Visitor};
 use tokio::net::TcpListener;
 
 use super::{connection::DatabaseArgs, fleet, kafka_args::KafkaArgs, output::print};
 use crate::Error;
 
 const EXAMPLES: &str = "\
+Without a login, it prints a link with a secret, and answers only those who have that.
 Kafka is optional: only tracing, counting a rerun and some checks use it.
 
 Examples:
@@ -48,7 +49,8 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     let login = args.login.choose(args.listen, database.actor())?;
-    if matches!(login, login::Login::None(_)) && !args.hosts.is_empty() {
+    let needs_link = matches!(login, login::Login::Link(_));
+    if needs_link && !args.hosts.is_empty() {
         let problem = "with --host, others reach the console through a proxy, so it needs a login: give --secret-file or --user-header";
         return Err(Error::settings(problem).into());
     }
@@ -69,16 +71,20 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
         .hosts
         .into_iter()
         .chain(own_address.map(|address| address.to_string()));
-    let console = hosts.fold(console, Console::host).asks_for_password(asks);
+    let mut console = hosts.fold(console, Console::host).asks_for_password(asks);
 
     let shutdown = crate::shutdown_signal();
     let listener = TcpListener::bind(args.listen).await;
     let listener = listener
         .map_err(|error| Error::settings(format!("cannot listen on {}: {error}", args.listen)))?;
-    print(format_args!(
-        "The console is at http://{}/",
-        listener.local_addr()?
-    ))?;
+    let address = listener.local_addr()?;
+    if needs_link {
+        let link = SecretLink::new(address);
+        console = console.only_for(&link);
+        print(format_args!("The console is at {link}"))?;
+    } else {
+        print(format_args!("The console is at http://{address}/"))?;
+    }
     if !acts {
         print("It is read-only. Add --allow-actions to act from it.")?;
     }

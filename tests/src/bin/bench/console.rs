@@ -45,6 +45,7 @@ const TAB_INTERVAL: Duration = Duration::from_secs(2);
 struct Console {
     _process: Process,
     url: String,
+    secret: String,
     client: reqwest::Client,
 }
 
@@ -57,8 +58,11 @@ impl Console {
         let url = log
             .split_whitespace()
             .find(|word| word.starts_with("http://"));
+        let link = url.and_then(|url| url.split_once("?token="));
+        let (url, secret) = link.context("the console gave no link")?;
         let console = Self {
-            url: url.context("the console gave no address")?.to_owned(),
+            url: url.to_owned(),
+            secret: secret.to_owned(),
             _process: process,
             client: reqwest::Client::builder().no_proxy().build()?,
         };
@@ -72,6 +76,7 @@ impl Console {
         let answer = self
             .client
             .get(format!("{}{page}", self.url))
+            .bearer_auth(&self.secret)
             .send()
             .await?;
         let (status, text) = (answer.status(), answer.text().await?);
