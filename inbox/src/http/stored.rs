@@ -1,5 +1,5 @@
 //! A response as the inbox stores it: a list in the form of Kafka headers, which is the status, the
-//! body and then the response's own headers.
+//! body and then the response's own headers, except those that carry a secret.
 
 use axum::{
     body::to_bytes,
@@ -11,6 +11,21 @@ use oncebox_driver::headers;
 use crate::error::{Error, ErrorKind};
 
 const MAX_STORED_BYTES: usize = 1 << 20;
+/// Whoever reads the table or a backup must not be able to log in with what they find.
+const SECRET_NAMES: [&str; 12] = [
+    "cookie",
+    "authorization",
+    "authentication",
+    "auth-",
+    "token",
+    "secret",
+    "password",
+    "credential",
+    "session",
+    "jwt",
+    "api-key",
+    "apikey",
+];
 
 /// Returns the response too, since reading its body uses that up.
 pub(super) async fn encode(response: Response) -> Result<(Response, Vec<u8>), Error> {
@@ -25,7 +40,11 @@ pub(super) async fn encode(response: Response) -> Result<(Response, Vec<u8>), Er
         .map_err(|_| too_large())?;
     let mut stored = Vec::new();
     headers::push(&mut stored, parts.status.as_str().as_bytes(), Some(&body));
-    for (name, value) in &parts.headers {
+    for (name, value) in parts
+        .headers
+        .iter()
+        .filter(|(name, value)| !is_secret(name, value))
+    {
         headers::push(
             &mut stored,
             name.as_str().as_bytes(),
@@ -36,6 +55,12 @@ pub(super) async fn encode(response: Response) -> Result<(Response, Vec<u8>), Er
         true => Ok((Response::from_parts(parts, body.into()), stored)),
         false => Err(too_large()),
     }
+}
+
+fn is_secret(name: &HeaderName, value: &HeaderValue) -> bool {
+    let name = format!("{}-", name.as_str().replace('_', "-"));
+    let is_named_so = SECRET_NAMES.iter().any(|part| name.contains(part));
+    value.is_sensitive() || is_named_so && name != "access-control-allow-credentials-"
 }
 
 pub(super) fn decode(stored: &[u8]) -> Option<Response> {

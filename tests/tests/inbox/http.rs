@@ -7,7 +7,7 @@ use axum::{
     Router,
     body::{Body, Bytes, to_bytes},
     extract::{Path, State},
-    http::{HeaderMap, Request, StatusCode},
+    http::{HeaderMap, HeaderValue, Request, StatusCode},
     response::{AppendHeaders, Response},
     routing::post,
 };
@@ -49,7 +49,7 @@ async fn handle(
         };
         Ok((
             StatusCode::from_u16(status)?,
-            AppendHeaders([("set-cookie", "a=1"), ("set-cookie", "b=2")]),
+            AppendHeaders([("link", "</a>"), ("link", "</b>")]),
             answer,
         ))
     });
@@ -106,13 +106,61 @@ async fn send(
 }
 
 #[tokio::test]
+async fn a_header_with_a_secret_is_sent_once_and_never_stored() -> Result<()> {
+    const SECRET: [&str; 6] = [
+        "set-cookie",
+        "authorization",
+        "x-auth",
+        "x-csrf-token",
+        "x_api_key",
+        "x-marked",
+    ];
+    const PLAIN: [&str; 4] = [
+        "location",
+        "www-authenticate",
+        "x-author",
+        "access-control-allow-credentials",
+    ];
+    let log_in = async |State(inbox): State<Inbox>, Idempotent(key, _): Idempotent| {
+        let mut headers = HeaderMap::new();
+        for (names, text) in [(&SECRET[..], "s3cret"), (&PLAIN[..], "plain")] {
+            for name in names {
+                let mut value = HeaderValue::from_static(text);
+                value.set_sensitive(*name == "x-marked");
+                headers.insert(*name, value);
+            }
+        }
+        inbox.respond("ada", key, async |_| Ok(headers)).await
+    };
+    let db = Db::new().await?;
+    let service = Router::new()
+        .route("/", post(log_in))
+        .with_state(db.inbox());
+    let first = send(&service, "/", &["1"], "").await?.1;
+    let repeat = send(&service, "/", &["1"], "").await?.1;
+    assert_eq!(
+        db.count("oncebox.inbox where position('s3cret' in response) = 0")
+            .await?,
+        1
+    );
+    for name in SECRET {
+        assert!(
+            first.contains_key(name) && !repeat.contains_key(name),
+            "{name}"
+        );
+    }
+    assert!(PLAIN.iter().all(|name| repeat.contains_key(*name)));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_repeat_gets_the_first_status_headers_and_body_and_no_other_caller_does() -> Result<()> {
     let db = Db::new().await?;
     let (one, another) = (service(&db, 4), service(&db, 4));
     for (key, body, status) in [("1", "pay", 201), ("2", "refuse", 402)] {
         let mut first = send(&one, "/v1/ada", &[key], body).await?;
         assert_eq!(
-            (first.0, first.1.get_all("set-cookie").iter().count()),
+            (first.0, first.1.get_all("link").iter().count()),
             (status, 2)
         );
         first.1.insert("idempotent-replayed", "true".parse()?);
