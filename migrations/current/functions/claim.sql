@@ -3,12 +3,10 @@
 create function oncebox.claim(consumer text, id anycompatible, retention interval default '7 days') returns boolean
 language plpgsql as $$
 declare
-    id_bytes bytea := case
-        when pg_typeof(id) = 'bytea'::regtype then id::text::bytea
-        else convert_to(id::text, 'UTF8')
-    end;
+    id_bytes bytea := oncebox.bytes_of(id, 'message id');
     problem text := case
-        when (octet_length(consumer) between 1 and 200 and consumer !~ '[\x01-\x1f\x7f]') is not true
+        when (octet_length(oncebox.checked_text(consumer, 'consumer''s name')) between 1 and 200
+            and consumer !~ '[\x01-\x1f\x7f]') is not true
         then 'a consumer''s name must be 1 to 200 bytes, without control characters'
         when coalesce(length(id_bytes), 0) = 0
         then 'the message id is null or empty, which would make all such messages duplicates of the first'

@@ -41,6 +41,7 @@ begin
     -- What is pruned on the strength of this look commits after it.
     perform set_config('synchronous_commit', 'off', true);
     perform pg_advisory_xact_lock(hashtextextended('oncebox clock', 'oncebox.clock_look'::regclass::oid::bigint));
+    perform oncebox.require_all_rows('oncebox.clock_look', 'oncebox.clock_skip');
     now_ms := floor(date_part('epoch', clock_timestamp()) * 1000);
     with gone as (delete from oncebox.clock_look returning *)
     select * into last from gone order by seen_ms limit 1;

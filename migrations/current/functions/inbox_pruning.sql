@@ -1,5 +1,20 @@
 -- Deleting what has outlived its retention, by the time that has really passed.
 
+-- Comes before pruning. A catching up that was noted while the clock was ahead would hold nothing back.
+-- Once the clock has gone back, this is for all consumers, since one that is stopped cannot see that.
+create function oncebox.inbox_begin_pruning(consumer_name text, clock_went_back boolean) returns void
+language plpgsql set enable_seqscan = off set jit = off as $$
+begin
+    perform oncebox.inbox_enter(null, null);
+    update oncebox.inbox_offsets set caught_up_at = now() where ctid = any (array(
+        select ctid from oncebox.inbox_offsets
+        where consumer = consumer_name and caught_up_at > clock_timestamp() for update skip locked));
+    if clock_went_back then
+        update oncebox.inbox_offsets set caught_up_at = now() where ctid = any (array(
+            select ctid from oncebox.inbox_offsets where caught_up_at > clock_timestamp() for update skip locked));
+    end if;
+end $$;
+
 -- Deletes some ids that expired between the two times. `next_ms` is where the next call can begin,
 -- which skips index entries that vacuum has yet to remove. It is null if that call would be in vain.
 create function oncebox.inbox_prune(

@@ -1,18 +1,22 @@
 -- Row-level security hides rows without an error, and a write then passes over them.
 
--- Whether policies may keep the current role from a row of `of_table`, in a command that it is
+-- Whether policies may keep a role from a row of `of_table`, in a command that it is
 -- granted. Only a policy that is plainly `true` is known to let every row through.
-create function oncebox.row_security_hides(of_table regclass) returns boolean
+create function oncebox.row_security_hides(of_table regclass, of_role name default current_user) returns boolean
 language sql stable set jit = off as $$
-    select row_security_active(of_table) and exists (
+    select exists (
+        select from pg_class c, pg_roles
+        where c.oid = of_table and rolname = of_role and relrowsecurity and not (rolsuper or rolbypassrls)
+            and (relforcerowsecurity or not pg_has_role(of_role, relowner, 'usage'))
+    ) and exists (
         select from (values ('r', 'select'), ('a', 'insert'), ('w', 'update'), ('d', 'delete')) command (letter, privilege)
-        where has_table_privilege(of_table, privilege) and not (
+        where has_table_privilege(of_role, of_table, privilege) and not (
             select coalesce(bool_or(is_open) filter (where polpermissive), false)
                 and coalesce(bool_and(is_open is not false) filter (where not polpermissive), true)
             from pg_policy, pg_get_expr(polqual, polrelid) reads, coalesce(pg_get_expr(polwithcheck, polrelid), reads) writes,
                 coalesce((letter = 'a' or reads = 'true') and (letter in ('r', 'd') or writes = 'true')) is_open
             where polrelid = of_table and polcmd::text in ('*', letter)
-                and exists (select from unnest(polroles) r where case r when 0 then true else pg_has_role(r, 'usage') end)))
+                and exists (select from unnest(polroles) r where case r when 0 then true else pg_has_role(of_role, r, 'usage') end)))
 $$;
 
 -- Fails if row-level security may hide rows of these tables. Call it after the statement that used
@@ -33,3 +37,13 @@ begin
     end loop;
     return true;
 end $$;
+
+-- Our tables that have row-level security on. The schema may hold an application's tables too.
+create function oncebox.row_secured_tables() returns regclass[] language sql stable set jit = off as $$
+    select array(
+        select oid::regclass from pg_class
+        where relnamespace = 'oncebox'::regnamespace and relrowsecurity
+            and (relname ~ '^outbox' or relname ~ '^inbox' or relname ~ '^relay_' or relname ~ '^clock_'
+                or relname = 'operator_history')
+            and relowner = (select relowner from pg_class where oid = 'oncebox.outbox'::regclass))
+$$;

@@ -7,10 +7,7 @@ create function oncebox.stage(
     partition integer default null, lock_key boolean default false
 ) returns uuid language plpgsql as $$
 declare
-    key_bytes bytea := case
-        when pg_typeof(key) = 'bytea'::regtype then key::text::bytea
-        else convert_to(key::text, 'UTF8')
-    end;
+    key_bytes bytea := oncebox.bytes_of(key, 'key');
     header_bytes bytea := oncebox.encode_headers(headers);
     size bigint := coalesce(length(key_bytes), 0)::bigint + coalesce(length(header_bytes), 0)
         + coalesce(length(payload), 0);
@@ -18,7 +15,7 @@ begin
     if topic is null or topic collate "C" !~ '^[A-Za-z0-9._-]+$' or length(topic) > 249 or topic in ('.', '..') then
         raise invalid_parameter_value using message = format(
             '%s is not a Kafka topic name: use 1 to 249 ASCII letters, digits, ".", "_" or "-"',
-            coalesce(to_json(left(topic, 80))::text, 'null'));
+            coalesce(to_json(left(oncebox.checked_text(topic, 'topic'), 80))::text, 'null'));
     elsif size > 8388608 then
         raise program_limit_exceeded using message = format(
             'the event is %s bytes, and the limit is 8388608: store the data elsewhere and stage a reference to it',
@@ -42,14 +39,14 @@ create function oncebox.stage(
     topic text, key anycompatible, payload text, headers jsonb default null, id uuid default null,
     partition integer default null, lock_key boolean default false
 ) returns uuid language sql as $$
-    select oncebox.stage($1, $2, convert_to($3, 'UTF8'), $4, $5, $6, $7)
+    select oncebox.stage($1, $2, oncebox.bytes_of($3, 'payload'), $4, $5, $6, $7)
 $$;
 
 create function oncebox.stage(
     topic text, key anycompatible, payload anyelement, headers jsonb default null, id uuid default null,
     partition integer default null, lock_key boolean default false
 ) returns uuid language sql as $$
-    select oncebox.stage($1, $2, convert_to($3::text, 'UTF8'), $4, $5, $6, $7)
+    select oncebox.stage($1, $2, oncebox.bytes_of($3, 'payload'), $4, $5, $6, $7)
 $$;
 
 -- Takes each key's lock until the transaction ends; in one order, so that two calls cannot deadlock.
@@ -90,7 +87,7 @@ begin
             raise invalid_parameter_value using message =
                 'the header "id" carries the event''s id: set it with the argument id';
         end if;
-        foreach field in array array[convert_to(pair ->> 0, 'UTF8'), convert_to(pair ->> 1, 'UTF8')] loop
+        foreach field in array array[oncebox.bytes_of(pair ->> 0, 'header''s name'), oncebox.bytes_of(pair ->> 1, 'header''s value')] loop
             encoded := encoded || int4send(coalesce(length(field), -1)) || coalesce(field, '');
         end loop;
     end loop;

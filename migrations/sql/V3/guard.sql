@@ -61,6 +61,7 @@ begin
     -- What is pruned on the strength of this look commits after it.
     perform set_config('synchronous_commit', 'off', true);
     perform pg_advisory_xact_lock(hashtextextended('oncebox clock', '{schema}.clock_look'::regclass::oid::bigint));
+    perform {schema}.require_all_rows('{schema}.clock_look', '{schema}.clock_skip');
     now_ms := floor(date_part('epoch', clock_timestamp()) * 1000);
     with gone as (delete from {schema}.clock_look returning *)
     select * into last from gone order by seen_ms limit 1;
@@ -171,12 +172,10 @@ $$;
 create or replace function {schema}.claim(consumer text, id anycompatible, retention interval default '7 days') returns boolean
 language plpgsql as $$
 declare
-    id_bytes bytea := case
-        when pg_typeof(id) = 'bytea'::regtype then id::text::bytea
-        else convert_to(id::text, 'UTF8')
-    end;
+    id_bytes bytea := {schema}.bytes_of(id, 'message id');
     problem text := case
-        when (octet_length(consumer) between 1 and 200 and consumer !~ '[\x01-\x1f\x7f]') is not true
+        when (octet_length({schema}.checked_text(consumer, 'consumer''s name')) between 1 and 200
+            and consumer !~ '[\x01-\x1f\x7f]') is not true
         then 'a consumer''s name must be 1 to 200 bytes, without control characters'
         when coalesce(length(id_bytes), 0) = 0
         then 'the message id is null or empty, which would make all such messages duplicates of the first'
@@ -298,3 +297,131 @@ from unnest(array['{schema}.inbox', '{schema}.outbox_published']::regclass[]) as
     'select, update on {schema}.clock_seen',
     'execute on function {schema}.clock_now, {schema}.clock_lived_ms, {schema}.clock_witnessed, {schema}.clock_compare'
 ]) as new_right;
+
+-- Our tables that have row-level security on. The schema may hold an application's tables too.
+create function {schema}.row_secured_tables() returns regclass[] language sql stable set jit = off as $$
+    select array(
+        select oid::regclass from pg_class
+        where relnamespace = 'oncebox'::regnamespace and relrowsecurity
+            and (relname ~ '^outbox' or relname ~ '^inbox' or relname ~ '^relay_' or relname ~ '^clock_'
+                or relname = 'operator_history')
+            and relowner = (select relowner from pg_class where oid = '{schema}.outbox'::regclass))
+$$;
+
+-- Comes before pruning. A catching up that was noted while the clock was ahead would hold nothing back.
+-- Once the clock has gone back, this is for all consumers, since one that is stopped cannot see that.
+create function {schema}.inbox_begin_pruning(consumer_name text, clock_went_back boolean) returns void
+language plpgsql set enable_seqscan = off set jit = off as $$
+begin
+    perform {schema}.inbox_enter(null, null);
+    update {schema}.inbox_offsets set caught_up_at = now() where ctid = any (array(
+        select ctid from {schema}.inbox_offsets
+        where consumer = consumer_name and caught_up_at > clock_timestamp() for update skip locked));
+    if clock_went_back then
+        update {schema}.inbox_offsets set caught_up_at = now() where ctid = any (array(
+            select ctid from {schema}.inbox_offsets where caught_up_at > clock_timestamp() for update skip locked));
+    end if;
+end $$;
+
+-- Refuses text in the form of a bytea. A driver that sends no types, such as pgx in two of its modes,
+-- sends bytes so. Only the caller knows which of the two is meant.
+create function {schema}.checked_text(value text, argument text) returns text
+language plpgsql stable strict as $$
+begin
+    if starts_with(value collate "C", E'\\x') and octet_length(value) % 2 = 0 and value collate "C" ~ '^.x[0-9A-Fa-f]*$'
+        and nullif(current_setting('oncebox.hex_is_text', true), '')::boolean is not true
+    then
+        raise invalid_parameter_value using message = format(
+            E'the %s has come as text like \\x7b22, which is how some drivers send bytes: ', argument
+        ) || case when argument in ('key', 'payload', 'message id')
+            then 'for bytes, add the cast, as in $1::bytea. For such text, pass convert_to($1, ''UTF8'')'
+            else 'for bytes, pass convert_from($1::bytea, ''UTF8''). For such text, first run `set local oncebox.hex_is_text = on`'
+        end;
+    end if;
+    return value;
+end $$;
+
+-- A bytea as it is, and any other type as its text, in UTF-8.
+create function {schema}.bytes_of(value anyelement, argument text) returns bytea language sql stable as $$
+    -- `coalesce` turns a domain into its base type.
+    select case when pg_typeof(coalesce(value, null)) = 'bytea'::regtype then value::text::bytea
+        else convert_to({schema}.checked_text(value::text, argument), 'UTF8') end
+$$;
+
+create or replace function {schema}.stage(
+    topic text, key anycompatible, payload bytea, headers jsonb default null, id uuid default null,
+    partition integer default null, lock_key boolean default false
+) returns uuid language plpgsql as $$
+declare
+    key_bytes bytea := {schema}.bytes_of(key, 'key');
+    header_bytes bytea := {schema}.encode_headers(headers);
+    size bigint := coalesce(length(key_bytes), 0)::bigint + coalesce(length(header_bytes), 0)
+        + coalesce(length(payload), 0);
+begin
+    if topic is null or topic collate "C" !~ '^[A-Za-z0-9._-]+$' or length(topic) > 249 or topic in ('.', '..') then
+        raise invalid_parameter_value using message = format(
+            '%s is not a Kafka topic name: use 1 to 249 ASCII letters, digits, ".", "_" or "-"',
+            coalesce(to_json(left({schema}.checked_text(topic, 'topic'), 80))::text, 'null'));
+    elsif size > 8388608 then
+        raise program_limit_exceeded using message = format(
+            'the event is %s bytes, and the limit is 8388608: store the data elsewhere and stage a reference to it',
+            size);
+    elsif stage.partition < 0 then
+        raise invalid_parameter_value using message = 'partition must be 0 or more, or null to go by the key';
+    elsif lock_key then
+        perform {schema}.lock_keys(array[topic], array[key_bytes]);
+    end if;
+    -- A UUIDv7: a random UUID with the time in its first 48 bits and its version raised from 4.
+    id := coalesce(id, overlay(overlay(
+        replace(gen_random_uuid()::text, '-', '') placing '7' from 13)
+        placing lpad(to_hex(floor(date_part('epoch', clock_timestamp()) * 1000)::bigint), 12, '0') from 1)::uuid);
+    insert into {schema}.outbox (id, partition, topic, key, headers, payload)
+    values (id, stage.partition, topic, key_bytes, header_bytes, payload);
+    return id;
+end $$;
+
+create or replace function {schema}.stage(
+    topic text, key anycompatible, payload text, headers jsonb default null, id uuid default null,
+    partition integer default null, lock_key boolean default false
+) returns uuid language sql as $$
+    select {schema}.stage($1, $2, {schema}.bytes_of($3, 'payload'), $4, $5, $6, $7)
+$$;
+
+create or replace function {schema}.stage(
+    topic text, key anycompatible, payload anyelement, headers jsonb default null, id uuid default null,
+    partition integer default null, lock_key boolean default false
+) returns uuid language sql as $$
+    select {schema}.stage($1, $2, {schema}.bytes_of($3, 'payload'), $4, $5, $6, $7)
+$$;
+
+create or replace function {schema}.encode_headers(headers jsonb) returns bytea
+language plpgsql stable strict as $$
+declare
+    encoded bytea := '';
+    pair jsonb;
+    field bytea;
+begin
+    if jsonb_typeof(headers) = 'object' then
+        headers := (select coalesce(jsonb_agg(jsonb_build_array(key, value)), '[]') from jsonb_each(headers));
+    elsif jsonb_typeof(headers) = 'null' then
+        return null;
+    elsif jsonb_typeof(headers) <> 'array' then
+        headers := '[null]';
+    end if;
+    for pair in select jsonb_array_elements(headers) loop
+        if jsonb_typeof(pair -> 0) is distinct from 'string' or pair -> 1 is null or pair -> 2 is not null then
+            raise invalid_parameter_value using message =
+                'headers must be a JSON object, or an array of [name, value] pairs';
+        elsif pair ->> 0 = 'id' then
+            raise invalid_parameter_value using message =
+                'the header "id" carries the event''s id: set it with the argument id';
+        end if;
+        foreach field in array array[{schema}.bytes_of(pair ->> 0, 'header''s name'), {schema}.bytes_of(pair ->> 1, 'header''s value')] loop
+            encoded := encoded || int4send(coalesce(length(field), -1)) || coalesce(field, '');
+        end loop;
+    end loop;
+    return nullif(encoded, '');
+end $$;
+
+grant execute on function {schema}.row_secured_tables, {schema}.checked_text, {schema}.bytes_of to public;
+select {schema}.grant_like('execute on function {schema}.inbox_begin_pruning', '{schema}.inbox', 'delete');
