@@ -8,19 +8,23 @@ use crate::headers;
 pub struct Cause {
     id: Vec<u8>,
     first: Vec<u8>,
+    /// Finds the message among those of a batch.
+    #[doc(hidden)]
+    pub token: Option<usize>,
 }
 
 impl Cause {
     /// The start of a chain, such as an HTTP request with this idempotency key.
     pub fn new(id: impl AsRef<[u8]>) -> Self {
-        Self::in_chain(id.as_ref(), None)
+        Self::in_chain(id.as_ref(), None, None)
     }
 
     #[doc(hidden)]
-    pub fn in_chain(id: &[u8], first: Option<&[u8]>) -> Self {
+    pub fn in_chain(id: &[u8], first: Option<&[u8]>, token: Option<usize>) -> Self {
         Self {
             id: id.into(),
             first: first.unwrap_or(id).into(),
+            token,
         }
     }
 

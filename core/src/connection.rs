@@ -31,6 +31,17 @@ impl<'a> Connection<'a> {
         }
     }
 
+    /// Tells it from every other connection, for as long as a transaction borrows it.
+    pub(crate) fn address(&self) -> usize {
+        match self {
+            Self::Tokio(client)
+            | Self::Prepared(client, _)
+            | Self::Standalone(Standalone { client, .. }) => std::ptr::from_ref(*client).addr(),
+            #[cfg(feature = "sqlx")]
+            Self::Sqlx(connection) => std::ptr::from_ref(&**connection).addr(),
+        }
+    }
+
     /// Runs `sql` and returns how many rows it changed.
     pub async fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64, DatabaseError> {
         match self {

@@ -19,9 +19,14 @@ mod connection;
 mod error;
 mod event_type;
 #[doc(hidden)]
+pub mod hash;
+#[doc(hidden)]
 pub mod headers;
 mod key;
 mod limits;
+#[doc(hidden)]
+#[allow(missing_docs, reason = "internal")]
+pub mod lineage;
 #[doc(hidden)]
 pub mod payload;
 mod schema;

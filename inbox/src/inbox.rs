@@ -100,6 +100,14 @@ impl<P> Inbox<P> {
         self
     }
 
+    /// Has the events of [`process`](Inbox::process) and its relatives get ids that follow from any
+    /// id, and not only from a UUID or a ULID. Use it if no id ever comes again with another meaning.
+    #[must_use]
+    pub fn derive_event_ids(mut self) -> Self {
+        self.config.derives_from_any_id = true;
+        self
+    }
+
     /// Records `id` in a transaction that you own, and returns whether it is new.
     ///
     /// Make it the transaction's first write. While another transaction holds the same id, this
@@ -113,7 +121,9 @@ impl<P> Inbox<P> {
         mut tx: impl Transaction,
         id: impl Into<MessageId>,
     ) -> Result<bool, Error> {
-        let new = ids::claim(&self.config, tx.connection(), &id.into()).await?;
+        let new = ids::claim(&self.config, tx.connection(), &id.into(), false)
+            .await?
+            .is_some();
         if !new {
             telemetry::messages(&self.config.name, "duplicate", 1);
         }

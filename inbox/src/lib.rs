@@ -64,6 +64,9 @@ pub use failure::Failure;
 pub use http::{IdempotencyKey, Idempotent};
 pub use id::MessageId;
 #[cfg(feature = "kafka")]
+#[doc(hidden)]
+pub use id_source::{Bare, Ids};
+#[cfg(feature = "kafka")]
 pub use id_source::{IdSource, InvalidIdSource};
 pub use inbox::Inbox;
 pub use message::Message;

@@ -4,18 +4,25 @@
 mod tests;
 
 use std::{
+    borrow::Cow,
     fmt,
     sync::Arc,
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use oncebox_driver::{Cause, headers, payload};
+use oncebox_driver::{
+    Cause,
+    hash::{hash_of, start_of},
+    headers,
+    lineage::{Lineage, Parent, key_hash},
+    payload,
+};
 use serde::Deserialize;
 use uuid::Uuid;
 
 use crate::{
     error::{Error, ErrorKind},
-    id::{MessageId, hash_of},
+    id::{MessageId, is_unique, millis_in},
     record::{Record, Rerun},
     time::{millis, time_from_millis},
 };
@@ -25,6 +32,8 @@ use crate::{
 pub struct Message {
     pub(crate) record: Arc<Record>,
     pub(crate) id: MessageId,
+    /// The id with its topic or source, as it is stored. `None` if it is stored bare.
+    pub(crate) qualified: Option<Vec<u8>>,
     pub(crate) consumer: Option<Arc<str>>,
     /// Under a window, one id is accepted many times, and the timestamp tells those apart.
     pub(crate) windowed: bool,
@@ -35,12 +44,13 @@ impl Message {
         Self {
             record,
             id: Vec::new().into(),
+            qualified: None,
             consumer: None,
             windowed: false,
         }
     }
 
-    /// The id under which the message is claimed. Empty until a consumer has found it.
+    /// Its id, as the id source found it. Empty until a consumer has.
     pub fn id(&self) -> &MessageId {
         &self.id
     }
@@ -112,24 +122,83 @@ impl Message {
 
     #[doc(hidden)]
     pub fn has_new_ids(&self) -> bool {
-        self.record.rerun.is_some_and(|rerun| rerun.new_ids)
+        self.renewal().is_some()
     }
 
     /// A key to hand to an email, SMS or payment provider, so that it can drop repeats.
     ///
-    /// It is the same on every attempt and redelivery. It differs between consumers, between ids,
+    /// It is the same on every attempt and redelivery. It differs between consumers, between messages,
     /// and between the occurrences of one id that a window lets through. A rerun has the same key
     /// too, unless the operator asked for `--new-ids`.
     pub fn idempotency_key(&self) -> Uuid {
         self.derive(None)
     }
 
-    /// An id for an event that the handler stages; `name` tells its events apart.
-    ///
-    /// Work that is redone after a database restore then stages the same ids, and is a duplicate
-    /// downstream too.
+    /// A further key of that kind, for a handler that calls several providers; `name` tells them
+    /// apart. It can also be an event's id, where the one that the event gets by itself will not do.
     pub fn derive_id(&self, name: &str) -> Uuid {
-        self.derive(Some(name))
+        let id = self.derive(Some(name));
+        if let Some(rerun) = self.record.rerun.filter(|rerun| rerun.new_event_ids) {
+            Lineage::renew(id, rerun.id);
+        }
+        id
+    }
+
+    /// As the inbox's tables have it.
+    pub(crate) fn stored_id(&self) -> Cow<'_, [u8]> {
+        let qualified = self.qualified.as_deref();
+        qualified.map_or_else(|| self.id.stored(), Cow::Borrowed)
+    }
+
+    /// If it is known by its position, the same message as it is told from another that had that
+    /// position. This leaves out the headers, to which a mirror may add its own.
+    pub(crate) fn by_content(&self) -> Option<Self> {
+        let id = self.id.as_bytes();
+        let by_position =
+            id.starts_with(self.topic().as_bytes()) && self.id == self.record.position_id();
+        by_position.then(|| Self {
+            qualified: Some(
+                hash_of(&[Some(b"position"), Some(id), self.key(), self.payload()]).into(),
+            ),
+            ..self.clone()
+        })
+    }
+
+    pub(crate) fn key_hash(&self) -> Option<i32> {
+        self.key().map(key_hash)
+    }
+
+    /// What the ids of its events follow from. `salt` sets one database's apart.
+    pub(crate) fn as_parent(&self, salt: &[u8]) -> Parent {
+        let (record, id) = (&*self.record, self.id.as_bytes());
+        // Any other id can come again, once the inbox has forgotten it.
+        let is_unique = is_unique(id);
+        let time = record.time.filter(|_| self.windowed || !is_unique);
+        let seed = hash_of(&[
+            Some(salt),
+            self.consumer.as_deref().map(str::as_bytes),
+            Some(&self.stored_id()),
+            time.map(i64::to_be_bytes).as_ref().map(|time| &time[..]),
+            (!is_unique).then_some(record.topic.as_bytes()),
+        ]);
+        Parent {
+            token: self.token(),
+            seed,
+            millis: time.map(i64::unsigned_abs).or_else(|| millis_in(id)),
+            renewal: self.renewal(),
+            record: (record.time).map(|time| (record.topic.clone(), self.key_hash(), time)),
+            earlier_timers: None,
+        }
+    }
+
+    /// Its clones have the same.
+    fn token(&self) -> usize {
+        Arc::as_ptr(&self.record).addr()
+    }
+
+    fn renewal(&self) -> Option<Uuid> {
+        let rerun = self.record.rerun?;
+        (rerun.new_ids || rerun.new_event_ids).then_some(rerun.id)
     }
 
     fn derive(&self, name: Option<&str>) -> Uuid {
@@ -141,14 +210,14 @@ impl Message {
         let rerun = self.record.rerun.as_ref().filter(|rerun| rerun.new_ids);
         let parts = [
             self.consumer.as_deref().map(str::as_bytes),
-            Some(self.id.as_bytes()),
+            Some(self.qualified.as_deref().unwrap_or(self.id.as_bytes())),
             occurrence.as_ref().map(|time| &time[..]),
             name.map(str::as_bytes),
             rerun.map(|rerun| &rerun.id.as_bytes()[..]),
         ];
         // Even a null part would change the keys that providers have already seen.
         let hash = hash_of(&parts[..4 + usize::from(rerun.is_some())]);
-        uuid::Builder::from_custom_bytes(std::array::from_fn(|i| hash[i])).into_uuid()
+        uuid::Builder::from_custom_bytes(start_of(&hash)).into_uuid()
     }
 }
 
@@ -223,7 +292,8 @@ impl From<oncebox_connect::kafka::ffi::FetchedRecord> for Message {
 
 impl From<&Message> for Cause {
     fn from(message: &Message) -> Self {
-        Self::in_chain(message.id.as_bytes(), message.header(headers::FIRST_CAUSE))
+        let first = message.header(headers::FIRST_CAUSE);
+        Self::in_chain(message.id.as_bytes(), first, Some(message.token()))
     }
 }
 

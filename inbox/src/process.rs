@@ -2,12 +2,16 @@
 
 use std::time::Instant;
 
+use oncebox_driver::{
+    hash::hash_of,
+    lineage::{Lineage, Parent},
+};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     error::{Error, ErrorKind},
     failure::Failure,
-    id::{MessageId, hash_of},
+    id::{MessageId, is_unique, millis_in},
     inbox::Inbox,
     store::{
         config::InboxConfig,
@@ -56,8 +60,8 @@ macro_rules! process_with {
                 id: impl Into<MessageId>,
                 handler: impl AsyncFnOnce($transaction) -> Result<T, Failure>,
             ) -> Result<Outcome<T>, Error> {
-                let store = self.store();
-                process(&store, &id.into(), Claiming::Waiting, async |tx| {
+                let (store, id) = (self.store(), id.into());
+                process(&store, Subject::of(&id), Claiming::Waiting, async |tx| {
                     handler(tx.$lend()).await
                 })
                 .await
@@ -111,7 +115,7 @@ impl Inbox<()> {
         let id = id.into();
         let mut run = Run::new(
             &self.config,
-            &id,
+            Subject::of(&id),
             Claiming::Waiting,
             async |tx: &mut Tx<'_>| handler(tx.tokio()).await,
         );
@@ -122,6 +126,34 @@ impl Inbox<()> {
             if run.is_over(&result) {
                 return result;
             }
+        }
+    }
+}
+
+/// What a call handles.
+#[derive(Clone, Copy)]
+pub(crate) struct Subject<'a> {
+    pub(crate) id: &'a MessageId,
+    /// The part of the id that its sender chose.
+    pub(crate) chosen: &'a [u8],
+    pub(crate) request_hash: Option<&'a [u8]>,
+}
+
+impl<'a> Subject<'a> {
+    fn of(id: &'a MessageId) -> Self {
+        Self {
+            id,
+            chosen: id.as_bytes(),
+            request_hash: None,
+        }
+    }
+
+    fn as_parent(self, consumer: &str, salt: &[u8]) -> Parent {
+        let names = [salt, consumer.as_bytes(), self.id.as_bytes()].map(Some);
+        Parent {
+            seed: hash_of(&[names[0], names[1], names[2], self.request_hash]),
+            millis: millis_in(self.chosen),
+            ..Parent::default()
         }
     }
 }
@@ -141,11 +173,11 @@ pub(crate) enum Claiming {
 
 pub(crate) async fn process<T>(
     store: &Store,
-    id: &MessageId,
+    subject: Subject<'_>,
     claiming: Claiming,
     handler: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
 ) -> Result<Outcome<T>, Error> {
-    let mut run = Run::new(&store.config, id, claiming, handler);
+    let mut run = Run::new(&store.config, subject, claiming, handler);
     loop {
         let work = async |tx: &mut Tx<'_>| run.in_transaction(tx).await;
         let result = store
@@ -172,8 +204,12 @@ async fn process_request<T: Serialize + DeserializeOwned>(
         ids::store_response(&store.config, tx, id, request_hash, &response).await?;
         Ok(value)
     };
+    let subject = Subject {
+        request_hash: Some(request_hash),
+        ..Subject::of(id)
+    };
     if let Outcome::Processed(value) =
-        process(store, id, Claiming::Waiting, handle_and_store).await?
+        process(store, subject, Claiming::Waiting, handle_and_store).await?
     {
         return Ok(Response {
             value,
@@ -207,17 +243,17 @@ async fn process_request<T: Serialize + DeserializeOwned>(
 /// One call of `process`, which may take several transactions to get its claim.
 struct Run<'a, H> {
     config: &'a InboxConfig,
-    id: &'a MessageId,
+    subject: Subject<'a>,
     claiming: Claiming,
     handler: Option<H>,
     rounds: u32,
 }
 
 impl<'a, H> Run<'a, H> {
-    fn new(config: &'a InboxConfig, id: &'a MessageId, claiming: Claiming, handler: H) -> Self {
+    fn new(config: &'a InboxConfig, subject: Subject<'a>, claiming: Claiming, handler: H) -> Self {
         Self {
             config,
-            id,
+            subject,
             claiming,
             handler: Some(handler),
             rounds: 0,
@@ -233,15 +269,25 @@ impl<'a, H> Run<'a, H> {
         {
             return Ok(Outcome::Duplicate);
         }
-        if !ids::claim(self.config, tx.claiming_connection(), self.id).await? {
+        // With no record to tell them apart, two messages that reuse an id would get the same event ids.
+        let derives = self.config.derives_from_any_id || is_unique(self.subject.chosen);
+        let claim = ids::claim(
+            self.config,
+            tx.claiming_connection(),
+            self.subject.id,
+            derives,
+        );
+        let Some(salt) = claim.await? else {
             return Ok(Outcome::Duplicate);
-        }
+        };
         let handler = self
             .handler
             .take()
             .expect("a run is over once its handler has run");
         let started = Instant::now();
-        let result = handler(tx).await;
+        let parent = derives.then(|| self.subject.as_parent(&self.config.name, &salt));
+        let lineage = Lineage::new(&tx.connection(), Vec::from_iter(parent), false);
+        let result = lineage.during(handler(tx)).await;
         telemetry::handler_time(&self.config.name, started.elapsed());
         result.map(Outcome::Processed).map_err(Failure::into_error)
     }

@@ -32,6 +32,8 @@ pub(crate) struct Record {
 pub(crate) struct Rerun {
     pub(crate) id: Uuid,
     pub(crate) new_ids: bool,
+    /// Whether its events get new ids, while its idempotency keys stay.
+    pub(crate) new_event_ids: bool,
 }
 
 #[cfg(feature = "kafka")]

@@ -44,17 +44,18 @@ pub(crate) enum Condition {
     Unfit,
 }
 
-/// The answer to a transaction's limits, which share a round trip with its first statement.
+/// The answer to statements that share a round trip with the next one, such as a transaction's limits.
+#[derive(Default)]
 pub(crate) struct Pending(Option<SimpleQueryStream>);
 
 impl Pending {
-    /// If the limits failed, so does `work`, but only their error names the cause.
+    /// If they failed, so does `work`, but only their error names the cause.
     pub(crate) async fn alongside<T>(
         self,
-        work: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
+        work: impl Future<Output = T>,
+    ) -> Result<T, DatabaseError> {
         let Some(answer) = self.0 else {
-            return work.await;
+            return Ok(work.await);
         };
         let mut answer = pin!(future::maybe_done(answer.try_for_each(|_| future::ok(()))));
         let mut work = pin!(work);
@@ -66,8 +67,8 @@ impl Pending {
         })
         .await;
         match answer.take_output() {
-            Some(Err(error)) => Err(DatabaseError::from(error).into()),
-            _ => result,
+            Some(Err(error)) => Err(error.into()),
+            _ => Ok(result),
         }
     }
 }
@@ -100,12 +101,12 @@ impl<'c> Tx<'c> {
         if let Some(isolation) = isolation {
             builder = builder.isolation_level(isolation.level());
         }
-        let tx = builder.start().await?;
-        let answer = match limits {
-            Some(limits) => Some(tx.client().simple_query_raw(&limits.apply()).await?),
-            None => None,
+        let mut tx = Self::Deadpool(builder.start().await?);
+        let pending = match limits {
+            Some(limits) => tx.send(&limits.apply()).await?,
+            None => Pending::default(),
         };
-        Ok((Self::Deadpool(tx), Pending(answer)))
+        Ok((tx, pending))
     }
 
     #[cfg(feature = "sqlx")]
@@ -124,6 +125,20 @@ impl<'c> Tx<'c> {
         let begin = sqlx::AssertSqlSafe(format!("{begin}{}", limits.unwrap_or_default()));
         let tx = sqlx::Connection::begin_with(connection, begin).await?;
         Ok((Self::Sqlx(tx), Pending(None)))
+    }
+
+    /// Sends statements, and waits for their answer only if the driver must.
+    pub(crate) async fn send(&mut self, script: &str) -> Result<Pending, DatabaseError> {
+        let client = match self {
+            Self::Tokio(tx) => tx.client(),
+            Self::Deadpool(tx) => tx.client(),
+            #[cfg(feature = "sqlx")]
+            Self::Sqlx(tx) => {
+                sqlx::Executor::execute(&mut **tx, sqlx::AssertSqlSafe(script)).await?;
+                return Ok(Pending(None));
+            }
+        };
+        Ok(Pending(Some(client.simple_query_raw(script).await?)))
     }
 
     pub(crate) fn connection(&mut self) -> Connection<'_> {

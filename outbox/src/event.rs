@@ -2,7 +2,7 @@
 
 use std::{fmt, time::SystemTime};
 
-use oncebox_driver::{Cause, Codec, EventType, IntoKey, headers};
+use oncebox_driver::{Cause, Codec, EventType, IntoKey, Schema, headers, lineage::Child};
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -26,6 +26,8 @@ pub struct Event {
     /// In their stored form.
     pub(crate) headers: Vec<u8>,
     pub(crate) id: Option<Uuid>,
+    /// The token of the message that caused it.
+    cause: Option<usize>,
     pub(crate) partition: Option<i32>,
     pub(crate) timestamp: Option<SystemTime>,
     pub(crate) lock_key: bool,
@@ -99,6 +101,7 @@ impl Event {
             payload: None,
             headers: Vec::new(),
             id: None,
+            cause: None,
             partition: None,
             timestamp: None,
             lock_key: false,
@@ -150,13 +153,18 @@ impl Event {
     /// Records which message led to this event, so that `oncebox trace` can follow the chain. In a
     /// handler, pass its `&Message`.
     ///
-    /// This adds the headers `caused_by`, with that message's id, and `first_cause`.
-    pub fn caused_by(self, cause: impl Into<Cause>) -> Self {
+    /// This adds the headers `caused_by`, with that message's id, and `first_cause`. In a batch
+    /// handler, it also says which message the event's [id](Self::id) follows from.
+    pub fn caused_by(mut self, cause: impl Into<Cause>) -> Self {
         let cause = cause.into();
+        self.cause = cause.token;
         self.verbatim_headers(cause.headers().map(|(name, value)| (name, Some(value))))
     }
 
-    /// Sets the id by which consumers recognise a duplicate. The default is a new UUIDv7.
+    /// Sets the id by which consumers recognise a duplicate.
+    ///
+    /// In a handler's transaction, the default follows from the message, so work that is done again
+    /// stages the same ids. Elsewhere it is a new UUIDv7.
     pub fn id(mut self, id: Uuid) -> Self {
         self.id = Some(id);
         self
@@ -193,6 +201,19 @@ impl Event {
     pub(crate) fn size(&self) -> usize {
         let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
         length(&self.key) + length(&self.payload) + self.headers.len()
+    }
+
+    pub(crate) fn as_child<'a>(&'a self, outbox: &'a Schema) -> Child<'a> {
+        let header = |name| headers::last(&self.headers, name);
+        let cloud_type = self.cloud_event.as_ref().map(|(_, name)| name.as_bytes());
+        Child {
+            cause: self.cause,
+            id: self.id,
+            outbox: outbox.name(),
+            topic: &self.topic,
+            key: self.key.as_deref(),
+            type_name: header(headers::TYPE).or(header("ce_type")).or(cloud_type),
+        }
     }
 
     fn push_header(mut self, name: &str, value: Option<&[u8]>) -> Self {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oncebox_driver::{DatabaseError, Schema, Transaction};
+use oncebox_driver::{DatabaseError, Schema, Transaction, lineage::Lineage};
 use uuid::Uuid;
 
 use crate::{Error, Event, insert::Insert};
@@ -71,8 +71,8 @@ impl Outbox {
     ///
     /// # Errors
     /// [`Error::kind`] tells whether the transaction can go on.
-    pub async fn stage(&self, tx: impl Transaction, mut event: Event) -> Result<Uuid, Error> {
-        let id = event.complete(self.max_event_bytes)?;
+    pub async fn stage(&self, mut tx: impl Transaction, mut event: Event) -> Result<Uuid, Error> {
+        let id = self.complete(&mut tx, &mut event)?;
         self.insert(tx, &[id], &[event]).await?;
         Ok(id)
     }
@@ -83,14 +83,14 @@ impl Outbox {
     /// If any event is refused, or together they exceed 256 MiB, none is staged.
     pub fn stage_all(
         &self,
-        tx: impl Transaction,
+        mut tx: impl Transaction,
         events: impl IntoIterator<Item = Event>,
     ) -> impl Future<Output = Result<Vec<Uuid>, Error>> {
         // Collected first, so that the future holds no iterator whose closures the compiler
         // cannot prove `Send`.
         let mut events: Vec<Event> = events.into_iter().collect();
         async move {
-            let complete = |event: &mut Event| event.complete(self.max_event_bytes);
+            let complete = |event: &mut Event| self.complete(&mut tx, event);
             let ids = events
                 .iter_mut()
                 .map(complete)
@@ -101,6 +101,13 @@ impl Outbox {
             }
             Ok(ids)
         }
+    }
+
+    fn complete(&self, tx: &mut impl Transaction, event: &mut Event) -> Result<Uuid, Error> {
+        if let Some(lineage) = Lineage::of(&tx.connection()) {
+            event.id = lineage.event_id(&event.as_child(&self.schema));
+        }
+        event.complete(self.max_event_bytes)
     }
 
     async fn insert(

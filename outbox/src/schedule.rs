@@ -2,7 +2,10 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use oncebox_driver::{DatabaseError, Param, Row, Transaction};
+use oncebox_driver::{
+    DatabaseError, Param, Row, Transaction,
+    lineage::{Lineage, TimerOrigin},
+};
 use uuid::Uuid;
 
 use crate::{
@@ -18,10 +21,10 @@ const SCHEDULE: &str = "\
     select {schema}.outbox_put_timer(
         coalesce(to_timestamp(micros / 1000000) + micros % 1000000 * interval '1 us',
             statement_timestamp() + delay * interval '1 us'),
-        id, partition, nullif(name, ''), topic, key, headers, payload, keep_first = 1)
-    from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) with ordinality
-        as timer (micros, delay, id, partition, name, topic, key, headers, payload, keep_first, position)
-    where (select cardinality($11) = 0 or {schema}.lock_keys($11, $12))
+        id, partition, nullif(name, ''), topic, key, headers, payload, keep_first = 1, is_first = 1, chain_time)
+    from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) with ordinality as timer
+        (micros, delay, id, partition, name, topic, key, headers, payload, keep_first, is_first, chain_time, position)
+    where (select cardinality($13) = 0 or {schema}.lock_keys($13, $14))
     order by position";
 const CANCEL: &str = "select {schema}.cancel($1)";
 const FIND: &str = "\
@@ -44,7 +47,8 @@ impl Outbox {
     /// its time, unless it is cancelled or replaced.
     ///
     /// Returns the id of the event that will be published: with [`Timer::keep_first`], that can be
-    /// an earlier timer's.
+    /// an earlier timer's. A handler that runs again for `oncebox reprocess` leaves the timers of later
+    /// messages as they are, and sets none that it has set before.
     ///
     /// # Errors
     /// [`Error::kind`] tells whether the transaction can go on.
@@ -109,6 +113,17 @@ impl Outbox {
         mut tx: impl Transaction,
         mut timers: Vec<Timer>,
     ) -> Result<Vec<Uuid>, Error> {
+        let mut origins = Vec::new();
+        let lineage = Lineage::of(&tx.connection());
+        for Timer { event, name, .. } in &mut timers {
+            let origin = lineage
+                .as_ref()
+                .map_or_else(TimerOrigin::default, |lineage| {
+                    lineage.timer(&event.as_child(&self.schema), name.as_deref())
+                });
+            event.id = origin.id.or(event.id);
+            origins.push(origin);
+        }
         let complete = |timer: &mut Timer| timer.complete(self.max_event_bytes);
         let ids = timers
             .iter_mut()
@@ -135,6 +150,8 @@ impl Outbox {
             Param::ByteStrings(&column(&events, |event| headers(event))),
             Param::ByteStrings(&column(&events, |event| event.payload.as_deref())),
             Param::Ints(&column(&timers, |timer| Some(timer.keep_first.into()))),
+            Param::Ints(&column(&origins, |origin| Some(origin.is_first.into()))),
+            Param::BigInts(&column(&origins, |origin| origin.chain_time)),
             Param::Texts(&locked_topics),
             Param::ByteStrings(&locked_keys),
         ];

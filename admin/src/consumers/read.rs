@@ -33,7 +33,10 @@ const CONSUMERS: &str = "
         coalesce(array_agg(distinct rerun) filter (where state = 'waiting' and rerun is not null), '{}'),
         array(
             select distinct id from {schema}.inbox_rerun_partition join {schema}.inbox_rerun as request on id = rerun
-            where request.consumer = known.consumer and not done)
+            where request.consumer = known.consumer and not done),
+        (select other_keys from {schema}.inbox_identity as own where own.consumer = known.consumer),
+        (select other_key_record from {schema}.inbox_identity as own
+         where own.consumer = known.consumer and other_key_at > now() - interval '7 days')
     from (
         select consumer, state, rerun from {schema}.inbox_set_aside
         union all
@@ -70,6 +73,7 @@ pub(crate) async fn read(database: &Database, name: Option<&str>) -> Result<Vec<
             lag: None,
             oldest_seconds: None,
             gaps: row.try_get(3)?,
+            other_keys: row.try_get::<_, Option<_>>(7)?.unwrap_or(0),
             reruns: reruns.into_iter().collect(),
             instances: Vec::new(),
         };
@@ -78,7 +82,7 @@ pub(crate) async fn read(database: &Database, name: Option<&str>) -> Result<Vec<
                 consumer.instances.push(instance(report, schema)?);
             }
         }
-        sum_up(&mut consumer, row.try_get(4)?, schema);
+        sum_up(&mut consumer, row.try_get(4)?, row.try_get(8)?, schema);
         consumers.push(consumer);
     }
     Ok(consumers)
@@ -109,7 +113,12 @@ fn instance(row: &Row, schema: &Schema) -> Result<Instance> {
     Ok(instance)
 }
 
-fn sum_up(consumer: &mut ConsumerStatus, paused_at: Option<SystemTime>, schema: &Schema) {
+fn sum_up(
+    consumer: &mut ConsumerStatus,
+    paused_at: Option<SystemTime>,
+    other_key_record: Option<&str>,
+    schema: &Schema,
+) {
     let all = &consumer.instances;
     let running: Vec<_> = (all.iter())
         .filter(|instance| instance.state != ConsumerState::Gone)
@@ -142,6 +151,15 @@ fn sum_up(consumer: &mut ConsumerStatus, paused_at: Option<SystemTime>, schema: 
     if consumer.gaps > 0 {
         let list = command("gaps list");
         reasons.push(format!("it has a gap in what it has read: see `{list}`"));
+    }
+    if let Some(record) = other_key_record {
+        let copies = match consumer.other_keys {
+            1 => "1 skipped copy".to_owned(),
+            many => format!("{many} skipped copies"),
+        };
+        reasons.push(format!(
+            "{copies} had another key than the first with that id, last at {record}, so check that its id source tells messages apart"
+        ));
     }
     consumer.reason = (!reasons.is_empty()).then(|| reasons.join("; "));
 }

@@ -1,6 +1,6 @@
 //! What a consumer has said about how it reads, which lets us find ids as it does.
 
-use oncebox_inbox::IdSource;
+use oncebox_inbox::{Bare, Ids, Message, MessageId};
 use tokio_postgres::{Row, types::Type};
 
 use crate::{database::Database, error::Result};
@@ -8,9 +8,9 @@ use crate::{database::Database, error::Result};
 const READ: &str = "
     select consumer, coalesce(topics, array(
             select distinct topic from {schema}.inbox_offsets as read where read.consumer = known.consumer)),
-        id_source, window_ms, retention_ms, at_most_once
+        id_source, window_ms, retention_ms, at_most_once, bare_topic, bare_source
     from (select consumer from {schema}.inbox_offsets union select consumer from {schema}.inbox_consumer) as known
-    left join {schema}.inbox_consumer using (consumer)
+    left join {schema}.inbox_consumer using (consumer) left join {schema}.inbox_identity using (consumer)
     where $1 is null or consumer = $1 order by 1";
 
 #[derive(Clone)]
@@ -19,10 +19,27 @@ pub(crate) struct Settings {
     pub(crate) topics: Vec<String>,
     pub(crate) has_reported: bool,
     /// `None` for a custom one too.
-    pub(crate) id_source: Option<IdSource>,
+    pub(crate) id_source: Option<Ids>,
+    bare: Bare,
     pub(crate) window_ms: Option<i64>,
     pub(crate) retention_ms: Option<i64>,
     pub(crate) at_most_once: bool,
+}
+
+/// A record's id for one consumer.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct ConsumerId {
+    /// As its handler sees it.
+    pub(crate) seen: MessageId,
+    /// As its inbox has it, which can be with its topic or source.
+    pub(crate) stored: Vec<u8>,
+}
+
+impl ConsumerId {
+    /// For `inbox_known_as`.
+    pub(crate) fn bare(&self) -> Option<Vec<u8>> {
+        Some(self.seen.stored().into_owned()).filter(|bare| *bare != self.stored)
+    }
 }
 
 impl Settings {
@@ -36,14 +53,24 @@ impl Settings {
         self.topics.iter().any(|own| own == topic)
     }
 
+    pub(crate) fn id_of(&self, message: &Message) -> Option<ConsumerId> {
+        let (seen, stored) = self.id_source.as_ref()?.of(message, &self.bare)?;
+        Some(ConsumerId { seen, stored })
+    }
+
     fn from_row(row: &Row) -> Result<Self> {
         let id_source: Option<&str> = row.try_get(2)?;
+        let window_ms: Option<i64> = row.try_get(3)?;
         Ok(Self {
             name: row.try_get(0)?,
             topics: row.try_get(1)?,
             has_reported: id_source.is_some(),
-            id_source: id_source.and_then(IdSource::reported),
-            window_ms: row.try_get(3)?,
+            id_source: id_source.and_then(|text| Ids::reported(text, window_ms.is_some())),
+            bare: Bare {
+                topic: row.try_get::<_, Option<_>>(6)?.unwrap_or_default(),
+                source: row.try_get(7)?,
+            },
+            window_ms,
             retention_ms: row.try_get(4)?,
             at_most_once: row.try_get::<_, Option<bool>>(5)? == Some(true),
         })

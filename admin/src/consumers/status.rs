@@ -75,6 +75,8 @@ pub struct ConsumerStatus {
     pub oldest_seconds: Option<f64>,
     /// Gaps that wait for an operator.
     pub gaps: i64,
+    /// How many copies it has skipped for their id, although their key was not the first copy's.
+    pub other_keys: i64,
     /// The reruns that have records to search or messages to run.
     pub reruns: Vec<Uuid>,
     /// The running ones, and then those that ended in the last hour, or else the last to end.

@@ -21,7 +21,7 @@ use crate::{
     text::{millis, printable},
 };
 
-const REQUEST: &str = "select * from {schema}.inbox_request_rerun($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13::jsonb)";
+const REQUEST: &str = "select * from {schema}.inbox_request_rerun($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13::jsonb, $14)";
 const HAS_READ: &str = "
     select exists (select from {schema}.inbox_offsets where consumer = $1 and topic = any ($2))";
 const ACKNOWLEDGE: &str =
@@ -88,6 +88,7 @@ impl Reruns<'_> {
                 &request.counted.offsets.as_ref().map(ToString::to_string),
                 Type::TEXT,
             ),
+            (&request.new_event_ids, Type::BOOL),
         ];
         let row = database.query_one(REQUEST, params).await?;
         let (id, outcome): (Uuid, &str) = (row.try_get(0)?, row.try_get(1)?);

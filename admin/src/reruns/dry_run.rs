@@ -8,7 +8,7 @@ use std::{
 };
 
 use oncebox_connect::kafka::{Lookup, Reader, ffi::FetchedRecord, original_time};
-use oncebox_inbox::Message;
+use oncebox_inbox::{Message, MessageId};
 use rdkafka::{Message as _, message::BorrowedMessage};
 use tokio::sync::mpsc;
 use tokio_postgres::types::Type;
@@ -19,7 +19,7 @@ use super::{
     status::{Counted, RerunCounts, RerunForecast},
 };
 use crate::{
-    consumers::settings::Settings,
+    consumers::settings::{ConsumerId, Settings},
     database::{Database, Param},
     error::{Error, Result},
     kafka::{Kafka, on_own_thread},
@@ -31,8 +31,8 @@ const PARTITIONS: &str = "
     select topic, partition, topic_id, coalesce(first_offset, next_offset), next_offset, clock_timestamp()
     from {schema}.inbox_offsets where consumer = $1 and topic = any ($2) and topic = coalesce($3, topic)
     order by 1, 2";
-const VERDICTS: &str =
-    "select {schema}.inbox_rerun_verdicts($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
+const VERDICTS: &str = "
+    select {schema}.inbox_rerun_verdicts($1, $2, $3, $4, $5, $6, $7, {schema}.inbox_known_as($1, $8, $13), $9, $10, $11, $12)";
 const STEP: usize = 5000;
 /// Bounds the memory. Copies with one timestamp that lie further apart are counted twice.
 const REMEMBERED: usize = 1_500_000;
@@ -52,6 +52,7 @@ struct Partition {
 struct Step {
     partition: usize,
     ids: Vec<Option<Vec<u8>>>,
+    bare_ids: Vec<Option<Vec<u8>>>,
     offsets: Vec<i64>,
     times: Vec<Option<i64>>,
 }
@@ -140,6 +141,7 @@ async fn verdicts(
         (&step.times, Type::INT8_ARRAY),
         (&consumer.window_ms, Type::INT8),
         (&consumer.retention_ms, Type::INT8),
+        (&step.bare_ids, Type::BYTEA_ARRAY),
     ];
     Ok(database.query_one(VERDICTS, params).await?.try_get(0)?)
 }
@@ -264,10 +266,13 @@ impl Scan {
         if !is_wanted {
             return;
         }
-        let source = self.consumer.id_source.as_ref();
-        let id = source.and_then(|s| s.id_of(&Message::from(FetchedRecord::from(record))));
-        if source.is_none() || request.id.is_none() || request.id == id {
-            step.ids.push(id.map(|id| id.stored().into_owned()));
+        let id = self
+            .consumer
+            .id_of(&Message::from(FetchedRecord::from(record)));
+        let is_its_id = |wanted: &MessageId| id.as_ref().is_some_and(|id| id.seen == *wanted);
+        if self.consumer.id_source.is_none() || request.id.as_ref().is_none_or(is_its_id) {
+            step.bare_ids.push(id.as_ref().and_then(ConsumerId::bare));
+            step.ids.push(id.map(|id| id.stored));
             step.offsets.push(record.offset());
             step.times.push(time);
         }

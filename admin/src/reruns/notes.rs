@@ -4,21 +4,21 @@ use super::status::{RerunCounts, RerunForecast};
 
 impl RerunForecast {
     #[doc(hidden)]
-    pub fn notes(&self, new_ids: bool) -> Vec<String> {
+    pub fn notes(&self, new_ids: bool, new_event_ids: bool) -> Vec<String> {
         let compacted = |topic| {
             format!("{topic} is compacted, so Kafka may have only the last message of each key.")
         };
         self.compacted
             .iter()
             .map(compacted)
-            .chain(self.counts.notes(new_ids))
+            .chain(self.counts.notes(new_ids, new_event_ids))
             .collect()
     }
 }
 
 impl RerunCounts {
     #[doc(hidden)]
-    pub fn notes(&self, new_ids: bool) -> Vec<String> {
+    pub fn notes(&self, new_ids: bool, new_event_ids: bool) -> Vec<String> {
         let notes = [
             (
                 self.forgotten,
@@ -59,11 +59,16 @@ impl RerunCounts {
                 gone.partition
             )
         }));
-        lines.push(match new_ids {
-            true => "Idempotency keys and derived ids are new, so providers and other consumers act again.",
-            false => "Idempotency keys and derived ids stay the same, so nobody is charged twice. An event with \
-                      a derived id is then a duplicate downstream, even if it is corrected: --new-ids gives new ones.",
+        lines.push(match (new_ids, new_event_ids) {
+            (true, _) => "Idempotency keys and event ids are new, so providers and other consumers act again.",
+            (_, true) => "Idempotency keys stay the same, so a provider that still knows them does not act again. \
+                Events get new ids, so other consumers handle them as new messages.",
+            _ => "Idempotency keys stay the same, so a provider that still knows them does not act again. An event \
+                keeps its id too, so a consumer that still knows it skips it, even if it is corrected: --new-event-ids \
+                gives new ones. Other consumers do act again on an event that is staged from SQL or by a trigger, has a \
+                new key each time, comes from a batch and names no message, or was first staged under a random id.",
         }.to_owned());
+        lines.push("Timers that these messages have set are not set again, and those of later messages stay as they are.".to_owned());
         lines
     }
 }

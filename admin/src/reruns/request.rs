@@ -24,6 +24,7 @@ pub struct RerunRequest {
     pub(super) until: Option<SystemTime>,
     all: bool,
     pub(super) new_ids: bool,
+    pub(super) new_event_ids: bool,
     pub(super) repeat_effects: bool,
     pub(super) counted: Counted,
 }
@@ -65,10 +66,17 @@ impl RerunRequest {
         self
     }
 
-    /// Gives the handler new idempotency keys and derived ids. Providers and downstream consumers
+    /// Gives the handler new idempotency keys and event ids. Providers and downstream consumers
     /// then act again, where they would have seen a duplicate.
     pub fn new_ids(mut self, new_ids: bool) -> Self {
         self.new_ids = new_ids;
+        self
+    }
+
+    /// Gives the handler's events new ids, and leaves its idempotency keys as they were. Downstream
+    /// consumers then get a corrected event, and no provider acts again for this handler.
+    pub fn new_event_ids(mut self, new: bool) -> Self {
+        self.new_event_ids = new;
         self
     }
 
@@ -118,6 +126,7 @@ impl RerunRequest {
             "until": self.until.map(exact_timestamp),
             "all": self.all,
             "new_ids": self.new_ids,
+            "new_event_ids": self.new_event_ids.then_some(true),
             "repeat_effects": self.repeat_effects,
         })
     }

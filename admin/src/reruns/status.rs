@@ -109,8 +109,10 @@ pub struct Rerun {
     pub requested_at: SystemTime,
     /// Whether an earlier request began it.
     pub resumed: bool,
-    /// Whether handlers get new idempotency keys and derived ids.
+    /// Whether handlers get new idempotency keys and event ids.
     pub new_ids: bool,
+    /// Whether they get new event ids alone.
+    pub new_event_ids: bool,
     /// Whether an operator has stopped it.
     pub cancelled: bool,
     /// Whether every partition has been searched, so that the counts are final.
@@ -166,7 +168,7 @@ impl Rerun {
 
     pub(super) async fn read(database: &Database, consumer: &str, id: Uuid) -> Result<Self> {
         let request = format!(
-            "select requested_at, new_ids, cancelled, case
+            "select requested_at, array[new_ids, new_event_ids], cancelled, case
                 when paused_at is not null then 'the consumer is paused'
                 when not exists (select from {{schema}}.inbox_instance where consumer = $1 and {IS_RUNNING})
                     then 'no instance of the consumer is running'
@@ -196,11 +198,13 @@ impl Rerun {
         let partitions = database.query(PARTITIONS, &params[1..]).await?;
         let queue = database.query_one(QUEUE, &params[1..]).await?;
         let count = |column| queue.try_get::<_, i64>(column).map(i64::unsigned_abs);
+        let renewed: Vec<bool> = request.try_get(1)?;
         let mut rerun = Self {
             id,
             requested_at: request.try_get(0)?,
             resumed: false,
-            new_ids: request.try_get(1)?,
+            new_ids: renewed[0],
+            new_event_ids: renewed[1],
             cancelled: request.try_get(2)?,
             searched: true,
             progress: Progress { done: 0, total: 0 },

@@ -11,7 +11,10 @@ use super::{
     timeline::{Place, Step, StepState},
 };
 use crate::{
-    consumers::{names, settings::Settings},
+    consumers::{
+        names,
+        settings::{ConsumerId, Settings},
+    },
     database::{Database, Param},
     error::Result,
 };
@@ -21,7 +24,7 @@ const OFFSETS: &str = "
 /// Under a window, the times belong to this occurrence only if it is the id's only one.
 const FATES: &str = "
     select fate, case when occurrences = 1 then handled_at end, case when occurrences = 1 then rerun_at end
-    from {schema}.inbox_fates($1, $2, $3, $4, $5) order by place";
+    from {schema}.inbox_fates($1, {schema}.inbox_known_as($1, $2, $6), $3, $4, $5) order by place";
 const ACCEPTED: &str = "
     select consumer, handled_at from {schema}.inbox where consumer = any ($1) and id = $2
         and not exists (select from {schema}.inbox_set_aside where id = $2 and consumer = inbox.consumer)
@@ -29,7 +32,7 @@ const ACCEPTED: &str = "
 
 /// What one consumer's inbox says about one record.
 struct Fate {
-    id: MessageId,
+    id: ConsumerId,
     name: String,
     handled_at: Option<SystemTime>,
     rerun_at: Option<SystemTime>,
@@ -42,7 +45,7 @@ struct Inbox<'a> {
     offsets: HashMap<(String, i32), (i64, i64)>,
     fates: HashMap<Position, Fate>,
     /// The records that have each id and timestamp.
-    twins: HashMap<(MessageId, Option<i64>), Vec<Position>>,
+    twins: HashMap<(ConsumerId, Option<i64>), Vec<Position>>,
 }
 
 pub(super) async fn add_steps(
@@ -117,10 +120,10 @@ impl<'a> Inbox<'a> {
                 Some((found.position.as_ref()?, id))
             })
             .collect();
-        let ids: Vec<_> = records
+        let (ids, bare_ids): (Vec<_>, Vec<_>) = records
             .iter()
-            .map(|(_, id)| id.stored().into_owned())
-            .collect();
+            .map(|(_, id)| (&id.stored, id.bare()))
+            .unzip();
         let times: Vec<_> = records.iter().map(|(at, _)| at.time).collect();
         let params: &[Param<'_>] = &[
             (&consumer.name, Type::TEXT),
@@ -128,6 +131,7 @@ impl<'a> Inbox<'a> {
             (&times, Type::INT8_ARRAY),
             (&consumer.window_ms, Type::INT8),
             (&consumer.retention_ms, Type::INT8),
+            (&bare_ids, Type::BYTEA_ARRAY),
         ];
         for ((at, id), row) in records
             .into_iter()
@@ -175,7 +179,7 @@ impl<'a> Inbox<'a> {
             |other: &Position| (&other.topic, other.partition) == (&at.topic, at.partition);
         let is_copy_of_stored = || {
             let mut rows = stored.iter().filter(|row| !row.is_rerun);
-            rows.any(|row| row.consumer == self.consumer.name && row.id == fate.id)
+            rows.any(|row| row.consumer == self.consumer.name && row.id.seen == fate.id.seen)
         };
         match fate.name.as_str() {
             "handled"

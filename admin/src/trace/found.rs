@@ -3,10 +3,9 @@
 use std::{collections::HashSet, time::SystemTime};
 
 use oncebox_driver::headers;
-use oncebox_inbox::MessageId;
 
 use super::timeline::{Relation, Step, TracedEvent};
-use crate::listing::Contents;
+use crate::{consumers::settings::ConsumerId, listing::Contents};
 
 /// An event is wanted if it has the key, one of the ids, or one of the first causes.
 #[derive(Clone, Default)]
@@ -39,7 +38,7 @@ pub(super) struct Found {
     pub(super) time: SystemTime,
     pub(super) position: Option<Position>,
     /// The id that each consumer finds in the record, by the consumer's name.
-    pub(super) consumer_ids: Vec<(String, MessageId)>,
+    pub(super) consumer_ids: Vec<(String, ConsumerId)>,
 }
 
 /// A record's own parts, with its headers in their stored form.
@@ -56,7 +55,7 @@ impl Found {
         for step in &mut self.event.steps {
             let mut ids = self.consumer_ids.iter();
             let own = ids.find(|(consumer, _)| Some(consumer) == step.consumer.as_ref());
-            step.message_id = own.map(|(_, id)| id.clone());
+            step.message_id = own.map(|(_, id)| id.seen.clone());
         }
     }
 
@@ -89,7 +88,7 @@ impl Found {
 
     /// Every id that it goes by.
     pub(super) fn ids(&self) -> impl Iterator<Item = &[u8]> {
-        let of_consumers = self.consumer_ids.iter().map(|(_, id)| id.as_bytes());
+        let of_consumers = self.consumer_ids.iter().map(|(_, id)| id.seen.as_bytes());
         self.event.id.as_deref().into_iter().chain(of_consumers)
     }
 }

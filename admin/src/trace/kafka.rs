@@ -9,7 +9,7 @@ use std::{
 
 use oncebox_connect::kafka::{Cluster, Reader, ffi::FetchedRecord, original_time};
 use oncebox_driver::headers;
-use oncebox_inbox::{IdSource, Message};
+use oncebox_inbox::{Bare, Ids, Message};
 use rdkafka::{Message as _, message::BorrowedMessage};
 
 use super::{
@@ -204,10 +204,14 @@ impl Search {
         let message = Message::from(copy);
         let readers = self.consumers.iter().filter(|c| c.reads(message.topic()));
         let consumer_ids: Vec<_> = readers
-            .filter_map(|c| Some((&c.name, c.id_source.as_ref()?.id_of(&message)?)))
+            .filter_map(|c| Some((&c.name, c.id_of(&message)?)))
             .collect();
-        let usual = IdSource::default().id_of(&message);
-        let mut ids = usual.iter().chain(consumer_ids.iter().map(|(_, id)| id));
+        let usual = Ids::default()
+            .of(&message, &Bare::default())
+            .map(|(id, _)| id);
+        let mut ids = usual
+            .iter()
+            .chain(consumer_ids.iter().map(|(_, id)| &id.seen));
         let id = ids.clone().next();
         let first_cause = message.header(headers::FIRST_CAUSE);
         if !has_key

@@ -12,13 +12,14 @@ use super::{
     timeline::{Place, Step, StepState},
 };
 use crate::{
+    consumers::settings::ConsumerId,
     database::{Database, Param},
     error::Result,
 };
 
 const ROWS: &str = "
     select consumer, coalesce(handler_id, id), topic, partition, kafka_offset, message_time, key, headers,
-        case when $1 then payload end, state, at, error, detail, rerun is not null, seq
+        case when $1 then payload end, state, at, error, detail, rerun is not null, seq, id
     from (
         select consumer, id, handler_id, topic, partition, kafka_offset, message_time, key, headers, payload, rerun, seq,
             case when busy_until > now() then 'waiting' else state end as state, set_aside_at as at,
@@ -32,7 +33,7 @@ const ROWS: &str = "
 
 pub(super) struct Stored {
     pub(super) consumer: String,
-    pub(super) id: MessageId,
+    pub(super) id: ConsumerId,
     pub(super) position: Position,
     pub(super) is_rerun: bool,
     pub(super) step: Step,
@@ -45,7 +46,7 @@ pub(super) async fn find(
     query: &TraceQuery,
 ) -> Result<Vec<Found>> {
     let sql = format!(
-        "{ROWS} where ($2 is null or topic = $2) and (key = $3 or id = any ($4)) order by seq desc limit $5"
+        "{ROWS} where ($2 is null or topic = $2) and (key = $3 or id = any ($4) or handler_id = any ($4)) order by seq desc limit $5"
     );
     let stored = |id: &Vec<u8>| MessageId::from(id).stored().into_owned();
     let ids: Vec<_> = wanted.ids.iter().map(stored).collect();
@@ -67,7 +68,7 @@ pub(super) async fn find(
         };
         let since_1970 = Duration::from_millis(stored.position.time.unwrap_or(0).max(0) as u64);
         let time = UNIX_EPOCH.checked_add(since_1970).unwrap_or(UNIX_EPOCH);
-        let mut found = Found::new(parts, Some(stored.id.as_bytes()), time);
+        let mut found = Found::new(parts, Some(stored.id.seen.as_bytes()), time);
         found.consumer_ids = vec![(stored.consumer, stored.id)];
         found.position = Some(stored.position);
         all.push(found);
@@ -86,7 +87,9 @@ pub(super) async fn of_records(database: &Database, found: &[Found]) -> Result<V
         .map(|at| (&at.topic, at.partition, at.offset))
         .collect();
     let ids = found.iter().flat_map(|found| &found.consumer_ids);
-    let ids: Vec<_> = ids.map(|(_, id)| id.stored().into_owned()).collect();
+    let ids: Vec<_> = ids
+        .flat_map(|(_, id)| id.bare().into_iter().chain([id.stored.clone()]))
+        .collect();
     let params: &[Param<'_>] = &[
         (&false, Type::BOOL),
         (&topics, Type::TEXT_ARRAY),
@@ -118,7 +121,10 @@ impl Stored {
         };
         Ok(Self {
             consumer: row.try_get(0)?,
-            id: row.try_get::<_, Vec<u8>>(1)?.into(),
+            id: ConsumerId {
+                seen: row.try_get::<_, Vec<u8>>(1)?.into(),
+                stored: row.try_get(15)?,
+            },
             position: Position {
                 topic: row.try_get(2)?,
                 partition: row.try_get(3)?,

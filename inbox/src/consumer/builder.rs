@@ -17,8 +17,12 @@ use crate::{
     inbox::Inbox,
     kafka::KafkaSource,
     pool::Pool,
-    runtime::{Config, Definition, Handler, InTransaction, Load, in_turn},
+    runtime::{Config, Definition, Handler, InTransaction, Load},
 };
+
+/// Postgres caches 64 subtransactions for each backend, and more slow every session down. So each
+/// message can have one savepoint.
+const MOST_SHARED: usize = 63;
 
 /// A [`Consumer`]'s settings. One of the `build` methods ends them with the handler.
 #[must_use]
@@ -54,7 +58,31 @@ impl<P: Pool> ConsumerBuilder<P> {
 
     /// Where each message's id is. Default: the header `id`, then `ce_id`, then `messageId`.
     pub fn id(mut self, source: IdSource) -> Self {
-        self.config.id = source;
+        self.config.ids.general = source;
+        self
+    }
+
+    /// Where the ids of one topic are, if not where [`id`](Self::id) says.
+    pub fn id_for(mut self, topic: impl Into<String>, source: IdSource) -> Self {
+        self.config.ids.own.insert(topic.into(), source);
+        self
+    }
+
+    /// Gives these topics one set of ids, as a topic and its mirror need. By default, only a UUID or
+    /// a ULID is the same message on two topics.
+    ///
+    /// The set is named after the first topic, so add further ones at the end.
+    pub fn share_ids(mut self, topics: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let topics: Vec<String> = topics.into_iter().map(Into::into).collect();
+        let shared = &mut self.config.ids.shared;
+        // Two lists that have a topic in common make one set.
+        let mut owners = topics.iter().filter_map(|topic| shared.get(topic).cloned());
+        if let Some(owner) = owners.next().or(topics.first().cloned()) {
+            let merged: Vec<_> = owners.collect();
+            let joining = shared.values_mut().filter(|other| merged.contains(other));
+            joining.for_each(|other| other.clone_from(&owner));
+            shared.extend(topics.into_iter().map(|topic| (topic, owner.clone())));
+        }
         self
     }
 
@@ -78,11 +106,16 @@ impl<P: Pool> ConsumerBuilder<P> {
         self
     }
 
-    /// Lets up to `messages` that are waiting share one transaction, in which the handler gets them one
-    /// after another. That saves most of the claims and commits, and delays no message.
+    /// Lets up to `messages` that are waiting, and 63 at most, share one transaction, in which the handler
+    /// gets them one after another. That saves most of the claims and commits, and delays no message.
     ///
     /// If one fails, all roll back and run again in smaller groups, and only the guilty one spends
-    /// attempts. They also share the transaction's locks, its `now()` and the handler's timeout.
+    /// attempts. After each message its deferred checks run, and its settings and role are reset. A
+    /// handler that fills a temporary table gets a transaction for each message.
+    ///
+    /// The messages still share the transaction's locks, its `now()` and the handler's timeout. The
+    /// reset also ends a custom setting of the session, such as `app.region`, unless a policy, function
+    /// or default reads it or the connection's `options` give it.
     pub fn share_transactions(mut self, messages: usize) -> Self {
         self.shared = Some(messages);
         self
@@ -171,8 +204,9 @@ impl<P: Pool> ConsumerBuilder<P> {
 
     /// With a handler that takes one message.
     pub(crate) fn finish_single(mut self, handler: Box<InTransaction>) -> Result<Consumer, Error> {
-        let size = self.shared.take().unwrap_or(1);
-        self.finish(size, Handler::InTransaction(in_turn(handler)))
+        let size = self.shared.take().unwrap_or(1).min(MOST_SHARED);
+        self.config.in_turn = true;
+        self.finish(size, Handler::InTransaction(handler))
     }
 
     pub(super) fn finish(mut self, batch_size: usize, handler: Handler) -> Result<Consumer, Error> {
@@ -184,7 +218,8 @@ impl<P: Pool> ConsumerBuilder<P> {
             Some(Tombstones::Skip) => tombstones::skipping(handler),
             _ => handler,
         };
-        self.config.id.takes_tombstones = self.tombstones.is_some();
+        self.config.ids.takes_tombstones = self.tombstones.is_some();
+        self.config.ids.windowed = self.config.window.is_some();
         self.config.batch_size = batch_size;
         self.config.topics.sort();
         self.config.topics.dedup();

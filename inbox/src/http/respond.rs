@@ -7,13 +7,15 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
+use oncebox_driver::hash::{hash_of, start_of};
+
 use super::{extract::IdempotencyKey, stored};
 use crate::{
     error::{Error, ErrorKind, IGNORED_FAILURE},
     failure::Failure,
-    id::{MessageId, hash_of},
+    id::MessageId,
     inbox::{Inbox, Requests},
-    process::{Claiming, Outcome, process},
+    process::{Claiming, Outcome, Subject, process},
     store::{
         handle::Store,
         ids::{self, StoredResponse},
@@ -77,7 +79,7 @@ async fn respond(
         id.as_bytes(),
     ];
     let hash = hash_of(&names.map(Some));
-    let lock = i64::from_be_bytes(std::array::from_fn(|place| hash[place]));
+    let lock = i64::from_be_bytes(start_of(&hash));
     // Postgres would say so too, but the first request may have the pool's last connection.
     if lock_set(requests).contains(&lock) {
         return Err(in_progress());
@@ -102,7 +104,18 @@ async fn respond(
             Err(error) => Err(error.into()),
         }
     };
-    let outcome = process(store, &id, Claiming::UnlessLocked(lock), handle_and_store).await;
+    let subject = Subject {
+        id: &id,
+        chosen: &key.key,
+        request_hash: Some(&key.request_hash),
+    };
+    let outcome = process(
+        store,
+        subject,
+        Claiming::UnlessLocked(lock),
+        handle_and_store,
+    )
+    .await;
     drop(running);
     match outcome {
         Ok(Outcome::Processed(response)) => Ok(response),

@@ -4,23 +4,19 @@ use super::{
     json,
     lookup::{NoId, header_in_any_case},
 };
-use crate::{id::MessageId, message::Message};
+use crate::message::Message;
 
-pub(super) fn find(message: &Message) -> Result<MessageId, NoId> {
+/// Its source and its id.
+pub(super) fn find(message: &Message) -> Result<(Vec<u8>, Vec<u8>), NoId> {
     let header = |name| header_in_any_case(message, name);
-    let content_type = header("content-type")
-        .unwrap_or_default()
-        .to_ascii_lowercase();
-    let format = content_type
-        .trim_ascii()
-        .strip_prefix(b"application/cloudevents");
+    let format = format_in(header("content-type"));
     let missing = |why: &str| Err(NoId::Missing(why.to_owned()));
-    match (format, header("ce_source"), header("ce_id")) {
+    match (format.as_deref(), header("ce_source"), header("ce_id")) {
         (Some(format), ..) if format.starts_with(b"-batch") => Err(NoId::Unreadable(
             "the record is a batch of CloudEvents: have the producer send each on its own".into(),
         )),
         (Some(format), ..) if format.starts_with(b"+json") => structured(message),
-        (_, Some(source), Some(id)) => Ok(joined(source, id)),
+        (_, Some(source), Some(id)) => Ok((source.into(), id.into())),
         (Some([b'+', ..]), ..) => Err(NoId::Unreadable(
             "the CloudEvent is in a format other than JSON: have the producer use JSON or binary mode"
                 .into(),
@@ -39,7 +35,22 @@ pub(super) fn find(message: &Message) -> Result<MessageId, NoId> {
     }
 }
 
-fn structured(message: &Message) -> Result<MessageId, NoId> {
+/// Whether a header says that it is a CloudEvent.
+pub(super) fn is_announced(message: &Message) -> bool {
+    let header = |name| header_in_any_case(message, name);
+    header("ce_source").is_some() || format_in(header("content-type")).is_some()
+}
+
+fn format_in(content_type: Option<&[u8]>) -> Option<Vec<u8>> {
+    let content_type = content_type?.trim_ascii().to_ascii_lowercase();
+    Some(
+        content_type
+            .strip_prefix(b"application/cloudevents")?
+            .into(),
+    )
+}
+
+fn structured(message: &Message) -> Result<(Vec<u8>, Vec<u8>), NoId> {
     let root = json::parse(message)?;
     let attribute = |pointer| {
         json::scalar_at(root, pointer).map_err(|no_id| match no_id {
@@ -47,14 +58,5 @@ fn structured(message: &Message) -> Result<MessageId, NoId> {
             other => other,
         })
     };
-    Ok(joined(
-        attribute("/source")?.as_bytes(),
-        attribute("/id")?.as_bytes(),
-    ))
-}
-
-/// The length tells where the source ends, whatever either holds. Stored ids depend on this.
-fn joined(source: &[u8], id: &[u8]) -> MessageId {
-    let prefix = format!("ce:{}:", source.len());
-    [prefix.as_bytes(), source, b":", id].concat().into()
+    Ok((attribute("/source")?.into(), attribute("/id")?.into()))
 }

@@ -1,6 +1,7 @@
 //! Where a consumer finds each message's id.
 
 mod cloud_event;
+mod ids;
 mod json;
 mod lookup;
 mod source;
@@ -8,4 +9,5 @@ mod source;
 mod tests;
 
 pub(crate) use self::lookup::NoId;
+pub use ids::{Bare, Ids};
 pub use source::{IdSource, InvalidIdSource};

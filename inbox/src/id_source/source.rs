@@ -7,35 +7,33 @@ use std::{
     sync::Arc,
 };
 
+use oncebox_driver::hash::hash_of;
+
 use super::{
     cloud_event, json,
-    lookup::{NoId, header_in_any_case},
+    lookup::{NoId, Scope, header_in_any_case},
 };
 use crate::{
     error::{Error, ErrorKind},
-    id::{MessageId, hash_of},
+    failure::Failure,
+    id::MessageId,
     message::Message,
 };
 
 /// Where a message's id is. The default is the first of the headers `id`, `ce_id` and `messageId`,
 /// in any letter case.
 ///
-/// Parses from `header:NAME`, `key`, `json:/pointer`, `registry-json:/pointer`, `cloudevent`, `content`
-/// or `position`.
+/// A UUID or a ULID names a message everywhere. Any other id in a header, the key or the payload
+/// names one only within its topic or, for a CloudEvent, within its source.
+///
+/// Parses from `default`, `header:NAME`, `key`, `json:/pointer`, `registry-json:/pointer`,
+/// `cloudevent`, `content` or `position`.
 #[derive(Clone, Default)]
 pub struct IdSource {
     source: Source,
-    /// Whether a tombstone without an id of its own is known by its position.
-    pub(crate) takes_tombstones: bool,
-    /// Tells the messages whose type the consumer skips.
-    pub(crate) is_skipped: Option<Arc<Filter>>,
 }
 
-/// Comes before the spelling of a source that takes tombstones.
-const WITH_TOMBSTONES: &str = "tombstones,";
-
-type Finder = dyn Fn(&Message) -> Option<MessageId> + Send + Sync;
-type Filter = dyn Fn(&Message) -> bool + Send + Sync;
+type Finder = dyn Fn(&Message) -> Result<Option<MessageId>, Failure> + Send + Sync;
 
 #[derive(Clone, Default)]
 enum Source {
@@ -72,8 +70,7 @@ impl IdSource {
         Self::of(Source::RegistryJson(pointer.into()))
     }
 
-    /// A CloudEvent's `source` and `id` together, in binary mode or as structured JSON. Choose it
-    /// when events come from more than one source: the id alone is unique only within each.
+    /// A CloudEvent's `source` and `id` together, in binary mode or as structured JSON.
     pub fn cloud_event() -> Self {
         Self::of(Source::CloudEvent)
     }
@@ -93,21 +90,34 @@ impl IdSource {
         find: impl Fn(&Message) -> Option<I> + Send + Sync + 'static,
     ) -> Self {
         Self::of(Source::Custom(Arc::new(move |message| {
-            find(message).map(Into::into)
+            Ok(find(message).map(Into::into))
+        })))
+    }
+
+    /// The same for a closure that can fail. The message is then set aside with that error.
+    ///
+    /// ```
+    /// # use oncebox_inbox::IdSource;
+    /// let source = IdSource::try_custom(|message| {
+    ///     let (shop, number): (String, u64) = message.json()?;
+    ///     Ok(format!("{shop}/{number}"))
+    /// });
+    /// ```
+    pub fn try_custom<I: Into<MessageId>>(
+        find: impl Fn(&Message) -> Result<I, Failure> + Send + Sync + 'static,
+    ) -> Self {
+        Self::of(Source::Custom(Arc::new(move |message| {
+            Ok(Some(find(message)?.into()))
         })))
     }
 
     fn of(source: Source) -> Self {
-        Self {
-            source,
-            takes_tombstones: false,
-            is_skipped: None,
-        }
+        Self { source }
     }
 
     /// How a consumer's report names it.
-    pub(crate) fn spelling(&self) -> String {
-        let own: String = match &self.source {
+    pub(super) fn spelling(&self) -> String {
+        match &self.source {
             Source::UsualHeaders => "default".into(),
             Source::Header(name) => format!("header:{name}"),
             Source::Key => "key".into(),
@@ -117,29 +127,7 @@ impl IdSource {
             Source::Content => "content".into(),
             Source::Position => "position".into(),
             Source::Custom(_) => "custom".into(),
-        };
-        if self.takes_tombstones {
-            format!("{WITH_TOMBSTONES}{own}")
-        } else {
-            own
         }
-    }
-
-    /// The source that a consumer has reported, unless only that consumer can apply it.
-    #[doc(hidden)]
-    pub fn reported(spelling: &str) -> Option<Self> {
-        let own = spelling.strip_prefix(WITH_TOMBSTONES);
-        let mut source = match own.unwrap_or(spelling) {
-            "default" => Self::default(),
-            own => own.parse().ok()?,
-        };
-        source.takes_tombstones = own.is_some();
-        Some(source)
-    }
-
-    #[doc(hidden)]
-    pub fn id_of(&self, message: &Message) -> Option<MessageId> {
-        self.find(message).ok()
     }
 
     pub(crate) fn problem(&self) -> Option<String> {
@@ -158,20 +146,37 @@ impl IdSource {
         }
     }
 
-    pub(crate) fn find(&self, message: &Message) -> Result<MessageId, Error> {
-        let may_use_own = match (message.payload(), &self.is_skipped) {
-            // By its key or its content, a second delete of a key would be a duplicate of the first.
-            (None, _) if self.takes_tombstones => {
-                !matches!(self.source, Source::Key | Source::Content)
-            }
-            // Any other source may find the same id in a message that is wanted, which would then be lost.
-            (Some(_), Some(is_skipped)) if is_skipped(message) => {
-                matches!(self.source, Source::UsualHeaders | Source::CloudEvent)
-            }
-            _ => return self.find_own(message),
-        };
-        let own = may_use_own.then(|| self.find_own(message).ok()).flatten();
-        Ok(own.unwrap_or_else(|| message.record.position_id()))
+    /// By its key or its content, a second delete of a key would be a duplicate of the first.
+    pub(super) fn tells_deletes_apart(&self) -> bool {
+        !matches!(self.source, Source::Key | Source::Content)
+    }
+
+    /// Any other source may find one id in messages of different types.
+    pub(super) fn tells_types_apart(&self) -> bool {
+        matches!(self.source, Source::UsualHeaders | Source::CloudEvent)
+    }
+
+    /// Whether it only reads a field, whose values other topics and sources may have too.
+    pub(super) fn reads_a_field(&self) -> bool {
+        self.reads_payload()
+            || matches!(
+                self.source,
+                Source::UsualHeaders | Source::Header(_) | Source::Key
+            )
+    }
+
+    pub(super) fn is_custom(&self) -> bool {
+        matches!(self.source, Source::Custom(_))
+    }
+
+    /// The source of the CloudEvent whose id this source has found in `message`.
+    pub(super) fn event_source(&self, message: &Message, id: &MessageId) -> Option<Vec<u8>> {
+        let at_its_place = matches!(&self.source, Source::Json(pointer) if pointer == "/id");
+        if !at_its_place && !cloud_event::is_announced(message) {
+            return None;
+        }
+        let (source, its_id) = cloud_event::find(message).ok()?;
+        (its_id == id.as_bytes()).then_some(source)
     }
 
     pub(crate) fn is_content(&self) -> bool {
@@ -208,24 +213,29 @@ impl IdSource {
             Source::RegistryJson(pointer) => json::parse_behind_registry_bytes(message)
                 .and_then(|root| json::scalar_at(root, pointer))
                 .map(Into::into),
-            Source::CloudEvent => cloud_event::find(message),
+            Source::CloudEvent => {
+                cloud_event::find(message).map(|(source, id)| Scope::Source(&source).qualify(&id))
+            }
             Source::Content => {
                 let topic = Some(message.topic().as_bytes());
                 Ok((&hash_of(&[topic, message.key(), message.payload()])).into())
             }
             Source::Position => Ok(message.record.position_id()),
             Source::Custom(find) => {
-                let id =
-                    catch_unwind(AssertUnwindSafe(|| find(message))).map_err(|_| NoId::Panicked)?;
+                let failed =
+                    |how: String| NoId::Failed(format!("the closure that finds ids {how}"));
+                let id = catch_unwind(AssertUnwindSafe(|| find(message)))
+                    .map_err(|_| failed("panicked".into()))?
+                    .map_err(|failure| failed(format!("failed: {}", failure.into_error())))?;
                 or_missing(id.as_ref().map(MessageId::as_bytes), "it is `None`")
             }
         }
     }
 
-    fn find_own(&self, message: &Message) -> Result<MessageId, Error> {
+    pub(super) fn find(&self, message: &Message) -> Result<MessageId, Error> {
         self.read(message).map_err(|no_id| {
             let problem = match no_id {
-                NoId::Panicked => return Error::new(ErrorKind::Rejected, "the closure that finds ids panicked"),
+                NoId::Failed(why) => return Error::new(ErrorKind::Rejected, why),
                 NoId::Missing(why) if message.payload().is_none() => format!(
                     "no message id in {self:?}, since {why}: handle or skip tombstones with `tombstones`, or"
                 ),
@@ -272,13 +282,14 @@ impl FromStr for IdSource {
             (_, Some(("header", name))) => Self::header(name),
             (_, Some(("json", pointer))) => Self::json(pointer),
             (_, Some(("registry-json", pointer))) => Self::registry_json(pointer),
+            ("default", _) => Self::default(),
             ("key", _) => Self::key(),
             ("cloudevent" | "cloudevents", _) => Self::cloud_event(),
             ("content", _) => Self::content(),
             ("position", _) => Self::position(),
             _ => {
                 return Err(InvalidIdSource(
-                    "use header:NAME, key, json:/pointer, registry-json:/pointer, cloudevent, content or position"
+                    "use default, header:NAME, key, json:/pointer, registry-json:/pointer, cloudevent, content or position"
                         .to_owned(),
                 ));
             }

@@ -25,7 +25,7 @@ use crate::{
     error::{Error, ErrorKind},
     message::Message,
     record::Record,
-    runtime::{Context, identify},
+    runtime::{Context, Known},
     store::reruns::{self, Found, Search},
 };
 
@@ -146,9 +146,16 @@ fn find(member: &Member, reader: &mut Reader<'_>, search: &Search) -> Result<Fou
     }
     reader.switch_to(&search.topic);
     let (offsets, gone) = remaining(reader, search)?;
+    // Afresh, since another instance may have decided whose ids are bare.
+    let known = in_postgres(member, async |context| {
+        context
+            .identity
+            .settle(&context.store, &context.config, None, false)
+            .await
+    })?;
     let (mut messages, mut bytes, began) = (Vec::new(), 0, Instant::now());
     let visit = |record: &BorrowedMessage<'_>| {
-        if let Some(message) = selected(member, search, record) {
+        if let Some(message) = selected(member, &known, search, record) {
             bytes += record.key_len() + record.payload_len() + message.record.headers.len();
             messages.push(message);
         }
@@ -190,7 +197,12 @@ fn remaining(reader: &Reader<'_>, search: &Search) -> Result<(Range<i64>, i64), 
     Ok((span.offsets, gone))
 }
 
-fn selected(member: &Member, search: &Search, record: &BorrowedMessage<'_>) -> Option<Message> {
+fn selected(
+    member: &Member,
+    known: &Known,
+    search: &Search,
+    record: &BorrowedMessage<'_>,
+) -> Option<Message> {
     let time = original_time(record);
     let is_wanted = search
         .key
@@ -205,8 +217,9 @@ fn selected(member: &Member, search: &Search, record: &BorrowedMessage<'_>) -> O
         rerun: Some(search.rerun),
         ..FetchedRecord::from(record).into()
     });
-    let message = identify(&member.session.context, &record);
-    let message = message.unwrap_or_else(|_| Message::of(record));
+    let context = &member.session.context;
+    let message = known.identify(&context.store, &context.config, &record);
+    let message = message.map_or_else(|_| Message::of(record), |(message, _)| message);
     let id = search.message_id.as_deref();
     id.is_none_or(|id| id == message.id.as_bytes())
         .then_some(message)

@@ -103,6 +103,7 @@ impl AnyPool {
         let begin = async { Ok(checkout.connection().begin(isolation, first).await?) };
         let (mut tx, pending) = within(timeout, begin).await?;
         let result = pending.alongside(work(&mut tx, left)).await;
+        let result = result.unwrap_or_else(|error| Err(error.into()));
         let (result, condition) = tx.end(result, timeout).await;
         checkout.condition = condition;
         result
@@ -138,7 +139,7 @@ impl AnyPool {
 pub(crate) enum Limiter {
     /// A request of their own, behind BEGIN.
     Begin,
-    /// A consumer's claim, which must be the first statement. For single messages, the request that
+    /// A consumer's claim, or its lock on a set-aside message. For single messages, the request that
     /// this saves is a fifth of the cost.
     Claim,
 }

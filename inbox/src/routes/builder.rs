@@ -173,7 +173,7 @@ impl<P: Pool, S> Routes<P, S> {
             table
                 .topics
                 .iter()
-                .find_map(|(name, topic)| topic.problem(name, &builder.config.id))
+                .find_map(|(name, topic)| topic.problem(name, builder.config.ids.source_of(name)))
         };
         if let Some(problem) = problem.or_else(of_topics) {
             return Err(Error::new(ErrorKind::Invalid, problem));
@@ -192,7 +192,7 @@ impl<P: Pool, S> Routes<P, S> {
         let table = Arc::new(table);
         if table.skips_unknown {
             let table = table.clone();
-            builder.config.id.is_skipped =
+            builder.config.ids.is_skipped =
                 Some(Arc::new(move |message| table.has_unknown_type(message)));
         }
         builder.finish_single(Box::new(move |tx, messages| table.handle(tx, &messages[0])))

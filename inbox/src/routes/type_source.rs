@@ -75,8 +75,9 @@ impl TypeSource {
                 .read(message)
                 .map(|name| name.as_bytes().into())
                 .map_err(|none| match none {
-                    NoId::Missing(why) | NoId::Unreadable(why) => format!("in {source:?}, {why}"),
-                    NoId::Panicked => "its source panicked".to_owned(),
+                    NoId::Missing(why) | NoId::Unreadable(why) | NoId::Failed(why) => {
+                        format!("in {source:?}, {why}")
+                    }
                 }),
             Source::Fixed(name) => Ok(name.clone().into_bytes()),
         };

@@ -51,7 +51,7 @@ pub(super) async fn attempt(
             if let Some(message) = new.pop() {
                 let row = match known_row {
                     Some(row) => {
-                        let id = message.id.stored().into_owned();
+                        let id = message.stored_id().into_owned();
                         waiting::reidentify(store, tx, row, &id, &message).await?;
                         AsideRow { id, seq: row.seq }
                     }
@@ -88,7 +88,7 @@ pub(super) async fn attempt(
         context.name(),
         context.config.handler_timeout,
         std::slice::from_ref(&message),
-        || effect(&message),
+        Box::pin(async { effect(&message).await }),
     )
     .await
     else {

@@ -6,21 +6,24 @@ use oncebox_driver::Limits;
 
 use super::{
     at_most_once,
-    claim::{admit, claim, identify},
+    call::Call,
+    claim::{admit, claim},
     context::{Context, Definition},
-    handler::{Handler, supervise},
+    handler::{Handler, Handling, supervise},
     tally::Tally,
 };
 use crate::{
     error::{Error, ErrorKind},
     failure::Failure,
     message::Message,
-    pool::Limiter,
     process::Outcome,
     record::Record,
-    store::set_aside::{
-        row::{AsideRow, Change, State},
-        waiting,
+    store::{
+        set_aside::{
+            row::{AsideRow, Change, State},
+            waiting,
+        },
+        sharing,
     },
 };
 
@@ -31,10 +34,13 @@ pub(super) async fn attempt(
     row: &mut Option<AsideRow>,
     behind: &[AsideRow],
 ) -> Result<Tally, Error> {
-    let messages = records
-        .iter()
-        .map(|record| identify(context, record))
-        .collect::<Result<Vec<_>, _>>()?;
+    let mut messages = Vec::with_capacity(records.len());
+    for (place, record) in records.iter().enumerate() {
+        let row = place
+            .checked_sub(1)
+            .map_or(row.as_ref(), |at| behind.get(at));
+        messages.push(context.identify(record, row).await?);
+    }
     let handler = match &*context.handler {
         Handler::InTransaction(handler) => handler,
         Handler::AtMostOnce(effect) => {
@@ -46,7 +52,7 @@ pub(super) async fn attempt(
     if !behind.is_empty()
         && rows()
             .zip(&messages)
-            .any(|(row, message)| row.id != *message.id.stored())
+            .any(|(row, message)| row.id != *message.stored_id())
     {
         return Err(Error::new(
             ErrorKind::Conflict,
@@ -54,10 +60,23 @@ pub(super) async fn attempt(
         ));
     }
     let seqs: Vec<_> = rows().map(|row| Some(row.seq)).collect();
-    // A set-aside message's row is locked first.
-    let limiter = row.map_or(Limiter::Claim, |_| Limiter::Begin);
+    let (config, known) = (&context.config, context.known().await?);
+    let call = Call {
+        store,
+        handler,
+        salt: &known.salt,
+        is_batch: !config.in_turn,
+    };
+    let custom_settings = match config.in_turn && messages.len() > 1 {
+        true => Some(context.sharing.custom_settings(store).await?),
+        false => None,
+    };
     store
-        .handler_transaction(limiter, async move |tx, limits| {
+        .handler_transaction(async move |tx, limits| {
+            let session = match custom_settings {
+                Some(names) => Some(sharing::session_settings(store, tx, names).await?),
+                None => None,
+            };
             let (new, mut tally) = admit(context, tx, messages, row, limits).await?;
             if !new.is_empty() {
                 if !seqs.is_empty() && waiting::remove(store, Some(tx), &seqs).await? < seqs.len() {
@@ -66,11 +85,16 @@ pub(super) async fn attempt(
                         "another instance has run part of this batch",
                     ));
                 }
-                supervise(context.name(), context.config.handler_timeout, &new, || {
-                    handler(tx, &new)
-                })
-                .await
-                .map_err(Failure::into_error)?;
+                let reset = match session.filter(|_| new.len() > 1) {
+                    Some(session) => Some(sharing::reset_script(store, tx, &session).await?),
+                    None => None,
+                };
+                let handling: Handling<'_> = match &reset {
+                    Some(reset) => Box::pin(call.in_turn(tx, &new, reset, &context.sharing)),
+                    None => Box::pin(call.once(tx, &new)),
+                };
+                let handled = supervise(context.name(), config.handler_timeout, &new, handling);
+                handled.await.map_err(Failure::into_error)?;
                 tally.processed = new.len();
             }
             Ok(tally)
@@ -95,23 +119,30 @@ pub(super) async fn set_aside(
         busy_for: None,
         error,
     };
+    let message = match context.identify(record, row).await {
+        Err(error) if error.kind() != ErrorKind::Rejected => return Err(error),
+        found => found.ok(),
+    };
     store
         .transaction(async move |tx| {
             let row = match row {
-                Some(row) if waiting::lock_if_runnable(store, tx, row).await? => {
-                    if let Ok(message) = identify(context, record) {
+                Some(row)
+                    if waiting::lock_if_runnable(store, tx, row, Limits::default()).await? =>
+                {
+                    if let Some(message) = message {
                         waiting::reidentify(store, tx, row, &row.id, &message).await?;
                     }
                     row.clone()
                 }
                 Some(_) => return Ok(Tally::default()),
                 None => {
-                    let message = [identify(context, record).unwrap_or_else(|_| Message {
+                    let mut message = [message.unwrap_or_else(|| Message {
                         id: record.position_id(),
                         ..Message::of(record.clone())
                     })];
                     let mut tally = Tally::default();
-                    if tally.drops(claim(context, tx, &message, Limits::default()).await?[0]) {
+                    let verdict = claim(context, tx, &mut message, Limits::default()).await?[0];
+                    if tally.drops(verdict, &message[0]) {
                         return Ok(tally);
                     }
                     waiting::insert(store, tx, &message[0]).await?

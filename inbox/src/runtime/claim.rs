@@ -1,19 +1,18 @@
-//! Finds a message's id, claims it, and says whether the message is to be handled now.
+//! Claims a message's id, and says whether the message is to be handled now.
 //!
 //! Once a topic is made anew or truncated, another record can have the same offset and timestamp,
 //! and so the same id by position. But a mirror of the topic has the very same records there, and
-//! those must stay duplicates. So such a message is also claimed under a hash of its content.
+//! those must stay duplicates. So such a message is also claimed under a hash of its content,
+//! and goes by that if its position was taken.
 
-use std::sync::Arc;
+use std::borrow::Cow;
 
 use oncebox_driver::Limits;
 
-use super::{context::Context, tally::Tally, window_floor::report_below_floor};
+use super::{context::Context, doubtful_copies::report_if_doubtful, tally::Tally};
 use crate::{
-    error::{Error, ErrorKind},
-    id::hash_of,
+    error::Error,
     message::Message,
-    record::Record,
     store::{
         ids::{self, Verdict},
         set_aside::{row::AsideRow, waiting},
@@ -21,37 +20,23 @@ use crate::{
     transaction::Tx,
 };
 
-pub(crate) fn identify(context: &Context, record: &Arc<Record>) -> Result<Message, Error> {
-    let mut message = Message::of(record.clone());
-    message.id = context.config.id.find(&message)?;
-    message.consumer = Some(context.name().clone());
-    message.windowed = context.config.window.is_some();
-    if message.windowed && record.time.is_none() {
-        return Err(Error::new(
-            ErrorKind::Rejected,
-            "the record has no timestamp, which a window needs",
-        ));
-    }
-    Ok(message)
-}
-
 /// Claims `messages`, stores those whose key is held, and returns the ones to handle now. If they
 /// are set aside, `row` is the first one's.
 pub(super) async fn admit(
     context: &Context,
     tx: &mut Tx<'_>,
-    messages: Vec<Message>,
+    mut messages: Vec<Message>,
     row: Option<&AsideRow>,
     limits: Limits,
 ) -> Result<(Vec<Message>, Tally), Error> {
     if let Some(row) = row {
-        return readmit(context, tx, messages, row).await;
+        return readmit(context, tx, messages, row, limits).await;
     }
-    let verdicts = claim(context, tx, &messages, limits).await?;
+    let verdicts = claim(context, tx, &mut messages, limits).await?;
     let (mut new, mut tally) = (Vec::with_capacity(messages.len()), Tally::default());
     for (message, verdict) in messages.into_iter().zip(verdicts) {
         match verdict {
-            _ if tally.drops(verdict) => {}
+            _ if tally.drops(verdict, &message) => {}
             Verdict::New => new.push(message),
             _ => {
                 waiting::insert(&context.store, tx, &message).await?;
@@ -66,20 +51,22 @@ pub(super) async fn admit(
 async fn readmit(
     context: &Context,
     tx: &mut Tx<'_>,
-    message: Vec<Message>,
+    mut message: Vec<Message>,
     row: &AsideRow,
+    limits: Limits,
 ) -> Result<(Vec<Message>, Tally), Error> {
     let store = &context.store;
-    if !waiting::lock_if_runnable(store, tx, row).await? {
+    if !waiting::lock_if_runnable(store, tx, row, limits).await? {
         return Ok(Default::default());
     }
-    let id = message[0].id.stored().into_owned();
-    if id != row.id {
+    if *message[0].stored_id() != row.id {
         let mut tally = Tally::default();
-        if tally.drops(claim(context, tx, &message, Limits::default()).await?[0]) {
+        let verdict = claim(context, tx, &mut message, Limits::default()).await?[0];
+        if tally.drops(verdict, &message[0]) {
             waiting::remove(store, Some(tx), &[Some(row.seq)]).await?;
             return Ok((Vec::new(), tally));
         }
+        let id = message[0].stored_id();
         waiting::reidentify(store, tx, row, &id, &message[0]).await?;
     }
     Ok((message, Tally::default()))
@@ -89,39 +76,28 @@ async fn readmit(
 pub(super) async fn claim(
     context: &Context,
     tx: &mut Tx<'_>,
-    messages: &[Message],
+    messages: &mut [Message],
     limits: Limits,
 ) -> Result<Vec<Verdict>, Error> {
-    let by_position: Vec<_> = (0..messages.len())
-        .filter(|index| is_known_by_position(&messages[*index]))
+    let by_position: Vec<_> = (messages.iter().enumerate())
+        .filter_map(|(index, message)| Some((index, message.by_content()?)))
         .collect();
-    if by_position.is_empty() {
-        return accept(context, tx, messages, limits).await;
-    }
-    let by_content = by_position
-        .iter()
-        .map(|index| by_content(&messages[*index]));
-    let both: Vec<_> = messages.iter().cloned().chain(by_content).collect();
-    let mut verdicts = accept(context, tx, &both, limits).await?;
+    let by_content = by_position.iter().map(|(_, message)| message.clone());
+    let all: Cow<'_, [Message]> = match by_position.is_empty() {
+        true => Cow::Borrowed(messages),
+        false => messages.iter().cloned().chain(by_content).collect(),
+    };
+    let mut verdicts = ids::accept(&context.store, tx, &all, context.config.window, limits).await?;
     let content_verdicts = verdicts.split_off(messages.len());
-    for (index, verdict) in by_position.into_iter().zip(content_verdicts) {
+    for ((index, by_content), verdict) in by_position.into_iter().zip(content_verdicts) {
         let offset_reused = messages[index].record.offset_reused;
+        if offset_reused && matches!(verdicts[index], Verdict::Duplicate | Verdict::OtherKey) {
+            messages[index] = by_content;
+        }
         verdicts[index] = combine(verdicts[index], verdict, offset_reused);
     }
-    Ok(verdicts)
-}
-
-async fn accept(
-    context: &Context,
-    tx: &mut Tx<'_>,
-    messages: &[Message],
-    limits: Limits,
-) -> Result<Vec<Verdict>, Error> {
-    let verdicts = ids::accept(&context.store, tx, messages, context.config.window, limits).await?;
     for (message, verdict) in messages.iter().zip(&verdicts) {
-        if *verdict == Verdict::BelowFloor {
-            report_below_floor(context.name(), message);
-        }
+        report_if_doubtful(context.name(), message, *verdict);
     }
     Ok(verdicts)
 }
@@ -129,30 +105,8 @@ async fn accept(
 /// Release 1 claims only the position, which is proof enough while offsets are unique.
 fn combine(by_position: Verdict, by_content: Verdict, offset_reused: bool) -> Verdict {
     match by_position {
-        Verdict::Duplicate if !offset_reused => Verdict::Duplicate,
+        Verdict::Duplicate | Verdict::OtherKey if !offset_reused => by_position,
         _ => by_content,
-    }
-}
-
-fn is_known_by_position(message: &Message) -> bool {
-    message
-        .id
-        .as_bytes()
-        .starts_with(message.topic().as_bytes())
-        && message.id == message.record.position_id()
-}
-
-/// Leaves out the headers, to which a mirror may add its own.
-fn by_content(message: &Message) -> Message {
-    let hash = hash_of(&[
-        Some(b"position"),
-        Some(message.id.as_bytes()),
-        message.key(),
-        message.payload(),
-    ]);
-    Message {
-        id: (&hash).into(),
-        ..message.clone()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{offsets::Load, retry::RetryPolicy};
-use crate::id_source::IdSource;
+use crate::id_source::Ids;
 
 /// Keeps every deadline that is derived from a setting within range of the clock and of Postgres.
 const MAX_WAIT: Duration = Duration::from_secs(24 * 3600);
@@ -11,10 +11,12 @@ const MAX_CONCURRENCY: usize = 10_000;
 
 pub(crate) struct Config {
     pub(crate) topics: Vec<String>,
-    pub(crate) id: IdSource,
+    pub(crate) ids: Ids,
     pub(crate) window: Option<Duration>,
     pub(crate) concurrency: usize,
     pub(crate) batch_size: usize,
+    /// Whether the handler takes one message, and so gets a batch's one after another.
+    pub(crate) in_turn: bool,
     pub(crate) buffer: Load,
     pub(crate) retry: RetryPolicy,
     pub(crate) handler_timeout: Duration,
@@ -26,10 +28,11 @@ impl Config {
     pub(crate) fn for_pool_size(connections: usize) -> Self {
         Self {
             topics: Vec::new(),
-            id: IdSource::default(),
+            ids: Ids::default(),
             window: None,
             concurrency: connections.saturating_sub(1).clamp(1, MAX_CONCURRENCY),
             batch_size: 1,
+            in_turn: false,
             buffer: Load {
                 messages: 20_000,
                 bytes: 64 << 20,
@@ -86,7 +89,7 @@ impl Config {
         let broken = rules.iter().find(|(kept, _)| !kept);
         broken
             .map(|(_, rule)| (*rule).to_owned())
-            .or_else(|| self.id.problem())
+            .or_else(|| self.ids.problem(&self.topics))
     }
 }
 

@@ -3,10 +3,24 @@
 use std::sync::Arc;
 
 use super::{
-    activity::Activity, config::Config, crash_guard::CrashGuard, handler::Handler, health::Health,
+    activity::Activity,
+    call::Sharing,
+    config::Config,
+    crash_guard::CrashGuard,
+    handler::Handler,
+    health::Health,
+    identity::{Identity, Known},
     outages::Outages,
 };
-use crate::store::handle::{SessionStore, Store};
+use crate::{
+    error::Error,
+    message::Message,
+    record::Record,
+    store::{
+        handle::{SessionStore, Store},
+        set_aside::row::AsideRow,
+    },
+};
 
 /// A consumer without its source. It outlives sessions.
 #[derive(Clone)]
@@ -47,6 +61,8 @@ pub(crate) struct Context {
     pub(crate) crash_guard: Arc<CrashGuard>,
     pub(crate) outages: Outages,
     pub(crate) activity: Arc<Activity>,
+    pub(crate) identity: Identity,
+    pub(super) sharing: Sharing,
 }
 
 impl Context {
@@ -70,7 +86,25 @@ impl Context {
             config,
             handler,
             crash_guard,
+            identity: Identity::default(),
+            sharing: Sharing::default(),
         }
+    }
+
+    /// It may need a connection, so call it outside any transaction.
+    pub(super) async fn known(&self) -> Result<Arc<Known>, Error> {
+        self.identity.known(&self.store, &self.config).await
+    }
+
+    /// The same goes for this.
+    pub(super) async fn identify(
+        &self,
+        record: &Arc<Record>,
+        row: Option<&AsideRow>,
+    ) -> Result<Message, Error> {
+        self.identity
+            .identify(&self.store, &self.config, record, row)
+            .await
     }
 
     /// The consumer's name.

@@ -22,6 +22,7 @@ use super::{
 use crate::{
     error::{Error, ErrorKind},
     record::Record,
+    store::identity,
     telemetry,
 };
 
@@ -65,6 +66,9 @@ impl Executor {
         watched: bool,
     ) -> Step {
         let (context, gate) = (&*self.context, &self.context.activity.gate);
+        if records.len() > 1 && context.sharing.is_given_up() {
+            return Step::Split;
+        }
         let Some(_running) = gate.enter() else {
             progress.failing = None;
             self.stopping.run_until_cancelled(gate.opened()).await;
@@ -130,7 +134,7 @@ impl Executor {
     ) -> Result<Step, Error> {
         let (context, started) = (&*self.context, Instant::now());
         let error = match self.sentinel.attempt(context, records, progress).await {
-            Ok(tally) => return Ok(self.finish(&tally)),
+            Ok(tally) => return Ok(self.finish(&tally).await),
             Err(error) => self.last_blocker.excuse(context, error, started).await,
         };
         let (consumer, record, policy) = (context.name(), &records[0], context.config.retry);
@@ -173,10 +177,17 @@ impl Executor {
         if tally.failed > 0 {
             announce_set_aside(&self.context, record, error);
         }
-        Ok(self.finish(&tally))
+        Ok(self.finish(&tally).await)
     }
 
-    fn finish(&self, tally: &Tally) -> Step {
+    async fn finish(&self, tally: &Tally) -> Step {
+        if let Some(last) = tally.other_keys.last() {
+            let count =
+                identity::count_other_keys(&self.context.store, tally.other_keys.len(), last);
+            if let Err(error) = Box::pin(count).await {
+                self.context.outages.report(&error);
+            }
+        }
         tally.report(self.context.name());
         self.context.activity.note_finished();
         if tally.is_empty() {

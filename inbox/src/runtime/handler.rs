@@ -28,33 +28,15 @@ impl Handler {
     }
 }
 
-/// Makes a batch's handler from one that takes a single message. Each message keeps its own trace.
-pub(crate) fn in_turn(single: Box<InTransaction>) -> Box<InTransaction> {
-    let single: Arc<InTransaction> = single.into();
-    Box::new(move |tx, messages| {
-        if messages.len() == 1 {
-            return single(tx, messages);
-        }
-        let single = single.clone();
-        Box::pin(async move {
-            for message in messages.chunks(1) {
-                let span = span_for(message[0].consumer.as_deref().unwrap_or_default(), message);
-                async { single(tx, message).await }.instrument(span).await?;
-            }
-            Ok(())
-        })
-    })
-}
-
 /// Runs the user's code in its span, under the timeout, and turns a panic into a failure.
-pub(super) async fn supervise<'a>(
+pub(super) async fn supervise(
     consumer: &Arc<str>,
     timeout: Duration,
     messages: &[Message],
-    start: impl FnOnce() -> Handling<'a>,
+    handling: Handling<'_>,
 ) -> Result<(), Failure> {
     let started = Instant::now();
-    let handling = AssertUnwindSafe(async { start().await }).catch_unwind();
+    let handling = AssertUnwindSafe(handling).catch_unwind();
     let result = tokio::time::timeout(timeout, handling)
         .instrument(span_for(consumer, messages))
         .await;
@@ -71,7 +53,7 @@ pub(super) async fn supervise<'a>(
     }
 }
 
-fn span_for(consumer: &str, messages: &[Message]) -> Span {
+pub(super) fn span_for(consumer: &str, messages: &[Message]) -> Span {
     let [message] = messages else {
         return batch_span(consumer, messages);
     };

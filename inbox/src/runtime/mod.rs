@@ -9,13 +9,16 @@ mod at_most_once;
 mod attempt;
 mod blocked;
 mod buffer;
+mod call;
 mod claim;
 mod config;
 mod context;
 mod crash_guard;
+mod doubtful_copies;
 mod executor;
 mod handler;
 mod health;
+mod identity;
 mod maintenance;
 mod offsets;
 mod outages;
@@ -31,17 +34,16 @@ mod state;
 mod stepper;
 mod tally;
 mod waiting;
-mod window_floor;
 mod workers;
 
 pub(crate) use self::{
     activity::Trouble,
     attempt::deliver,
     buffer::AssignmentId,
-    claim::identify,
     config::Config,
     context::{Context, Definition},
-    handler::{Handler, Handling, InTransaction, in_turn},
+    handler::{Handler, Handling, InTransaction},
+    identity::Known,
     offsets::Load,
     partition::Partition,
     run::{Source, run_until},

@@ -43,7 +43,7 @@ impl<'a> Reporter<'a> {
             id: Uuid::new_v4(),
             host: format!("{} (pid {})", host.display(), std::process::id()),
             topics: config.topics.clone(),
-            id_source: config.id.spelling(),
+            id_source: config.ids.spelling(),
             window: config.window,
             at_most_once: definition.is_at_most_once(),
         };

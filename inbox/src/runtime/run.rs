@@ -110,10 +110,12 @@ async fn run_session<S: Source>(
     stop: &CancellationToken,
 ) -> Option<Error> {
     let (config, guard, store) = (&context.config, &context.crash_guard, &context.store);
-    if let Err(error) = stop
-        .run_until_cancelled(guard.clear_marks_and_starts(store))
-        .await?
-    {
+    let prepare = async {
+        // Before the first offset is stored, so that every backup with one also has this.
+        context.known().await?;
+        guard.clear_marks_and_starts(store).await
+    };
+    if let Err(error) = stop.run_until_cancelled(prepare).await? {
         return Some(error);
     }
     let session = Arc::new(Session::new(context.clone(), stop));

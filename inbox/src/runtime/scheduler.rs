@@ -124,8 +124,8 @@ impl<S> Scheduler<S> {
             (Some(key), _) => Some(self.hasher.hash_one(key)),
             // A window's verdict depends on the order in which it sees the copies of an id.
             (None, Some(_)) => {
-                let id = self.config.id.find(&Message::of(record.clone())).ok()?;
-                Some(self.hasher.hash_one(id))
+                let found = self.config.ids.find(&Message::of(record.clone())).ok()?;
+                Some(self.hasher.hash_one(found.id))
             }
             (None, None) => None,
         }

@@ -34,8 +34,14 @@ impl Sentinel {
         let (result, committed) = if can_judge && progress.tries.needs_sentinel() {
             Box::pin(self.around_attempt(context, records, progress)).await
         } else {
-            let result = attempt(context, records, &mut progress.row, &progress.behind).await;
-            (result, false)
+            // Boxed, or a debug build copies it into every frame above, and nearly fills the stack.
+            let attempt = Box::pin(attempt(
+                context,
+                records,
+                &mut progress.row,
+                &progress.behind,
+            ));
+            (attempt.await, false)
         };
         result.map_err(|error| {
             let suspect = can_judge && error.is_suspect();

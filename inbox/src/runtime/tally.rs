@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tracing::error;
 
 use super::context::Context;
-use crate::{record::Record, store::ids::Verdict, telemetry};
+use crate::{message::Message, record::Record, store::ids::Verdict, telemetry};
 
 /// What a committed transaction did with its messages.
 #[derive(Default)]
@@ -14,6 +14,8 @@ pub(super) struct Tally {
     pub(super) duplicates: usize,
     /// Those of the duplicates that were only too old for a window to tell.
     pub(super) below_floor: usize,
+    /// Those of the duplicates whose key was not the first copy's.
+    pub(super) other_keys: Vec<Arc<Record>>,
     pub(super) held: usize,
     pub(super) failed: usize,
     pub(super) in_doubt: usize,
@@ -21,8 +23,11 @@ pub(super) struct Tally {
 
 impl Tally {
     /// Counts a verdict if it drops its message, and says whether it does.
-    pub(super) fn drops(&mut self, verdict: Verdict) -> bool {
-        let dropped = matches!(verdict, Verdict::Duplicate | Verdict::BelowFloor);
+    pub(super) fn drops(&mut self, verdict: Verdict, message: &Message) -> bool {
+        let dropped = !matches!(verdict, Verdict::New | Verdict::Held);
+        if verdict == Verdict::OtherKey {
+            self.other_keys.push(message.record.clone());
+        }
         self.duplicates += usize::from(dropped);
         self.below_floor += usize::from(verdict == Verdict::BelowFloor);
         dropped
@@ -39,14 +44,18 @@ impl Tally {
     }
 
     /// The values of the label `outcome` in metrics.
-    pub(super) fn outcome_names() -> [&'static str; 6] {
+    pub(super) fn outcome_names() -> [&'static str; 7] {
         Self::default().outcomes().map(|(name, _)| name)
     }
 
-    fn outcomes(&self) -> [(&'static str, usize); 6] {
+    fn outcomes(&self) -> [(&'static str, usize); 7] {
         [
             ("processed", self.processed),
-            ("duplicate", self.duplicates - self.below_floor),
+            (
+                "duplicate",
+                self.duplicates - self.below_floor - self.other_keys.len(),
+            ),
+            ("other_key", self.other_keys.len()),
             ("below_floor", self.below_floor),
             ("held", self.held),
             ("failed", self.failed),

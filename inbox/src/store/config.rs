@@ -23,6 +23,8 @@ pub(crate) struct InboxConfig {
     pub(crate) schema: Schema,
     pub(crate) retention: Duration,
     pub(crate) isolation: Option<Isolation>,
+    /// Whether the user has said that no id comes again.
+    pub(crate) derives_from_any_id: bool,
     pub(crate) operator_timeout: Duration,
 }
 
@@ -33,6 +35,7 @@ impl InboxConfig {
             schema: Schema::default(),
             retention: DEFAULT_RETENTION,
             isolation: None,
+            derives_from_any_id: false,
             operator_timeout: DEFAULT_OPERATOR_TIMEOUT,
         }
     }

@@ -92,11 +92,15 @@ impl SessionStore {
 
     pub(crate) async fn handler_transaction<T>(
         &self,
-        limiter: Limiter,
         work: impl AsyncFnOnce(&mut Tx<'_>, Limits) -> Result<T, Error>,
     ) -> Result<T, Error> {
         self.pool
-            .transaction_with(self.config.isolation, Some(self.timeout()), limiter, work)
+            .transaction_with(
+                self.config.isolation,
+                Some(self.timeout()),
+                Limiter::Claim,
+                work,
+            )
             .await
     }
 

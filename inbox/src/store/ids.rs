@@ -1,6 +1,6 @@
 //! The table `inbox`: the ids that are claimed, and the results that are stored with them.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{borrow::Cow, sync::LazyLock, time::Duration};
 
 use oncebox_driver::{Connection, Limits, Param};
 
@@ -24,15 +24,15 @@ const CLAIM: &str = "
     insert into {schema}.inbox (consumer, id, expires_at)
     values ($1, $2, {schema}.clock_now() + $3 * interval '1 ms')
     on conflict do nothing
-    returning {schema}.inbox_enter(null, null)";
+    returning case when $4 then {schema}.inbox_salt($1) else '' end, {schema}.inbox_enter(null, null)";
 
 /// The second column has the places, from 1, of the duplicates that lie below a window's floor.
 /// The limits are in an argument, since that is computed before the call.
 static ACCEPT: LazyLock<String> = LazyLock::new(|| {
     format!(
         "select verdicts, nullif(current_setting('oncebox.below_floor', true), '')::integer[]
-        from {{schema}}.inbox_accept($1, $2, $3, $4, $5, $6, $7, case when {} then $8 end) as verdicts",
-        Limits::expression(9)
+        from {{schema}}.inbox_accept($1, $2, $3, $4, $5, $6, $7, case when {} then $8 end, $9, case when cardinality($10) > 0 then $10 end) as verdicts",
+        Limits::expression(11)
     )
 });
 
@@ -56,6 +56,8 @@ pub(crate) enum Verdict {
     Duplicate,
     /// Too old for its window to tell, and so taken for a duplicate.
     BelowFloor,
+    /// A duplicate by its id, although its key is not the first copy's.
+    OtherKey,
 }
 
 pub(crate) enum StoredResponse {
@@ -65,12 +67,13 @@ pub(crate) enum StoredResponse {
     Missing,
 }
 
-/// Returns whether `id` is new.
+/// `None` if `id` is known. Otherwise the salt for derived ids, which is empty unless it is wanted.
 pub(crate) async fn claim(
     config: &InboxConfig,
     connection: Connection<'_>,
     id: &MessageId,
-) -> Result<bool, Error> {
+    wants_salt: bool,
+) -> Result<Option<Vec<u8>>, Error> {
     config.validate()?;
     if id.as_bytes().is_empty() {
         let problem =
@@ -82,8 +85,10 @@ pub(crate) async fn claim(
         config.consumer(),
         Param::Bytes(Some(&id)),
         config.retention_ms(),
+        Param::Bool(wants_salt),
     ];
-    Ok(!config.query(connection, CLAIM, &params).await?.is_empty())
+    let rows = config.query(connection, CLAIM, &params).await?;
+    Ok(rows.first().map(|row| row.get(0)).transpose()?)
 }
 
 /// Takes an advisory lock until the transaction ends, unless another has it.
@@ -107,7 +112,7 @@ pub(crate) async fn accept(
     window: Option<Duration>,
     limits: Limits,
 ) -> Result<Vec<Verdict>, Error> {
-    let ids: Vec<_> = messages.iter().map(|message| message.id.stored()).collect();
+    let ids: Vec<_> = messages.iter().map(Message::stored_id).collect();
     let ids: Vec<_> = ids.iter().map(|id| Some(&**id)).collect();
     let lanes: Vec<_> = messages
         .iter()
@@ -115,6 +120,9 @@ pub(crate) async fn accept(
         .collect();
     let lanes: Vec<_> = lanes.iter().map(Option::as_deref).collect();
     let times: Vec<_> = messages.iter().map(|message| message.record.time).collect();
+    let key_hashes: Vec<_> = messages.iter().map(|m| m.key_hash().or(Some(0))).collect();
+    let bare_ids = bare_ids(messages);
+    let bare_ids: Vec<_> = bare_ids.iter().map(Option::as_deref).collect();
     let [tag, lock_wait] = limits.params();
     let params = [
         store.consumer(),
@@ -125,6 +133,8 @@ pub(crate) async fn accept(
         store.config.retention_ms(),
         store.server(),
         store.handler_timeout_ms(),
+        Param::Ints(&key_hashes),
+        Param::ByteStrings(&bare_ids),
         tag,
         lock_wait,
     ];
@@ -136,13 +146,27 @@ pub(crate) async fn accept(
     let verdicts = row.get::<Vec<i32>>(0)?.into_iter().map(|code| match code {
         0 => Verdict::Duplicate,
         1 => Verdict::New,
-        _ => Verdict::Held,
+        2 => Verdict::Held,
+        _ => Verdict::OtherKey,
     });
     let mut verdicts: Vec<_> = verdicts.collect();
     for place in row.get::<Option<Vec<i32>>>(1)?.unwrap_or_default() {
         verdicts[place as usize - 1] = Verdict::BelowFloor;
     }
     Ok(verdicts)
+}
+
+/// For `inbox_known_as`: the bare form of each id that is qualified. Empty if none is.
+pub(super) fn bare_ids(messages: &[Message]) -> Vec<Option<Cow<'_, [u8]>>> {
+    let is_qualified =
+        |message: &Message| message.qualified.is_some() && message.by_content().is_none();
+    let all = messages.iter();
+    match all.clone().any(is_qualified) {
+        true => all
+            .map(|m| is_qualified(m).then(|| m.id.stored()))
+            .collect(),
+        false => Vec::new(),
+    }
 }
 
 /// Keeps a handler's result with the id that `tx` has claimed.

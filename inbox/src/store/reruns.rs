@@ -7,20 +7,22 @@ use uuid::Uuid;
 
 use super::{
     handle::{SessionStore, Store},
+    ids::bare_ids,
     set_aside::row::lane_of,
 };
 use crate::{error::Error, message::Message, record::Rerun, time::millis};
 
 const OPEN_SEARCHES: &str = "
     select id, new_ids, search.topic, partition, topic_id, key, message_id, since_ms, until_ms,
-        reached, next_offset, end_offset, repeats_effects
+        reached, next_offset, end_offset, repeats_effects, new_event_ids
     from {schema}.inbox_rerun_partition as search join {schema}.inbox_rerun on id = rerun
     where consumer = $1 and not done and (search.topic, partition) in (select * from unnest($2, $3))
     order by requested_at, id, search.topic, partition";
 
 const QUEUE: &str = "
     select {schema}.inbox_queue_reruns(
-        $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)";
+        $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, {schema}.inbox_known_as($21, $12, $22),
+        $13, $14, $15, $16, $17, $18, $19, $20)";
 
 const RUNNABLE: &str = "select {schema}.inbox_reruns_runnable($1, $2)";
 
@@ -66,6 +68,7 @@ impl Search {
             rerun: Rerun {
                 id: row.get(0)?,
                 new_ids: row.get(1)?,
+                new_event_ids: row.get(13)?,
             },
             topic: row.get(2)?,
             partition: row.get(3)?,
@@ -114,7 +117,7 @@ pub(crate) async fn queue(
     window: Option<Duration>,
 ) -> Result<Option<usize>, Error> {
     let messages = &found.messages;
-    let stored: Vec<_> = messages.iter().map(|m| m.id.stored()).collect();
+    let stored: Vec<_> = messages.iter().map(Message::stored_id).collect();
     let stored = stored
         .iter()
         .map(|id| Some(&**id).filter(|id| !id.is_empty()));
@@ -130,6 +133,8 @@ pub(crate) async fn queue(
     let idempotency_keys: Vec<_> = messages.iter().map(Message::idempotency_key).collect();
     let offsets: Vec<_> = messages.iter().map(|m| Some(m.offset())).collect();
     let times: Vec<_> = messages.iter().map(|m| m.record.time).collect();
+    let bare_ids = bare_ids(messages);
+    let bare_ids: Vec<_> = bare_ids.iter().map(Option::as_deref).collect();
     let step = [
         Param::BigInt(search.remaining.as_ref().map(|offsets| offsets.start)),
         Param::BigInt(Some(found.searched.start)),
@@ -148,6 +153,8 @@ pub(crate) async fn queue(
         Param::ByteStrings(&keys),
         Param::ByteStrings(&payloads),
         Param::ByteStrings(&headers),
+        store.consumer(),
+        Param::ByteStrings(&bare_ids),
     ];
     let params = [&search.place()[..], &step].concat();
     let queued: Option<i32> = store.statement(QUEUE, &params).await?.remove(0).get(0)?;

@@ -36,9 +36,10 @@ begin
 end
 $$;
 
--- Claims messages for a Kafka consumer. For each, in order: 0 duplicate, 1 new, 2 new but held.
+-- Claims messages for a Kafka consumer. For each, in order: 0 duplicate, 1 new, 2 new but held,
+-- 3 duplicate with another key. `bare_ids` is for `inbox_known_as`, and null if no id is qualified.
 --
--- Release 1 takes any other verdict for "held". So the places of the duplicates that lie below a
+-- The places of the duplicates that lie below a
 -- window's floor are left in the setting `oncebox.below_floor`, until the transaction ends.
 create function oncebox.inbox_accept(
     consumer_name text,
@@ -48,17 +49,30 @@ create function oncebox.inbox_accept(
     window_ms bigint,
     retention_ms bigint,
     server bigint,
-    timeout_ms integer
+    timeout_ms integer,
+    key_hashes integer[] default null,
+    bare_ids bytea[] default null
 ) returns integer[]
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
 as $$
 declare
     entered boolean := oncebox.inbox_enter(server, timeout_ms);
-    expiry timestamptz := now() + retention_ms * interval '1 ms';
+    expiry timestamptz := oncebox.clock_now() + retention_ms * interval '1 ms';
     verdicts integer[];
     held boolean[];
+    known_as bytea[];
 begin
+    if bare_ids is not null then
+        known_as := oncebox.inbox_known_as(consumer_name, ids, bare_ids);
+    elsif key_hashes is null then
+        -- This caller knows only bare ids, and would handle again what was claimed under a qualified one.
+        entered := pg_try_advisory_xact_lock_shared(hashtextextended('oncebox ids oncebox ' || consumer_name, 0));
+        if not entered or exists (select from oncebox.inbox_identity where consumer = consumer_name and qualifies) then
+            raise exception 'a newer instance keeps this consumer''s ids apart by topic and source: upgrade this instance';
+        end if;
+    end if;
+
     if window_ms is not null then
         declare
             -- A time is closed once its window has ended by the clock, and open until then.
@@ -88,8 +102,8 @@ begin
                 group by id order by id
             loop
                 -- Retention begins when the copy's window ends. Numeric, since a time may be any bigint.
-                insert into oncebox.inbox (consumer, id, expires_at, message_time, accepted_times)
-                values (consumer_name, copies.id,
+                insert into oncebox.inbox (consumer, id, key_hash, expires_at, message_time, accepted_times)
+                values (consumer_name, copies.id, key_hashes[copies.places[1]],
                     expiry + interval '1 ms' * least(
                         greatest(copies.first_time::numeric + window_ms - now_ms, 0), window_ms + max_lead_ms),
                     copies.first_time, array_remove(array[copies.first_time], null))
@@ -160,23 +174,31 @@ begin
             end loop;
             entered := set_config('oncebox.below_floor', too_old::text, true) is not null;
         end;
-    elsif cardinality(ids) = 1 then
-        insert into oncebox.inbox (consumer, id, expires_at, message_time)
-        values (consumer_name, ids[1], expiry, times[1])
+    elsif cardinality(ids) = 1 and (known_as <> ids) is not true then
+        insert into oncebox.inbox (consumer, id, expires_at, message_time, key_hash)
+        values (consumer_name, ids[1], expiry, times[1], key_hashes[1])
         on conflict do nothing;
         verdicts[1] := found::integer;
     else
         with copies as (
-            select *, row_number() over (partition by id order by place) = 1 as is_first
-            from unnest(ids, times) with ordinality as given (id, message_time, place)
+            select *, row_number() over (partition by id order by place) = 1 and (old_id <> id) is not true as is_first
+            from unnest(ids, times, key_hashes, known_as) with ordinality as given (id, message_time, key_hash, old_id, place)
         ), claimed as (
-            insert into oncebox.inbox (consumer, id, expires_at, message_time)
-            select consumer_name, id, expiry, message_time from copies where is_first
+            insert into oncebox.inbox (consumer, id, expires_at, message_time, key_hash)
+            select consumer_name, id, expiry, message_time, key_hash from copies where is_first
             on conflict do nothing
             returning id
         )
         select array_agg((is_first and id in (select id from claimed))::integer order by place)
         into verdicts from copies;
+    end if;
+    if 0 = any (verdicts) and window_ms is null then
+        verdicts := array(
+            select case when verdict = 0 and given.key_hash <> (
+                select key_hash from oncebox.inbox
+                where consumer = consumer_name and id between given.id and given.id order by id limit 1
+            ) then 3 else verdict end
+            from unnest(verdicts, ids, key_hashes) with ordinality as given (verdict, id, key_hash, place) order by place);
     end if;
 
     -- After the claims, with a new snapshot: a claim may have waited for the very transaction
@@ -220,7 +242,7 @@ declare
 begin
     select ctid into locked from oncebox.inbox
     where consumer = consumer_name and id between message_id and message_id order by id limit 1 for update;
-    update oncebox.inbox set expires_at = now() + greatest(expires_at - since, retention_ms * interval '1 ms'),
+    update oncebox.inbox set expires_at = oncebox.clock_now() + greatest(expires_at - since, retention_ms * interval '1 ms'),
         handled_at = case when not was_rerun then now() else handled_at end,
         rerun_at = case when was_rerun then now() else rerun_at end
     where ctid = locked;

@@ -72,7 +72,8 @@ $$;
 create function oncebox.inbox_request_rerun(
     consumer_name text, of_topic text, of_key bytea, of_id bytea, from_ms bigint, to_ms bigint,
     with_new_ids boolean, may_repeat_effects boolean, actor text, selection text, reason text,
-    counted_at timestamptz, counted_offsets jsonb, out rerun_id uuid, out outcome text
+    counted_at timestamptz, counted_offsets jsonb, with_new_event_ids boolean default false,
+    out rerun_id uuid, out outcome text
 ) language plpgsql as $$
 declare
     topics_read text[];
@@ -82,8 +83,8 @@ begin
     select id, case when (since_ms, until_ms) is not distinct from (from_ms, to_ms) then 'same' else 'similar' end
     into rerun_id, outcome from oncebox.inbox_rerun
     where consumer = consumer_name and not cancelled
-        and (topic, key, message_id, new_ids, since_ms is null, until_ms is null)
-            is not distinct from (of_topic, of_key, of_id, with_new_ids, from_ms is null, to_ms is null)
+        and (topic, key, message_id, new_ids, new_event_ids, since_ms is null, until_ms is null)
+            is not distinct from (of_topic, of_key, of_id, with_new_ids, with_new_event_ids, from_ms is null, to_ms is null)
         and (not acknowledged or exists (select from oncebox.inbox_rerun_partition where rerun = id and not done)
             -- Someone else has begun it since the count.
             or counted_at < (select began_at from oncebox.operator_history as entry where entry.id = inbox_rerun.id))
@@ -103,9 +104,9 @@ begin
     where consumer = consumer_name and topic = any (topics_read) and topic = coalesce(of_topic, topic)
         and (counted_offsets ? (topic || ':' || partition)) is not false;
     insert into oncebox.inbox_rerun
-        (id, consumer, requested_at, topic, key, message_id, since_ms, until_ms, new_ids, repeats_effects)
+        (id, consumer, requested_at, topic, key, message_id, since_ms, until_ms, new_ids, new_event_ids, repeats_effects)
     values (rerun_id, consumer_name, coalesce(counted_at, clock_timestamp()), of_topic, of_key, of_id, from_ms, to_ms,
-        with_new_ids, may_repeat_effects);
+        with_new_ids, with_new_event_ids, may_repeat_effects);
 end $$;
 
 -- Takes one step of a partition's search: queues the records that are to run again behind their keys,

@@ -66,14 +66,18 @@ $$;
 -- or there was none. The row's lock decides a race with the relay.
 create function oncebox.cancel(name text) returns boolean
 language plpgsql set enable_seqscan = off set jit = off as $$
+declare
+    -- A rerun cannot cancel what was set after its message was first handled.
+    set_by constant timestamptz := coalesce(oncebox.outbox_rerun_of(), 'infinity');
 begin
     loop
-        delete from oncebox.outbox_timer t where t.name = cancel.name collate "C";
+        delete from oncebox.outbox_timer t
+        where t.name = cancel.name collate "C" and (scheduled_at <= set_by or xid = pg_current_xact_id_if_assigned());
         if found then
             return true;
         end if;
         -- Another transaction can have cancelled the timer and set a new one, while the delete waited.
-        if not exists (select from oncebox.outbox_find_timer(name)) then
+        if not exists (select from oncebox.outbox_find_timer(name) where scheduled_at <= set_by) then
             return false;
         end if;
     end loop;
@@ -86,29 +90,59 @@ language sql stable set enable_seqscan = off set jit = off as $$
     select * from oncebox.outbox_timer where name = wanted collate "C" order by seq desc limit 1
 $$;
 
--- Stores a timer that has been checked, for `schedule` and for the Rust crate.
+-- In the transaction of a rerun, when its message was first handled. Otherwise null.
+create function oncebox.outbox_rerun_of() returns timestamptz language sql stable as $$
+    select to_timestamp(0) + nullif(current_setting('oncebox.rerun_of', true), '')::bigint * interval '1 us'
+$$;
+
+-- Stores a timer that has been checked, and returns the id of the one that now stands.
+--
+-- A rerun stores it only if `is_first` says that no earlier run did. That one may have fired or been
+-- cancelled since, so the rerun can only correct it while it waits.
+create function oncebox.outbox_put_timer(
+    new_due_at timestamptz, new_id uuid, new_partition integer, new_name text, new_topic text,
+    new_key bytea, new_headers bytea, new_payload bytea, keep_first boolean, is_first boolean, new_chain_time bigint
+) returns uuid language plpgsql as $$
+declare
+    rerun_of constant timestamptz := oncebox.outbox_rerun_of();
+    -- A rerun's timer counts as set in the first run, so that later messages' reruns can change it.
+    set_at constant timestamptz := coalesce(rerun_of + interval '1 us', clock_timestamp());
+    standing uuid;
+begin
+    if rerun_of is not null and not is_first then
+        execute 'update oncebox.outbox_timer
+            set due_at = $1, seq = default, xid = default, partition = $3, topic = $5, key = $6, headers = $7, payload = $8
+            where name = $4 collate "C" and id = $2 and $9 is not true'
+        using new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, keep_first;
+        return coalesce((select id from oncebox.outbox_find_timer(new_name)), new_id);
+    end if;
+    -- The standing timer can fire between the insert and the look.
+    while standing is null loop
+        if keep_first then
+            insert into oncebox.outbox_timer (due_at, scheduled_at, id, partition, name, topic, key, headers, payload, chain_time)
+            values (new_due_at, set_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, new_chain_time)
+            on conflict (name) where name is not null do nothing;
+        else
+            -- In place: after a delete and an insert, a cancel that waits for this row would miss the new one.
+            insert into oncebox.outbox_timer as t (due_at, scheduled_at, id, partition, name, topic, key, headers, payload, chain_time)
+            values (new_due_at, set_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, new_chain_time)
+            on conflict (name) where name is not null do update
+            set due_at = new_due_at, seq = default, xid = default, scheduled_at = set_at, id = new_id, partition = new_partition,
+                topic = new_topic, key = new_key, headers = new_headers, payload = new_payload, chain_time = new_chain_time
+            -- After a restore, a chain's periods run again in any order. The last one's timer must stay.
+            where (t.scheduled_at > rerun_of and t.xid <> pg_current_xact_id() or t.chain_time > new_chain_time) is not true;
+        end if;
+        standing := case when found then new_id else (select id from oncebox.outbox_find_timer(new_name)) end;
+    end loop;
+    return standing;
+end $$;
+
+-- The same for `schedule`, which knows nothing of a message.
 create function oncebox.outbox_put_timer(
     new_due_at timestamptz, new_id uuid, new_partition integer, new_name text, new_topic text,
     new_key bytea, new_headers bytea, new_payload bytea, keep_first boolean
 ) returns uuid language plpgsql as $$
-declare
-    first_id uuid;
 begin
-    if keep_first is not true then
-        -- In place: after a delete and an insert, a cancel that waits for this row would miss the new one.
-        insert into oncebox.outbox_timer (due_at, id, partition, name, topic, key, headers, payload)
-        values (new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload)
-        on conflict (name) where name is not null do update
-        set due_at = new_due_at, seq = default, xid = default, scheduled_at = default, id = new_id,
-            partition = new_partition, topic = new_topic, key = new_key, headers = new_headers, payload = new_payload;
-        return new_id;
-    end if;
-    -- The first timer can fire between these two statements.
-    while first_id is null loop
-        insert into oncebox.outbox_timer (due_at, id, partition, name, topic, key, headers, payload)
-        values (new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload)
-        on conflict (name) where name is not null do nothing;
-        first_id := case when found then new_id else (select id from oncebox.outbox_find_timer(new_name)) end;
-    end loop;
-    return first_id;
+    return oncebox.outbox_put_timer(
+        new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, keep_first, false, null);
 end $$;

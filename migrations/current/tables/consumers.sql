@@ -52,7 +52,9 @@ create table oncebox.inbox_rerun (
     -- Until an operator has seen its outcome, the same request resumes it.
     acknowledged boolean not null default false,
     cancelled boolean not null default false,
-    claims_pruned boolean not null default false
+    claims_pruned boolean not null default false,
+    -- Whether events get new ids while idempotency keys stay.
+    new_event_ids boolean not null default false
 );
 
 -- How far a rerun has searched each partition. Its owner in the consumer group does that.

@@ -21,9 +21,29 @@ create table oncebox.inbox (
     -- When its handler last ran for a new message, and for a rerun. Null on a row from before schema 2.
     handled_at timestamptz default now(),
     rerun_at timestamptz,
+    -- Of the accepted copy's key, or 0 without one. Null if whoever claimed the id named no topic.
+    key_hash integer,
+    -- The kinds of timer that its handler has set, each as a hash of the topic and the type.
+    timers integer[],
     primary key (consumer, id)
 );
 create index inbox_expiry on oncebox.inbox (consumer, expires_at);
+
+-- How a consumer tells its messages from each other, and from those of other databases.
+create table oncebox.inbox_identity (
+    consumer text collate "C" primary key,
+    -- Goes into the ids of its events.
+    salt bytea not null,
+    -- Whose ids it stores bare: those of a CloudEvents source, or of the topic if the source is empty.
+    bare_topic text,
+    bare_source bytea,
+    -- Whether it has met an id that it stores with its topic or source.
+    qualifies boolean not null default false,
+    -- Copies that it skipped although their key was not the first copy's, and the last of them.
+    other_keys bigint not null default 0,
+    other_key_at timestamptz,
+    other_key_record text
+);
 
 -- Messages that are claimed in `inbox` but not handled, each kept whole.
 create table oncebox.inbox_set_aside (

@@ -13,6 +13,8 @@ create table oncebox.outbox_timer (
     key bytea,
     headers bytea,
     payload bytea,
+    -- The timestamp of the message that set it, if both are of a chain that no key keeps in order.
+    chain_time bigint,
     primary key (due_at, seq)
 ) with (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000);
 create unique index outbox_timer_by_name on oncebox.outbox_timer (name) where name is not null;

@@ -23,3 +23,8 @@ grant select, insert, update, delete on {schema}.clock_look, {schema}.clock_skip
 grant select, update on {schema}.clock_seen to {role};
 grant execute on function
     {schema}.clock_now, {schema}.clock_lived_ms, {schema}.clock_witnessed, {schema}.clock_compare to {role};
+grant select, insert, update on {schema}.inbox_identity to {role};
+grant execute on function
+    {schema}.inbox_salt, {schema}.inbox_identify, {schema}.inbox_known_as, {schema}.inbox_begin_rerun,
+    {schema}.inbox_note_timers, {schema}.inbox_refuse_temporary_rows
+    to {role};

@@ -21,14 +21,14 @@ If this command is killed, the consumer goes on. Repeating the command then show
 Examples:
   oncebox reprocess --consumer billing --topic order-paid --key 1234
   oncebox reprocess --consumer billing --since 2h --dry-run
-  oncebox reprocess --consumer billing --all --new-ids --wait --reason 'tax was rounded down'";
+  oncebox reprocess --consumer billing --all --new-event-ids --wait --reason 'tax was rounded down'";
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A restart or a rebalance is over by then.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
 
 const SELECTORS: [&str; 5] = ["key", "id", "since", "until", "all"];
-const OF_A_REQUEST: [&str; 9] = [
+const OF_A_REQUEST: [&str; 10] = [
     "key",
     "id",
     "since",
@@ -36,6 +36,7 @@ const OF_A_REQUEST: [&str; 9] = [
     "all",
     "topic",
     "new_ids",
+    "new_event_ids",
     "repeat_effects",
     "dry_run",
 ];
@@ -65,7 +66,10 @@ pub(super) struct Args {
     /// Every message that Kafka still has
     #[arg(long, conflicts_with_all = &SELECTORS[..4])]
     all: bool,
-    /// Give new idempotency keys and derived ids, so that providers and other consumers act again
+    /// Give the handler's events new ids, so that other consumers get a correction. Idempotency keys stay
+    #[arg(long, conflicts_with = "new_ids")]
+    new_event_ids: bool,
+    /// Give new idempotency keys and event ids, so that providers and other consumers act again
     #[arg(long)]
     new_ids: bool,
     /// Allow it for an at-most-once consumer, whose effects then happen a second time
@@ -97,6 +101,7 @@ impl Args {
         let request = RerunRequest::default()
             .all(self.all)
             .new_ids(self.new_ids)
+            .new_event_ids(self.new_event_ids)
             .repeat_effects(self.repeat_effects);
         let request = self.topic.iter().fold(request, RerunRequest::topic);
         let request = self
@@ -123,7 +128,7 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
             .await?;
         return match args.json {
             true => print_json(&forecast),
-            false => print_lines(describe_forecast(&forecast, args.new_ids)),
+            false => print_lines(describe_forecast(&forecast, &args)),
         };
     }
     if let Some(id) = args.cancel {
@@ -204,11 +209,11 @@ fn describe(rerun: &Rerun, consumer: &str, schema: &Schema) -> Vec<String> {
             command("failed list")
         ));
     }
-    lines.extend(rerun.counts.notes(rerun.new_ids));
+    lines.extend(rerun.counts.notes(rerun.new_ids, rerun.new_event_ids));
     lines
 }
 
-fn describe_forecast(forecast: &RerunForecast, new_ids: bool) -> Vec<String> {
+fn describe_forecast(forecast: &RerunForecast, args: &Args) -> Vec<String> {
     let messages = count(forecast.counts.messages, "message");
     let mut lines = vec![match forecast.exact {
         true => format!("Would run {messages} again."),
@@ -216,7 +221,7 @@ fn describe_forecast(forecast: &RerunForecast, new_ids: bool) -> Vec<String> {
             "Would run at most {messages} again: only the consumer can apply its custom id source."
         ),
     }];
-    lines.extend(forecast.notes(new_ids));
+    lines.extend(forecast.notes(args.new_ids, args.new_event_ids));
     lines
 }
 

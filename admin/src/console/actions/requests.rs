@@ -80,9 +80,12 @@ pub(crate) struct ReprocessRequest {
     /// Every message that Kafka still has.
     #[serde(default)]
     pub(crate) all: bool,
-    /// Give the handler new idempotency keys and derived ids.
+    /// Give the handler new idempotency keys and event ids.
     #[serde(default)]
     pub(crate) new_ids: bool,
+    /// Give its events new ids, under the same idempotency keys.
+    #[serde(default)]
+    pub(crate) new_event_ids: bool,
     /// Allow it for an at-most-once consumer.
     #[serde(default)]
     pub(crate) repeat_effects: bool,

@@ -33,7 +33,7 @@ pub(super) async fn counted(
         count(forecast.counts.messages, "message")
     );
     let mut plan = plan(what, given.consumer, request.as_counted(&forecast));
-    plan.count.notes = forecast.notes(given.new_ids);
+    plan.count.notes = forecast.notes(given.new_ids, given.new_event_ids);
     Ok(plan.counted(forecast.counts.messages, forecast))
 }
 
@@ -84,6 +84,7 @@ fn request(given: &ReprocessRequest) -> Result<RerunRequest> {
     let request = RerunRequest::default()
         .all(given.all)
         .new_ids(given.new_ids)
+        .new_event_ids(given.new_event_ids)
         .repeat_effects(given.repeat_effects);
     let request = given.topic.iter().fold(request, RerunRequest::topic);
     let request = bytes("key", &given.key, &given.key_hex)?

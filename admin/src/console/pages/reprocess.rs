@@ -46,7 +46,8 @@ pub(super) async fn form(visit: Visit, Query(given): Query<ReprocessRequest>) ->
                 (field("until", "Until", &given.until, "10m, or a time"))
             }
             (checkbox("all", "Every message that Kafka still has", given.all))
-            (checkbox("new_ids", "New idempotency keys and derived ids, so that providers act again", given.new_ids))
+            (checkbox("new_event_ids", "New event ids, so that other consumers get a correction", given.new_event_ids))
+            (checkbox("new_ids", "New idempotency keys and event ids, so that providers act again", given.new_ids))
             (checkbox("repeat_effects", "Repeat the effects of an at-most-once consumer", given.repeat_effects))
             div.buttons {
                 button.primary disabled[!visit.visitor.acts] { "Count" }
@@ -90,7 +91,7 @@ pub(super) async fn rerun(
                 dd { a href=(Link::failures(Some(&consumer))) { (number(rerun.failed)) ", and " (number(rerun.held)) " behind a failed message" } }
             }
         }
-        ul.card.notes { @for note in rerun.counts.notes(rerun.new_ids) { li { (prose(&note)) } } }
+        ul.card.notes { @for note in rerun.counts.notes(rerun.new_ids, rerun.new_event_ids) { li { (prose(&note)) } } }
     };
     Ok(Screen::new("consumers", "Rerun")
         .live(!rerun.is_finished())

@@ -30,7 +30,7 @@ const LIST: &str = concat!(
             (date_part('epoch', set_aside_at) * 1000)::bigint, holds,
             (select count(*) filter (where later.seq > aside.seq) from {schema}.inbox_set_aside as later
              where later.consumer = $1 and later.lane = aside.lane and later.holds and aside.holds),
-            null::text, consumer, windowed, idempotency_key, rerun, new_ids
+            null::text, consumer, windowed, idempotency_key, rerun, new_ids, null::boolean, id
      from {schema}.inbox_set_aside as aside where",
     selected!(failed),
     "order by seq limit $5"
@@ -41,7 +41,7 @@ const LIST_DISCARDED: &str = concat!(
             case when $6 then payload end, case when $6 then headers else '' end,
             seq, coalesce(handler_id, id), in_doubt, attempts, coalesce(error, ''),
             (date_part('epoch', discarded_at) * 1000)::bigint, false, 0::bigint,
-            reason, consumer, windowed, idempotency_key, rerun, new_ids
+            reason, consumer, windowed, idempotency_key, rerun, new_ids, null::boolean, id
      from {schema}.inbox_discarded where",
     selected!(),
     "order by discarded_at desc, seq desc limit $5"
@@ -107,8 +107,12 @@ impl SetAside {
         message.id = row.get::<Vec<u8>>(8)?.into();
         message.consumer = Some(row.get::<String>(16)?.into());
         message.windowed = row.get(17)?;
+        let idempotency_key: Option<Uuid> = row.get(18)?;
+        if idempotency_key.is_some_and(|key| key != message.idempotency_key()) {
+            message.qualified = Some(row.get(22)?);
+        }
         Ok(Self {
-            idempotency_key: row.get(18)?,
+            idempotency_key,
             id: row.get(7)?,
             message,
             in_doubt: row.get(9)?,

@@ -80,9 +80,10 @@ pub(in crate::store) fn lane_of(record: &Record) -> Vec<u8> {
 }
 
 /// Reads `topic, partition, kafka_offset, message_time, key, payload, headers`, which lead `row`,
-/// and `rerun, new_ids` at `rerun_column`.
+/// and `rerun, new_ids, new_event_ids` at `rerun_column`.
 pub(super) fn record_from(row: &Row, rerun_column: usize) -> Result<Record, Error> {
     let new_ids = row.get::<Option<bool>>(rerun_column + 1)? == Some(true);
+    let new_event_ids = row.get::<Option<bool>>(rerun_column + 2)? == Some(true);
     let rerun = row.get::<Option<Uuid>>(rerun_column)?;
     Ok(Record {
         topic: row.get::<String>(0)?.into(),
@@ -92,7 +93,11 @@ pub(super) fn record_from(row: &Row, rerun_column: usize) -> Result<Record, Erro
         key: row.get(4)?,
         payload: row.get(5)?,
         headers: row.get(6)?,
-        rerun: rerun.map(|id| Rerun { id, new_ids }),
+        rerun: rerun.map(|id| Rerun {
+            id,
+            new_ids,
+            new_event_ids,
+        }),
         ..Record::default()
     }
     .with_original_time())

@@ -1,8 +1,11 @@
 //! The consumer's statements: it sets messages aside, and runs those that wait.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
-use oncebox_driver::Param;
+use oncebox_driver::{Limits, Param};
 use uuid::Uuid;
 
 use super::row::{AsideRow, Change, State, lane_of, record_from};
@@ -19,8 +22,12 @@ const INSERT: &str = "
             nullif($11, $2), $12, ($13)[1])
     returning seq";
 
-const LOCK_IF_RUNNABLE: &str = "
-    select where case when {schema}.inbox_enter($3, $4) then {schema}.inbox_lock_runnable($1, $2) end";
+static LOCK_IF_RUNNABLE: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "select where case when {} and {{schema}}.inbox_enter($3, $4) then {{schema}}.inbox_lock_runnable($1, $2) end",
+        Limits::expression(5)
+    )
+});
 
 /// The lock on the token is for `AWAIT_ATTEMPT`.
 const UPDATE: &str = "
@@ -38,7 +45,8 @@ const RUNNABLE_LANES: &str = "select {schema}.inbox_runnable_lanes($1, $2, $3, $
 
 const OLDEST_IN_LANE: &str = "
     select topic, partition, kafka_offset, message_time, key, payload, headers, seq, id, state, attempt_token,
-        rerun, new_ids, (date_part('epoch', nullif(busy_until, '-infinity')) * 1e6)::bigint, busy_for_ms
+        rerun, new_ids, (select new_event_ids from {schema}.inbox_rerun as request where request.id = rerun),
+        (date_part('epoch', nullif(busy_until, '-infinity')) * 1e6)::bigint, busy_for_ms
     from {schema}.inbox_oldest_in_lane($1, $2, $3, $4, true) order by seq";
 
 const COUNT: &str = "
@@ -71,7 +79,7 @@ pub(crate) async fn insert(
     message: &Message,
 ) -> Result<AsideRow, Error> {
     let record = &*message.record;
-    let (id, lane) = (message.id.stored().into_owned(), lane_of(record));
+    let (id, lane) = (message.stored_id().into_owned(), lane_of(record));
     // No handler has seen a message without an id.
     let key: Option<Uuid> = message.consumer.as_ref().map(|_| message.idempotency_key());
     let params = [
@@ -94,18 +102,26 @@ pub(crate) async fn insert(
 }
 
 /// Whether `row` is still its lane's oldest and waiting, and nobody else is running it.
+/// `limits` are those that `tx` still lacks.
 pub(crate) async fn lock_if_runnable(
     store: &SessionStore,
     tx: &mut Tx<'_>,
     row: &AsideRow,
+    limits: Limits,
 ) -> Result<bool, Error> {
+    let [tag, lock_wait] = limits.params();
     let params = [
         store.consumer(),
         Param::BigInt(Some(row.seq)),
         store.server(),
         store.handler_timeout_ms(),
+        tag,
+        lock_wait,
     ];
-    Ok(!store.query(tx, LOCK_IF_RUNNABLE, &params).await?.is_empty())
+    Ok(!store
+        .query(tx, &LOCK_IF_RUNNABLE, &params)
+        .await?
+        .is_empty())
 }
 
 /// Records the id under which `row` is claimed, and how the handler sees its message now.
@@ -216,7 +232,7 @@ pub(crate) async fn oldest_in_lane(
     ];
     let mut oldest = Vec::new();
     for row in store.statement(OLDEST_IN_LANE, &params).await? {
-        let length = row.get::<Option<i64>>(14)?;
+        let length = row.get::<Option<i64>>(15)?;
         let length = length.map_or(store.timeout(), |ms| {
             Duration::from_millis(ms.unsigned_abs())
         });
@@ -229,10 +245,16 @@ pub(crate) async fn oldest_in_lane(
             in_doubt: row.get::<String>(9)? == State::InDoubt.name(),
             token: row.get(10)?,
             busy: row
-                .get::<Option<i64>>(13)?
+                .get::<Option<i64>>(14)?
                 .map(|until_us| Busy { until_us, length }),
         });
     }
+    // A rerun's transaction leaves timers alone that a live message must be able to change.
+    let is_rerun = |one: &Oldest| one.record.rerun.is_some();
+    let alike = oldest
+        .iter()
+        .take_while(|one| is_rerun(one) == is_rerun(&oldest[0]));
+    oldest.truncate(alike.count());
     Ok(oldest)
 }
 

@@ -1,0 +1,63 @@
+//! The table `inbox_identity`: how a consumer tells its messages from each other, and from those
+//! of other databases.
+
+use oncebox_driver::Param;
+
+use super::handle::{SessionStore, Store};
+use crate::{error::Error, record::Record};
+
+const SETTLE: &str = "
+    select salt, bare_topic, bare_source, qualifies from {schema}.inbox_identify($1, $2, $3, $4, $5)";
+
+const COUNT_OTHER_KEYS: &str = "
+    update {schema}.inbox_identity
+    set other_keys = other_keys + $2, other_key_at = now(), other_key_record = $3 where consumer = $1";
+
+pub(crate) struct Identity {
+    /// Goes into the ids of the consumer's events.
+    pub(crate) salt: Vec<u8>,
+    pub(crate) bare_topic: String,
+    pub(crate) bare_source: Option<Vec<u8>>,
+    /// Whether instances that know only bare ids are shut out.
+    pub(crate) qualifies: bool,
+}
+
+/// Decides what is still open and is needed now: `source` is that of an id which has come. It commits
+/// by itself, since a handler's rollback must not change the keys that a provider has seen.
+pub(crate) async fn settle(
+    store: &SessionStore,
+    topics: &[String],
+    source: Option<&[u8]>,
+    qualifies: bool,
+) -> Result<Identity, Error> {
+    let topics: Vec<_> = topics.iter().map(String::as_str).collect();
+    let params = [
+        store.consumer(),
+        Param::Texts(&topics),
+        Param::Bytes(source),
+        Param::Bool(qualifies),
+        store.server(),
+    ];
+    let row = store.statement(SETTLE, &params).await?.remove(0);
+    Ok(Identity {
+        salt: row.get(0)?,
+        bare_topic: row.get(1)?,
+        bare_source: row.get(2)?,
+        qualifies: row.get(3)?,
+    })
+}
+
+/// Counts skipped copies whose key was not the first copy's, of which `last` is one.
+pub(crate) async fn count_other_keys(
+    store: &Store,
+    copies: usize,
+    last: &Record,
+) -> Result<(), Error> {
+    let place = format!(
+        "offset {} of {}:{}",
+        last.offset, last.topic, last.partition
+    );
+    let copies = Param::BigInt(Some(copies as i64));
+    let params = [store.consumer(), copies, Param::Text(Some(&place))];
+    store.statement(COUNT_OTHER_KEYS, &params).await.map(drop)
+}
