@@ -26,7 +26,7 @@ const SCHEDULE: &str = "\
         (micros, delay, id, partition, name, topic, key, headers, payload, keep_first, is_first, chain_time, position)
     where (select cardinality($13) = 0 or {schema}.lock_keys($13, $14))
     order by position";
-const CANCEL: &str = "select {schema}.cancel($1)";
+const CANCEL: &str = "select {schema}.outbox_cancel_timer($1)";
 const FIND: &str = "\
     select id, topic, key, payload, headers, date_part('epoch', date_trunc('second', due_at))::bigint,
         date_part('microseconds', due_at)::bigint % 1000000

@@ -20,6 +20,11 @@ begin
     if server <> oncebox.inbox_server() then
         raise exception 'Postgres restarted or failed over' using errcode = 'OB001';
     end if;
+    -- A hidden row would be a known id, a held key or a pause that nobody sees.
+    ignored := oncebox.require_all_rows(
+        'oncebox.inbox', 'oncebox.inbox_set_aside', 'oncebox.inbox_discarded', 'oncebox.inbox_identity',
+        'oncebox.inbox_offsets', 'oncebox.inbox_attempts', 'oncebox.inbox_gaps', 'oncebox.inbox_consumer',
+        'oncebox.inbox_rerun', 'oncebox.inbox_rerun_partition', 'oncebox.inbox_rerun_claim');
     if current_setting('synchronous_commit') = 'off' then
         ignored := set_config('synchronous_commit', 'on', true);
     end if;

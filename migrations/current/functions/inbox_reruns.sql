@@ -55,7 +55,8 @@ create function oncebox.inbox_rerun_verdicts(
 ) returns text[] language sql stable set jit = off as $$
     select coalesce(array_agg(case
         when ids[place] is null then 'no_id'
-        when fate = 'handled' and handled_at >= asked_at and not (occurrences > 1 and offsets[place] < reached)
+        when fate = 'handled' and handled_at between asked_at and clock_timestamp()
+                and not (occurrences > 1 and offsets[place] < reached)
             or fate = 'absent' and offsets[place] >= reached then 'not_reached'
         when fate <> 'absent' then fate
         when offsets[place] < first_read or exists (

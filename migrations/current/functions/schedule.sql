@@ -8,22 +8,19 @@ create function oncebox.schedule(
     name text default null, keep_first boolean default false
 ) returns uuid language plpgsql as $$
 declare
-    key_bytes bytea := case
-        when pg_typeof(key) = 'bytea'::regtype then key::text::bytea
-        else convert_to(key::text, 'UTF8')
-    end;
+    key_bytes bytea := oncebox.bytes_of(key, 'key');
     header_bytes bytea := oncebox.encode_headers(headers);
     size bigint := coalesce(length(key_bytes), 0)::bigint + coalesce(length(header_bytes), 0)
         + coalesce(length(payload), 0);
     problem text := case
         when topic is null or topic collate "C" !~ '^[A-Za-z0-9._-]+$' or length(topic) > 249 or topic in ('.', '..')
         then format('%s is not a Kafka topic name: use 1 to 249 ASCII letters, digits, ".", "_" or "-"',
-            coalesce(to_json(left(topic, 80))::text, 'null'))
+            coalesce(to_json(left(oncebox.checked_text(topic, 'topic'), 80))::text, 'null'))
         when schedule.partition < 0 then 'partition must be 0 or more, or null to go by the key'
         when (due_at between '0001-01-01 00:00Z' and '9999-12-31 23:59:59Z') is not true
         then format('the due time is %s: give a time between the years 1 and 9999, or now() to fire at once',
             coalesce(due_at::text, 'null'))
-        when octet_length(name) not between 1 and 512
+        when octet_length(oncebox.checked_text(name, 'timer''s name')) not between 1 and 512
         then format('the timer''s name is %s bytes: use 1 to 512, or null for no name', octet_length(name))
         when keep_first and name is null then 'keep_first needs a name, by which it finds the first timer'
     end;
@@ -51,7 +48,7 @@ create function oncebox.schedule(
     id uuid default null, partition integer default null, lock_key boolean default false,
     name text default null, keep_first boolean default false
 ) returns uuid language sql as $$
-    select oncebox.schedule($1, $2, convert_to($3, 'UTF8'), $4, $5, $6, $7, $8, $9, $10)
+    select oncebox.schedule($1, $2, oncebox.bytes_of($3, 'payload'), $4, $5, $6, $7, $8, $9, $10)
 $$;
 
 create function oncebox.schedule(
@@ -59,12 +56,18 @@ create function oncebox.schedule(
     id uuid default null, partition integer default null, lock_key boolean default false,
     name text default null, keep_first boolean default false
 ) returns uuid language sql as $$
-    select oncebox.schedule($1, $2, convert_to($3::text, 'UTF8'), $4, $5, $6, $7, $8, $9, $10)
+    select oncebox.schedule($1, $2, oncebox.bytes_of($3, 'payload'), $4, $5, $6, $7, $8, $9, $10)
 $$;
 
 -- True if the timer will never be published, once this transaction commits. False if it has fired,
 -- or there was none. The row's lock decides a race with the relay.
-create function oncebox.cancel(name text) returns boolean
+create function oncebox.cancel(name text) returns boolean language plpgsql as $$
+begin
+    return oncebox.outbox_cancel_timer(oncebox.checked_text(name, 'timer''s name'));
+end $$;
+
+-- The same for the Rust crate, whose text is always text.
+create function oncebox.outbox_cancel_timer(name text) returns boolean
 language plpgsql set enable_seqscan = off set jit = off as $$
 declare
     -- A rerun cannot cancel what was set after its message was first handled.
@@ -72,10 +75,11 @@ declare
 begin
     loop
         delete from oncebox.outbox_timer t
-        where t.name = cancel.name collate "C" and (scheduled_at <= set_by or xid = pg_current_xact_id_if_assigned());
+        where t.name = outbox_cancel_timer.name collate "C" and (scheduled_at <= set_by or xid = pg_current_xact_id_if_assigned());
         if found then
             return true;
         end if;
+        perform oncebox.require_all_rows('oncebox.outbox_timer');
         -- Another transaction can have cancelled the timer and set a new one, while the delete waited.
         if not exists (select from oncebox.outbox_find_timer(name) where scheduled_at <= set_by) then
             return false;
@@ -114,6 +118,7 @@ begin
             set due_at = $1, seq = default, xid = default, partition = $3, topic = $5, key = $6, headers = $7, payload = $8
             where name = $4 collate "C" and id = $2 and $9 is not true'
         using new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, keep_first;
+        perform oncebox.require_all_rows('oncebox.outbox_timer');
         return coalesce((select id from oncebox.outbox_find_timer(new_name)), new_id);
     end if;
     -- The standing timer can fire between the insert and the look.
@@ -133,6 +138,9 @@ begin
             where (t.scheduled_at > rerun_of and t.xid <> pg_current_xact_id() or t.chain_time > new_chain_time) is not true;
         end if;
         standing := case when found then new_id else (select id from oncebox.outbox_find_timer(new_name)) end;
+        if standing is null then
+            perform oncebox.require_all_rows('oncebox.outbox_timer');
+        end if;
     end loop;
     return standing;
 end $$;

@@ -423,5 +423,115 @@ begin
     return nullif(encoded, '');
 end $$;
 
+create or replace function {schema}.schedule(
+    topic text, key anycompatible, payload bytea, due_at timestamptz, headers jsonb default null,
+    id uuid default null, partition integer default null, lock_key boolean default false,
+    name text default null, keep_first boolean default false
+) returns uuid language plpgsql as $$
+declare
+    key_bytes bytea := {schema}.bytes_of(key, 'key');
+    header_bytes bytea := {schema}.encode_headers(headers);
+    size bigint := coalesce(length(key_bytes), 0)::bigint + coalesce(length(header_bytes), 0)
+        + coalesce(length(payload), 0);
+    problem text := case
+        when topic is null or topic collate "C" !~ '^[A-Za-z0-9._-]+$' or length(topic) > 249 or topic in ('.', '..')
+        then format('%s is not a Kafka topic name: use 1 to 249 ASCII letters, digits, ".", "_" or "-"',
+            coalesce(to_json(left({schema}.checked_text(topic, 'topic'), 80))::text, 'null'))
+        when schedule.partition < 0 then 'partition must be 0 or more, or null to go by the key'
+        when (due_at between '0001-01-01 00:00Z' and '9999-12-31 23:59:59Z') is not true
+        then format('the due time is %s: give a time between the years 1 and 9999, or now() to fire at once',
+            coalesce(due_at::text, 'null'))
+        when octet_length({schema}.checked_text(name, 'timer''s name')) not between 1 and 512
+        then format('the timer''s name is %s bytes: use 1 to 512, or null for no name', octet_length(name))
+        when keep_first and name is null then 'keep_first needs a name, by which it finds the first timer'
+    end;
+begin
+    if problem is not null then
+        raise invalid_parameter_value using message = problem;
+    elsif size > 8388608 then
+        raise program_limit_exceeded using message = format(
+            'the event is %s bytes, and the limit is 8388608: store the data elsewhere and schedule a reference to it',
+            size);
+    elsif lock_key then
+        perform {schema}.lock_keys(array[topic], array[key_bytes]);
+    end if;
+    -- A UUIDv7, as from `stage`.
+    id := coalesce(id, overlay(overlay(
+        replace(gen_random_uuid()::text, '-', '') placing '7' from 13)
+        placing lpad(to_hex(floor(date_part('epoch', clock_timestamp()) * 1000)::bigint), 12, '0') from 1)::uuid);
+    return {schema}.outbox_put_timer(
+        due_at, id, schedule.partition, name, topic, key_bytes, header_bytes, payload, keep_first);
+end $$;
+
+create or replace function {schema}.schedule(
+    topic text, key anycompatible, payload text, due_at timestamptz, headers jsonb default null,
+    id uuid default null, partition integer default null, lock_key boolean default false,
+    name text default null, keep_first boolean default false
+) returns uuid language sql as $$
+    select {schema}.schedule($1, $2, {schema}.bytes_of($3, 'payload'), $4, $5, $6, $7, $8, $9, $10)
+$$;
+
+create or replace function {schema}.schedule(
+    topic text, key anycompatible, payload anyelement, due_at timestamptz, headers jsonb default null,
+    id uuid default null, partition integer default null, lock_key boolean default false,
+    name text default null, keep_first boolean default false
+) returns uuid language sql as $$
+    select {schema}.schedule($1, $2, {schema}.bytes_of($3, 'payload'), $4, $5, $6, $7, $8, $9, $10)
+$$;
+
+create or replace function {schema}.cancel(name text) returns boolean language plpgsql as $$
+begin
+    return {schema}.outbox_cancel_timer({schema}.checked_text(name, 'timer''s name'));
+end $$;
+
+create or replace function {schema}.inbox_enter(server bigint, timeout_ms integer) returns boolean
+language plpgsql
+as $$
+declare
+    -- Assigning is several times cheaper than PERFORM.
+    ignored text;
+begin
+    if server <> {schema}.inbox_server() then
+        raise exception 'Postgres restarted or failed over' using errcode = 'OB001';
+    end if;
+    -- A hidden row would be a known id, a held key or a pause that nobody sees.
+    ignored := {schema}.require_all_rows(
+        '{schema}.inbox', '{schema}.inbox_set_aside', '{schema}.inbox_discarded', '{schema}.inbox_identity',
+        '{schema}.inbox_offsets', '{schema}.inbox_attempts', '{schema}.inbox_gaps', '{schema}.inbox_consumer',
+        '{schema}.inbox_rerun', '{schema}.inbox_rerun_partition', '{schema}.inbox_rerun_claim');
+    if current_setting('synchronous_commit') = 'off' then
+        ignored := set_config('synchronous_commit', 'on', true);
+    end if;
+    if timeout_ms is not null then
+        -- Frees the locks of a frozen consumer. A running one gives up first.
+        ignored := set_config('idle_in_transaction_session_timeout', (timeout_ms + 5000)::text, true);
+        if current_setting('statement_timeout')::interval
+            not between interval '1 ms' and timeout_ms * interval '1 ms'
+        then
+            ignored := set_config('statement_timeout', timeout_ms::text, true);
+        end if;
+    end if;
+    return true;
+end
+$$;
+
+create or replace function {schema}.inbox_rerun_verdicts(
+    consumer_name text, of_topic text, of_partition integer, of_topic_id uuid, first_read bigint, reached bigint,
+    asked_at timestamptz, ids bytea[], offsets bigint[], times bigint[], window_ms bigint, retention_ms bigint
+) returns text[] language sql stable set jit = off as $$
+    select coalesce(array_agg(case
+        when ids[place] is null then 'no_id'
+        when fate = 'handled' and handled_at between asked_at and clock_timestamp()
+                and not (occurrences > 1 and offsets[place] < reached)
+            or fate = 'absent' and offsets[place] >= reached then 'not_reached'
+        when fate <> 'absent' then fate
+        when offsets[place] < first_read or exists (
+            select from {schema}.inbox_gaps
+            where (consumer, topic, partition, topic_id) = (consumer_name, of_topic, of_partition, of_topic_id)
+                and offsets[place] >= first_offset and offsets[place] < end_offset) then 'never_read'
+        else 'forgotten' end order by place), '{}')
+    from {schema}.inbox_fates(consumer_name, ids, times, window_ms, retention_ms)
+$$;
+
 grant execute on function {schema}.row_secured_tables, {schema}.checked_text, {schema}.bytes_of to public;
 select {schema}.grant_like('execute on function {schema}.inbox_begin_pruning', '{schema}.inbox', 'delete');

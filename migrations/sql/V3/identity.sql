@@ -411,6 +411,7 @@ begin
             set due_at = $1, seq = default, xid = default, partition = $3, topic = $5, key = $6, headers = $7, payload = $8
             where name = $4 collate "C" and id = $2 and $9 is not true'
         using new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, keep_first;
+        perform {schema}.require_all_rows('{schema}.outbox_timer');
         return coalesce((select id from {schema}.outbox_find_timer(new_name)), new_id);
     end if;
     -- The standing timer can fire between the insert and the look.
@@ -430,6 +431,9 @@ begin
             where (t.scheduled_at > rerun_of and t.xid <> pg_current_xact_id() or t.chain_time > new_chain_time) is not true;
         end if;
         standing := case when found then new_id else (select id from {schema}.outbox_find_timer(new_name)) end;
+        if standing is null then
+            perform {schema}.require_all_rows('{schema}.outbox_timer');
+        end if;
     end loop;
     return standing;
 end $$;
@@ -446,7 +450,7 @@ end $$;
 
 -- True if the timer will never be published, once this transaction commits. False if it has fired,
 -- or there was none. The row's lock decides a race with the relay.
-create or replace function {schema}.cancel(name text) returns boolean
+create function {schema}.outbox_cancel_timer(name text) returns boolean
 language plpgsql set enable_seqscan = off set jit = off as $$
 declare
     -- A rerun cannot cancel what was set after its message was first handled.
@@ -454,10 +458,11 @@ declare
 begin
     loop
         delete from {schema}.outbox_timer t
-        where t.name = cancel.name collate "C" and (scheduled_at <= set_by or xid = pg_current_xact_id_if_assigned());
+        where t.name = outbox_cancel_timer.name collate "C" and (scheduled_at <= set_by or xid = pg_current_xact_id_if_assigned());
         if found then
             return true;
         end if;
+        perform {schema}.require_all_rows('{schema}.outbox_timer');
         -- Another transaction can have cancelled the timer and set a new one, while the delete waited.
         if not exists (select from {schema}.outbox_find_timer(name) where scheduled_at <= set_by) then
             return false;
@@ -471,6 +476,6 @@ select {schema}.grant_like('execute on function {schema}.inbox_accept, {schema}.
 select {schema}.grant_like('execute on function {schema}.inbox_note_timers, {schema}.inbox_refuse_temporary_rows', '{schema}.inbox', 'insert');
 select {schema}.grant_like('execute on function {schema}.inbox_known_as', '{schema}.inbox', 'select');
 select {schema}.grant_like('execute on function {schema}.inbox_request_rerun', '{schema}.inbox_rerun', 'insert');
-select {schema}.grant_like('execute on function {schema}.outbox_rerun_of, {schema}.inbox_note_timers', '{schema}.outbox_timer', 'insert');
+select {schema}.grant_like('execute on function {schema}.outbox_cancel_timer, {schema}.outbox_rerun_of, {schema}.inbox_note_timers', '{schema}.outbox_timer', 'insert');
 select {schema}.grant_like('execute on function {schema}.outbox_put_timer(timestamptz, uuid, integer, text, text, bytea, bytea, bytea, boolean, boolean, bigint)', '{schema}.outbox_timer', 'insert');
 

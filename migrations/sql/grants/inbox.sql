@@ -28,3 +28,4 @@ grant execute on function
     {schema}.inbox_salt, {schema}.inbox_identify, {schema}.inbox_known_as, {schema}.inbox_begin_rerun,
     {schema}.inbox_note_timers, {schema}.inbox_refuse_temporary_rows
     to {role};
+grant execute on function {schema}.inbox_begin_pruning to {role};

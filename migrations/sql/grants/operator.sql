@@ -24,3 +24,4 @@ grant select, update on {schema}.clock_seen to {role};
 grant execute on function
     {schema}.clock_now, {schema}.clock_lived_ms, {schema}.clock_witnessed, {schema}.clock_compare to {role};
 grant execute on function {schema}.inbox_known_as to {role};
+grant execute on function {schema}.inbox_begin_pruning to {role};

@@ -10,7 +10,8 @@ grant execute on function
     {schema}.schedule(text, anycompatible, bytea, timestamptz, jsonb, uuid, integer, boolean, text, boolean),
     {schema}.schedule(text, anycompatible, text, timestamptz, jsonb, uuid, integer, boolean, text, boolean),
     {schema}.schedule(text, anycompatible, anyelement, timestamptz, jsonb, uuid, integer, boolean, text, boolean),
-    {schema}.cancel(text), {schema}.outbox_find_timer, {schema}.outbox_rerun_of, {schema}.inbox_note_timers,
+    {schema}.cancel(text), {schema}.outbox_cancel_timer,
+    {schema}.outbox_find_timer, {schema}.outbox_rerun_of, {schema}.inbox_note_timers,
     {schema}.outbox_put_timer(timestamptz, uuid, integer, text, text, bytea, bytea, bytea, boolean),
     {schema}.outbox_put_timer(timestamptz, uuid, integer, text, text, bytea, bytea, bytea, boolean, boolean, bigint)
     to {role};
