@@ -39,9 +39,16 @@ pub(crate) const FEEDS: [(&str, &str); 8] = [
     (ORDERS[1], "none"),
 ];
 
-/// Nothing makes a reading unique, so a second effect shows as a second row.
-pub(crate) const SCHEMA: &str =
-    "create table ledger (position bigserial primary key, topic text, number bigint, entry bigint)";
+/// Nothing makes a reading unique in `ledger`, so a second effect shows as a second row. A gap that
+/// grows keeps its `found_at`, so `gap_log` notes when each of its extents was recorded.
+pub(crate) const SCHEMA: &str = "
+    create table ledger (position bigserial primary key, topic text, number bigint, entry bigint);
+    create table gap_log (gap bigint, first_offset bigint, end_offset bigint, at timestamptz default clock_timestamp());
+    create function log_gap() returns trigger language plpgsql as $$ begin
+        insert into public.gap_log values (new.id, new.first_offset, new.end_offset);
+        return null;
+    end $$;
+    create trigger log_gap after insert or update on oncebox.inbox_gaps for each row execute function log_gap();";
 
 /// A consumer of feeds. Each service runs all three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

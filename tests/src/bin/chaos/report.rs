@@ -61,7 +61,7 @@ impl Report {
         let taken_back = testimony.restores.iter().map(|it| it.taken_back.len());
         row(f, "readings sent", testimony.readings.len())?;
         row(f, "readings in the ledger", books.ledger.len())?;
-        row(f, "gaps recorded", books.gaps.len())?;
+        row(f, "gaps recorded or widened", books.gaps.len())?;
         row(
             f,
             "orders that a restore took back",

@@ -8,7 +8,7 @@ use oncebox_harness::{Database, Kafka, Record};
 
 use crate::feed::{self, Reading};
 
-/// A row of `inbox_gaps`.
+/// A row of `inbox_gaps`, as it was at one of the times when a consumer wrote it.
 #[derive(Clone, Debug)]
 pub(crate) struct Gap {
     pub(super) topic: String,
@@ -39,8 +39,8 @@ pub(crate) struct Books {
 impl Books {
     pub(super) async fn read(bank: &Database, branch: &Database, kafka: &Kafka) -> Result<Self> {
         const GAPS: &str = "
-            select topic, partition, cause, first_offset, end_offset, found_at
-            from oncebox.inbox_gaps order by id";
+            select topic, partition, cause, log.first_offset, log.end_offset, log.at
+            from oncebox.inbox_gaps join gap_log log on log.gap = id order by log.at";
         const DISCARDED: &str = "select payload from oncebox.inbox_discarded";
         const HELD: &str = "
             select format('the invoice %s: %s', id, error) from oncebox.outbox_held_event

@@ -18,6 +18,7 @@ mod testimony;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod times;
 
 pub(crate) use evidence::Evidence;
 pub(crate) use findings::{Findings, Kind};

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::times::own_time;
 use super::{Evidence, Findings, Kind, Testimony, Told};
 use crate::bank::{self, Movement};
 use crate::rerun::{Asked, Rerun};
@@ -90,7 +91,7 @@ fn messages(is_credit: bool, testimony: &Testimony, evidence: &Evidence) -> Hash
             if *topic == bank::DEBITED
                 && let Ok(Movement { transfer, .. }) = serde_json::from_str(&record.text())
             {
-                let message = (transfer.from, rank, Some(record.timestamp));
+                let message = (transfer.from, rank, Some(own_time(record)));
                 messages.entry(transfer.id).or_insert(message);
             }
         }

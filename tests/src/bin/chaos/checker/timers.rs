@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use uuid::Uuid;
 
+use super::times::own_time;
 use super::{Evidence, Findings, Kind, Testimony};
 use crate::timer::{Action, Step, TOPIC, Timer};
 
@@ -117,16 +118,16 @@ fn check_records(
         if record.key_text() != timer.key || record.text() != id.to_string() {
             findings.add(Kind::Mangled, format!("{} is not {timer:?}", place()));
         }
-        let too_early = milliseconds(timer.due_at) - record.timestamp;
+        let too_early = milliseconds(timer.due_at) - own_time(record);
         if too_early > 0 {
             findings.add(Kind::Early, format!("{} by {too_early} ms", place()));
         }
         match end {
             End::Cancelled => findings.add(Kind::Phantom, format!("{} was cancelled", place())),
-            End::Replaced(by) if record.timestamp > milliseconds(by) => {
+            End::Replaced(by) if own_time(record) > milliseconds(by) => {
                 findings.add(Kind::Phantom, format!("{} was replaced", place()));
             }
-            End::CancelLost(by) if record.timestamp > milliseconds(by) => {
+            End::CancelLost(by) if own_time(record) > milliseconds(by) => {
                 findings.add(Kind::WrongCancel, format!("{} had yet to fire", place()));
             }
             _ => {}

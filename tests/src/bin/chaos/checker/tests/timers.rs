@@ -88,3 +88,16 @@ fn damaged_timers_are_found() {
         e.fired_timers[0].headers.clear()
     });
 }
+
+#[test]
+fn a_timer_that_went_out_late_is_judged_by_its_own_time() {
+    let late = |kinds: &[Kind], own_time: &str| {
+        assert_finds(kinds, |_, e| {
+            let record = &mut e.fired_timers[0];
+            record.timestamp += 100_000;
+            (record.headers).push(("oncebox_time".into(), Some(own_time.into())));
+        })
+    };
+    late(&[], "100");
+    late(&[Kind::Early], "99");
+}
