@@ -60,7 +60,7 @@ pub(crate) async fn with_inbox(setup: Setup) -> Result<ExitCode> {
         .unwrap_or_else(|_| "info,librdkafka=warn,deadpool=off".to_owned());
     let logs = tracing_subscriber::fmt().with_env_filter(filter);
     logs.with_ansi(false).init();
-    let consume = async |consumer: Result<Consumer>| {
+    let consume = |consumer: Result<Consumer>| async {
         let mut terminate = signal(SignalKind::terminate())?;
         anyhow::Ok(consumer?.run(terminate.recv()).await?)
     };
