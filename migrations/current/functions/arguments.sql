@@ -18,9 +18,13 @@ begin
     return value;
 end $$;
 
--- A bytea as it is, and any other type as its text, in UTF-8.
-create function oncebox.bytes_of(value anyelement, argument text) returns bytea language sql stable as $$
+-- A bytea as it is, and any other type as its text, in UTF-8. In plain SQL, the planner would try
+-- the cast to bytea on any constant.
+create function oncebox.bytes_of(value anyelement, argument text) returns bytea language plpgsql stable as $$
+begin
     -- `coalesce` turns a domain into its base type.
-    select case when pg_typeof(coalesce(value, null)) = 'bytea'::regtype then value::text::bytea
-        else convert_to(oncebox.checked_text(value::text, argument), 'UTF8') end
-$$;
+    if pg_typeof(coalesce(value, null)) = 'bytea'::regtype then
+        return value;
+    end if;
+    return convert_to(oncebox.checked_text(value::text, argument), 'UTF8');
+end $$;

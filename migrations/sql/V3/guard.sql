@@ -302,7 +302,7 @@ from unnest(array['{schema}.inbox', '{schema}.outbox_published']::regclass[]) as
 create function {schema}.row_secured_tables() returns regclass[] language sql stable set jit = off as $$
     select array(
         select oid::regclass from pg_class
-        where relnamespace = 'oncebox'::regnamespace and relrowsecurity
+        where relnamespace = '{schema}'::regnamespace and relrowsecurity
             and (relname ~ '^outbox' or relname ~ '^inbox' or relname ~ '^relay_' or relname ~ '^clock_'
                 or relname = 'operator_history')
             and relowner = (select relowner from pg_class where oid = '{schema}.outbox'::regclass))
@@ -341,12 +341,16 @@ begin
     return value;
 end $$;
 
--- A bytea as it is, and any other type as its text, in UTF-8.
-create function {schema}.bytes_of(value anyelement, argument text) returns bytea language sql stable as $$
+-- A bytea as it is, and any other type as its text, in UTF-8. In plain SQL, the planner would try
+-- the cast to bytea on any constant.
+create function {schema}.bytes_of(value anyelement, argument text) returns bytea language plpgsql stable as $$
+begin
     -- `coalesce` turns a domain into its base type.
-    select case when pg_typeof(coalesce(value, null)) = 'bytea'::regtype then value::text::bytea
-        else convert_to({schema}.checked_text(value::text, argument), 'UTF8') end
-$$;
+    if pg_typeof(coalesce(value, null)) = 'bytea'::regtype then
+        return value;
+    end if;
+    return convert_to({schema}.checked_text(value::text, argument), 'UTF8');
+end $$;
 
 create or replace function {schema}.stage(
     topic text, key anycompatible, payload bytea, headers jsonb default null, id uuid default null,
