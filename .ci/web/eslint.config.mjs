@@ -4,6 +4,7 @@ import globals from "globals";
 
 export default [
   { files: ["**/*.js"], ...js.configs.recommended, languageOptions: { sourceType: "script", globals: globals.browser } },
+  { files: ["**/*.mjs"], ...js.configs.recommended },
   {
     files: ["**/*.css"],
     language: "css/css",

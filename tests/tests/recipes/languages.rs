@@ -1,4 +1,4 @@
-//! The recipes for psycopg and JDBC, which share their ids with each other and with Rust.
+//! The recipes for psycopg, JDBC, pgx and node-postgres, which share their ids with each other and with Rust.
 
 use std::process::Command;
 
@@ -11,9 +11,24 @@ use crate::rig::Rig;
 const RECIPES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/recipes");
 /// `.ci/python` makes it.
 const PYTHON: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/python/bin/python");
+/// `.ci/recipes` builds it.
+const GO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/go/credit");
+const PGX_MODES: [&str; 5] = [
+    "cache_statement",
+    "cache_describe",
+    "describe_exec",
+    "exec",
+    "simple_protocol",
+];
+
+fn script(interpreter: &str, file: &str) -> Command {
+    let mut command = Command::new(interpreter);
+    command.arg(format!("{RECIPES}/{file}"));
+    command
+}
 
 #[tokio::test]
-async fn python_java_and_rust_take_each_message_once_between_them() -> Result<()> {
+async fn all_languages_take_each_message_once_between_them() -> Result<()> {
     let rig = Rig::new().await?;
     rig.sql("create table credits (account text, cents bigint check (cents > 0))")
         .await?;
@@ -27,25 +42,31 @@ async fn python_java_and_rust_take_each_message_once_between_them() -> Result<()
         config.get_user().context("no user")?
     );
     let credit = async |language, id: &str, cents| {
-        let mut command = match language {
-            "java" => jars.program(format!("{RECIPES}/Credit.java")).await?,
-            _ => Command::new(PYTHON),
-        };
-        command.args((language == "python").then(|| format!("{RECIPES}/credit.py")));
+        let (mut command, mut url) = (Command::new(GO), database.url());
+        match language {
+            "java" => command = jars.program(format!("{RECIPES}/Credit.java")).await?,
+            "python" => command = script(PYTHON, "credit.py"),
+            "node" => command = script("node", "node/credit.mjs"),
+            mode => {
+                let mark = if url.contains('?') { '&' } else { '?' };
+                url += &format!("{mark}default_query_exec_mode={mode}");
+            }
+        }
         command
             .args([id, "ada", cents])
-            .env("DATABASE_URL", database.url())
+            .env("DATABASE_URL", url)
             .env("JDBC_URL", &jdbc)
             .env("LC_ALL", "C.UTF-8");
         let output = run(command)
             .await
-            .context("for Python, run .ci/python first")?;
+            .with_context(|| format!("{language}: run .ci/python and .ci/recipes first"))?;
         anyhow::Ok(output.trim().to_owned())
     };
 
     let inbox = Inbox::new(database.pool(1), "billing");
-    for (first, second) in [("python", "java"), ("java", "python")] {
-        let id = format!("{first}'; -- {}", "é".repeat(40));
+    let languages = [&["python", "java", "node"][..], &PGX_MODES].concat();
+    for (&first, &second) in languages.iter().zip(languages.iter().cycle().skip(1)) {
+        let id = format!(r"{first}'; -- \x00 {}", "é".repeat(40));
         assert!(credit(first, &id, "-1").await.is_err());
         assert_eq!(credit(first, &id, "500").await?, "new");
         assert_eq!(
@@ -60,11 +81,11 @@ async fn python_java_and_rust_take_each_message_once_between_them() -> Result<()
             Outcome::Duplicate
         );
     }
-    assert_eq!(rig.value::<i64>("select count(*) from credits").await?, 2);
+    assert_eq!(rig.value::<i64>("select count(*) from credits").await?, 8);
     assert_eq!(
         rig.count("outbox where (topic, key, payload) = ('account-credited', 'ada', '500')")
             .await?,
-        2
+        8
     );
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The command line, installing the schema, and staging into it. These need Postgres alone.
 
+mod bytes_as_text;
 mod claiming_from_sql;
 mod command_line;
 mod current_schema;
