@@ -10,7 +10,9 @@ use crate::{
 };
 
 const BEGIN: &str = "select {schema}.history_begin($1, $2, $3, $4, $5)";
-const COUNT: &str = "select {schema}.history_count($1, $2, $3)";
+/// Its commit waits for the disk, and so for all of the action that it counts.
+const COUNT: &str = "select {schema}.history_count($1, $2, $3),
+    case current_setting('synchronous_commit') when 'off' then set_config('synchronous_commit', 'on', true) end";
 
 /// Who acts, and why.
 #[derive(Clone, Default)]

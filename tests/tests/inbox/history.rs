@@ -1,11 +1,11 @@
 //! Every operator's action is on record.
 
 use anyhow::Result;
-use oncebox_harness::{Process, unique_name};
+use oncebox_harness::{Process, run, unique_name};
 use oncebox_inbox::Selection;
 use serde_json::{Value, json};
 
-use crate::world::World;
+use crate::world::{Db, World};
 
 const THINGS_TO_ACT_ON: &str = "
     insert into oncebox.inbox (consumer, id, expires_at) values ('c', 'old', now() - interval '1 day');
@@ -132,5 +132,23 @@ async fn an_action_that_is_killed_stays_on_record_and_no_role_can_rewrite_that()
         .batch_execute("select oncebox.history_count(id, 9, true) from oncebox.operator_history")
         .await?;
     assert!(world.oncebox("history").await?.contains("0, unfinished"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_operators_action_commits_durably_even_where_the_default_does_not() -> Result<()> {
+    let db = Db::new().await?;
+    db.execute(&format!(
+        "select oncebox.schedule('t', 'k', 'v', now() + interval '1 day', name => 'n');
+        alter database {} set synchronous_commit = off;
+        create function note() returns trigger language plpgsql as $$ begin
+            insert into public.effects (value) values (current_setting('synchronous_commit')::bytea); return null; end $$;
+        create constraint trigger note after update on oncebox.operator_history initially deferred
+            for each row when (new.finished) execute function note()",
+        db.database.name()
+    ))
+    .await?;
+    run(db.cli(&["timers", "cancel", "n"])).await?;
+    assert_eq!(db.values("").await?, ["on"]);
     Ok(())
 }
