@@ -17,6 +17,10 @@ use crate::{
 const DATABASE_CONNECTIONS: usize = 5;
 const INBOX_CONNECTIONS: usize = 2;
 
+/// With hidden rows, a status would look well and an action would find nothing to do.
+const REQUIRE_ALL_ROWS: &str =
+    "select {schema}.require_all_rows(variadic {schema}.row_secured_tables())";
+
 #[derive(Clone)]
 pub(crate) struct Pool {
     databases: managed::Pool<Connector>,
@@ -51,7 +55,7 @@ impl Pool {
         &self.databases.manager().schema
     }
 
-    /// A connection to a schema whose version this release can use.
+    /// A connection to a schema whose version this release can use, and whose rows this role sees.
     pub(crate) async fn get(&self) -> Result<Object<Connector>> {
         let database = in_time(self.deadline, self.databases.get()).await?;
         let mut database = database.map_err(|error| match error {
@@ -60,6 +64,7 @@ impl Pool {
         })?;
         database.set_deadline(self.deadline);
         database.check_schema_once().await?;
+        database.query(REQUIRE_ALL_ROWS, &[]).await?;
         Ok(database)
     }
 

@@ -48,9 +48,8 @@ pub(crate) fn interval(retention: Duration) -> Duration {
 
 pub(crate) async fn prune(store: &Store) -> Result<Pruned, Error> {
     let went_back = clock::look(store).await?;
-    progress::undo_future(store, went_back).await?;
     attempts::prune(store).await?;
-    let horizon = progress::horizon(store).await?;
+    let horizon = progress::horizon(store, went_back).await?;
     let (mut total, mut next_ms) = (0, Some(0));
     while let Some(from_ms) = next_ms {
         let count;

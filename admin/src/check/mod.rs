@@ -6,5 +6,6 @@ pub(crate) mod options;
 mod postgres;
 mod replicas;
 pub(crate) mod report;
+mod row_security;
 pub(crate) mod run;
 mod transactions;

@@ -7,6 +7,7 @@ use super::{
     options::CheckOptions,
     postgres,
     report::{CheckReport, Verdict},
+    row_security,
 };
 use crate::{
     error::Result,
@@ -30,6 +31,7 @@ pub(crate) async fn run(
             for &job in &options.access {
                 grants::check(&database, job, options.role.as_deref(), &mut report).await;
             }
+            row_security::check(&database, options.role.as_deref(), &mut report).await;
             postgres::check_sequences(&database, &mut report).await;
             // What this role may not read, the grants check has named.
             relay = RelayStatus::read(&database).await.ok();

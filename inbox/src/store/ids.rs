@@ -42,7 +42,8 @@ const STORE_RESPONSE: &str = "
     on conflict (consumer, id) do update set request_hash = $3, response = $4";
 
 const READ_RESPONSE: &str = "
-    select request_hash is not distinct from $3, response from {schema}.inbox_response($1, $2)";
+    select request_hash is not distinct from $3, response from {schema}.inbox_response($1, $2)
+    where (select {schema}.require_all_rows('{schema}.inbox'))";
 
 const PRUNE: &str = "select ids, next_ms from {schema}.inbox_prune($1, $2, $3, $4)";
 

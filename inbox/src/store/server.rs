@@ -11,7 +11,7 @@ use crate::{
     transaction::{Tx, within},
 };
 
-const IDENTIFY: &str = "select {schema}.inbox_server()";
+const IDENTIFY: &str = "select {schema}.inbox_server(), {schema}.inbox_enter(null, null)";
 
 const ENTER: &str = "select {schema}.inbox_enter($1, $2)";
 

@@ -35,6 +35,7 @@ mod rerun_limits;
 mod rerun_timers;
 mod reruns;
 mod restores;
+mod row_security;
 #[path = "../../src/bin/inbox-service/script.rs"]
 mod script;
 mod set_up;

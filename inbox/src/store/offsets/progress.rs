@@ -27,16 +27,11 @@ const HORIZON: &str = "
            (array_agg(topic order by caught_up_at) filter (where caught_up_at < now() - interval '1 hour'))[1]
     from {schema}.inbox_offsets_of($1) where not forgotten";
 
-/// What was noted while the clock was ahead would hold nothing back. Once there is a sign of that,
-/// this is for all consumers, since one that is stopped cannot see the clock return.
-const UNDO_FUTURE: &str = "
-    update {schema}.inbox_offsets set caught_up_at = now() where ctid = any (array(
-        select ctid from {schema}.inbox_offsets where caught_up_at > clock_timestamp() for update skip locked))
-        and ($2 or exists (select from {schema}.inbox_offsets_of($1) where caught_up_at > (select clock_timestamp())))";
+const BEGIN_PRUNING: &str = "select from {schema}.inbox_begin_pruning($1, $2)";
 
 const FORGET_TOPIC: &str = "
-    update {schema}.inbox_offsets set forgotten = true
-    where consumer = $1 and topic = $2 returning partition";
+    with changed as (update {schema}.inbox_offsets set forgotten = true where consumer = $1 and topic = $2 returning 1)
+    select count(*) > 0, {schema}.inbox_enter(null, null) from changed";
 
 const REMEMBER_TOPICS: &str = "
     update {schema}.inbox_offsets set forgotten = false
@@ -113,12 +108,9 @@ pub(crate) async fn advance(
     Ok(store.query(tx, ADVANCE, &params).await?.len() >= advances.len())
 }
 
-pub(crate) async fn undo_future(store: &Store, clock_went_back: bool) -> Result<(), Error> {
+pub(crate) async fn horizon(store: &Store, clock_went_back: bool) -> Result<Horizon, Error> {
     let params = [store.consumer(), Param::Bool(clock_went_back)];
-    store.statement(UNDO_FUTURE, &params).await.map(drop)
-}
-
-pub(crate) async fn horizon(store: &Store) -> Result<Horizon, Error> {
+    store.statement(BEGIN_PRUNING, &params).await?;
     let row = store
         .statement(HORIZON, &[store.consumer()])
         .await?
@@ -132,7 +124,11 @@ pub(crate) async fn horizon(store: &Store) -> Result<Horizon, Error> {
 /// Returns whether the consumer ever read `topic`.
 pub(crate) async fn forget_topic(store: &Store, topic: &str) -> Result<bool, Error> {
     let params = [store.consumer(), Param::Text(Some(topic))];
-    Ok(!store.statement(FORGET_TOPIC, &params).await?.is_empty())
+    Ok(store
+        .statement(FORGET_TOPIC, &params)
+        .await?
+        .remove(0)
+        .get(0)?)
 }
 
 /// Takes back an operator's word that one of these topics is no longer read.

@@ -1,0 +1,36 @@
+//! Checks that no policy hides rows of our tables from a role that uses them.
+
+use tokio_postgres::types::Type;
+
+use super::report::{CheckReport, Verdict};
+use crate::database::Database;
+
+/// The owner often runs the check, and policies pass the owner by. So it looks at the other logins too.
+const HIDDEN: &str = "
+    select rolname = coalesce($1, current_user::text), quote_ident(rolname), string_agg(secured::text, ', ' order by secured::text)
+    from unnest({schema}.row_secured_tables()) as secured, pg_roles
+    where (rolcanlogin or rolname = coalesce($1, current_user::text)) and {schema}.row_security_hides(secured, rolname)
+    group by rolname order by 1 desc, 2 limit 10";
+
+pub(super) async fn check(database: &Database, role: Option<&str>, report: &mut CheckReport) {
+    const NAME: &str = "row security";
+    let rows = database.query(HIDDEN, &[(&role, Type::TEXT)]).await;
+    let Some(rows) = report.require(NAME, rows) else {
+        return;
+    };
+    if rows.is_empty() {
+        report.add(Verdict::Ok, NAME, "no policy hides a row");
+    }
+    for row in rows {
+        let (role, tables): (&str, &str) = (row.get(1), row.get(2));
+        report.add(
+            if row.get(0) { Verdict::Fail } else { Verdict::Warn },
+            NAME,
+            format_args!(
+                "row-level security can hide rows of {tables} from the role {role}, so oncebox does no work \
+                 as that role: for each table, run `alter table TABLE disable row level security`, or \
+                 `create policy oncebox on TABLE to {role} using (true)` with no restrictive policy beside it"
+            ),
+        );
+    }
+}
