@@ -6,7 +6,7 @@ do $$
 declare
     tables regclass[] := array[
         '{schema}.inbox', '{schema}.inbox_set_aside', '{schema}.inbox_discarded', '{schema}.inbox_offsets',
-        '{schema}.inbox_rerun', '{schema}.outbox_timer', '{schema}.outbox_published', '{schema}.schema_version'];
+        '{schema}.inbox_rerun', '{schema}.outbox_timer', '{schema}.outbox_published', '{schema}.relay_batch', '{schema}.schema_version'];
     give_up_after constant interval := '60 s';
     longest_wait_ms constant integer := 2000;
     -- A writer that has waited for `deadlock_timeout` is aborted if we wait for it in turn.

@@ -30,7 +30,8 @@ pub(super) struct FailedBatch<'a> {
     pub(super) batch: &'a Batch,
     pub(super) failures: Vec<Failure>,
     pub(super) transaction_error: Option<KafkaError>,
-    pub(super) clock_may_be_ahead: bool,
+    /// From [`restamp`](super::timestamps::restamp).
+    pub(super) untried_gap: Option<i64>,
 }
 
 /// Any producers that it makes are added to `extra_producers`.
@@ -39,7 +40,7 @@ pub(super) fn diagnose(
         batch,
         failures,
         transaction_error: reason,
-        clock_may_be_ahead,
+        untried_gap,
     }: FailedBatch<'_>,
     producer: &Producer,
     marker_topic: Option<&MarkerTopic>,
@@ -67,16 +68,6 @@ pub(super) fn diagnose(
         }
         return marker::refused(marker_topic, refusal.code);
     }
-    let is_our_timestamp = |failure: &Failure| {
-        failure.code == Code::InvalidTimestamp && !batch.event(failure.tag).has_chosen_time
-    };
-    if clock_may_be_ahead && failures.iter().any(is_our_timestamp) {
-        tracing::warn!(
-            "the clocks of Postgres and the relay disagree, and Kafka refuses the later one"
-        );
-        memory.lock().later_clock_refused = true;
-        return Fault::ProducerSpent;
-    }
     let refusal = refusals.next();
     if forbidden || refusal.is_some() {
         let id = marker_topic.map(MarkerTopic::as_str);
@@ -87,6 +78,13 @@ pub(super) fn diagnose(
         };
         let tried =
             OneByOne::new(producer, id, memory, extra_producers).run(batch, &mut findings, time);
+        if untried_gap.is_some() && findings.refuse_our_timestamps() {
+            tracing::warn!(
+                "the clocks of Postgres and the relay disagree, and Kafka refuses the later one"
+            );
+            memory.lock().refused_gap = untried_gap;
+            return Fault::ProducerSpent;
+        }
         match (findings.into_refusal(), tried, marker_topic) {
             (Some(refusal), ..) => return Fault::Refused(refusal),
             (None, Err(fault), _) => return fault,

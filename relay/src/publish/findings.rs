@@ -188,6 +188,17 @@ impl<'a> Findings<'a> {
         !self.closed.is_empty() || self.cleared > 0 || self.findings.iter().any(is_refused)
     }
 
+    /// Whether an event was refused for a timestamp that the user did not choose.
+    pub(super) fn refuse_our_timestamps(&self) -> bool {
+        let mut judged = self.batch.events().zip(&self.findings);
+        judged.any(|(event, finding)| match finding {
+            _ if event.has_chosen_time => false,
+            // A missing key is the only other reason for which a record is singled out.
+            Finding::Refused(None) => event.key.is_some(),
+            finding => *finding == Finding::Refused(Some(Code::InvalidTimestamp)),
+        })
+    }
+
     pub(super) fn into_refusal(self) -> Option<Refusal> {
         let mut refusal = Refusal::new(self.batch.last_seq());
         let judged = || self.batch.events().zip(&self.findings);

@@ -27,8 +27,8 @@ pub(crate) struct Known {
     pub(super) failed_aborts: HashMap<String, (Instant, String)>,
     /// How far each topic's timestamps may be from the present in milliseconds, and when that was found.
     pub(super) leeways: HashMap<String, (i64, Instant)>,
-    /// Whether Kafka has refused the later of our two clocks, which still disagree.
-    pub(super) later_clock_refused: bool,
+    /// How far Postgres's clock was ahead of ours when Kafka refused the later of the two, in milliseconds.
+    pub(super) refused_gap: Option<i64>,
 }
 
 impl Memory {

@@ -23,20 +23,20 @@ const LIMITS: [&str; 3] = [
     "message.timestamp.before.max.ms",
     "message.timestamp.after.max.ms",
 ];
+/// Two readings of the gap between the clocks can differ by this many milliseconds without a step.
+const SAME_GAP: i64 = 10_000;
 const REMEMBER_LEEWAY: Duration = Duration::from_secs(10);
 
-/// Returns whether the present was taken from a clock that may be ahead.
+/// Returns how far Postgres's clock is ahead of ours, if the later of two that disagree was used.
 ///
 /// If Postgres's clock and ours disagree, the later one counts until Kafka refuses it: a timestamp
 /// that is too late does no harm, and one that is too early loses the event.
-pub(super) fn restamp(batch: &mut Batch, producer: &Producer, memory: &Memory) -> bool {
+pub(super) fn restamp(batch: &mut Batch, producer: &Producer, memory: &Memory) -> Option<i64> {
     let [ours, postgres] = batch.clocks();
-    let disagree = ours.abs_diff(postgres) > BLIND_LEEWAY.unsigned_abs();
-    let refused = {
-        let refused = &mut memory.lock().later_clock_refused;
-        *refused &= disagree;
-        *refused
-    };
+    let gap = postgres - ours;
+    // After another step, the refusal says nothing about which clock is right.
+    let is_same = |refused: i64| (gap - refused).abs() < SAME_GAP && (gap > 0) == (refused > 0);
+    let refused = memory.lock().refused_gap.is_some_and(is_same);
     let now = match refused {
         true => ours.min(postgres),
         false => ours.max(postgres),
@@ -53,7 +53,7 @@ pub(super) fn restamp(batch: &mut Batch, producer: &Producer, memory: &Memory) -
     let leeway = |topic: &String| found.get(&**topic).copied().unwrap_or(LEAST_LEEWAY);
     let leeways: Vec<_> = batch.topics.iter().map(leeway).collect();
     batch.restamp(now, &leeways);
-    disagree && !refused
+    (gap.abs() > LEAST_LEEWAY && !refused).then_some(gap)
 }
 
 fn leeways<'a>(producer: &Producer, memory: &Memory, topics: &[&'a str]) -> HashMap<&'a str, i64> {

@@ -248,7 +248,7 @@ async fn a_restamped_record_counts_at_its_original_time() -> Result<()> {
     assert_eq!(times, [(Some(at(0)), 1), (Some(at(31)), 1)]);
     assert_eq!(
         world.fates("--topic TOPIC --key k").await?,
-        ["processed", "duplicate", "processed"]
+        ["processed duplicate processed"]
     );
 
     for (selection, messages) in [("--since 1h", 0), ("--since 3d --until 1d", 2)] {
