@@ -63,7 +63,10 @@ pub(super) async fn store(context: &Context, starts: &Starts) -> Result<Vec<Part
             ))
         })
         .await?;
-    let mut partitions: Vec<_> = histories.iter().map(|h| partition(h, starts)).collect();
+    let mut partitions: Vec<_> = histories
+        .iter()
+        .map(|h| partition(context, h, starts))
+        .collect();
     for partition in &mut partitions {
         partition.stands_in_for = vanished.remove(&partition.id()).unwrap_or_default();
     }
@@ -89,9 +92,10 @@ fn start_offsets(starts: &Starts) -> StartOffsets<'_> {
     offsets
 }
 
-fn partition(history: &History, starts: &Starts) -> Partition {
+fn partition(context: &Context, history: &History, starts: &Starts) -> Partition {
     let ((name, number), (topic, start)) = (&history.partition, &starts[&history.partition]);
     let mut continuity = Continuity::new(start.landmarks(topic.id));
+    continuity.retention = context.store.config.retention;
     continuity.handled_until = start.handled_until;
     continuity.offsets_reused = history.offsets_reused;
     let flow = match history.stopped {

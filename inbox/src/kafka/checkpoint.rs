@@ -57,7 +57,7 @@ pub(super) async fn store(
     let advances: Vec<_> = checkpoints.iter().map(|c| &c.advance).collect();
     let seen: Vec<_> = checkpoints
         .iter()
-        .map(|c| (&*c.advance.topic, c.advance.partition, c.landmarks))
+        .map(|c| (&*c.advance.topic, c.advance.partition, &c.landmarks))
         .collect();
     store
         .pool

@@ -69,14 +69,17 @@ fn commit_progress(client: &Client, targets: &mut CatchUpTargets) -> Result<(), 
         .unwrap_or_else(PoisonError::into_inner);
     let (mut assignments, mut checkpoints) = (Vec::new(), Vec::new());
     for (assignment, partition) in &member.session.buffer().partitions {
-        let (mut checkpoint, committed) = (Checkpoint::of(partition), partition.source.committed);
+        let (mut checkpoint, committed) = (
+            Checkpoint::of(partition),
+            partition.source.committed.as_ref(),
+        );
         if targets
             .get(assignment)
             .is_some_and(|(end, _)| committed.is_some_and(|c| c.next.offset >= *end))
         {
             checkpoint.advance.caught_up_at = targets.remove(assignment).map(|(_, at)| at);
         }
-        if committed != Some(checkpoint.landmarks)
+        if committed != Some(&checkpoint.landmarks)
             || checkpoint.advance.caught_up_at.is_some()
             || !checkpoint.gaps.is_empty()
         {
@@ -102,9 +105,9 @@ fn commit_progress(client: &Client, targets: &mut CatchUpTargets) -> Result<(), 
             partition
                 .source
                 .continuity
-                .forget_epochs_below(advance.next_offset);
+                .forget_below(advance.next_offset);
             if committed.is_ok() {
-                partition.source.committed = Some(checkpoint.landmarks);
+                partition.source.committed = Some(checkpoint.landmarks.clone());
             }
         }
     }

@@ -8,13 +8,16 @@
 #[cfg(test)]
 mod tests;
 
-use std::{collections::VecDeque, mem};
+use std::{collections::VecDeque, mem, time::Duration};
 
 use uuid::Uuid;
 
-use crate::store::{
-    gaps::{Cause, Gap},
-    offsets::landmarks::{Landmarks, Place, Sighting},
+use crate::{
+    store::{
+        gaps::{Cause, Gap},
+        offsets::landmarks::{Forgotten, Landmarks, Place, Sighting},
+    },
+    time::{millis, now_millis},
 };
 
 #[derive(Default)]
@@ -23,6 +26,8 @@ pub(super) struct Continuity {
     pub(super) topic_id: Uuid,
     /// Whether other records have had this partition's offsets.
     pub(super) offsets_reused: bool,
+    /// How long the inbox keeps ids.
+    pub(super) retention: Duration,
     /// Found, and not yet in Postgres.
     pub(super) gaps: Vec<Gap>,
     /// The records below this were handled before the partition was assigned.
@@ -41,19 +46,20 @@ pub(super) struct Continuity {
     epochs: VecDeque<(i64, Option<i32>)>,
     /// The epoch of the last jump that was not believed.
     doubted: Option<Option<i32>>,
-    /// An end of the log, kept until it is reached. A later epoch below it shows a truncation.
-    earlier_end: Option<Place>,
+    /// Ends that the log has had. A later epoch below one of them shows a truncation.
+    ends: Vec<Place>,
     /// It is read again after each seek, which shows a truncation that came without a new epoch.
     furthest: Option<Sighting>,
+    forgotten: Option<Forgotten>,
 }
 
 /// What to do with a record.
 #[derive(Debug, PartialEq)]
 pub(super) enum Arrival {
-    /// Nothing lies before it.
+    /// It is the next to be handled.
     Next,
-    /// The log was cut here.
-    AtCut,
+    /// It was handled long ago, and reading goes on after it.
+    Forgotten,
     /// It has come before.
     Again,
     /// Drop it, and have the client read from this offset.
@@ -63,13 +69,29 @@ pub(super) enum Arrival {
 impl Continuity {
     /// Reading begins at `landmarks.next`.
     pub(super) fn new(landmarks: Landmarks) -> Self {
+        let Landmarks {
+            next,
+            mut ends,
+            record,
+            ..
+        } = landmarks;
+        let log_end = ends.last().copied().unwrap_or_default();
+        // The last owner may have read beyond the last end that it asked for.
+        if let Some(Sighting { offset, epoch, .. }) = record
+            && offset >= log_end.offset.max(next.offset)
+            && epoch.is_some()
+        {
+            let offset = offset + 1;
+            ends.push(Place { offset, epoch });
+        }
         Self {
             topic_id: landmarks.topic_id,
-            log_end: landmarks.end.unwrap_or_default(),
-            received_until: landmarks.next.offset,
-            epochs: [(-1, landmarks.next.epoch)].into(),
-            earlier_end: landmarks.end,
-            furthest: landmarks.record,
+            log_end: ends.last().copied().unwrap_or_default(),
+            received_until: next.offset,
+            epochs: [(-1, next.epoch)].into(),
+            ends,
+            furthest: record,
+            forgotten: landmarks.forgotten,
             ..Self::default()
         }
     }
@@ -80,8 +102,11 @@ impl Continuity {
         Landmarks {
             topic_id: self.topic_id,
             next: Place { offset, epoch },
-            end: self.earlier_end,
+            ends: (self.ends.iter().copied())
+                .filter(|end| end.offset > offset)
+                .collect(),
             record: self.furthest,
+            forgotten: self.forgotten,
         }
     }
 
@@ -89,7 +114,10 @@ impl Continuity {
     pub(super) fn seek_target(&self, next: i64) -> Place {
         match self.furthest {
             Some(Sighting { offset, epoch, .. }) if offset < next => Place { offset, epoch },
-            _ => self.landmarks(next).next,
+            _ => Place {
+                offset: next,
+                epoch: self.epoch_below(next),
+            },
         }
     }
 
@@ -99,8 +127,8 @@ impl Continuity {
         self.furthest.take_if(is_awaited).is_some()
     }
 
-    /// A record has arrived, where `expected` would have been next.
-    pub(super) fn received(&mut self, expected: i64, record: Sighting) -> Arrival {
+    /// A record has arrived, where `expected` would have been next. All below `handled` is done.
+    pub(super) fn received(&mut self, handled: i64, expected: i64, record: Sighting) -> Arrival {
         let Sighting { offset, epoch, .. } = record;
         let (is_first, is_back) = (
             mem::take(&mut self.just_sought),
@@ -109,17 +137,18 @@ impl Continuity {
         if is_back && self.furthest == Some(record) {
             return Arrival::Again;
         }
-        // Without a new epoch, a broker cannot tell where the log was cut.
         let is_replaced = self
             .furthest
             .is_some_and(|seen| seen.offset == offset && seen != record && epoch <= seen.epoch);
-        if is_replaced || is_back && is_first && epoch <= self.epoch() {
+        if is_back && epoch > self.epoch() {
+            self.truncated(handled, Place { offset, epoch });
+        } else if is_replaced || is_back && is_first {
             let start = self.log_start.min(offset);
-            self.truncated(expected, start, None);
+            self.start_over(handled, start);
             return Arrival::Astray(start);
-        }
-        if is_back {
-            self.truncated(expected, offset, epoch);
+        } else if is_back {
+            // The client has found the log too short, and has gone to its start by itself.
+            self.start_over(handled, offset);
         } else if !self.passed(expected, Place { offset, epoch }) {
             return Arrival::Astray(expected);
         }
@@ -129,10 +158,12 @@ impl Continuity {
         if self.furthest.is_none_or(is_passed) {
             self.furthest = Some(record);
         }
-        if is_back {
-            Arrival::AtCut
-        } else {
-            Arrival::Next
+        self.forgotten = self.forgotten.filter(|old| {
+            offset < old.below && record.time.is_some_and(|time| time < old.stamped_before)
+        });
+        match self.forgotten {
+            Some(_) => Arrival::Forgotten,
+            None => Arrival::Next,
         }
     }
 
@@ -145,8 +176,8 @@ impl Continuity {
             return false;
         }
         let is_cut = |end: &mut Place| to.offset < end.offset && epoch > end.epoch;
-        if let Some(end) = self.earlier_end.take_if(is_cut) {
-            self.add(Cause::Truncated, from, Some(end.offset));
+        if let Some(end) = self.ends.extract_if(.., is_cut).map(|end| end.offset).max() {
+            self.add(Cause::Truncated, from, Some(end));
             self.log_end = Place::default();
         }
         if is_jump {
@@ -186,9 +217,9 @@ impl Continuity {
         if end.epoch.is_none() || end.epoch < self.epoch() {
             return;
         }
-        let is_done = |earlier: Place| earlier.offset <= next || earlier.epoch == end.epoch;
-        if self.earlier_end.is_none_or(is_done) {
-            self.earlier_end = Some(end);
+        self.ends.retain(|earlier| earlier.epoch != end.epoch);
+        if self.ends.iter().all(|earlier| earlier.offset < end.offset) {
+            self.ends.push(end);
         }
         if end.offset == next && self.epoch().is_none() {
             self.note_epoch(next - 1, end.epoch);
@@ -198,17 +229,35 @@ impl Continuity {
     /// The log has lost the offsets from `first` up to `end`, which were not read.
     pub(super) fn lost_unread(&mut self, first: i64, end: i64) {
         self.add(Cause::Truncated, first, Some(end));
-        if let Some(earlier) = &mut self.earlier_end {
+        for earlier in &mut self.ends {
             earlier.offset = earlier.offset.min(first);
         }
     }
 
-    /// The log was cut back to below `reached`, and reading goes on at `offset`.
-    pub(super) fn truncated(&mut self, reached: i64, offset: i64, epoch: Option<i32>) {
-        self.add(Cause::Truncated, reached, None);
-        (self.handled_until, self.log_start, self.log_end) = Default::default();
-        (self.doubted, self.earlier_end, self.furthest) = (None, None, None);
-        (self.received_until, self.epochs) = (offset, [(-1, epoch)].into());
+    /// The log has lost records that were read, and reading goes on at `from`.
+    pub(super) fn truncated(&mut self, handled: i64, from: Place) {
+        self.add(Cause::Truncated, handled.max(from.offset), None);
+        (self.handled_until, self.log_start, self.log_end, self.ends) = Default::default();
+        (self.doubted, self.furthest, self.forgotten) = (None, None, None);
+        (self.received_until, self.epochs) = (from.offset, [(-1, from.epoch)].into());
+    }
+
+    /// The same without a new epoch, so that no broker can tell where the log was cut. What was
+    /// written since is stamped later than what was read, or is young enough for its id to be known.
+    pub(super) fn start_over(&mut self, handled: i64, offset: i64) {
+        let ids_since = now_millis().saturating_sub(millis(self.retention));
+        let read_until = self.furthest.and_then(|record| record.time);
+        self.truncated(
+            handled,
+            Place {
+                offset,
+                epoch: None,
+            },
+        );
+        self.forgotten = read_until.map(|time| Forgotten {
+            below: handled,
+            stamped_before: ids_since.min(time.saturating_add(1)),
+        });
     }
 
     pub(super) fn add(&mut self, cause: Cause, first: i64, end: Option<i64>) {
@@ -225,7 +274,8 @@ impl Continuity {
     }
 
     /// Nothing below `offset` will be asked about again.
-    pub(super) fn forget_epochs_below(&mut self, offset: i64) {
+    pub(super) fn forget_below(&mut self, offset: i64) {
+        self.ends.retain(|end| end.offset > offset);
         while self.epochs.get(1).is_some_and(|(first, _)| *first < offset) {
             self.epochs.pop_front();
         }

@@ -54,24 +54,26 @@ impl ReadState {
 /// How far a log is known to have gone, at the time when its end is asked for.
 pub(super) struct Extent {
     pub(super) reached: i64,
-    handled: i64,
+    read: i64,
     pub(super) truncations: u32,
 }
 
 impl Partition {
     /// Takes note of a record, and returns whether it is to go into the buffer.
     pub(super) fn admit(&mut self, record: Sighting) -> bool {
-        match self.source.continuity.received(self.offsets.next(), record) {
-            Arrival::Next => self.offsets.skipped_to(record.offset),
-            Arrival::AtCut => self.offsets.rewind_to(record.offset),
-            Arrival::Again => return false,
+        let (handled, next) = (self.offsets.committable(), self.offsets.next());
+        let arrival = self.source.continuity.received(handled, next, record);
+        let next = match arrival {
+            Arrival::Next => record.offset,
+            Arrival::Forgotten => record.offset + 1,
+            Arrival::Again => next,
             Arrival::Astray(offset) => {
-                self.offsets.rewind_to(offset);
                 self.seek_again();
-                return false;
+                offset
             }
-        }
-        true
+        };
+        self.offsets.rewind_to(next);
+        arrival == Arrival::Next
     }
 
     /// The client has got to `position` without a record.
@@ -103,10 +105,10 @@ impl Partition {
     }
 
     pub(super) fn extent(&self) -> Extent {
-        let (handled, continuity) = (self.offsets.committable(), &self.source.continuity);
+        let (read, continuity) = (self.offsets.next(), &self.source.continuity);
         Extent {
-            reached: continuity.log_end.offset.max(handled),
-            handled,
+            reached: continuity.log_end.offset.max(read),
+            read,
             truncations: continuity.truncations,
         }
     }
@@ -125,18 +127,20 @@ impl Partition {
 
     /// The log went as far as `before` says, and now runs only from `start` to `end`.
     pub(super) fn shrunk(&mut self, start: i64, end: Place, before: &Extent) {
-        let (next, continuity) = (self.offsets.next(), &mut self.source.continuity);
-        if end.offset < before.handled {
-            // Given an earlier epoch, the broker leads the client back to where the two logs part.
-            let epoch = continuity.epoch_below(next);
-            let epoch = epoch.filter(|_| epoch < end.epoch);
-            let offset = if epoch.is_some() { end.offset } else { start };
-            continuity.truncated(next, offset, epoch);
-            self.offsets.rewind_to(offset);
-            self.seek_again();
-        } else if end.offset.max(next) < before.reached {
-            continuity.lost_unread(end.offset.max(next), before.reached);
+        let (handled, continuity) = (self.offsets.committable(), &mut self.source.continuity);
+        if end.offset >= before.read {
+            return continuity.lost_unread(end.offset, before.reached);
         }
+        let epoch = continuity.epoch_below(before.read);
+        if epoch.is_some() && epoch < end.epoch {
+            // From there, the broker leads the client back to where the two logs part.
+            continuity.truncated(handled, Place { epoch, ..end });
+            self.offsets.rewind_to(end.offset);
+        } else {
+            continuity.start_over(handled, start);
+            self.offsets.rewind_to(start);
+        }
+        self.seek_again();
     }
 
     /// A truncation may have been found during the wait for room, and then the seek is still due.

@@ -103,7 +103,7 @@ pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts
                 ));
             }
         };
-        start.seen = seen.get(&id).copied();
+        start.seen = seen.get(&id).cloned();
         let topic = topics[topic];
         starts.insert(id, (topic, start));
     }

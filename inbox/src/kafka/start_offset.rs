@@ -41,7 +41,7 @@ impl Start {
 
     /// As much of what was seen as holds for this topic and this start.
     pub(super) fn landmarks(&self, topic_id: Uuid) -> Landmarks {
-        let seen = self.seen.filter(|seen| seen.topic_id == topic_id);
+        let seen = self.seen.as_ref().filter(|seen| seen.topic_id == topic_id);
         let read = seen.filter(|seen| self.offset <= seen.next.offset);
         Landmarks {
             topic_id,
@@ -49,8 +49,9 @@ impl Start {
                 offset: self.offset,
                 epoch: self.epoch.or(read.and_then(|read| read.next.epoch)),
             },
-            end: seen.and_then(|seen| seen.end),
+            ends: seen.map(|seen| seen.ends.clone()).unwrap_or_default(),
             record: read.and_then(|read| read.record),
+            forgotten: read.and_then(|read| read.forgotten),
         }
     }
 }

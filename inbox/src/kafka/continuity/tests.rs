@@ -1,4 +1,7 @@
-use super::{Arrival::*, *};
+use super::{
+    Arrival::{Again, Astray, Next},
+    *,
+};
 
 fn place(offset: i64, epoch: i32) -> Place {
     let epoch = Some(epoch);
@@ -31,7 +34,7 @@ fn a_jump_is_a_gap_only_as_far_as_the_log_has_lost_unhandled_offsets() {
     let gaps_after_jump = |handled_until, log_start, to| {
         let mut continuity = at_ten();
         (continuity.handled_until, continuity.log_start) = (handled_until, log_start);
-        assert_eq!(continuity.received(10, record(to, 1)), Next);
+        assert_eq!(continuity.received(10, 10, record(to, 1)), Next);
         gaps(&continuity)
     };
     assert_eq!(gaps_after_jump(0, 10, 50), []);
@@ -47,15 +50,15 @@ fn a_jump_is_a_gap_only_as_far_as_the_log_has_lost_unhandled_offsets() {
 #[test]
 fn a_jump_into_another_epoch_is_believed_only_the_second_time() {
     let mut continuity = at_ten();
-    assert_eq!(continuity.received(10, record(90, 3)), Astray(10));
-    assert_eq!(continuity.received(10, record(12, 1)), Next);
+    assert_eq!(continuity.received(10, 10, record(90, 3)), Astray(10));
+    assert_eq!(continuity.received(10, 10, record(12, 1)), Next);
     assert!(!continuity.passed(13, place(15, 2)));
     assert!(continuity.passed(13, place(15, 2)));
-    assert_eq!(continuity.received(15, record(20, 2)), Next);
-    assert_eq!(continuity.received(21, record(21, 3)), Next);
+    assert_eq!(continuity.received(15, 15, record(20, 2)), Next);
+    assert_eq!(continuity.received(21, 21, record(21, 3)), Next);
     assert_eq!(gaps(&continuity), []);
 
-    continuity.forget_epochs_below(10);
+    continuity.forget_below(10);
     let epochs = [10, 13, 15, 21, 22].map(|offset| continuity.epoch_below(offset));
     assert_eq!(epochs, [1, 1, 2, 2, 3].map(Some));
 }
@@ -66,7 +69,10 @@ fn after_a_seek_the_furthest_record_tells_whether_the_log_is_the_same() {
         let mut continuity = at_ten();
         assert_eq!(continuity.seek_target(10), place(9, 1));
         (continuity.just_sought, continuity.log_start) = (true, 2);
-        (continuity.received(10, record), continuity.offsets_reused)
+        (
+            continuity.received(10, 10, record),
+            continuity.offsets_reused,
+        )
     };
     let other = Sighting {
         size: 1,
@@ -74,8 +80,8 @@ fn after_a_seek_the_furthest_record_tells_whether_the_log_is_the_same() {
     };
     assert_eq!(arrival(record(9, 1)), (Again, false));
     assert_eq!(arrival(record(10, 1)), (Next, false));
-    assert_eq!(arrival(record(9, 2)), (AtCut, true));
-    assert_eq!(arrival(record(5, 2)), (AtCut, true));
+    assert_eq!(arrival(record(9, 2)), (Next, true));
+    assert_eq!(arrival(record(5, 2)), (Next, true));
     assert_eq!(arrival(other), (Astray(2), true));
     assert_eq!(arrival(record(5, 1)), (Astray(2), true));
 }
@@ -89,8 +95,22 @@ fn a_new_epoch_below_an_earlier_end_is_a_gap_for_the_next_owner_too() {
         let mut next = Continuity::new(earlier.landmarks(10));
         for offset in 10..70 {
             let epoch = if offset < first_of_epoch { 1 } else { 2 };
-            assert_eq!(next.received(offset, record(offset, epoch)), Next);
+            assert_eq!(next.received(offset, offset, record(offset, epoch)), Next);
         }
         assert_eq!(gaps(&next), expected);
     }
+}
+
+#[test]
+fn each_of_two_truncations_ahead_is_a_gap() {
+    let mut continuity = at_ten();
+    for (end, epoch) in [(20, 1), (30, 2), (40, 3)] {
+        continuity.saw_log_end(place(end, epoch), 10);
+    }
+    for (offsets, epoch) in [(10..15, 1), (15..25, 2), (25..40, 3)] {
+        for offset in offsets {
+            continuity.received(offset, offset, record(offset, epoch));
+        }
+    }
+    assert_eq!(gaps(&continuity), [(15, Some(20)), (25, Some(30))]);
 }

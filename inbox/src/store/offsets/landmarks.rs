@@ -24,14 +24,22 @@ const NOTE: &str = "
     on conflict (consumer, topic, partition) do update set landmarks = excluded.landmarks";
 
 /// It repeats the topic's id and the offset, which earlier releases change without a look at it.
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) struct Landmarks {
     pub(crate) topic_id: Uuid,
     pub(crate) next: Place,
-    /// An end that the log has had.
-    pub(crate) end: Option<Place>,
+    /// The last end that each leader has reported, until it is reached.
+    pub(crate) ends: Vec<Place>,
     /// The furthest record that was read.
     pub(crate) record: Option<Sighting>,
+    pub(crate) forgotten: Option<Forgotten>,
+}
+
+/// The first records of a log that is read again. They were handled, but their ids may be pruned.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub(crate) struct Forgotten {
+    pub(crate) below: i64,
+    pub(crate) stamped_before: i64,
 }
 
 /// An offset, with a leader epoch that no record below it exceeds.
@@ -64,7 +72,7 @@ pub(crate) async fn read(store: &Store) -> Result<HashMap<PartitionId, Landmarks
 pub(crate) async fn note(
     store: &SessionStore,
     tx: &mut Tx<'_>,
-    noted: &[(&str, i32, Landmarks)],
+    noted: &[(&str, i32, &Landmarks)],
 ) -> Result<(), Error> {
     let topics: Vec<_> = noted.iter().map(|(topic, ..)| *topic).collect();
     let numbers: Vec<_> = noted.iter().map(|(_, number, _)| Some(*number)).collect();
