@@ -49,9 +49,7 @@ const FIXED: [(&str, &str, &str); 6] = [
 
 const DEFAULTS: [(&str, &str); 9] = [
     ("client.id", "oncebox"),
-    // Brokers send what their disks hold, without a look at it. After a mismatch, librdkafka 2.16
-    // parses the batch's last bytes as a new one, and zeros there fail an assertion: see
-    // docs/reference/gaps.md.
+    // Brokers send what their disks hold, without a look at it.
     ("check.crcs", "true"),
     // The default is due to change, and a group's members must agree.
     ("group.protocol", "classic"),

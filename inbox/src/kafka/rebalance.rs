@@ -9,7 +9,7 @@ use rdkafka::{
     error::KafkaResult,
     types::RDKafkaRespErr,
 };
-use tracing::{info, warn};
+use tracing::info;
 
 use super::{
     assignment, commit,
@@ -73,13 +73,6 @@ fn prepare(client: &Client, list: &mut TopicPartitionList) -> Result<(), Error> 
             .map_err(|error| unavailable("set a start offset", &error))?;
         let watched = partition.is_watched();
         info!(%consumer, %topic, partition = partition.number, offset, watched, "partition assigned");
-        if watched {
-            warn!(
-                %consumer, %topic, partition = partition.number, offset,
-                "earlier processes died at or after this offset; if they aborted in rdbuf.c, \
-                 a record is corrupt: build with CFLAGS=-DNDEBUG, and only its partition stops"
-            );
-        }
         member.session.buffer().assign(partition);
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use oncebox_harness::{Kafka, NewRecord, Process, TIMEOUT, eventually, run};
 use rdkafka::{
     message::{Header, OwnedHeaders},
@@ -17,6 +17,21 @@ use crate::world::{World, numbered, record};
 
 fn segment(world: &World<'_>) -> Result<PathBuf> {
     world.kafka.first_segment(0, &world.topic, 0)
+}
+
+/// With many zeros, which librdkafka takes for lengths once a checksum has failed.
+fn send(producer: &BaseProducer, world: &World<'_>, partition: i32, text: &str) -> Result<()> {
+    let header = |key, value| Header {
+        key,
+        value: Some(value),
+    };
+    let (key, id) = (format!("k{partition}"), format!("{partition}/{text}"));
+    let headers = OwnedHeaders::new()
+        .insert(header("id", id.as_bytes()))
+        .insert(header("zeros", &[0; 500]));
+    let record = BaseRecord::to(&world.topic).partition(partition).key(&key);
+    let sent = producer.send(record.payload(text).headers(headers));
+    Ok(sent.map_err(|(error, _)| error)?)
 }
 
 /// Sends one batch to partition 0, and returns where it ends in the file.
@@ -32,37 +47,27 @@ fn send_batch(world: &World<'_>, codec: &str, values: std::ops::Range<usize>) ->
         .client()
         .fetch_metadata(Some(&world.topic), TIMEOUT)?;
     for value in values.map(|value| value.to_string()) {
-        let headers = OwnedHeaders::new().insert(Header {
-            key: "id",
-            value: Some(&value),
-        });
-        let record = BaseRecord::to(&world.topic)
-            .partition(0)
-            .key("k0")
-            .payload(&value);
-        producer
-            .send(record.headers(headers))
-            .map_err(|(error, _)| error)?;
+        send(&producer, world, 0, &value)?;
     }
     producer.flush(TIMEOUT)?;
     Ok(fs::metadata(segment(world)?)?.len())
 }
 
 fn flip_bit(world: &World<'_>, position: u64) -> Result<()> {
-    let file = File::options()
-        .read(true)
-        .write(true)
-        .open(segment(world)?)?;
+    flip_bits(segment(world)?, position, 1)
+}
+
+fn flip_bits(segment: PathBuf, position: u64, bits: u8) -> Result<()> {
+    let file = File::options().read(true).write(true).open(segment)?;
     let mut byte = [0];
     file.read_exact_at(&mut byte, position)?;
-    Ok(file.write_all_at(&[byte[0] ^ 1], position)?)
+    Ok(file.write_all_at(&[byte[0] ^ bits], position)?)
 }
 
 /// Damages the second of three batches, and checks that only its partition stops.
 async fn stopped_at_ten<'k>(kafka: &'k Kafka, codec: &str) -> Result<(World<'k>, Process, u64)> {
     let world = World::on_kafka(kafka, 2).await?;
     send_batch(&world, codec, 0..10)?;
-    // Uncompressed, this is the last digit of the last payload.
     let damaged = send_batch(&world, codec, 10..47)? - 8;
     send_batch(&world, codec, 47..50)?;
     flip_bit(&world, damaged)?;
@@ -83,6 +88,10 @@ async fn a_corrupt_batch_is_skipped_on_request(kafka: &Kafka, codec: &str) -> Re
         status.contains("partition is stopped") && status.contains("gaps skip 1"),
         "{status}"
     );
+    let brokers = kafka.brokers();
+    let audit = run(db.cli(&["audit", "--topic", &world.topic, "--brokers", &brokers])).await;
+    let audit = format!("{:#}", audit.unwrap_err());
+    assert!(audit.contains("has a corrupt batch"), "{audit}");
     let refused = run(db.cli(&["gaps", "ack", "1", "--reason", "seen"])).await;
     assert!(format!("{:#}", refused.unwrap_err()).contains("stops its partition"));
 
@@ -99,6 +108,94 @@ async fn a_corrupt_batch_is_skipped_on_request(kafka: &Kafka, codec: &str) -> Re
         all.contains("10 to 46") && all.contains("no good copy"),
         "{all}"
     );
+    Ok(())
+}
+
+/// Each partition has its damage in another place: the length, the format, the checksum, or what that covers.
+async fn damage_anywhere_in_a_batch_stops_only_its_partition(kafka: &Kafka) -> Result<()> {
+    let bytes = [11, 16, 17, 22, 26, 60, 61, 5000];
+    let damages: Vec<_> = (bytes.into_iter())
+        .flat_map(|byte| [1, 2, 0x80].map(|bits| (byte, bits)))
+        .collect();
+    let sound = damages.len() as i32;
+    let world = World::on_kafka(kafka, sound + 1).await?;
+    let file = |partition| kafka.first_segment(0, &world.topic, partition);
+    let producer: BaseProducer = kafka.client_config().set("linger.ms", "100000").create()?;
+    let mut starts = Vec::new();
+    for values in [0..1, 1..21, 21..23] {
+        for partition in 0..=sound {
+            if values.start == 1 {
+                starts.push(fs::metadata(file(partition)?)?.len());
+            }
+            for value in values.clone() {
+                send(&producer, &world, partition, &value.to_string())?;
+            }
+        }
+        producer.flush(TIMEOUT)?;
+    }
+    let mut gaps = Vec::new();
+    for (partition, (start, (byte, bits))) in (0..).zip(starts.into_iter().zip(damages)) {
+        flip_bits(file(partition)?, start + byte, bits)?;
+        gaps.push(format!("{partition} corrupt 1.."));
+    }
+    let service = world.service(&[])?;
+    let stopped = "select string_agg(partition || ' ' || cause || ' ' || first_offset || '..', ',' order by partition)
+        from oncebox.inbox_gaps";
+    let client = world.db.database.connect().await?;
+    let all_stopped = || async {
+        let found: Option<String> = client.query_typed_one(stopped, &[]).await?.get(0);
+        ensure!(found == Some(gaps.join(",")), "the gaps are {found:?}");
+        Ok(true)
+    };
+    service
+        .wait_until("the partitions stop", all_stopped)
+        .await?;
+    world.wait_for_commit(i64::from(sound) + 23).await?;
+    assert_eq!(world.db.count("effects").await?, i64::from(sound) + 23);
+    Ok(())
+}
+
+/// Compaction leaves each producer's last batch behind, empty. librdkafka doubles a limit for each
+/// fetch that yields nothing, and from 1 GiB on it calls such a fetch too large.
+async fn empty_batches_are_not_corrupt(kafka: &Kafka) -> Result<()> {
+    let world = World::on_kafka(kafka, 1).await?;
+    let set = |name, value| kafka.alter_topic(&world.topic, name, value);
+    set("segment.bytes", "1048576").await?;
+    for value in 0..5 {
+        let large = record("k0", value).header("filler", vec![0; 700_000]);
+        world.produce([large]).await?;
+    }
+    set("cleanup.policy", "compact").await?;
+    eventually("the log is compacted", || async {
+        Ok(kafka.read_committed(&world.topic).await?.len() == 2)
+    })
+    .await?;
+    let service = world.service(&["-X", "max.partition.fetch.bytes", "1000000000"])?;
+    eventually("the consumer is done or stopped", || async {
+        Ok(world.committed().await? == 5 || service.log().contains("corrupt"))
+    })
+    .await?;
+    assert_eq!(world.db.gaps().await?, [""; 0]);
+    assert_eq!(world.db.values("k0").await?, ["3", "4"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn plain_kills_raise_no_warning_about_an_idle_partition() -> Result<()> {
+    let world = World::new(1).await?;
+    for _ in 0..4 {
+        // A static member takes its partition back at once.
+        let service = world.service(&["-X", "group.instance.id", "one"])?;
+        service.wait_for_log("partition assigned").await?;
+        world
+            .db
+            .execute("delete from oncebox.inbox_instance")
+            .await?;
+        let reported = "oncebox.inbox_instance where partitions <> '{}'";
+        world.db.wait_for(1, reported).await?;
+        service.kill().await?;
+        assert!(!service.log().contains("corrupt"), "{}", service.log());
+    }
     Ok(())
 }
 
@@ -207,15 +304,25 @@ async fn a_log_that_loses_its_end_is_read_from_there(kafka: &Kafka) -> Result<()
 /// Kafka 3.9, or comes back from a snapshot of its disk.
 async fn a_log_that_is_rewritten_in_the_same_epoch_is_read_again(kafka: &Kafka) -> Result<()> {
     let rewritten = World::on_kafka(kafka, 1).await?;
-    send_batch(&rewritten, "none", 0..10)?;
-    send_batch(&rewritten, "none", 20..50)?;
     let (stopped, running) = (
         World::on_kafka(kafka, 1).await?,
         World::on_kafka(kafka, 1).await?,
     );
+    let ten_days_ago = std::time::UNIX_EPOCH.elapsed()?.as_millis() as i64 - 864_000_000;
+    for world in [&rewritten, &stopped, &running] {
+        for name in ["retention.ms", "segment.ms"] {
+            kafka.alter_topic(&world.topic, name, "8640000000").await?;
+        }
+        let old = numbered(1, 0..5).map(|record| record.timestamp(ten_days_ago));
+        world.produce(old).await?;
+    }
+    send_batch(&rewritten, "none", 5..10)?;
+    send_batch(&rewritten, "none", 20..50)?;
     for world in [&stopped, &running] {
-        send_batch(world, "none", 0..10)?;
-        send_batch(world, "none", 10..20)?;
+        // The ids of the old records have expired, and they must not be handled again.
+        world.consume_until(5).await?;
+        world.db.execute("delete from oncebox.inbox").await?;
+        send_batch(world, "none", 5..20)?;
     }
     let _running = running.service(&["-X", "session.timeout.ms", "200000"])?;
     stopped.consume_until(20).await?;
@@ -253,6 +360,8 @@ async fn damage_to_a_brokers_files_is_shown_and_reaches_no_handler() -> Result<(
         a_stop_ends_when_kafka_deletes_the_batch(&kafka),
         a_stop_ends_when_the_group_is_moved_past_it(&kafka),
         compaction_leaves_no_gap(&kafka),
+        empty_batches_are_not_corrupt(&kafka),
+        damage_anywhere_in_a_batch_stops_only_its_partition(&kafka),
     )
     .map(drop)
 }
