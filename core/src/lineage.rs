@@ -6,16 +6,19 @@
 
 use std::{
     collections::HashMap,
-    ops::Range,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use uuid::{Builder, Uuid};
 
 use crate::{
-    connection::Connection,
+    connection::{Connection, Param},
+    error::DatabaseError,
     hash::{hash_of, start_of},
+    schema::Schema,
 };
+
+const NOTE_TIMERS: &str = "select from {schema}.inbox_note_timers($1, $2, $3)";
 
 tokio::task_local! {
     static CURRENT: Arc<Lineage>;
@@ -32,9 +35,11 @@ pub struct Parent {
     pub millis: Option<u64>,
     /// The rerun for which its events get new ids.
     pub renewal: Option<Uuid>,
-    /// Its topic, a hash of its key, and its timestamp.
-    pub record: Option<(Arc<str>, Option<i32>, i64)>,
-    /// The kinds of timer that its earlier runs have set. `None` if nobody knows.
+    /// Its id as the inbox stores it.
+    pub stored_id: Vec<u8>,
+    /// Its timestamp, if it has no key to keep it in order.
+    pub keyless_time: Option<i64>,
+    /// What its earlier runs have done to timers. `None` if nobody knows.
     pub earlier_timers: Option<Vec<i32>>,
 }
 
@@ -50,19 +55,23 @@ pub struct Child<'a> {
     pub type_name: Option<&'a [u8]>,
 }
 
-/// What a timer's message means for it.
+/// What its message means for the setting or cancelling of a timer.
 #[derive(Default)]
 pub struct TimerOrigin {
     pub id: Option<Uuid>,
-    /// Whether no earlier run of its message has set such a timer.
+    /// Whether no earlier run of the message has done such a thing.
     pub is_first: bool,
-    /// Its message's timestamp, if it continues a chain whose messages no key keeps in order.
-    pub chain_time: Option<i64>,
+    /// The message's timestamp, if it has no key.
+    pub keyless_time: Option<i64>,
+    /// The message's id, which may be that of a timer that has fired.
+    pub message_id: Option<Uuid>,
 }
 
 /// One call of a handler.
 pub struct Lineage {
     connection: usize,
+    /// The schema and the name of the consumer, if its messages can run again.
+    inbox: Option<(Schema, Arc<str>)>,
     parents: Vec<Parent>,
     /// In a batch, where each token's parent is. There, an event must name its message.
     places: Option<HashMap<usize, usize>>,
@@ -74,17 +83,23 @@ struct State {
     /// How many children of each description there have been.
     counts: HashMap<[u8; 32], u32>,
     renewed: HashMap<Uuid, Uuid>,
-    /// A parent's place, and the kind of a timer that it has set.
+    /// A parent's place, and what it is about to do to a timer.
     timers: Vec<(usize, i32)>,
 }
 
 impl Lineage {
     /// For a handler whose transaction is on `connection`.
-    pub fn new(connection: &Connection<'_>, parents: Vec<Parent>, is_batch: bool) -> Arc<Self> {
+    pub fn new(
+        connection: &Connection<'_>,
+        inbox: Option<(Schema, Arc<str>)>,
+        parents: Vec<Parent>,
+        is_batch: bool,
+    ) -> Arc<Self> {
         let tokens = parents.iter().map(|parent| parent.token);
         Arc::new(Self {
             connection: connection.address(),
             places: is_batch.then(|| tokens.zip(0..).collect()),
+            inbox,
             parents,
             state: Mutex::default(),
         })
@@ -112,47 +127,77 @@ impl Lineage {
         if let Some(id) = event.id {
             return Some(*self.state().renewed.get(&id).unwrap_or(&id));
         }
-        let parent = &self.parents[self.place_of(event)?];
+        let parent = &self.parents[self.place_of(event.cause)?];
         Some(self.next_id(parent, event, None, parent.renewal))
     }
 
     /// A timer keeps its id in every rerun, which so finds its own among those that wait.
     pub fn timer(&self, timer: &Child<'_>, name: Option<&str>) -> TimerOrigin {
-        let place = self.place_of(timer);
-        let parent = place.map(|place| &self.parents[place]);
-        // Not the name or the key, which can be new each time.
-        let kind = [timer.outbox, timer.topic].map(|text| Some(text.as_bytes()));
-        let kind = i32::from_be_bytes(start_of(&hash_of(&[kind[0], kind[1], timer.type_name])));
-        let suspects: Range<usize> = place.map_or(0..self.parents.len(), |place| place..place + 1);
+        let place = self.place_of(timer.cause);
+        let derive = || {
+            Some(self.next_id(
+                &self.parents[place?],
+                timer,
+                Some(name.unwrap_or_default()),
+                None,
+            ))
+        };
+        TimerOrigin {
+            id: timer.id.or_else(derive),
+            // Not the name, the key or the type, which can be new each time, or after a fix.
+            ..self.touch_timer(place, ["set", timer.outbox, timer.topic])
+        }
+    }
+
+    pub fn cancel(&self, outbox: &str, name: &str) -> TimerOrigin {
+        self.touch_timer(self.place_of(None), ["cancel", outbox, name])
+    }
+
+    /// Has the inbox remember what the messages are about to do to timers.
+    pub async fn note_timers(&self, mut connection: Connection<'_>) -> Result<(), DatabaseError> {
+        let mut timers = std::mem::take(&mut self.state().timers);
+        let Some((schema, consumer)) = &self.inbox else {
+            return Ok(());
+        };
+        timers.sort_unstable();
+        timers.dedup();
+        let of_timer =
+            |(place, kind): (usize, i32)| (Some(&self.parents[place].stored_id[..]), Some(kind));
+        let (ids, kinds): (Vec<_>, Vec<_>) = timers.into_iter().map(of_timer).unzip();
+        let params = [
+            Param::Text(Some(consumer)),
+            Param::ByteStrings(&ids),
+            Param::Ints(&kinds),
+        ];
+        connection
+            .execute(&schema.render(NOTE_TIMERS), &params)
+            .await
+            .map(drop)
+    }
+
+    /// Without a `place`, any message of the batch may be the reason.
+    fn touch_timer(&self, place: Option<usize>, what: [&str; 3]) -> TimerOrigin {
+        let kind = i32::from_be_bytes(start_of(&hash_of(&what.map(|text| Some(text.as_bytes())))));
+        let places = place.map_or(0..self.parents.len(), |place| place..place + 1);
+        self.state()
+            .timers
+            .extend(places.clone().map(|at| (at, kind)));
         let lacks_kind = |parent: &Parent| {
             let earlier = parent.earlier_timers.as_ref();
             earlier.is_some_and(|kinds| !kinds.contains(&kind))
         };
-        let is_first = self.parents[suspects.clone()].iter().all(lacks_kind);
-        self.state().timers.extend(suspects.map(|at| (at, kind)));
-
-        let name = Some(name.unwrap_or_default());
-        let record = parent.and_then(|parent| parent.record.as_ref());
-        let is_unordered = |key: &Option<i32>| key.is_none() || *key != timer.key.map(key_hash);
-        let chain = record.filter(|(topic, key, _)| **topic == *timer.topic && is_unordered(key));
+        let parent = place.map(|place| &self.parents[place]);
         TimerOrigin {
-            id: (timer.id).or_else(|| Some(self.next_id(parent?, timer, name, None))),
-            is_first,
-            chain_time: chain.map(|(.., time)| *time),
+            id: None,
+            is_first: self.parents[places].iter().all(lacks_kind),
+            keyless_time: parent.and_then(|parent| parent.keyless_time),
+            message_id: parent.and_then(|parent| Uuid::try_parse_ascii(&parent.stored_id).ok()),
         }
     }
 
-    /// Each parent's place with each kind of timer that it has set.
-    pub fn take_timers(&self) -> Vec<(usize, i32)> {
-        let mut timers = std::mem::take(&mut self.state().timers);
-        timers.sort_unstable();
-        timers.dedup();
-        timers
-    }
-
-    fn place_of(&self, child: &Child<'_>) -> Option<usize> {
+    fn place_of(&self, cause: Option<usize>) -> Option<usize> {
         match &self.places {
-            Some(places) => places.get(&child.cause?).copied(),
+            Some(places) => places.get(&cause?).copied(),
             None => (!self.parents.is_empty()).then_some(0),
         }
     }
@@ -183,11 +228,6 @@ impl Lineage {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// Tells two keys apart nearly always, in four bytes. The inbox stores it.
-pub fn key_hash(key: &[u8]) -> i32 {
-    i32::from_be_bytes(start_of(&hash_of(&[Some(key)])))
 }
 
 fn id_from(hash: &[u8; 32], millis: Option<u64>) -> Uuid {

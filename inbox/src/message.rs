@@ -14,7 +14,7 @@ use oncebox_driver::{
     Cause,
     hash::{hash_of, start_of},
     headers,
-    lineage::{Lineage, Parent, key_hash},
+    lineage::{Lineage, Parent},
     payload,
 };
 use serde::Deserialize;
@@ -164,8 +164,9 @@ impl Message {
         })
     }
 
-    pub(crate) fn key_hash(&self) -> Option<i32> {
-        self.key().map(key_hash)
+    /// Tells two keys apart nearly always, in four bytes. The inbox stores it.
+    pub(crate) fn key_hash(&self) -> i32 {
+        i32::from_be_bytes(start_of(&hash_of(&[self.key()])))
     }
 
     /// What the ids of its events follow from. `salt` sets one database's apart.
@@ -174,10 +175,11 @@ impl Message {
         // Any other id can come again, once the inbox has forgotten it.
         let is_unique = is_unique(id);
         let time = record.time.filter(|_| self.windowed || !is_unique);
+        let stored_id = self.stored_id().into_owned();
         let seed = hash_of(&[
             Some(salt),
             self.consumer.as_deref().map(str::as_bytes),
-            Some(&self.stored_id()),
+            Some(&stored_id),
             time.map(i64::to_be_bytes).as_ref().map(|time| &time[..]),
             (!is_unique).then_some(record.topic.as_bytes()),
         ]);
@@ -186,7 +188,8 @@ impl Message {
             seed,
             millis: time.map(i64::unsigned_abs).or_else(|| millis_in(id)),
             renewal: self.renewal(),
-            record: (record.time).map(|time| (record.topic.clone(), self.key_hash(), time)),
+            stored_id,
+            keyless_time: record.time.filter(|_| record.key.is_none()),
             earlier_timers: None,
         }
     }

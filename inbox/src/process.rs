@@ -286,7 +286,7 @@ impl<'a, H> Run<'a, H> {
             .expect("a run is over once its handler has run");
         let started = Instant::now();
         let parent = derives.then(|| self.subject.as_parent(&self.config.name, &salt));
-        let lineage = Lineage::new(&tx.connection(), Vec::from_iter(parent), false);
+        let lineage = Lineage::new(&tx.connection(), None, Vec::from_iter(parent), false);
         let result = lineage.during(handler(tx)).await;
         telemetry::handler_time(&self.config.name, started.elapsed());
         result.map(Outcome::Processed).map_err(Failure::into_error)

@@ -21,12 +21,13 @@ const SCHEDULE: &str = "\
     select {schema}.outbox_put_timer(
         coalesce(to_timestamp(micros / 1000000) + micros % 1000000 * interval '1 us',
             statement_timestamp() + delay * interval '1 us'),
-        id, partition, nullif(name, ''), topic, key, headers, payload, keep_first = 1, is_first = 1, chain_time)
-    from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) with ordinality as timer
-        (micros, delay, id, partition, name, topic, key, headers, payload, keep_first, is_first, chain_time, position)
-    where (select cardinality($13) = 0 or {schema}.lock_keys($13, $14))
+        id, partition, nullif(name, ''), topic, key, headers, payload, keep_first = 1,
+        delay is not null, is_first = 1, keyless_time, message_id)
+    from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) with ordinality as timer (
+        micros, delay, id, partition, name, topic, key, headers, payload, keep_first, is_first, keyless_time, message_id, position)
+    where (select cardinality($14) = 0 or {schema}.lock_keys($14, $15))
     order by position";
-const CANCEL: &str = "select {schema}.outbox_cancel_timer($1)";
+const CANCEL: &str = "select {schema}.outbox_cancel_timer($1, $2, $3)";
 const FIND: &str = "\
     select id, topic, key, payload, headers, date_part('epoch', date_trunc('second', due_at))::bigint,
         date_part('microseconds', due_at)::bigint % 1000000
@@ -78,9 +79,18 @@ impl Outbox {
     ///
     /// # Errors
     /// If the statement fails, and the transaction with it.
-    pub async fn cancel(&self, tx: impl Transaction, name: &str) -> Result<bool, Error> {
+    pub async fn cancel(&self, mut tx: impl Transaction, name: &str) -> Result<bool, Error> {
         let cancel = async {
-            let row = self.by_name(tx, CANCEL, name).await?;
+            let mut origin = TimerOrigin::default();
+            if let Some(lineage) = Lineage::of(&tx.connection()) {
+                origin = lineage.cancel(self.schema.name(), name);
+                lineage.note_timers(tx.connection()).await?;
+            }
+            let more = [
+                Param::Bool(origin.is_first),
+                Param::BigInt(origin.keyless_time),
+            ];
+            let row = self.by_name(tx, CANCEL, name, &more).await?;
             row.map_or(Ok(false), |row| row.get(0))
         };
         let cancelled = cancel
@@ -101,7 +111,7 @@ impl Outbox {
         name: &str,
     ) -> Result<Option<Scheduled>, Error> {
         let find = async {
-            let row = self.by_name(tx, FIND, name).await?;
+            let row = self.by_name(tx, FIND, name, &[]).await?;
             row.as_ref().map(Scheduled::from_row).transpose()
         };
         find.await
@@ -138,6 +148,10 @@ impl Outbox {
         if timers.is_empty() {
             return Ok(ids);
         }
+        if let Some(lineage) = lineage {
+            let noted = lineage.note_timers(tx.connection()).await;
+            noted.map_err(|error| self.failed("schedule the timer", error))?;
+        }
         let (locked_topics, locked_keys) = keys_to_lock(events.iter().copied());
         let params = [
             Param::BigInts(&column(&timers, |timer| timer.due.time_micros())),
@@ -151,7 +165,10 @@ impl Outbox {
             Param::ByteStrings(&column(&events, |event| event.payload.as_deref())),
             Param::Ints(&column(&timers, |timer| Some(timer.keep_first.into()))),
             Param::Ints(&column(&origins, |origin| Some(origin.is_first.into()))),
-            Param::BigInts(&column(&origins, |origin| origin.chain_time)),
+            Param::BigInts(&column(&origins, |origin| origin.keyless_time)),
+            Param::Uuids(&column(&origins, |origin| {
+                origin.message_id.unwrap_or_default()
+            })),
             Param::Texts(&locked_topics),
             Param::ByteStrings(&locked_keys),
         ];
@@ -175,12 +192,16 @@ impl Outbox {
         mut tx: impl Transaction,
         sql: &str,
         name: &str,
+        more: &[Param<'_>],
     ) -> Result<Option<Row>, DatabaseError> {
         // No timer has such a name, and Postgres would fail the transaction for a NUL.
         if !is_name(name) {
             return Ok(None);
         }
-        let (sql, params) = (self.schema.render(sql), [Param::Text(Some(name))]);
+        let (sql, params) = (
+            self.schema.render(sql),
+            [&[Param::Text(Some(name))], more].concat(),
+        );
         Ok(tx.connection().query(&sql, &params).await?.pop())
     }
 }

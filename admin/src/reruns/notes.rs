@@ -62,13 +62,14 @@ impl RerunCounts {
         lines.push(match (new_ids, new_event_ids) {
             (true, _) => "Idempotency keys and event ids are new, so providers and other consumers act again.",
             (_, true) => "Idempotency keys stay the same, so a provider that still knows them does not act again. \
-                Events get new ids, so other consumers handle them as new messages.",
+                Events get new ids, so other consumers handle them as new messages. An id that the handler \
+                passes to SQL or makes itself stays as it is.",
             _ => "Idempotency keys stay the same, so a provider that still knows them does not act again. An event \
                 keeps its id too, so a consumer that still knows it skips it, even if it is corrected: --new-event-ids \
                 gives new ones. Other consumers do act again on an event that is staged from SQL or by a trigger, has a \
                 new key each time, comes from a batch and names no message, or was first staged under a random id.",
         }.to_owned());
-        lines.push("Timers that these messages have set are not set again, and those of later messages stay as they are.".to_owned());
+        lines.push("A message sets no timer on a topic where it has set one before, or may have, and later messages' timers stay as they are.".to_owned());
         lines
     }
 }

@@ -168,7 +168,7 @@ impl Rerun {
 
     pub(super) async fn read(database: &Database, consumer: &str, id: Uuid) -> Result<Self> {
         let request = format!(
-            "select requested_at, array[new_ids, new_event_ids], cancelled, case
+            "select requested_at, new_ids, cancelled, case
                 when paused_at is not null then 'the consumer is paused'
                 when not exists (select from {{schema}}.inbox_instance where consumer = $1 and {IS_RUNNING})
                     then 'no instance of the consumer is running'
@@ -178,7 +178,7 @@ impl Rerun {
                 ), (
                     select format('no instance that reports has the partition %s:%s', topic, partition)
                     from {{schema}}.inbox_rerun_partition where rerun = $2 and not done and {} limit 1
-                )) end
+                )) end, new_event_ids
             from {{schema}}.inbox_rerun left join {{schema}}.inbox_consumer using (consumer)
             where id = $2 and consumer = $1",
             is_unreported()
@@ -198,13 +198,12 @@ impl Rerun {
         let partitions = database.query(PARTITIONS, &params[1..]).await?;
         let queue = database.query_one(QUEUE, &params[1..]).await?;
         let count = |column| queue.try_get::<_, i64>(column).map(i64::unsigned_abs);
-        let renewed: Vec<bool> = request.try_get(1)?;
         let mut rerun = Self {
             id,
             requested_at: request.try_get(0)?,
             resumed: false,
-            new_ids: renewed[0],
-            new_event_ids: renewed[1],
+            new_ids: request.try_get(1)?,
+            new_event_ids: request.try_get("new_event_ids")?,
             cancelled: request.try_get(2)?,
             searched: true,
             progress: Progress { done: 0, total: 0 },

@@ -114,8 +114,8 @@ impl<P: Pool> ConsumerBuilder<P> {
     /// handler that fills a temporary table gets a transaction for each message.
     ///
     /// The messages still share the transaction's locks, its `now()` and the handler's timeout. The
-    /// reset also ends a custom setting of the session, such as `app.region`, unless a policy, function
-    /// or default reads it or the connection's `options` give it.
+    /// reset also ends a custom setting of the session, such as `app.region`, unless a policy, function,
+    /// view or default reads it or the connection's `options` give it.
     pub fn share_transactions(mut self, messages: usize) -> Self {
         self.shared = Some(messages);
         self

@@ -93,9 +93,14 @@ impl Ids {
     }
 
     pub(crate) fn problem(&self, topics: &[String]) -> Option<String> {
-        let unread = self.own.keys().find(|topic| !topics.contains(topic));
-        let unread = unread.map(|topic| {
-            format!("`id_for` names the topic {topic:?}, which the consumer does not read")
+        // A former topic may be among those that share ids, unless it could be a slip for one that is left out.
+        let all_share = topics.iter().all(|topic| self.shared.contains_key(topic));
+        let mut named = self
+            .own
+            .keys()
+            .chain(self.shared.keys().filter(|_| !all_share));
+        let unread = named.find(|topic| !topics.contains(topic)).map(|topic| {
+            format!("`id_for` or `share_ids` names the topic {topic:?}, which the consumer does not read")
         });
         let mut sources = self.own.values().chain([&self.general]);
         unread.or_else(|| sources.find_map(IdSource::problem))

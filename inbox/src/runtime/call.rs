@@ -11,7 +11,7 @@ use crate::{
     error::Error,
     failure::Failure,
     message::Message,
-    store::{handle::SessionStore, sharing, timers},
+    store::{handle::SessionStore, reruns, sharing},
     transaction::{Pending, Tx},
 };
 
@@ -59,16 +59,19 @@ impl Call<'_> {
         let parents = messages.iter().map(|message| message.as_parent(self.salt));
         let mut parents: Vec<_> = parents.collect();
         if messages.iter().any(Message::is_rerun) {
-            let earlier = timers::begin_rerun(self.store, tx, messages).await?;
+            let earlier = reruns::begin(self.store, tx, messages).await?;
             for (parent, kinds) in parents.iter_mut().zip(earlier) {
                 parent.earlier_timers = kinds;
             }
         }
-        let lineage = Lineage::new(&tx.connection(), parents, self.is_batch);
+        let inbox = (
+            self.store.config.schema.clone(),
+            self.store.config.name.clone(),
+        );
+        let lineage = Lineage::new(&tx.connection(), Some(inbox), parents, self.is_batch);
         lineage
             .during(async { (self.handler)(tx, messages).await })
-            .await?;
-        Ok(timers::note(self.store, tx, messages, &lineage.take_timers()).await?)
+            .await
     }
 
     /// Calls it for each message, and runs `reset` in between. Each message keeps its own trace.

@@ -121,7 +121,7 @@ pub(crate) async fn accept(
         .collect();
     let lanes: Vec<_> = lanes.iter().map(Option::as_deref).collect();
     let times: Vec<_> = messages.iter().map(|message| message.record.time).collect();
-    let key_hashes: Vec<_> = messages.iter().map(|m| m.key_hash().or(Some(0))).collect();
+    let key_hashes: Vec<_> = messages.iter().map(|m| Some(m.key_hash())).collect();
     let bare_ids = bare_ids(messages);
     let bare_ids: Vec<_> = bare_ids.iter().map(Option::as_deref).collect();
     let [tag, lock_wait] = limits.params();

@@ -14,4 +14,3 @@ pub(crate) mod reruns;
 pub(crate) mod server;
 pub(crate) mod set_aside;
 pub(crate) mod sharing;
-pub(crate) mod timers;

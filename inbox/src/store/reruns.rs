@@ -10,7 +10,7 @@ use super::{
     ids::bare_ids,
     set_aside::row::lane_of,
 };
-use crate::{error::Error, message::Message, record::Rerun, time::millis};
+use crate::{error::Error, message::Message, record::Rerun, time::millis, transaction::Tx};
 
 const OPEN_SEARCHES: &str = "
     select id, new_ids, search.topic, partition, topic_id, key, message_id, since_ms, until_ms,
@@ -23,6 +23,8 @@ const QUEUE: &str = "
     select {schema}.inbox_queue_reruns(
         $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, {schema}.inbox_known_as($21, $12, $22),
         $13, $14, $15, $16, $17, $18, $19, $20)";
+
+const BEGIN: &str = "select timers from {schema}.inbox_begin_rerun($1, $2) order by place";
 
 const RUNNABLE: &str = "select {schema}.inbox_reruns_runnable($1, $2)";
 
@@ -159,6 +161,20 @@ pub(crate) async fn queue(
     let params = [&search.place()[..], &step].concat();
     let queued: Option<i32> = store.statement(QUEUE, &params).await?.remove(0).get(0)?;
     Ok(queued.map(|queued| queued as usize))
+}
+
+/// Puts the timers of later messages out of the transaction's reach. Returns what each message has
+/// done to timers, where that is known.
+pub(crate) async fn begin(
+    store: &SessionStore,
+    tx: &mut Tx<'_>,
+    messages: &[Message],
+) -> Result<Vec<Option<Vec<i32>>>, Error> {
+    let ids: Vec<_> = messages.iter().map(Message::stored_id).collect();
+    let ids: Vec<_> = ids.iter().map(|id| Some(&**id)).collect();
+    let params = [store.consumer(), Param::ByteStrings(&ids)];
+    let rows = store.query(tx, BEGIN, &params).await?;
+    rows.iter().map(|row| Ok(row.get(0)?)).collect()
 }
 
 /// How many of a rerun's last `most` queued messages can run without an operator.

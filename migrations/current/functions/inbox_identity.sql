@@ -18,14 +18,14 @@ begin
     return known;
 end $$;
 
--- Decides whose ids a consumer stores bare. With several topics, that is the one that it had first,
--- or else the least. With one, it is `first_source`: a CloudEvents source, or empty for the topic.
+-- Decides whose ids a consumer stores bare. With several topics, that is the least of those that it
+-- has read so far, or else of all. With one, it is `first_source`: a CloudEvents source, or empty for the topic.
 create function oncebox.inbox_identify(
     consumer_name text, topics text[], first_source bytea, now_qualifies boolean, server bigint
 ) returns oncebox.inbox_identity language plpgsql as $$
 declare
     new_salt constant bytea := oncebox.inbox_salt(consumer_name);
-    least_topic constant text := (select min(topic collate "C") from unnest(topics) as topic);
+    first_topic text;
     known oncebox.inbox_identity;
 begin
     perform oncebox.inbox_enter(server, null);
@@ -34,10 +34,15 @@ begin
         perform pg_advisory_xact_lock(hashtextextended('oncebox ids oncebox ' || consumer_name, 0));
     end if;
     insert into oncebox.inbox_identity (consumer, salt) values (consumer_name, new_salt) on conflict do nothing;
+    select coalesce(bare_topic, (
+        select given from unnest(topics) as given
+        order by (select min(topic) from oncebox.inbox_offsets where (consumer, topic) = (consumer_name, given)) is null,
+            given collate "C" limit 1))
+    into first_topic from oncebox.inbox_identity where consumer = consumer_name for update;
     update oncebox.inbox_identity
-    set bare_topic = coalesce(bare_topic, least_topic), qualifies = qualifies or now_qualifies,
+    set bare_topic = first_topic, qualifies = qualifies or now_qualifies,
         bare_source = coalesce(bare_source,
-            case when topics = array[coalesce(bare_topic, least_topic)] then first_source else '' end)
+            case when topics = array[first_topic] then first_source else '' end)
     where consumer = consumer_name returning * into strict known;
     return known;
 end $$;
@@ -63,8 +68,8 @@ begin
         from unnest(ids, bare_ids) with ordinality as given (id, bare, place) order by place);
 end $$;
 
--- Notes for `outbox_rerun_of` when these messages were first handled, and returns the kinds of timer
--- that each has set. Both are unknown for an id that is pruned or was claimed without a key.
+-- Notes for `outbox_rerun_of` when these messages were first handled, and returns what
+-- each has done to timers. Both are unknown for an id that is pruned or was claimed without a key.
 create function oncebox.inbox_begin_rerun(consumer_name text, ids bytea[]) returns table (place bigint, timers integer[])
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
@@ -76,9 +81,10 @@ begin
     for i in 1 .. cardinality(ids) loop
         select * into known from oncebox.inbox
         where consumer = consumer_name and id between ids[i] and ids[i] order by id limit 1;
-        -- Under a window, the time is that of the last occurrence.
-        earliest := least(earliest,
-            coalesce(case when coalesce(cardinality(known.accepted_times), 1) = 1 then known.handled_at end, 'epoch'));
+        -- Under a window, the time is that of the last occurrence. One in the future is from a clock that has stepped.
+        earliest := least(earliest, case
+            when coalesce(cardinality(known.accepted_times), 1) = 1 and known.handled_at <= clock_timestamp()
+            then known.handled_at else 'epoch' end);
         place := i;
         timers := case when known.key_hash is not null then coalesce(known.timers, '{}') end;
         return next;
@@ -86,7 +92,7 @@ begin
     perform set_config('oncebox.rerun_of', round(date_part('epoch', earliest) * 1e6)::bigint::text, true);
 end $$;
 
--- Adds a kind of timer to each id. It runs as the owner, since a handler may have set another role.
+-- Adds to what each message has done to timers. It runs as the owner, since a handler may have set another role.
 create function oncebox.inbox_note_timers(consumer_name text, ids bytea[], kinds integer[]) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off

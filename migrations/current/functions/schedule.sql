@@ -66,25 +66,24 @@ begin
     return oncebox.outbox_cancel_timer(oncebox.checked_text(name, 'timer''s name'));
 end $$;
 
--- The same for the Rust crate, whose text is always text.
-create function oncebox.outbox_cancel_timer(name text) returns boolean
-language plpgsql set enable_seqscan = off set jit = off as $$
+-- The same for the Rust crate, whose text is always text. `outbox_put_timer` explains the other arguments.
+create function oncebox.outbox_cancel_timer(name text, is_first boolean default false, keyless_time bigint default null)
+returns boolean language plpgsql set enable_seqscan = off set jit = off as $$
 declare
-    -- A rerun cannot cancel what was set after its message was first handled.
-    set_by constant timestamptz := coalesce(oncebox.outbox_rerun_of(), 'infinity');
+    rerun_of constant timestamptz := oncebox.outbox_rerun_of();
 begin
-    loop
+    while rerun_of is null or is_first loop
         delete from oncebox.outbox_timer t
-        where t.name = outbox_cancel_timer.name collate "C" and (scheduled_at <= set_by or xid = pg_current_xact_id_if_assigned());
+        where t.name = outbox_cancel_timer.name collate "C" and not oncebox.outbox_is_later(t, rerun_of, keyless_time);
         if found then
             return true;
         end if;
         perform oncebox.require_all_rows('oncebox.outbox_timer');
         -- Another transaction can have cancelled the timer and set a new one, while the delete waited.
-        if not exists (select from oncebox.outbox_find_timer(name) where scheduled_at <= set_by) then
-            return false;
-        end if;
+        exit when not exists (
+            select from oncebox.outbox_find_timer(name) t where not oncebox.outbox_is_later(t, rerun_of, keyless_time));
     end loop;
+    return false;
 end $$;
 
 -- The timer of this name, if it has not fired.
@@ -99,25 +98,37 @@ create function oncebox.outbox_rerun_of() returns timestamptz language sql stabl
     select to_timestamp(0) + nullif(current_setting('oncebox.rerun_of', true), '')::bigint * interval '1 us'
 $$;
 
+-- Whether a later message has set the timer than one that is rerun, or than one without a key.
+-- A restore redoes those in any order, and an earlier one's timer would then be skipped for its old id.
+create function oncebox.outbox_is_later(timer oncebox.outbox_timer, rerun_of timestamptz, keyless_time bigint)
+returns boolean language sql stable as $$
+    select (timer.chain_time > keyless_time
+        or timer.scheduled_at > rerun_of and timer.xid is distinct from pg_current_xact_id_if_assigned()) is true
+$$;
+
 -- Stores a timer that has been checked, and returns the id of the one that now stands.
 --
 -- A rerun stores it only if `is_first` says that no earlier run did. That one may have fired or been
--- cancelled since, so the rerun can only correct it while it waits.
+-- cancelled since, so the rerun can only correct it while it waits. `keyless_time` is the timestamp of
+-- a handler's message that has no key.
 create function oncebox.outbox_put_timer(
     new_due_at timestamptz, new_id uuid, new_partition integer, new_name text, new_topic text,
-    new_key bytea, new_headers bytea, new_payload bytea, keep_first boolean, is_first boolean, new_chain_time bigint
+    new_key bytea, new_headers bytea, new_payload bytea, keep_first boolean,
+    is_delay boolean, is_first boolean, keyless_time bigint, message_id uuid
 ) returns uuid language plpgsql as $$
 declare
     rerun_of constant timestamptz := oncebox.outbox_rerun_of();
     -- A rerun's timer counts as set in the first run, so that later messages' reruns can change it.
     set_at constant timestamptz := coalesce(rerun_of + interval '1 us', clock_timestamp());
+    new_chain_time constant bigint := case when new_key is null then keyless_time end;
     standing uuid;
 begin
     if rerun_of is not null and not is_first then
         execute 'update oncebox.outbox_timer
-            set due_at = $1, seq = default, xid = default, partition = $3, topic = $5, key = $6, headers = $7, payload = $8
+            set due_at = case when $10 then scheduled_at + ($1 - statement_timestamp()) else $1 end,
+                seq = default, xid = default, partition = $3, topic = $5, key = $6, headers = $7, payload = $8
             where name = $4 collate "C" and id = $2 and $9 is not true'
-        using new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, keep_first;
+        using new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, keep_first, is_delay;
         perform oncebox.require_all_rows('oncebox.outbox_timer');
         return coalesce((select id from oncebox.outbox_find_timer(new_name)), new_id);
     end if;
@@ -134,12 +145,15 @@ begin
             on conflict (name) where name is not null do update
             set due_at = new_due_at, seq = default, xid = default, scheduled_at = set_at, id = new_id, partition = new_partition,
                 topic = new_topic, key = new_key, headers = new_headers, payload = new_payload, chain_time = new_chain_time
-            -- After a restore, a chain's periods run again in any order. The last one's timer must stay.
-            where (t.scheduled_at > rerun_of and t.xid <> pg_current_xact_id() or t.chain_time > new_chain_time) is not true;
+            where not oncebox.outbox_is_later(t, rerun_of, keyless_time);
         end if;
         standing := case when found then new_id else (select id from oncebox.outbox_find_timer(new_name)) end;
         if standing is null then
             perform oncebox.require_all_rows('oncebox.outbox_timer');
+        elsif keep_first and standing = message_id and standing <> new_id then
+            -- This very message is that timer's event, so a restore has brought the timer back.
+            keep_first := false;
+            standing := null;
         end if;
     end loop;
     return standing;
@@ -152,5 +166,5 @@ create function oncebox.outbox_put_timer(
 ) returns uuid language plpgsql as $$
 begin
     return oncebox.outbox_put_timer(
-        new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, keep_first, false, null);
+        new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, keep_first, false, false, null, null);
 end $$;

@@ -21,9 +21,9 @@ create table oncebox.inbox (
     -- When its handler last ran for a new message, and for a rerun. Null on a row from before schema 2.
     handled_at timestamptz default now(),
     rerun_at timestamptz,
-    -- Of the accepted copy's key, or 0 without one. Null if whoever claimed the id named no topic.
+    -- Of the accepted copy's key, or of its lack. Null if whoever claimed the id named no topic.
     key_hash integer,
-    -- The kinds of timer that its handler has set, each as a hash of the topic and the type.
+    -- A hash for each topic on which its handler has set a timer, and for each name that it has cancelled.
     timers integer[],
     primary key (consumer, id)
 );

@@ -13,7 +13,7 @@ create table oncebox.outbox_timer (
     key bytea,
     headers bytea,
     payload bytea,
-    -- The timestamp of the message that set it, if both are of a chain that no key keeps in order.
+    -- The timestamp of the message that set it, if neither has a key.
     chain_time bigint,
     primary key (due_at, seq)
 ) with (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000);

@@ -38,14 +38,14 @@ begin
     return known;
 end $$;
 
--- Decides whose ids a consumer stores bare. With several topics, that is the one that it had first,
--- or else the least. With one, it is `first_source`: a CloudEvents source, or empty for the topic.
+-- Decides whose ids a consumer stores bare. With several topics, that is the least of those that it
+-- has read so far, or else of all. With one, it is `first_source`: a CloudEvents source, or empty for the topic.
 create function {schema}.inbox_identify(
     consumer_name text, topics text[], first_source bytea, now_qualifies boolean, server bigint
 ) returns {schema}.inbox_identity language plpgsql as $$
 declare
     new_salt constant bytea := {schema}.inbox_salt(consumer_name);
-    least_topic constant text := (select min(topic collate "C") from unnest(topics) as topic);
+    first_topic text;
     known {schema}.inbox_identity;
 begin
     perform {schema}.inbox_enter(server, null);
@@ -54,10 +54,15 @@ begin
         perform pg_advisory_xact_lock(hashtextextended('oncebox ids {schema} ' || consumer_name, 0));
     end if;
     insert into {schema}.inbox_identity (consumer, salt) values (consumer_name, new_salt) on conflict do nothing;
+    select coalesce(bare_topic, (
+        select given from unnest(topics) as given
+        order by (select min(topic) from {schema}.inbox_offsets where (consumer, topic) = (consumer_name, given)) is null,
+            given collate "C" limit 1))
+    into first_topic from {schema}.inbox_identity where consumer = consumer_name for update;
     update {schema}.inbox_identity
-    set bare_topic = coalesce(bare_topic, least_topic), qualifies = qualifies or now_qualifies,
+    set bare_topic = first_topic, qualifies = qualifies or now_qualifies,
         bare_source = coalesce(bare_source,
-            case when topics = array[coalesce(bare_topic, least_topic)] then first_source else '' end)
+            case when topics = array[first_topic] then first_source else '' end)
     where consumer = consumer_name returning * into strict known;
     return known;
 end $$;
@@ -83,8 +88,8 @@ begin
         from unnest(ids, bare_ids) with ordinality as given (id, bare, place) order by place);
 end $$;
 
--- Notes for `outbox_rerun_of` when these messages were first handled, and returns the kinds of timer
--- that each has set. Both are unknown for an id that is pruned or was claimed without a key.
+-- Notes for `outbox_rerun_of` when these messages were first handled, and returns what
+-- each has done to timers. Both are unknown for an id that is pruned or was claimed without a key.
 create function {schema}.inbox_begin_rerun(consumer_name text, ids bytea[]) returns table (place bigint, timers integer[])
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
@@ -96,9 +101,10 @@ begin
     for i in 1 .. cardinality(ids) loop
         select * into known from {schema}.inbox
         where consumer = consumer_name and id between ids[i] and ids[i] order by id limit 1;
-        -- Under a window, the time is that of the last occurrence.
-        earliest := least(earliest,
-            coalesce(case when coalesce(cardinality(known.accepted_times), 1) = 1 then known.handled_at end, 'epoch'));
+        -- Under a window, the time is that of the last occurrence. One in the future is from a clock that has stepped.
+        earliest := least(earliest, case
+            when coalesce(cardinality(known.accepted_times), 1) = 1 and known.handled_at <= clock_timestamp()
+            then known.handled_at else 'epoch' end);
         place := i;
         timers := case when known.key_hash is not null then coalesce(known.timers, '{}') end;
         return next;
@@ -106,7 +112,7 @@ begin
     perform set_config('oncebox.rerun_of', round(date_part('epoch', earliest) * 1e6)::bigint::text, true);
 end $$;
 
--- Adds a kind of timer to each id. It runs as the owner, since a handler may have set another role.
+-- Adds to what each message has done to timers. It runs as the owner, since a handler may have set another role.
 create function {schema}.inbox_note_timers(consumer_name text, ids bytea[], kinds integer[]) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
@@ -133,11 +139,6 @@ begin
         raise exception 'a temporary table has rows of an earlier message' using errcode = 'OB010';
     end if;
 end $$;
-
--- A consumer that has read one topic keeps that one's ids bare, whatever it reads from now on.
-select {schema}.inbox_salt(consumer) from {schema}.inbox_offsets group by consumer;
-update {schema}.inbox_identity as known set bare_topic = (
-    select topic from {schema}.inbox_offsets where consumer = known.consumer order by forgotten, topic collate "C" limit 1);
 
 drop function {schema}.inbox_accept, {schema}.inbox_request_rerun;
 
@@ -392,25 +393,37 @@ create function {schema}.outbox_rerun_of() returns timestamptz language sql stab
     select to_timestamp(0) + nullif(current_setting('oncebox.rerun_of', true), '')::bigint * interval '1 us'
 $$;
 
+-- Whether a later message has set the timer than one that is rerun, or than one without a key.
+-- A restore redoes those in any order, and an earlier one's timer would then be skipped for its old id.
+create function {schema}.outbox_is_later(timer {schema}.outbox_timer, rerun_of timestamptz, keyless_time bigint)
+returns boolean language sql stable as $$
+    select (timer.chain_time > keyless_time
+        or timer.scheduled_at > rerun_of and timer.xid is distinct from pg_current_xact_id_if_assigned()) is true
+$$;
+
 -- Stores a timer that has been checked, and returns the id of the one that now stands.
 --
 -- A rerun stores it only if `is_first` says that no earlier run did. That one may have fired or been
--- cancelled since, so the rerun can only correct it while it waits.
+-- cancelled since, so the rerun can only correct it while it waits. `keyless_time` is the timestamp of
+-- a handler's message that has no key.
 create function {schema}.outbox_put_timer(
     new_due_at timestamptz, new_id uuid, new_partition integer, new_name text, new_topic text,
-    new_key bytea, new_headers bytea, new_payload bytea, keep_first boolean, is_first boolean, new_chain_time bigint
+    new_key bytea, new_headers bytea, new_payload bytea, keep_first boolean,
+    is_delay boolean, is_first boolean, keyless_time bigint, message_id uuid
 ) returns uuid language plpgsql as $$
 declare
     rerun_of constant timestamptz := {schema}.outbox_rerun_of();
     -- A rerun's timer counts as set in the first run, so that later messages' reruns can change it.
     set_at constant timestamptz := coalesce(rerun_of + interval '1 us', clock_timestamp());
+    new_chain_time constant bigint := case when new_key is null then keyless_time end;
     standing uuid;
 begin
     if rerun_of is not null and not is_first then
         execute 'update {schema}.outbox_timer
-            set due_at = $1, seq = default, xid = default, partition = $3, topic = $5, key = $6, headers = $7, payload = $8
+            set due_at = case when $10 then scheduled_at + ($1 - statement_timestamp()) else $1 end,
+                seq = default, xid = default, partition = $3, topic = $5, key = $6, headers = $7, payload = $8
             where name = $4 collate "C" and id = $2 and $9 is not true'
-        using new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, keep_first;
+        using new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, keep_first, is_delay;
         perform {schema}.require_all_rows('{schema}.outbox_timer');
         return coalesce((select id from {schema}.outbox_find_timer(new_name)), new_id);
     end if;
@@ -427,12 +440,15 @@ begin
             on conflict (name) where name is not null do update
             set due_at = new_due_at, seq = default, xid = default, scheduled_at = set_at, id = new_id, partition = new_partition,
                 topic = new_topic, key = new_key, headers = new_headers, payload = new_payload, chain_time = new_chain_time
-            -- After a restore, a chain's periods run again in any order. The last one's timer must stay.
-            where (t.scheduled_at > rerun_of and t.xid <> pg_current_xact_id() or t.chain_time > new_chain_time) is not true;
+            where not {schema}.outbox_is_later(t, rerun_of, keyless_time);
         end if;
         standing := case when found then new_id else (select id from {schema}.outbox_find_timer(new_name)) end;
         if standing is null then
             perform {schema}.require_all_rows('{schema}.outbox_timer');
+        elsif keep_first and standing = message_id and standing <> new_id then
+            -- This very message is that timer's event, so a restore has brought the timer back.
+            keep_first := false;
+            standing := null;
         end if;
     end loop;
     return standing;
@@ -445,29 +461,27 @@ create or replace function {schema}.outbox_put_timer(
 ) returns uuid language plpgsql as $$
 begin
     return {schema}.outbox_put_timer(
-        new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, keep_first, false, null);
+        new_due_at, new_id, new_partition, new_name, new_topic, new_key, new_headers, new_payload, keep_first, false, false, null, null);
 end $$;
 
--- True if the timer will never be published, once this transaction commits. False if it has fired,
--- or there was none. The row's lock decides a race with the relay.
-create function {schema}.outbox_cancel_timer(name text) returns boolean
-language plpgsql set enable_seqscan = off set jit = off as $$
+-- The same for the Rust crate, whose text is always text. `outbox_put_timer` explains the other arguments.
+create function {schema}.outbox_cancel_timer(name text, is_first boolean default false, keyless_time bigint default null)
+returns boolean language plpgsql set enable_seqscan = off set jit = off as $$
 declare
-    -- A rerun cannot cancel what was set after its message was first handled.
-    set_by constant timestamptz := coalesce({schema}.outbox_rerun_of(), 'infinity');
+    rerun_of constant timestamptz := {schema}.outbox_rerun_of();
 begin
-    loop
+    while rerun_of is null or is_first loop
         delete from {schema}.outbox_timer t
-        where t.name = outbox_cancel_timer.name collate "C" and (scheduled_at <= set_by or xid = pg_current_xact_id_if_assigned());
+        where t.name = outbox_cancel_timer.name collate "C" and not {schema}.outbox_is_later(t, rerun_of, keyless_time);
         if found then
             return true;
         end if;
         perform {schema}.require_all_rows('{schema}.outbox_timer');
         -- Another transaction can have cancelled the timer and set a new one, while the delete waited.
-        if not exists (select from {schema}.outbox_find_timer(name) where scheduled_at <= set_by) then
-            return false;
-        end if;
+        exit when not exists (
+            select from {schema}.outbox_find_timer(name) t where not {schema}.outbox_is_later(t, rerun_of, keyless_time));
     end loop;
+    return false;
 end $$;
 
 select {schema}.grant_like('select, insert, update on {schema}.inbox_identity', '{schema}.inbox', 'insert');
@@ -476,6 +490,7 @@ select {schema}.grant_like('execute on function {schema}.inbox_accept, {schema}.
 select {schema}.grant_like('execute on function {schema}.inbox_note_timers, {schema}.inbox_refuse_temporary_rows', '{schema}.inbox', 'insert');
 select {schema}.grant_like('execute on function {schema}.inbox_known_as', '{schema}.inbox', 'select');
 select {schema}.grant_like('execute on function {schema}.inbox_request_rerun', '{schema}.inbox_rerun', 'insert');
-select {schema}.grant_like('execute on function {schema}.outbox_cancel_timer, {schema}.outbox_rerun_of, {schema}.inbox_note_timers', '{schema}.outbox_timer', 'insert');
-select {schema}.grant_like('execute on function {schema}.outbox_put_timer(timestamptz, uuid, integer, text, text, bytea, bytea, bytea, boolean, boolean, bigint)', '{schema}.outbox_timer', 'insert');
+select {schema}.grant_like('execute on function {schema}.outbox_rerun_of, {schema}.inbox_note_timers', '{schema}.outbox_timer', 'insert');
+select {schema}.grant_like('execute on function {schema}.outbox_is_later, {schema}.outbox_cancel_timer', '{schema}.outbox_timer', 'insert');
+select {schema}.grant_like('execute on function {schema}.outbox_put_timer(timestamptz, uuid, integer, text, text, bytea, bytea, bytea, boolean, boolean, boolean, bigint, uuid)', '{schema}.outbox_timer', 'insert');
 

@@ -11,7 +11,7 @@ grant execute on function
     {schema}.schedule(text, anycompatible, text, timestamptz, jsonb, uuid, integer, boolean, text, boolean),
     {schema}.schedule(text, anycompatible, anyelement, timestamptz, jsonb, uuid, integer, boolean, text, boolean),
     {schema}.cancel(text), {schema}.outbox_cancel_timer,
-    {schema}.outbox_find_timer, {schema}.outbox_rerun_of, {schema}.inbox_note_timers,
+    {schema}.outbox_find_timer, {schema}.outbox_rerun_of, {schema}.outbox_is_later, {schema}.inbox_note_timers,
     {schema}.outbox_put_timer(timestamptz, uuid, integer, text, text, bytea, bytea, bytea, boolean),
-    {schema}.outbox_put_timer(timestamptz, uuid, integer, text, text, bytea, bytea, bytea, boolean, boolean, bigint)
+    {schema}.outbox_put_timer(timestamptz, uuid, integer, text, text, bytea, bytea, bytea, boolean, boolean, boolean, bigint, uuid)
     to {role};

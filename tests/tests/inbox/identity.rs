@@ -144,6 +144,9 @@ async fn each_topic_can_have_its_own_source_and_a_closure_can_fail() -> Result<(
 
     let error = noting_keys(reading(&db, &["a"]).id_for("typo", IdSource::key())).unwrap_err();
     assert!(error.to_string().contains("\"typo\""), "{error}");
+    let error = noting_keys(reading(&db, &["a", "b"]).share_ids(["a", "typo"])).unwrap_err();
+    assert!(error.to_string().contains("\"typo\""), "{error}");
+    noting_keys(reading(&db, &["a"]).share_ids(["former", "a"]))?;
     Ok(())
 }
 
@@ -168,6 +171,20 @@ async fn the_first_topic_keeps_its_keys_and_shares_ids_with_sql_whatever_is_adde
             assert_eq!(fates(&grown, &messages).await?, expected);
         }
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_topic_that_is_added_with_the_upgrade_does_not_take_the_bare_ids() -> Result<()> {
+    let db = Db::new().await?;
+    let read = "insert into oncebox.inbox_offsets (consumer, topic, partition, next_offset) values ('NAME', 'm', 0, 5)";
+    db.execute(&read.replace("NAME", &db.name)).await?;
+    fates(
+        &noting_keys(reading(&db, &["a", "m"]))?,
+        &[message("m", "1")],
+    )
+    .await?;
+    assert_eq!(db.count("oncebox.inbox where id = '1'").await?, 1);
     Ok(())
 }
 

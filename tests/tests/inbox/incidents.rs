@@ -139,7 +139,7 @@ async fn a_handler_skips_one_amount_and_is_then_fixed() -> Result<()> {
     let fixed = Running::start(world.consumer().build(correct)?);
     let reprocess = "reprocess --consumer NAME --topic TOPIC --id a/13";
     let forecast = world.oncebox(&format!("{reprocess} --dry-run")).await?;
-    assert!(forecast.starts_with("Would run 1 message") && forecast.contains("--new-ids"));
+    assert!(forecast.starts_with("Would run 1 message") && forecast.contains("--new-event-ids"));
     world.shows("flowing", "").await?;
     let reprocess = format!("{reprocess} --wait --actor on-call --reason 13+was+skipped");
     assert!(

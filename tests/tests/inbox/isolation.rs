@@ -9,7 +9,7 @@ use crate::world::{Running, World, record};
 const NOTE_LEVELS: &str = "
     create table levels (target text, level text);
     create function note() returns trigger language plpgsql as $$ begin
-        insert into levels values (tg_op || ' ' || tg_table_name, current_setting('transaction_isolation'));
+        insert into public.levels values (tg_op || ' ' || tg_table_name, current_setting('transaction_isolation'));
         return null;
     end $$;
     do $$ declare name text; begin

@@ -89,7 +89,7 @@ async fn a_role_with_the_first_releases_grants_works_and_says_once_what_it_lacks
         grant usage on schema oncebox to {role};
         grant select on oncebox.schema_version to {role};
         grant select, insert, update, delete on oncebox.inbox, oncebox.inbox_set_aside, oncebox.inbox_attempts to {role};
-        grant select, insert, update on oncebox.inbox_offsets to {role};
+        grant select, insert, update on oncebox.inbox_offsets, oncebox.inbox_identity to {role};
         grant select, insert on oncebox.inbox_discarded to {role}"
     );
     world.db.execute(&grants).await?;

@@ -27,6 +27,10 @@ async fn repeat(tx: &Transaction<'_>, message: &Message, style: &str) -> Result<
             .after(HOUR)
             .name("report"),
         "unnamed" => event.after(HOUR),
+        "keep first" => event.key("k").after(HOUR).name("report").keep_first(),
+        // A fix gives it a type.
+        "mended" if message.is_rerun() => event.header("type", "report").after(HOUR),
+        "mended" => event.after(HOUR),
         "sql" => {
             let schedule = "select oncebox.schedule($1, null::text, $2::text, now() + '1 h', name => 'report')";
             tx.execute(schedule, &[&message.topic(), &next.to_string()])
@@ -69,7 +73,11 @@ async fn chain_survives_reruns(style: &'static str) -> Result<()> {
     for period in 2..=3 {
         run_period(fire(&world.db).await?, period).await?;
     }
-    // Period 4 waits as a timer meanwhile.
+    // Period 4 waits as a timer meanwhile. The clock was wrong for the first.
+    let step = format!("update oncebox.inbox set handled_at = now() where id = '{first}'");
+    world.db.execute(&step).await?;
+    let due = "select (date_part('epoch', min(due_at)) * 10)::bigint from oncebox.outbox_timer";
+    let due_before = world.db.number(due).await?;
     for selection in [
         &format!("--id {first}"),
         "--all --new-event-ids",
@@ -77,6 +85,8 @@ async fn chain_survives_reruns(style: &'static str) -> Result<()> {
     ] {
         world.reprocess(selection).await?;
     }
+    let postponed = world.db.number(due).await? - due_before;
+    assert!(postponed < 10, "{style}: by {postponed} tenths of a second");
     run_period(fire(&world.db).await?, 4).await?;
     // Period 5 is on its way meanwhile, and no timer waits.
     let on_its_way = fire(&world.db).await?;
@@ -95,7 +105,15 @@ async fn chain_survives_reruns(style: &'static str) -> Result<()> {
 
 #[tokio::test]
 async fn after_any_rerun_each_period_has_run_once_and_the_chain_goes_on() -> Result<()> {
-    let styles = ["guide", "derive_id", "unnamed", "sql", "cancel first"];
+    let styles = [
+        "guide",
+        "derive_id",
+        "unnamed",
+        "sql",
+        "cancel first",
+        "keep first",
+        "mended",
+    ];
     futures_util::future::try_join_all(styles.map(chain_survives_reruns)).await?;
     Ok(())
 }
@@ -168,18 +186,53 @@ async fn a_mended_handler_sets_what_it_missed_and_corrects_what_still_waits() ->
 }
 
 #[tokio::test]
-async fn a_chain_without_a_key_goes_on_when_a_restore_redoes_its_periods_out_of_order() -> Result<()>
-{
-    let db = Db::new().await?;
-    let consumer =
-        without_kafka(db.inbox()).build(async |tx, message| repeat(tx, message, "guide").await)?;
-    for period in [3u32, 5, 4] {
-        let message =
-            Message::new("t", period.to_string()).with_header("id", Uuid::now_v7().to_string());
+async fn a_chain_goes_on_however_a_restore_redoes_its_periods() -> Result<()> {
+    // Without a key, they can run in any order.
+    for (style, order) in [
+        ("guide", [3, 5, 4]),
+        ("cancel first", [5, 3, 4]),
+        ("keep first", [3, 4, 5]),
+    ] {
+        let db = Db::new().await?;
+        let consumer = without_kafka(db.inbox())
+            .build(async move |tx, message| repeat(tx, message, style).await)?;
+        let mut log = vec![Uuid::now_v7()];
+        let deliver = async |period: u32, id: Uuid| {
+            let message = Message::new("t", period.to_string()).with_header("id", id.to_string());
+            consumer
+                .deliver(message.with_timestamp(std::time::UNIX_EPOCH + HOUR * period))
+                .await
+        };
+        for period in 3..=5 {
+            deliver(period, log[period as usize - 3]).await?;
+            log.push(fire(&db).await?[0].0);
+        }
+        db.execute("delete from oncebox.inbox").await?;
+        for period in order {
+            deliver(period, log[period as usize - 3]).await?;
+        }
+        assert_eq!(fire(&db).await?, [(log[3], b"6".to_vec())], "{style}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_keys_next_message_replaces_a_timer_whatever_its_timestamp_and_its_role_afterwards()
+-> Result<()> {
+    let (db, role) = (Db::new().await?, oncebox_harness::unique_name("tenant"));
+    db.execute(&format!("create role {role}")).await?;
+    let consumer = without_kafka(db.inbox()).build(async move |tx, message| {
+        repeat(tx, message, "guide").await?;
+        Ok(tx.batch_execute(&format!("set local role {role}")).await?)
+    })?;
+    for n in [2u32, 1] {
+        let message = Message::new("t", n.to_string())
+            .with_key("k")
+            .with_header("id", n.to_string());
         consumer
-            .deliver(message.with_timestamp(std::time::UNIX_EPOCH + HOUR * period))
+            .deliver(message.with_timestamp(std::time::UNIX_EPOCH + HOUR * n))
             .await?;
     }
-    assert_eq!(fire(&db).await?[0].1, b"6");
+    assert_eq!(fire(&db).await?[0].1, b"2");
     Ok(())
 }

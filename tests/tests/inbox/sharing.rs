@@ -67,10 +67,10 @@ fn meddle(role: &str) -> String {
 #[tokio::test]
 async fn settings_and_roles_end_with_their_message_and_the_sessions_own_stay() -> Result<()> {
     let (world, role) = (world().await?, unique_name("tenant"));
-    let policy = "create policy own on seen using (state <> current_setting('app.region'))";
+    let view = "create view region as select current_setting('app.region')";
     world
         .db
-        .execute(&format!("create role {role}; {policy}"))
+        .execute(&format!("create role {role}; {view}"))
         .await?;
     let pool = world.db.database.pool(1);
     let session =
@@ -135,6 +135,20 @@ async fn a_deferred_trigger_runs_under_its_own_messages_tenant_and_blames_that_m
     assert!(most > 1);
     let failed = world.db.failed().await?;
     assert_eq!((failed[0].message.offset(), failed[0].waiting), (99, 2));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_constraint_that_could_be_deferred_is_still_checked_at_once() -> Result<()> {
+    let world = world().await?;
+    world
+        .db
+        .execute("create table once (n int unique deferrable); insert into once values (1)")
+        .await?;
+    let script = "do $$ begin insert into once values (1);
+        exception when unique_violation then insert into seen (state) values ('caught'); end $$";
+    let (seen, most) = run_scripts(&world, world.db.inbox(), vec![script.into(); 100]).await?;
+    assert_eq!((seen, most > 1), (vec!["caught".to_owned(); 100], true));
     Ok(())
 }
 

@@ -250,10 +250,10 @@ pub(crate) async fn oldest_in_lane(
         });
     }
     // A rerun's transaction leaves timers alone that a live message must be able to change.
-    let is_rerun = |one: &Oldest| one.record.rerun.is_some();
+    let rerun_of = |one: &Oldest| one.record.rerun.map(|rerun| rerun.id);
     let alike = oldest
         .iter()
-        .take_while(|one| is_rerun(one) == is_rerun(&oldest[0]));
+        .take_while(|one| rerun_of(one) == rerun_of(&oldest[0]));
     oldest.truncate(alike.count());
     Ok(oldest)
 }
