@@ -132,6 +132,8 @@ create table oncebox.inbox_offsets (
     first_partitions integer,
     -- From where the consumer is known to have read. Release 1 does not say.
     first_offset bigint,
+    -- What the consumer has seen of the log: its leader epoch, its end and its furthest record.
+    landmarks jsonb,
     primary key (consumer, topic, partition)
 );
 
