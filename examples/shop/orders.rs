@@ -101,9 +101,7 @@ async fn cancel_unpaid(
     let cancel = "update orders set state = 'cancelled' where id = $1 and state = 'open'";
     if tx.execute(cancel, &[&order]).await? == 1 {
         let cancelled = Event::of(&OrderCancelled { order }).caused_by(message);
-        outbox
-            .stage(tx, cancelled.id(message.derive_id("cancelled")))
-            .await?;
+        outbox.stage(tx, cancelled).await?;
     }
     Ok(())
 }

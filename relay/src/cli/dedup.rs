@@ -35,7 +35,7 @@ pub(super) struct Args {
     /// The topic to write. Keys, payloads, headers, times and each key's order are kept
     #[arg(long, value_name = "TOPIC")]
     to: String,
-    /// What makes two records the same: header:NAME, key, json:/pointer, registry-json:/pointer, cloudevent, content or position
+    /// What makes two records the same: default, header:NAME, key, json:/pointer, registry-json:/pointer, cloudevent, content or position
     #[arg(long, value_name = "SPEC")]
     id: IdSource,
     /// Let an id through again if its timestamp is at least this far from every copy that passed
