@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oncebox_driver::{Connection, Limits, Param, Schema};
+use oncebox_driver::{Connection, Limits, Param, SCHEMA_VERSION, Schema};
 use refinery::{Migration, Runner};
 use refinery_core::traits::r#async::{AsyncMigrate, AsyncQuery, AsyncTransaction};
 use time::OffsetDateTime;
@@ -10,7 +10,7 @@ use tokio_postgres::{Client, IsolationLevel, Transaction};
 
 use crate::{
     Error,
-    scripts::{HISTORY_TABLE, PREAMBLE, migrations},
+    scripts::{HISTORY_TABLE, LOCKS, PREAMBLE, migrations},
 };
 
 /// Brings the schema up to date, and returns the versions that this call applied.
@@ -39,9 +39,17 @@ pub async fn migrate(client: &mut Client, schema: &Schema) -> Result<Vec<u32>, E
     Connection::Tokio(tx.client())
         .execute(lock, &[Param::Text(Some(schema.name()))])
         .await?;
-    // A backstop. Each migration takes its table locks first, with far shorter waits.
+    // A backstop. An upgrade takes its table locks first, with far shorter waits.
     tx.batch_execute("set local lock_timeout = '10s'").await?;
     tx.batch_execute(&schema.render(PREAMBLE)).await?;
+    let is_upgrade = format!("select from {HISTORY_TABLE} having max(version) < {SCHEMA_VERSION}");
+    if !tx
+        .query_typed(&schema.render(&is_upgrade), &[])
+        .await?
+        .is_empty()
+    {
+        tx.batch_execute(&schema.render(LOCKS)).await?;
+    }
 
     // Missing files are those of a newer release; the version check judges whether that is safe.
     let mut runner = Runner::new(&migrations(schema)).set_abort_missing(false);

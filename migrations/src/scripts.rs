@@ -22,6 +22,9 @@ const FILES: [(&str, &str); SCHEMA_VERSION as usize] = [
     ),
 ];
 
+/// Runs before the steps of an upgrade, so that none of them waits for a lock while it holds others.
+pub(crate) const LOCKS: &str = include_str!("../sql/locks.sql");
+
 /// Our own history, apart from that of an application that uses refinery too.
 pub(crate) const HISTORY_TABLE: &str = "{schema}.schema_history";
 
@@ -66,6 +69,8 @@ pub fn sql(schema: &Schema, from: u32) -> Result<String, Error> {
     let mut script = format!("-- oncebox: schema version {from} to {SCHEMA_VERSION}.\n");
     if from == 0 {
         script += &schema.render(PREAMBLE);
+    } else if !pending.is_empty() {
+        script += &schema.render(LOCKS);
     }
     let history = schema.render(HISTORY_TABLE);
     for migration in pending {

@@ -1,6 +1,6 @@
 //! Has the released programs fill every table, and dumps the result into `target/tmp`.
 //!
-//! The files in `tests/tests/relay/upgrade` are copies of one such run.
+//! The files in `tests/tests/relay/upgrade` are copies of the first release's run.
 
 use std::path::Path;
 
@@ -21,6 +21,9 @@ async fn the_released_programs_fill_every_table() -> Result<()> {
     fill_window(&world, &name).await?;
     fill_inbox(&world, &name).await?;
     fill_outbox(&world, &name).await?;
+    world
+        .sql(&include_str!("../relay/upgrade/fill-2.sql").replace(PLACEHOLDER, &name))
+        .await?;
 
     let tables = "select array_agg(tablename::text) from pg_tables where schemaname = 'oncebox'";
     for table in world.value::<Vec<String>>(tables).await? {
@@ -36,9 +39,9 @@ async fn the_released_programs_fill_every_table() -> Result<()> {
     let portable = |line: &&str| !line.starts_with('\\') && !line.contains("transaction_timeout =");
     let dump: Vec<_> = dump.lines().filter(portable).collect();
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    std::fs::write(folder.join("schema-1.sql"), dump.join("\n"))?;
+    std::fs::write(folder.join("schema-2.sql"), dump.join("\n"))?;
     let grants = world.oncebox(Old, "sql --grants").await?;
-    Ok(std::fs::write(folder.join("grants-1.sql"), grants)?)
+    Ok(std::fs::write(folder.join("grants-2.sql"), grants)?)
 }
 
 async fn fill_window(world: &World, name: &str) -> Result<()> {

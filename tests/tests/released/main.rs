@@ -58,7 +58,7 @@ impl World {
         world.sql(SERVICE_TABLES).await?;
         world.oncebox(Release::Old, "migrate").await?;
         let version = "select version from oncebox.schema_version";
-        assert_eq!(world.value::<i32>(version).await?, 1);
+        assert_eq!(world.value::<i32>(version).await?, 2);
         Ok(world)
     }
 

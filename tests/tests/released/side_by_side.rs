@@ -40,7 +40,7 @@ async fn upgrade_and_roll_back(world: &World, topic: &str) -> Result<[Process; 2
     let consumer = |release| world.consumer(release, &format!("{topic} {topic}"));
     let (mut relay, old_consumer) = (world.spawn(Old, RELAY)?, consumer(Old)?);
     flows(world).await?;
-    assert!(world.oncebox(New, "migrate").await?.contains("version 2"));
+    assert!(world.oncebox(New, "migrate").await?.contains("version 3"));
     flows(world).await?;
     assert!(world.oncebox(Old, "migrate").await?.contains("up to date"));
 

@@ -51,7 +51,7 @@ async fn s1_sixteen_migrators_race_and_the_one_at_work_is_killed() -> Result<()>
     let row = client.query_one(names, &[]).await?;
     assert_eq!(
         (row.get::<_, Vec<&str>>(0), row.get::<_, Vec<&str>>(1)),
-        (vec!["shop"], vec!["install", "release_2"])
+        (vec!["shop"], vec!["install", "release_2", "release_3"])
     );
     client
         .batch_execute("select oncebox.stage('t', 'k', 'v')")
@@ -86,10 +86,10 @@ async fn plain_sql_gives_the_same_database_as_migrate() -> Result<()> {
     run(oncebox(&by_hand, "status --schema My-Box")).await?;
 
     client
-        .batch_execute(&run(oncebox(&by_hand, "sql --from 2")).await?)
+        .batch_execute(&run(oncebox(&by_hand, "sql --from 3")).await?)
         .await?;
     assert!(
-        failure(&by_hand, "sql --from 3")
+        failure(&by_hand, "sql --from 4")
             .await?
             .contains("knows versions up to 3")
     );
@@ -119,9 +119,9 @@ async fn a_missing_old_or_too_new_schema_is_named_and_a_compatible_newer_one_is_
             .contains("run `oncebox migrate`")
     );
 
-    client.batch_execute(&pretend(3, 1)).await?;
+    client.batch_execute(&pretend(4, 1)).await?;
     client
-        .batch_execute("insert into oncebox.schema_history values (3, 'later', 'whenever', '7')")
+        .batch_execute("insert into oncebox.schema_history values (4, 'later', 'whenever', '7')")
         .await?;
     assert!(
         run(oncebox(&database, "migrate"))
@@ -130,7 +130,7 @@ async fn a_missing_old_or_too_new_schema_is_named_and_a_compatible_newer_one_is_
     );
     run(oncebox(&database, "status")).await?;
 
-    client.batch_execute(&pretend(3, 3)).await?;
+    client.batch_execute(&pretend(4, 4)).await?;
     for command in ["migrate", "status"] {
         assert!(
             failure(&database, command)

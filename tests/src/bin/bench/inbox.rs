@@ -261,7 +261,7 @@ pub(crate) async fn pgbench(lab: &Lab, handling: Handling) -> Result<Sample> {
              begin;\n\
              select verdicts, nullif(current_setting('oncebox.below_floor', true), '')::integer[] \
              from oncebox.inbox_accept('pgbench', {ids}, {lanes}, {times}, null, 604800000, :server, \
-             case when {limits} then 30000 end) as verdicts;\n\
+             case when {limits} then 30000 end, {times}, null) as verdicts;\n\
              insert into orders {orders};\n\
              \\startpipeline\nsavepoint oncebox;\ncommit;\n\\endpipeline\n"
         ),

@@ -29,8 +29,21 @@ async fn after_plain_sql_everything_is_found_and_a_batch_not_in_kafka_is_sent() 
     check(Migrator::PlainSql, false).await
 }
 
+#[tokio::test]
+async fn every_row_of_schema_2_survives_and_its_roles_need_no_new_grants() -> Result<()> {
+    let old = Release1::load().await?.with_schema_2().await?;
+    migrate_and_compare(&old, Migrator::Command).await.map(drop)
+}
+
 async fn check(migrator: Migrator, batch_is_in_kafka: bool) -> Result<()> {
     let old = Release1::load().await?;
+    let staged = migrate_and_compare(&old, migrator).await?;
+    tokio::try_join!(outbox(&old, batch_is_in_kafka, &staged), inbox(&old))?;
+    window(&old).await
+}
+
+/// Returns how many events each writer has staged meanwhile.
+async fn migrate_and_compare(old: &Release1, migrator: Migrator) -> Result<Vec<u32>> {
     let tables = "select array_agg(tablename::text) from pg_tables where schemaname = 'oncebox'";
     let mut copies = Vec::new();
     for table in old.rig.value::<Vec<String>>(tables).await? {
@@ -39,7 +52,7 @@ async fn check(migrator: Migrator, batch_is_in_kafka: bool) -> Result<()> {
         old.rig.sql(&copy).await?;
         copies.push(table);
     }
-    let staged = migrate_under_load(&old, migrator).await?;
+    let staged = migrate_under_load(old, migrator).await?;
     for table in copies {
         let changed = format!(
             "select count(*) from {table}_before as before
@@ -62,8 +75,7 @@ async fn check(migrator: Migrator, batch_is_in_kafka: bool) -> Result<()> {
         old.rig.sql(&old.rig.oncebox(&grants).await?).await?;
         assert_eq!(old.rig.value::<i64>(&rights).await?, before, "{job}");
     }
-    tokio::try_join!(outbox(&old, batch_is_in_kafka, &staged), inbox(&old))?;
-    window(&old).await
+    Ok(staged)
 }
 
 async fn outbox(old: &Release1, batch_is_in_kafka: bool, staged: &[u32]) -> Result<()> {

@@ -81,7 +81,10 @@ pub(super) async fn migrate_under_load(old: &Release1, migrator: Migrator) -> Re
         all_go_on().await?;
         let folder = scratch_folder("upgrade")?;
         let script = folder.path().join("upgrade.sql");
-        std::fs::write(&script, rig.oncebox("sql --from 1").await?)?;
+        let from: i32 = rig
+            .value("select version from oncebox.schema_version")
+            .await?;
+        std::fs::write(&script, rig.oncebox(&format!("sql --from {from}")).await?)?;
         let process = match migrator {
             Migrator::Command => Process::spawn("migrate", rig.command("migrate"))?,
             Migrator::PlainSql => Process::spawn(

@@ -6,7 +6,7 @@ mod contents;
 mod load;
 mod locks;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use oncebox_harness::Database;
 
 use crate::rig::Rig;
@@ -43,6 +43,17 @@ impl Release1 {
         ))
         .await?;
         Ok(Self { rig, name })
+    }
+
+    /// Takes it to schema 2, and fills the tables which that has added.
+    async fn with_schema_2(self) -> Result<Self> {
+        let (from_1, rig) = (self.rig.oncebox("sql --from 1").await?, &self.rig);
+        let end = from_1.find("values (2, 'release_2'").context("no step 2")?;
+        let end = end + from_1[end..].find(";\n").context("no end of step 2")?;
+        rig.sql(&from_1[..end]).await?;
+        rig.sql(&include_str!("fill-2.sql").replace("name-of-this-run", &self.name))
+            .await?;
+        Ok(self)
     }
 
     fn login(&self, job: &str) -> Database {
