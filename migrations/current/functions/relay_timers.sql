@@ -74,8 +74,11 @@ for each row when (new.xid = old.xid) execute function oncebox.outbox_timer_move
 
 -- Moves due timers to the outbox, in order, and passes over those that are locked. `more` says that a
 -- limit was reached, `last_seq` is the outbox's, and `late` is how many seconds the first one waited.
+--
+-- The caller's own clock says that it is no later than `latest`. If ours is ahead of that, a timer
+-- waits for the caller's, unless it was set while ours was ahead already.
 create function oncebox.relay_fire_timers(
-    hint json, max_events integer, max_bytes bigint,
+    hint json, max_events integer, max_bytes bigint, latest timestamptz default 'infinity',
     out next_hint json, out fired integer, out bytes bigint, out more boolean, out last_seq bigint,
     out late double precision
 ) language plpgsql
@@ -101,6 +104,7 @@ begin
                 select ctid, xmax, due_at, seq,
                     coalesce(length(key), 0) + coalesce(length(headers), 0) + coalesce(length(payload), 0)
                 from oncebox.outbox_timer where (due_at, seq) = (listed.due_at, listed.seq)
+                    and (due_at <= latest or scheduled_at > latest)
                 for update skip locked) t
             union all
             select * from (
@@ -108,7 +112,7 @@ begin
                     coalesce(length(key), 0) + coalesce(length(headers), 0) + coalesce(length(payload), 0)
                 from oncebox.outbox_timer
                 where (due_at, seq) > ((select until_due_at from look), (select until_seq from look))
-                    and due_at <= statement_timestamp()
+                    and due_at <= statement_timestamp() and (due_at <= latest or scheduled_at > latest)
                 order by due_at, seq limit max_events for update skip locked) t
             limit max_events
         ) due (address, last_locker, due_at, seq, size)

@@ -539,3 +539,83 @@ $$;
 
 grant execute on function {schema}.row_secured_tables, {schema}.checked_text, {schema}.bytes_of to public;
 select {schema}.grant_like('execute on function {schema}.inbox_begin_pruning', '{schema}.inbox', 'delete');
+
+drop function {schema}.relay_fire_timers;
+
+-- Moves due timers to the outbox, in order, and passes over those that are locked. `more` says that a
+-- limit was reached, `last_seq` is the outbox's, and `late` is how many seconds the first one waited.
+--
+-- The caller's own clock says that it is no later than `latest`. If ours is ahead of that, a timer
+-- waits for the caller's, unless it was set while ours was ahead already.
+create function {schema}.relay_fire_timers(
+    hint json, max_events integer, max_bytes bigint, latest timestamptz default 'infinity',
+    out next_hint json, out fired integer, out bytes bigint, out more boolean, out last_seq bigint,
+    out late double precision
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
+-- The relay's fetches wait behind this call.
+set work_mem = '32MB' set lock_timeout = '200ms'
+as $$
+begin
+    -- Two of these at once would reorder a key.
+    if not pg_try_advisory_xact_lock(hashtextextended('oncebox timers', '{schema}.outbox_timer'::regclass::oid::bigint)) then
+        next_hint := hint; fired := 0; bytes := 0; more := false;
+        return;
+    end if;
+    perform {schema}.relay_commit_durably();
+    -- One statement, so that it fires nothing from a transaction that the look did not see. A timer
+    -- that is replaced meanwhile gets locked here, but its new row is not visible to the delete.
+    with look as materialized (
+        select * from {schema}.relay_find_due_timers(hint)
+    ), locked as materialized (
+        select due.*, sum(size) over (rows between unbounded preceding and 1 preceding) as bytes_before
+        from (
+            select t.* from look, unnest(look.due_ats, look.seqs) as listed (due_at, seq), lateral (
+                select ctid, xmax, due_at, seq,
+                    coalesce(length(key), 0) + coalesce(length(headers), 0) + coalesce(length(payload), 0)
+                from {schema}.outbox_timer where (due_at, seq) = (listed.due_at, listed.seq)
+                    and (due_at <= latest or scheduled_at > latest)
+                for update skip locked) t
+            union all
+            select * from (
+                select ctid, xmax, due_at, seq,
+                    coalesce(length(key), 0) + coalesce(length(headers), 0) + coalesce(length(payload), 0)
+                from {schema}.outbox_timer
+                where (due_at, seq) > ((select until_due_at from look), (select until_seq from look))
+                    and due_at <= statement_timestamp() and (due_at <= latest or scheduled_at > latest)
+                order by due_at, seq limit max_events for update skip locked) t
+            limit max_events
+        ) due (address, last_locker, due_at, seq, size)
+    ), passed_lockers as (
+        -- A transaction that ends during the scan frees its later timers, after its earlier ones were
+        -- passed over. They all wait for the next call, and so keep their order. What we locked has our `xmax`.
+        select t.xmax from look, (
+            select due_at, seq from locked where last_locker <> '0' order by due_at desc, seq desc limit 1
+        ) last, lateral (
+            select t.* from unnest(look.due_ats, look.seqs) as listed (due_at, seq), lateral (
+                select xmax from {schema}.outbox_timer where (due_at, seq) = (listed.due_at, listed.seq) limit 1) t
+            where (listed.due_at, listed.seq) < (last.due_at, last.seq)
+            union all
+            select xmax from {schema}.outbox_timer
+            where (due_at, seq) > (look.until_due_at, look.until_seq) and (due_at, seq) < (last.due_at, last.seq)
+        ) t
+    ), taken as (
+        delete from {schema}.outbox_timer where ctid = any (array(
+            select address from locked
+            where coalesce(bytes_before, 0) < max_bytes
+                and (last_locker = '0' or last_locker not in (select xmax from passed_lockers))))
+        returning *
+    ), staged as (
+        insert into {schema}.outbox (id, partition, topic, key, headers, payload)
+        select id, partition, topic, key, headers, payload from taken order by due_at, seq
+        returning seq
+    )
+    select (select to_json(look) from look), count(*),
+        coalesce(sum(coalesce(length(key), 0) + coalesce(length(headers), 0) + coalesce(length(payload), 0)), 0),
+        (select count(*) = max_events or coalesce(max(bytes_before), 0) >= max_bytes from locked),
+        (select max(seq) from staged), date_part('epoch', statement_timestamp() - min(greatest(due_at, scheduled_at)))
+    into next_hint, fired, bytes, more, last_seq, late
+    from taken;
+end $$;
+
+select {schema}.grant_like('execute on function {schema}.relay_fire_timers', '{schema}.relay_batch', 'insert');

@@ -45,6 +45,7 @@ pub(super) struct Timers {
     fitting: Option<u32>,
     /// For each firing whose events no claim has reached: its last `seq`, and how full it was.
     unclaimed: Vec<(i64, f64)>,
+    clock_was_ahead: bool,
 }
 
 impl Timers {
@@ -100,6 +101,13 @@ impl Timers {
     }
 
     pub(super) fn note_fired(&mut self, fired: Fired, config: &Config) {
+        if fired.clock_is_ahead && !self.clock_was_ahead {
+            tracing::warn!(
+                "Postgres's clock is over a minute ahead of this machine's, so timers wait until they \
+                 are due by both: correct the clock that is wrong"
+            );
+        }
+        self.clock_was_ahead = fired.clock_is_ahead;
         let (max_events, max_bytes) = self.limits(config);
         let fullness = f64::max(
             f64::from(fired.events) / f64::from(max_events),

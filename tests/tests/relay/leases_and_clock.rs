@@ -1,4 +1,4 @@
-//! Postgres's clock steps, and neither the lease nor a kept event's time is cut short or drawn out.
+//! Postgres's clock steps, and the lease, kept events and timers still get their time.
 
 use anyhow::Result;
 use oncebox_harness::Postgres;
@@ -49,4 +49,31 @@ async fn a_step_ahead_neither_unseats_a_leader_nor_prunes_kept_events() -> Resul
     assert_eq!(rig.count("outbox_published").await?, 10);
     assert!(!standby.log().contains("leading"), "{}", standby.log());
     Ok(())
+}
+
+#[tokio::test]
+async fn a_step_ahead_fires_no_timer_early() -> Result<()> {
+    let postgres = Postgres::builder().own_clock().start().await?;
+    let rig = Rig::on_postgres(&postgres).await?;
+    let topic = rig.kafka.topic(1).await?;
+    let schedule = |timers: u32, delay: &str| {
+        format!(
+            "select oncebox.schedule('{topic}', n, n::text, now() + '{delay}') from generate_series(0, {timers} - 1) n"
+        )
+    };
+    // More than one look lists.
+    rig.sql(&schedule(150, "1 day")).await?;
+    let relay = rig.leader("").await?;
+    postgres.offset_clock(EIGHT_DAYS).await?;
+    rig.sql(&schedule(1, "1 s")).await?;
+    rig.until("count(*) <= 150 from oncebox.outbox_timer")
+        .await?;
+    assert_eq!(rig.count("outbox_timer").await?, 150);
+    relay.wait_for_log("over a minute ahead").await?;
+
+    postgres.offset_clock(0).await?;
+    rig.sql("update oncebox.outbox_timer set due_at = now() where key <> '0'")
+        .await?;
+    rig.until("count(*) = 1 from oncebox.outbox_timer").await?;
+    rig.expect_once(&topic, 150).await
 }
