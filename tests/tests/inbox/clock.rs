@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use oncebox_harness::{Postgres, eventually, run};
-use oncebox_inbox::{Inbox, Outcome};
+use oncebox_inbox::{Inbox, Message, Outcome};
 use tokio::sync::Semaphore;
 
 use crate::{
     script,
-    world::{Db, Running, World, numbered, record},
+    world::{Db, Running, World, numbered, record, without_kafka},
 };
 
 const EIGHT_DAYS: i64 = 8 * 24 * 3600;
@@ -101,13 +101,19 @@ async fn an_id_that_is_claimed_while_the_clock_is_behind_gets_its_retention() ->
     inboxes[0].prune().await?;
     for (db, inbox) in [&seen, &unseen].into_iter().zip(&inboxes) {
         assert!(is_new(inbox, "from Rust").await?);
+        let consumer = without_kafka(inbox.clone()).build(async |_, _| Ok(()))?;
+        consumer
+            .deliver(Message::new("t", "").with_header("id", "consumed"))
+            .await?;
         db.execute(&format!("select oncebox.claim('{}', 'from SQL')", db.name))
             .await?;
     }
     postgres.offset_clock(0).await?;
     for inbox in &inboxes {
         until_a_brief_id_is_pruned(inbox).await?;
-        assert!(!is_new(inbox, "from Rust").await? && !is_new(inbox, "from SQL").await?);
+        for id in ["from Rust", "from SQL", "consumed"] {
+            assert!(!is_new(inbox, id).await?, "{id}");
+        }
     }
     Ok(())
 }
