@@ -19,6 +19,40 @@ use crate::{
 
 /// A probe has to connect and log in first.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
+/// A broker has answered for this many polls of 50 ms, and has sent neither a record nor the log's end.
+const SILENT_POLLS: u32 = 40;
+/// Counted in lookups of the log's end.
+const LOOKUPS_BEFORE_PROBE: i32 = 2;
+const LOOKUPS_BETWEEN_PROBES: i32 = 60;
+
+/// Finds a batch that claims to be longer than its file, for which neither the broker nor librdkafka has
+/// an error. It looks at one partition each time, since most that stand still only wait for their turn.
+pub(super) fn stop_silent(client: &Client) -> Result<(), Error> {
+    let member = client.context();
+    let suspect = (member.session.buffer().partitions.iter_mut())
+        .max_by_key(|(_, p)| p.source.standstill.1)
+        .filter(|(_, p)| p.source.standstill.1 >= LOOKUPS_BEFORE_PROBE)
+        .map(|(assignment, p)| {
+            p.source.standstill.1 = -LOOKUPS_BETWEEN_PROBES;
+            (*assignment, p.id(), p.source.standstill.0)
+        });
+    let Some((assignment, id, offset)) = suspect else {
+        return Ok(());
+    };
+    let found = probe(client, &id, offset)?;
+    member.topic_ids.check()?;
+    if let Some(p) = member.session.buffer().partitions.get_mut(&assignment)
+        && (p.source.flow, p.offsets.next()) == (Flow::Reading, offset)
+    {
+        if found != Found::Readable {
+            // The client is not paused, and so shows when the broker sends records again.
+            p.stop();
+        } else if p.source.continuity.give_up_on_furthest(offset) {
+            p.seek_again();
+        }
+    }
+    Ok(())
+}
 
 /// Does what an operator has asked for each stopped partition.
 pub(super) fn resume_stopped(client: &Client) -> Result<(), Error> {
@@ -28,18 +62,24 @@ pub(super) fn resume_stopped(client: &Client) -> Result<(), Error> {
         // A stop that is not in Postgres yet would look like one that an operator has removed.
         if p.source.flow == Flow::Stopped && p.source.continuity.gaps.is_empty() {
             let log = p.source.continuity.log_start..=p.source.continuity.log_end.offset;
-            stopped.push((*assignment, p.id(), p.offsets.next(), log));
+            stopped.push((
+                *assignment,
+                p.id(),
+                p.offsets.next(),
+                log,
+                p.source.has_woken,
+            ));
         }
     }
-    for (assignment, id, offset, log) in stopped {
+    for (assignment, id, offset, log, has_woken) in stopped {
         let partition = id.clone();
         let action = member
             .wait_for(async move |context| gaps::stop_action(&context.store, &partition).await)?;
         let end = match action {
             // Kafka no longer has the record.
             _ if offset < *log.start() || offset == *log.end() => offset,
-            StopAction::Wait => continue,
-            StopAction::Retry => offset,
+            StopAction::Wait if !has_woken => continue,
+            StopAction::Wait | StopAction::Retry => offset,
             StopAction::Skip => end_of_damage(offset, *log.end(), |at| probe(client, &id, at))?,
         };
         member.topic_ids.check()?;
@@ -97,8 +137,10 @@ fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Resu
         .set("auto.offset.reset", "error")
         // An aborted batch must show itself, or the damage behind it would pass for its own.
         .set("isolation.level", "read_uncommitted")
-        .set("fetch.wait.max.ms", "10");
-    let failed = |error| unavailable("look for the end of the corrupt records", &error);
+        .set("fetch.wait.max.ms", "10")
+        // Only the leader's silence counts.
+        .remove("client.rack");
+    let failed = |error| unavailable("look for corrupt records", &error);
     let probe = settings
         .context()
         .into_client::<BaseConsumer<_>>(&config)
@@ -111,7 +153,7 @@ fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Resu
         probe.assign(&list)
     };
     assign().map_err(failed)?;
-    let began = Instant::now();
+    let (began, mut silent_polls) = (Instant::now(), 0);
     while began.elapsed() < PROBE_TIMEOUT && !session.stopping.is_cancelled() {
         // Serves the client's log.
         let _ = probe.poll(Duration::from_millis(1));
@@ -123,12 +165,15 @@ fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Resu
                     return Ok(Found::Corrupt(None));
                 }
                 code if is_unreadable(code) => return Ok(Found::Corrupt(Some(error.offset))),
-                _ => {}
+                _ => silent_polls = 0,
             },
-            None => {}
+            // Only a fetch that was answered without an error tells the log's start.
+            None if fetched.log_start(topic, *partition) < 0 => silent_polls = 0,
+            None if silent_polls == SILENT_POLLS => return Ok(Found::Corrupt(None)),
+            None => silent_polls += 1,
         }
     }
-    let problem = "cannot look for the end of the corrupt records: Kafka does not answer";
+    let problem = "cannot look for corrupt records: Kafka does not answer";
     Err(Error::new(ErrorKind::Unavailable, problem))
 }
 

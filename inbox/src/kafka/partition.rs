@@ -38,6 +38,10 @@ pub(crate) struct ReadState {
     pub(super) committed: Option<Landmarks>,
     /// Where a fetch has last yielded nothing, since our last seek.
     empty_fetch_at: Option<i64>,
+    /// An offset short of the log's end, and how many lookups of that end have found reading there.
+    pub(super) standstill: (i64, i32),
+    /// A record has come since the partition was stopped, so its broker was only slow.
+    pub(super) has_woken: bool,
 }
 
 impl ReadState {
@@ -47,6 +51,8 @@ impl ReadState {
             continuity,
             committed: None,
             empty_fetch_at: None,
+            standstill: (0, 0),
+            has_woken: false,
         }
     }
 }
@@ -120,6 +126,9 @@ impl Partition {
         let may_be_astray = continuity.just_sought && leader.is_some() && leader != end.epoch;
         continuity.saw_log_end(end, next);
         self.log_end = end.offset;
+        let (at, lookups) = self.source.standstill;
+        let stands = at == next && next < end.offset && self.source.flow == Flow::Reading;
+        self.source.standstill = (next, if stands { lookups + 1 } else { 0 });
         if may_be_astray && next < end.offset {
             self.seek_again();
         }
@@ -162,9 +171,14 @@ impl Partition {
             self.seek_again();
             return false;
         }
-        source.flow = Flow::Stopped;
-        source.continuity.add(Cause::Corrupt, next, None);
+        self.stop();
         true
+    }
+
+    pub(super) fn stop(&mut self) {
+        (self.source.flow, self.source.has_woken) = (Flow::Stopped, false);
+        let next = self.offsets.next();
+        self.source.continuity.add(Cause::Corrupt, next, None);
     }
 
     /// Ends a stop, and passes what lies below `offset`.

@@ -107,7 +107,11 @@ impl Reader<'_> {
                     let continuity = &partition.source.continuity;
                     (continuity.topic_id, continuity.offsets_reused)
                 }
-                _ => return Ok(()),
+                Some((_, partition)) => {
+                    partition.source.has_woken |= record.offset >= partition.offsets.next();
+                    return Ok(());
+                }
+                None => return Ok(()),
             };
         let (topic, number) = (record.topic.clone(), record.partition);
         let record = Arc::new(Record {

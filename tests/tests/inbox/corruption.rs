@@ -116,6 +116,8 @@ async fn damage_anywhere_in_a_batch_stops_only_its_partition(kafka: &Kafka) -> R
     let bytes = [11, 16, 17, 22, 26, 60, 61, 5000];
     let damages: Vec<_> = (bytes.into_iter())
         .flat_map(|byte| [1, 2, 0x80].map(|bits| (byte, bits)))
+        // The last two lengths reach beyond the file.
+        .chain([(8, 0x80), (10, 1), (10, 2), (8, 1), (10, 0x80)])
         .collect();
     let sound = damages.len() as i32;
     let world = World::on_kafka(kafka, sound + 1).await?;
@@ -133,7 +135,7 @@ async fn damage_anywhere_in_a_batch_stops_only_its_partition(kafka: &Kafka) -> R
         }
         producer.flush(TIMEOUT)?;
     }
-    let mut gaps = Vec::new();
+    let (mut gaps, last_start) = (Vec::new(), starts[sound as usize - 1]);
     for (partition, (start, (byte, bits))) in (0..).zip(starts.into_iter().zip(damages)) {
         flip_bits(file(partition)?, start + byte, bits)?;
         gaps.push(format!("{partition} corrupt 1.."));
@@ -152,6 +154,12 @@ async fn damage_anywhere_in_a_batch_stops_only_its_partition(kafka: &Kafka) -> R
         .await?;
     world.wait_for_commit(i64::from(sound) + 23).await?;
     assert_eq!(world.db.count("effects").await?, i64::from(sound) + 23);
+
+    // A broker that is only slow looks like the last, so that stop ends by itself.
+    flip_bits(file(sound - 1)?, last_start + 10, 0x80)?;
+    world.wait_for_commit(i64::from(sound) + 22 + 23).await?;
+    let stops = world.db.count("oncebox.inbox_gaps").await?;
+    assert_eq!(stops, i64::from(sound) - 1);
     Ok(())
 }
 
