@@ -211,7 +211,8 @@ impl Scan {
                 let (mut offsets, mut gone) = (0..0, partition.reached);
                 if partition.number < count {
                     let span = reader.span(partition.number, self.request.since.map(millis))?;
-                    (gone, offsets) = (span.gone(), span.offsets);
+                    let cut_off = partition.reached - reader.offsets(partition.number)?.end;
+                    (gone, offsets) = (span.gone() + cut_off.max(0), span.offsets);
                 }
                 forecast.counts.add_gone(topic, partition.number, gone);
                 ranges.push(offsets);

@@ -177,23 +177,28 @@ fn find(member: &Member, reader: &mut Reader<'_>, search: &Search) -> Result<Fou
     })
 }
 
-/// What is left to search, and how many offsets before that Kafka has deleted.
+/// What is left to search, and how many offsets Kafka has deleted before that or cut off after it.
 fn remaining(reader: &Reader<'_>, search: &Search) -> Result<(Range<i64>, i64), Error> {
     if let Some(wanted) = &search.remaining {
         let log = reader.offsets(search.partition).map_err(outage)?;
         let start = wanted.start.max(log.start).min(wanted.end);
-        return Ok((start..wanted.end.min(log.end), start - wanted.start));
+        let end = wanted.end.min(log.end);
+        return Ok((
+            start..end,
+            start - wanted.start + wanted.end - end.max(start),
+        ));
     }
     let span = reader.span(search.partition, search.since_ms);
     let span = span.map_err(outage)?;
+    let mut gone = span.gone();
     if span.offsets.end < search.reached {
         // A new leader can show less for a moment, and the search would end too soon.
         let end = reader.offsets(search.partition).map_err(outage)?.end;
         if end >= search.reached {
             return Err(outage("the partition's end is not known yet"));
         }
+        gone += search.reached - end;
     }
-    let gone = span.gone();
     Ok((span.offsets, gone))
 }
 

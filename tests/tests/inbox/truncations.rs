@@ -104,12 +104,13 @@ async fn has_handled(world: &World<'_>, ranges: [Range<usize>; 2], gap: &str) ->
 #[tokio::test]
 async fn a_truncation_costs_only_what_kafka_has_lost() -> Result<()> {
     let kafka = &Kafka::builder().brokers(2).start().await?;
-    let worlds = try_join_all((0..7).map(|_| world(kafka))).await?;
-    let [idle, short, regrown, away, away_regrown, expired, restored] = &worlds[..] else {
+    let worlds = try_join_all((0..8).map(|_| world(kafka))).await?;
+    let (rerun, worlds) = worlds.split_first().context("no worlds")?;
+    let [idle, short, regrown, away, away_regrown, expired, restored] = worlds else {
         unreachable!()
     };
 
-    try_join_all([expired, restored].map(async |world| {
+    try_join_all([expired, restored, rerun].map(async |world| {
         send(world, 0..200).await?;
         world.consume_until(200).await?;
         world.db.execute(BACK_UP).await
@@ -140,7 +141,7 @@ async fn a_truncation_costs_only_what_kafka_has_lost() -> Result<()> {
     assert_eq!(scanned.recv().await, Some(0));
 
     kafka.stop_for_recovery(BROKER).await?;
-    for (worlds, offset) in [(&behind[..], 1900), (&[expired, restored], 100)] {
+    for (worlds, offset) in [(&behind[..], 1900), (&[expired, restored, rerun], 100)] {
         for world in worlds {
             let cut = kafka.cut_log(BROKER, &world.topic, 0, offset)?;
             assert_eq!(cut, Some(offset));
@@ -157,6 +158,16 @@ async fn a_truncation_costs_only_what_kafka_has_lost() -> Result<()> {
         // Reading from the beginning would then handle the records again.
         world.db.execute("delete from oncebox.inbox").await?;
         consumers.push(world.start()?);
+    }
+    let forecast = rerun
+        .json("reprocess --consumer NAME --all --dry-run")
+        .await?;
+    let asked = rerun.json("reprocess --consumer NAME --all").await?;
+    consumers.push(rerun.start()?);
+    let id = asked["id"].as_str().context("the rerun has no id")?;
+    for report in [forecast, rerun.reprocess(&format!("--resume {id}")).await?] {
+        let (messages, gone) = (&report["messages"], &report["gone"][0]["offsets"]);
+        ensure!(*messages == 100 && *gone == 100, "{report}");
     }
 
     let (unread, read) = ("0 truncated 1900..2000", "0 truncated 200..");
