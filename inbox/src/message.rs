@@ -70,7 +70,7 @@ impl Message {
         self.record.offset
     }
 
-    /// The record's timestamp.
+    /// The record's timestamp. If a relay has replaced that because the event waited, it is the original.
     pub fn timestamp(&self) -> Option<SystemTime> {
         time_from_millis(self.record.time?)
     }
@@ -110,7 +110,8 @@ impl Message {
         headers::last(&self.record.headers, name)
     }
 
-    /// Every header's name and value, in order. Names may repeat and values may be null.
+    /// Every header's name and value, in order. Names may repeat and values may be null. The header
+    /// `oncebox_time` is left out, since it gives the [`timestamp`](Self::timestamp).
     pub fn headers(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
         headers::decode(&self.record.headers).flatten()
     }

@@ -177,7 +177,8 @@ impl Event {
         self
     }
 
-    /// Sets the record's timestamp. The default is the moment of staging, on the database's clock.
+    /// Sets the record's timestamp. The default is the moment of staging, on the database's clock, or
+    /// of publishing if the event has waited. Kafka counts retention from it.
     pub fn timestamp(mut self, timestamp: SystemTime) -> Self {
         self.timestamp = Some(timestamp);
         self

@@ -12,7 +12,7 @@ use super::{
 };
 
 const EXAMPLES: &str = "\
-Events go out in their first order, with their ids and timestamps, behind those that are pending.
+Events go out in their first order, with their ids and original times, behind those that are pending.
 An inbox that remembers an id skips it.
 
 Examples:
