@@ -49,7 +49,7 @@ pub(super) fn keep_committing(client: &Client) {
             if checked.is_ok() && is_assigned {
                 result = result
                     .and(ends::look_up(client, &mut targets))
-                    .and_then(|()| corrupt::stop_silent(client))
+                    .and(corrupt::stop_silent(client))
                     .and(corrupt::resume_stopped(client));
             } else if !session.stopping.is_cancelled() {
                 result = result.and(checked);

@@ -50,6 +50,8 @@ pub(super) struct Continuity {
     ends: Vec<Place>,
     /// It is read again after each seek, which shows a truncation that came without a new epoch.
     furthest: Option<Sighting>,
+    /// That record, from a seek that went back to it until another record comes.
+    sought_back: Option<Sighting>,
     forgotten: Option<Forgotten>,
 }
 
@@ -121,10 +123,17 @@ impl Continuity {
         }
     }
 
-    /// Does without the record that a seek went back for. Returns whether one was awaited.
-    pub(super) fn give_up_on_furthest(&mut self, next: i64) -> bool {
-        let is_awaited = |record: &mut Sighting| self.just_sought && record.offset < next;
-        self.furthest.take_if(is_awaited).is_some()
+    /// The client is at the [target](Self::seek_target) for `next`.
+    pub(super) fn sought(&mut self, next: i64) {
+        self.just_sought = true;
+        self.sought_back = self.furthest.filter(|record| record.offset < next);
+    }
+
+    /// Does without the record that a seek went back for. Returns whether the client may still be there.
+    pub(super) fn give_up_on_furthest(&mut self) -> bool {
+        let went_back = self.sought_back.take().is_some();
+        self.furthest.take_if(|_| went_back);
+        went_back
     }
 
     /// A record has arrived, where `expected` would have been next. All below `handled` is done.
@@ -134,9 +143,10 @@ impl Continuity {
             mem::take(&mut self.just_sought),
             offset < self.received_until,
         );
-        if is_back && self.furthest == Some(record) {
+        if is_back && [self.furthest, self.sought_back].contains(&Some(record)) {
             return Arrival::Again;
         }
+        self.sought_back = None;
         let is_replaced = self
             .furthest
             .is_some_and(|seen| seen.offset == offset && seen != record && epoch <= seen.epoch);
@@ -226,9 +236,16 @@ impl Continuity {
         }
     }
 
+    /// Whether a log that ends here has lost the furthest record, and no new epoch tells where it was cut.
+    pub(super) fn is_cut_in_epoch(&self, end: Place) -> bool {
+        self.furthest
+            .is_some_and(|seen| seen.offset >= end.offset && seen.epoch >= end.epoch)
+    }
+
     /// The log has lost the offsets from `first` up to `end`, which were not read.
     pub(super) fn lost_unread(&mut self, first: i64, end: i64) {
         self.add(Cause::Truncated, first, Some(end));
+        self.furthest.take_if(|seen| seen.offset >= first);
         for earlier in &mut self.ends {
             earlier.offset = earlier.offset.min(first);
         }

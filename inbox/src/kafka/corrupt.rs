@@ -47,7 +47,7 @@ pub(super) fn stop_silent(client: &Client) -> Result<(), Error> {
         if found != Found::Readable {
             // The client is not paused, and so shows when the broker sends records again.
             p.stop();
-        } else if p.source.continuity.give_up_on_furthest(offset) {
+        } else if p.source.continuity.give_up_on_furthest() || p.source.continuity.just_sought {
             p.seek_again();
         }
     }
@@ -153,7 +153,7 @@ fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Resu
         probe.assign(&list)
     };
     assign().map_err(failed)?;
-    let (began, mut silent_polls) = (Instant::now(), 0);
+    let (began, mut silent_polls, mut empty_at) = (Instant::now(), 0, None);
     while began.elapsed() < PROBE_TIMEOUT && !session.stopping.is_cancelled() {
         // Serves the client's log.
         let _ = probe.poll(Duration::from_millis(1));
@@ -161,6 +161,9 @@ fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Resu
             Some(Ok(_)) => return Ok(Found::Readable),
             Some(Err(error)) => match error.code {
                 Code::PartitionEOF => return Ok(Found::Readable),
+                // The client passes empty batches by itself.
+                Code::MessageSizeTooLarge
+                    if empty_at.replace(error.offset) != Some(error.offset) => {}
                 Code::InvalidMessage | Code::MessageSizeTooLarge => {
                     return Ok(Found::Corrupt(None));
                 }

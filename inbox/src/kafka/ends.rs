@@ -2,10 +2,14 @@
 
 use std::{collections::HashMap, time::Instant};
 
+use oncebox_connect::kafka::ffi::{self, End};
 use rdkafka::{Offset, consumer::Consumer};
 
-use super::{lookup::offsets_at, member::Client};
-use crate::{error::Error, runtime::AssignmentId, telemetry};
+use super::{
+    lookup::{LOOKUP_TIMEOUT, offsets_at, unavailable},
+    member::Client,
+};
+use crate::{error::Error, runtime::AssignmentId, store::offsets::landmarks::Place, telemetry};
 
 /// Where each partition ended at some moment. Once the group's offset is there, the consumer has
 /// caught up with that moment, and ids that had expired by then may be pruned.
@@ -18,9 +22,23 @@ pub(super) fn look_up(client: &Client, targets: &mut CatchUpTargets) -> Result<(
     for (assignment, p) in &session.buffer().partitions {
         owned.push((*assignment, p.id(), p.extent()));
     }
-    let ids = || owned.iter().map(|(_, id, _)| id);
-    let ends = offsets_at(client, ids(), Offset::End)?;
-    let beginnings = offsets_at(client, ids(), Offset::Beginning)?;
+    // A partition without a leader must not hide the others.
+    let ids: Vec<_> = owned.iter().map(|(_, id, _)| (&*id.0, id.1)).collect();
+    let answers = ffi::ends(client.client(), &ids, true, LOOKUP_TIMEOUT);
+    let (mut ends, mut outcome) = (HashMap::new(), Ok(()));
+    for ((_, id, _), answer) in owned.iter().zip(answers) {
+        if let Some(End {
+            offset,
+            leader_epoch: epoch,
+        }) = answer
+        {
+            ends.insert(id, Place { offset, epoch });
+        } else {
+            let doing = format!("look up the end of partition {} of {}", id.1, id.0);
+            outcome = Err(unavailable(&doing, "no leader answers"));
+        }
+    }
+    let beginnings = offsets_at(client, ends.keys().copied(), Offset::Beginning)?;
     // For the member, a log also ends at an open transaction.
     let short = owned
         .iter()
@@ -55,5 +73,5 @@ pub(super) fn look_up(client: &Client, targets: &mut CatchUpTargets) -> Result<(
             end.offset - partition.offsets.committable(),
         );
     }
-    Ok(())
+    outcome
 }

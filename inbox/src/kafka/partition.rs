@@ -36,8 +36,8 @@ pub(crate) struct ReadState {
     pub(super) continuity: Continuity,
     /// What Postgres and the consumer group are known to hold.
     pub(super) committed: Option<Landmarks>,
-    /// Where a fetch has last yielded nothing, since our last seek.
-    empty_fetch_at: Option<i64>,
+    /// Where a fetch has last yielded nothing, since the client last went back.
+    pub(super) empty_fetch_at: Option<i64>,
     /// An offset short of the log's end, and how many lookups of that end have found reading there.
     pub(super) standstill: (i64, i32),
     /// A record has come since the partition was stopped, so its broker was only slow.
@@ -100,7 +100,7 @@ impl Partition {
     /// The client has been moved to the [target](Self::seek_target).
     pub(super) fn sought(&mut self) {
         (self.source.flow, self.source.empty_fetch_at) = (Flow::Reading, None);
-        self.source.continuity.just_sought = true;
+        self.source.continuity.sought(self.offsets.next());
     }
 
     /// Ends the trust in the client's position.
@@ -137,11 +137,12 @@ impl Partition {
     /// The log went as far as `before` says, and now runs only from `start` to `end`.
     pub(super) fn shrunk(&mut self, start: i64, end: Place, before: &Extent) {
         let (handled, continuity) = (self.offsets.committable(), &mut self.source.continuity);
-        if end.offset >= before.read {
+        let in_epoch = continuity.is_cut_in_epoch(end);
+        if end.offset >= before.read && !in_epoch {
             return continuity.lost_unread(end.offset, before.reached);
         }
         let epoch = continuity.epoch_below(before.read);
-        if epoch.is_some() && epoch < end.epoch {
+        if !in_epoch && epoch.is_some() && epoch < end.epoch {
             // From there, the broker leads the client back to where the two logs part.
             continuity.truncated(handled, Place { epoch, ..end });
             self.offsets.rewind_to(end.offset);
@@ -161,13 +162,13 @@ impl Partition {
 
     /// A fetch at `offset` has failed, or `was_empty`. Returns whether that stops the partition.
     pub(super) fn stop_if_corrupt(&mut self, was_empty: bool, offset: i64) -> bool {
-        let (next, source) = (self.offsets.next(), &mut self.source);
+        let source = &mut self.source;
         // Compaction leaves empty batches, which the client passes by itself.
         if was_empty && source.empty_fetch_at.replace(offset) != Some(offset) {
             return false;
         }
         // The damage may be in what is handled already.
-        if source.continuity.give_up_on_furthest(next) {
+        if source.continuity.give_up_on_furthest() {
             self.seek_again();
             return false;
         }

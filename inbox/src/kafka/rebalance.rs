@@ -36,6 +36,10 @@ impl ConsumerContext for Member {
                 _ => client.unassign(),
             }
         };
+        // librdkafka takes the partitions that stay back to their last record.
+        for partition in self.session.buffer().partitions.values_mut() {
+            partition.source.empty_fetch_at = None;
+        }
         if let Err(error) = answered {
             self.session.fail(unavailable("follow a rebalance", &error));
         }

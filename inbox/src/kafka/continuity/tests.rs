@@ -114,3 +114,33 @@ fn each_of_two_truncations_ahead_is_a_gap() {
     }
     assert_eq!(gaps(&continuity), [(15, Some(20)), (25, Some(30))]);
 }
+
+#[test]
+fn a_seek_back_survives_a_deletion_and_gives_way_to_damage_behind_its_record() {
+    let mut continuity = at_ten();
+    continuity.sought(10);
+    continuity.saw_log_start(10);
+    assert_eq!(continuity.received(10, 10, record(9, 1)), Again);
+    assert_eq!(gaps(&continuity), []);
+
+    let mut continuity = at_ten();
+    continuity.sought(11);
+    assert_eq!(continuity.received(11, 11, record(9, 1)), Again);
+    assert!(continuity.give_up_on_furthest());
+    assert_eq!(continuity.seek_target(11), place(11, 1));
+    continuity.sought(11);
+    assert!(!continuity.give_up_on_furthest());
+}
+
+#[test]
+fn the_next_owner_does_not_find_the_same_lost_end_again() {
+    let mut continuity = Continuity::new(Landmarks {
+        next: place(10, 1),
+        record: Some(record(50, 1)),
+        ..Landmarks::default()
+    });
+    assert_eq!(continuity.log_end, place(51, 1));
+    continuity.lost_unread(30, 51);
+    let next_owner = Continuity::new(continuity.landmarks(10));
+    assert_eq!(next_owner.log_end, place(30, 1));
+}
