@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{leader::Leader, settle::settle_in_parts};
@@ -62,8 +63,11 @@ impl Resolver<'_, '_> {
             (&self.leader.postgres_steps, BTreeSet::new(), Some(0));
         while let Some(seq) = after {
             let page = (self.store).add_batch_topics(token, seq, steps.rows(), &mut topics);
-            let page = steps.time(async { Ok(page.await?) });
-            after = self.outbox.renewing(page).await?;
+            after = steps.time(async { Ok(page.await?) }).await?;
+            // Not during the page, whose connection a renewal would wait for.
+            if self.outbox.renewal_due() <= Instant::now() {
+                self.outbox.renew().await?;
+            }
         }
         let doubts: Vec<_> = topics.into_iter().map(Doubt::Aborted).collect();
         let verdicts = self.judge(doubts.clone()).await?;
