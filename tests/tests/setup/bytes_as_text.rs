@@ -92,6 +92,27 @@ async fn names_and_headers_are_refused_until_the_caller_says_what_they_are() -> 
     Ok(())
 }
 
+/// The changelog's step for those whose driver made the second release store ids as text.
+#[tokio::test]
+async fn an_id_that_was_stored_as_hex_text_is_known_when_both_forms_are_claimed() -> Result<()> {
+    const BOTH: &str = r"select oncebox.claim('c', convert_to('\x' || encode($1::bytea, 'hex'), 'UTF8'))
+        and oncebox.claim('c', $1::bytea)";
+    let (_, client) = migrated().await?;
+    let before = r"set bytea_output = escape;
+        select oncebox.claim('c', convert_to('\x61ff', 'UTF8')), oncebox.claim('c', '\x62ff'::bytea)";
+    client.batch_execute(before).await?;
+    for (id, is_new) in [
+        (b"a\xff", false),
+        (b"b\xff", false),
+        (b"c\xff", true),
+        (b"c\xff", false),
+    ] {
+        let row = client.query_one(BOTH, &[&&id[..]]).await?;
+        assert_eq!(row.get::<_, bool>(0), is_new, "{id:?}");
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn rust_knows_its_types_and_is_never_refused() -> Result<()> {
     let (_, mut client) = migrated().await?;
