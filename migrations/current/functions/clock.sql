@@ -69,7 +69,11 @@ begin
         values (vouched_ms, now_ms, vouched_ms - oncebox.clock_lived_ms(to_timestamp((vouched_ms + 0.5) / 1000)));
     end if;
 
-    elapsed_ms := greatest(least(elapsed_ms, now_ms - last.seen_ms), 0);
+    -- A long gap may have been a step, so it becomes usual only if it recurs and the clock never comes back.
+    elapsed_ms := greatest(least(elapsed_ms, now_ms - last.seen_ms, 4 * (last.usual_gap_ms + grace_ms)), 0);
+    if skipped_ms < -tolerance_ms then
+        last.usual_gap_ms := 0;
+    end if;
     insert into oncebox.clock_look (seen_ms, witness_ms, usual_gap_ms)
     values (now_ms, callers_ms, greatest(elapsed_ms, last.usual_gap_ms - elapsed_ms / 8));
     perform setval('oncebox.clock_seen', greatest(now_ms / 1000, 0));

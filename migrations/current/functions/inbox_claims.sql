@@ -249,6 +249,7 @@ begin
     where consumer = consumer_name and id between message_id and message_id order by id limit 1 for update;
     update oncebox.inbox set expires_at = oncebox.clock_now() + greatest(expires_at - since, retention_ms * interval '1 ms'),
         handled_at = case when not was_rerun then now() else handled_at end,
+        was_set_aside = case when not was_rerun then true else was_set_aside end,
         rerun_at = case when was_rerun then now() else rerun_at end
     where ctid = locked;
 end $$;

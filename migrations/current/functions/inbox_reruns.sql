@@ -52,11 +52,16 @@ $$;
 create function oncebox.inbox_rerun_verdicts(
     consumer_name text, of_topic text, of_partition integer, of_topic_id uuid, first_read bigint, reached bigint,
     asked_at timestamptz, ids bytea[], offsets bigint[], times bigint[], window_ms bigint, retention_ms bigint
-) returns text[] language sql stable set jit = off as $$
+) returns text[] language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+as $$
     select coalesce(array_agg(case
         when ids[place] is null then 'no_id'
+        -- Below `reached`, only what was set aside can have been handled since. Any other has its time from a wrong clock.
         when fate = 'handled' and handled_at between asked_at and clock_timestamp()
-                and not (occurrences > 1 and offsets[place] < reached)
+                and (offsets[place] >= reached or occurrences = 1 and (
+                    select was_set_aside from oncebox.inbox
+                    where consumer = consumer_name and id between ids[place] and ids[place] order by id limit 1))
             or fate = 'absent' and offsets[place] >= reached then 'not_reached'
         when fate <> 'absent' then fate
         when offsets[place] < first_read or exists (

@@ -21,6 +21,8 @@ create table oncebox.inbox (
     -- When its handler last ran for a new message, and for a rerun. Null on a row from before schema 2.
     handled_at timestamptz default now(),
     rerun_at timestamptz,
+    -- True if its message was handled only after it had been set aside, and otherwise null.
+    was_set_aside boolean,
     -- Of the accepted copy's key, or of its lack. Null if whoever claimed the id named no topic.
     key_hash integer,
     -- A hash for each topic on which its handler has set a timer, and for each name that it has cancelled.

@@ -89,7 +89,11 @@ begin
         values (vouched_ms, now_ms, vouched_ms - {schema}.clock_lived_ms(to_timestamp((vouched_ms + 0.5) / 1000)));
     end if;
 
-    elapsed_ms := greatest(least(elapsed_ms, now_ms - last.seen_ms), 0);
+    -- A long gap may have been a step, so it becomes usual only if it recurs and the clock never comes back.
+    elapsed_ms := greatest(least(elapsed_ms, now_ms - last.seen_ms, 4 * (last.usual_gap_ms + grace_ms)), 0);
+    if skipped_ms < -tolerance_ms then
+        last.usual_gap_ms := 0;
+    end if;
     insert into {schema}.clock_look (seen_ms, witness_ms, usual_gap_ms)
     values (now_ms, callers_ms, greatest(elapsed_ms, last.usual_gap_ms - elapsed_ms / 8));
     perform setval('{schema}.clock_seen', greatest(now_ms / 1000, 0));
@@ -97,6 +101,7 @@ end $$;
 
 alter table {schema}.outbox_published alter published_at set default {schema}.clock_now();
 alter table {schema}.inbox_set_aside add busy_for_ms bigint;
+alter table {schema}.inbox add was_set_aside boolean;
 
 create or replace function {schema}.inbox_prune(
     consumer_name text, from_ms bigint, until_ms bigint, max_ids bigint, out ids bigint, out next_ms bigint
@@ -522,11 +527,16 @@ $$;
 create or replace function {schema}.inbox_rerun_verdicts(
     consumer_name text, of_topic text, of_partition integer, of_topic_id uuid, first_read bigint, reached bigint,
     asked_at timestamptz, ids bytea[], offsets bigint[], times bigint[], window_ms bigint, retention_ms bigint
-) returns text[] language sql stable set jit = off as $$
+) returns text[] language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+as $$
     select coalesce(array_agg(case
         when ids[place] is null then 'no_id'
+        -- Below `reached`, only what was set aside can have been handled since. Any other has its time from a wrong clock.
         when fate = 'handled' and handled_at between asked_at and clock_timestamp()
-                and not (occurrences > 1 and offsets[place] < reached)
+                and (offsets[place] >= reached or occurrences = 1 and (
+                    select was_set_aside from {schema}.inbox
+                    where consumer = consumer_name and id between ids[place] and ids[place] order by id limit 1))
             or fate = 'absent' and offsets[place] >= reached then 'not_reached'
         when fate <> 'absent' then fate
         when offsets[place] < first_read or exists (

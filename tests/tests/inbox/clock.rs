@@ -64,30 +64,66 @@ async fn a_step_ahead_prunes_no_id_early_whoever_prunes() -> Result<()> {
     Ok(())
 }
 
+/// To a new process, this is how a step of both clocks looks, and how a break does.
+async fn move_both_clocks(db: &Db, days: i32) -> Result<()> {
+    db.execute(&format!(
+        "update oncebox.inbox set expires_at = expires_at - interval '{days} days',
+            handled_at = handled_at - interval '{days} days';
+        update oncebox.clock_look set seen_ms = seen_ms - {days} * 864e5, witness_ms = witness_ms - {days} * 864e5;
+        update oncebox.clock_skip set from_ms = from_ms - {days} * 864e5, to_ms = to_ms - {days} * 864e5"
+    ))
+    .await
+}
+
 #[tokio::test]
 async fn a_new_process_whose_own_clock_has_stepped_too_vouches_for_little() -> Result<()> {
+    // Steps that are corrected, however many, and a step after a long break.
+    for steps in [[8, -8].repeat(8), vec![8, 8]] {
+        let db = Db::new().await?;
+        assert!(is_new(&db.inbox(), "before").await?);
+        db.inbox().prune().await?;
+        for (place, days) in steps.iter().enumerate() {
+            move_both_clocks(&db, *days).await?;
+            assert_eq!(db.inbox().prune().await?.ids, 0, "{:?}", &steps[..=place]);
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_daily_job_comes_to_be_believed_although_each_run_looks_twice() -> Result<()> {
     let db = Db::new().await?;
     assert!(is_new(&db.inbox(), "before").await?);
     db.inbox().prune().await?;
-    // To a new process, this is how a step of both clocks by eight days looks.
-    let days_pass = |days: u32| {
-        format!(
-            "update oncebox.inbox set expires_at = expires_at - interval '{days} days',
-                handled_at = handled_at - interval '{days} days';
-            update oncebox.clock_look set seen_ms = seen_ms - {days} * 864e5, witness_ms = witness_ms - {days} * 864e5;
-            update oncebox.clock_skip set from_ms = from_ms - {days} * 864e5, to_ms = to_ms - {days} * 864e5"
-        )
-    };
-    db.execute(&days_pass(8)).await?;
-    assert_eq!(db.inbox().prune().await?.ids, 0);
-
-    // A daily job is believed, although each of its runs looks more than once.
-    for day in 1..=7 {
-        db.execute(&days_pass(1)).await?;
-        let pruned = db.inbox().prune().await?.ids + db.inbox().prune().await?.ids;
-        assert_eq!(pruned, u64::from(day == 7), "on day {day}");
+    // Its first four runs count for under a day together.
+    for day in 1..=11 {
+        move_both_clocks(&db, 1).await?;
+        let inbox = db.inbox();
+        let pruned = inbox.prune().await?.ids + inbox.prune().await?.ids;
+        assert_eq!(pruned, u64::from(day == 11), "on day {day}");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_rerun_passes_over_nothing_that_was_handled_while_the_clock_was_ahead() -> Result<()> {
+    let postgres = Postgres::builder().own_clock().start().await?;
+    let world = World::on_postgres(&postgres, 1).await?;
+    for (offset, number) in [(3600, 1_u8), (EIGHT_DAYS, 2)] {
+        postgres.offset_clock(offset).await?;
+        world.produce([record("k", number)]).await?;
+        world.consume_until(number.into()).await?;
+    }
+    postgres.offset_clock(0).await?;
+    let asked = world.json("reprocess --consumer NAME --all").await?;
+
+    // By the time of the search, the first seems to have been handled since the request.
+    postgres.offset_clock(7200).await?;
+    let consumer = Running::start(world.consumer().build(script::handle)?);
+    let resume = format!("--resume {}", asked["id"].as_str().unwrap());
+    world.reprocess(&resume).await?;
+    assert_eq!(world.db.values("k").await?, ["1", "2", "1", "2"]);
+    consumer.stop().await
 }
 
 #[tokio::test]
