@@ -20,7 +20,7 @@ const WAIT_LIMIT: Duration = Duration::from_secs(45);
 /// More than the consumer's buffer holds.
 const BURST: usize = 800;
 /// More than a slow consumer handles while a broker restarts.
-const LONG_BURST: usize = 5000;
+const LONG_BURST: usize = 2500;
 
 pub(super) fn truncations() -> Vec<Fault> {
     use Pace::*;

@@ -27,6 +27,9 @@ use work::Work;
 
 const BATCH_SIZE: usize = 20;
 
+/// Outlasts the loss of a broker, so that the consumer meets a cut log with all that it has fetched.
+const METERS_SESSION_MS: &str = "20000";
+
 const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 /// How one service differs from another.
@@ -147,10 +150,15 @@ impl Setup {
         if self.short_timeouts {
             builder = (builder.handler_timeout(HANDLER_TIMEOUT)).grace_period(GRACE_PERIOD);
         }
+        let session = if name == Reader::Meters.name() {
+            METERS_SESSION_MS
+        } else {
+            SESSION_MS
+        };
         // One uses the newer rebalance protocol, which takes its session timeout from the broker.
         Ok(match name == source(Leg::Credit).0 {
             true => builder.kafka_setting("group.protocol", "consumer"),
-            false if self.short_timeouts => builder.kafka_setting("session.timeout.ms", SESSION_MS),
+            false if self.short_timeouts => builder.kafka_setting("session.timeout.ms", session),
             false => builder,
         })
     }

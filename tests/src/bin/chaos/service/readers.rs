@@ -16,10 +16,11 @@ use crate::switches::{self, Switch, Switches};
 use crate::{branch, logins};
 
 const POOL_SIZE: usize = 3;
-const BATCH_SIZE: usize = 10;
+const BATCH_SIZE: usize = 5;
 /// Small, so that some hundreds of readings leave a consumer far behind.
 const BUFFER: (usize, usize) = (300, 1 << 20);
-const SLOW_READING: Duration = Duration::from_millis(25);
+/// A batch of these takes less than the consumer waits for room before it pauses a partition.
+const SLOW_READING: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Manner {
