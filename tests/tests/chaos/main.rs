@@ -37,6 +37,8 @@ async fn nothing_is_lost_duplicated_or_reordered_under_faults() -> Result<()> {
     assert!(report.count("timers in Kafka")? >= 50);
     assert!(report.count("cancels that returned true")? >= 5);
     assert!(report.count("messages run again")? > 0);
+    assert!(report.count("readings in the ledger")? >= 100);
+    assert!(report.count("  operator")? > 0);
     for row in [
         "lost",
         "reruns that nobody asked for",
@@ -50,6 +52,13 @@ async fn nothing_is_lost_duplicated_or_reordered_under_faults() -> Result<()> {
         "bad events not held",
         "good events or messages held",
         "application transactions aborted",
+        "destroyed records outside any gap",
+        "false gaps",
+        "redone work under new ids",
+        "copies handled within a window",
+        "events that arrived too old",
+        "leases that nobody took over",
+        "discards that nobody asked for",
     ] {
         assert_eq!(report.count(row)?, 0, "{row}");
     }
