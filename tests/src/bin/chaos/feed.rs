@@ -50,10 +50,12 @@ pub(crate) const SCHEMA: &str = "
     end $$;
     create trigger log_gap after insert or update on oncebox.inbox_gaps for each row execute function log_gap();";
 
-/// A consumer of feeds. Each service runs all three.
+/// A consumer of feeds. Each service runs all four.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reader {
     Meters,
+    /// Apart from the other meters, whose outages would make it pause its partitions.
+    Lone,
     Alarms,
     /// It uses the branch's database.
     Orders,
@@ -61,7 +63,7 @@ pub(crate) enum Reader {
 
 impl Reader {
     /// In the order in which work flows.
-    pub(crate) const ALL: [Self; 3] = [Self::Orders, Self::Meters, Self::Alarms];
+    pub(crate) const ALL: [Self; 4] = [Self::Orders, Self::Meters, Self::Lone, Self::Alarms];
 
     pub(crate) fn of(topic: &str) -> Self {
         let reads = |reader: &Self| reader.topics().contains(&topic);
@@ -72,6 +74,7 @@ impl Reader {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Meters => "meters",
+            Self::Lone => "lone",
             Self::Alarms => "alarms",
             Self::Orders => "orders",
         }
@@ -79,7 +82,8 @@ impl Reader {
 
     pub(crate) fn topics(self) -> &'static [&'static str] {
         match self {
-            Self::Meters => &[LONE, COMPACTED, EXPIRING, PASSING, FLAWED, INVOICES],
+            Self::Meters => &[COMPACTED, EXPIRING, PASSING, FLAWED, INVOICES],
+            Self::Lone => &[LONE],
             Self::Alarms => &[ALARMS],
             Self::Orders => &ORDERS,
         }

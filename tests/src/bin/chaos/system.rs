@@ -144,7 +144,7 @@ impl System {
             "select next_offset from oncebox.inbox_offsets where topic = $1 order by partition";
         let database = match Reader::of(topic) {
             Reader::Orders => self.branch()?.database(),
-            Reader::Meters | Reader::Alarms => self.database(),
+            _ => self.database(),
         };
         let rows = database.connect().await?.query(STORED, &[&topic]).await?;
         Ok(rows.iter().map(|row| row.get(0)).collect())

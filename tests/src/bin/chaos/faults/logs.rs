@@ -13,14 +13,14 @@ use crate::feed::{LONE, Loss, PARTITIONS, PASSING, Reader, Sent};
 use crate::stop::{Stop, comes_true};
 use crate::switches::Switch;
 use crate::topic;
-use crate::workload::Pen;
+use crate::workload::feeds::Pen;
 
 /// Other lanes may keep the consumer from getting anywhere, so a fault gives up after this long.
 const WAIT_LIMIT: Duration = Duration::from_secs(45);
 /// More than the consumer's buffer holds.
 const BURST: usize = 800;
 /// More than a slow consumer handles while a broker restarts.
-const LONG_BURST: usize = 2500;
+const LONG_BURST: usize = 3000;
 
 pub(super) fn truncations() -> Vec<Fault> {
     use Pace::*;
@@ -52,7 +52,7 @@ impl Faults<'_> {
         };
         let _turn = self.turn_with_brokers().await?;
         // With its coordinator, the consumer might lose its assignment and all that it has fetched.
-        let coordinator = BrokerRole::GroupCoordinator(Reader::Meters.name());
+        let coordinator = BrokerRole::GroupCoordinator(Reader::Lone.name());
         let coordinator = find_broker(system, coordinator, random).await;
         let leaders = kafka.leaders(LONE).await.unwrap_or_default();
         let mut homes: Vec<(i32, usize)> = (0..)

@@ -28,7 +28,7 @@ use work::Work;
 const BATCH_SIZE: usize = 20;
 
 /// Outlasts the loss of a broker, so that the consumer meets a cut log with all that it has fetched.
-const METERS_SESSION_MS: &str = "20000";
+const LONE_SESSION_MS: &str = "20000";
 
 const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
@@ -150,8 +150,8 @@ impl Setup {
         if self.short_timeouts {
             builder = (builder.handler_timeout(HANDLER_TIMEOUT)).grace_period(GRACE_PERIOD);
         }
-        let session = if name == Reader::Meters.name() {
-            METERS_SESSION_MS
+        let session = if name == Reader::Lone.name() {
+            LONE_SESSION_MS
         } else {
             SESSION_MS
         };

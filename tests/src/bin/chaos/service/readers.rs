@@ -17,10 +17,9 @@ use crate::{branch, logins};
 
 const POOL_SIZE: usize = 3;
 const BATCH_SIZE: usize = 5;
-/// Small, so that some hundreds of readings leave a consumer far behind.
-const BUFFER: (usize, usize) = (300, 1 << 20);
+const BUFFER_BYTES: usize = 1 << 20;
 /// A batch of these takes less than the consumer waits for room before it pauses a partition.
-const SLOW_READING: Duration = Duration::from_millis(50);
+const SLOW_READING: Duration = Duration::from_millis(40);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Manner {
@@ -33,7 +32,7 @@ pub(super) enum Manner {
 pub(super) fn pool(reader: Reader) -> Result<Pool> {
     let mut server: Config = match reader {
         Reader::Orders => std::env::var(branch::VARIABLE)?.parse()?,
-        Reader::Meters | Reader::Alarms => std::env::var("DATABASE_URL")?.parse()?,
+        _ => std::env::var("DATABASE_URL")?.parse()?,
     };
     server.user(logins::CLERK);
     let pool = Pool::builder(Manager::new(server, NoTls));
@@ -47,7 +46,10 @@ pub(super) fn consumer(
 ) -> Result<Consumer> {
     let builder = match reader {
         Reader::Alarms => builder.id(IdSource::key()).window(feed::WINDOW),
-        Reader::Meters => builder.buffer(BUFFER.0, BUFFER.1),
+        // Some hundreds of readings leave it far behind.
+        Reader::Meters => builder.buffer(300, BUFFER_BYTES),
+        // Each reading that is handled makes enough room, so a slow consumer drops nothing that it has fetched.
+        Reader::Lone => builder.buffer(20, BUFFER_BYTES),
         Reader::Orders => builder,
     };
     let builder = match manner {

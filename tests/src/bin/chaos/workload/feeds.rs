@@ -129,7 +129,7 @@ impl Pen<'_> {
     fn enqueue(&mut self, sent: &Sent) -> Result<DeliveryFuture> {
         let id = match Reader::of(sent.topic) {
             Reader::Orders => sent.number.to_string(),
-            Reader::Meters | Reader::Alarms => format!("{}-{}", sent.topic, sent.number),
+            _ => format!("{}-{}", sent.topic, sent.number),
         };
         let payload = bank::json(&Reading {
             topic: sent.topic.to_owned(),

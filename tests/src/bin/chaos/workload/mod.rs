@@ -1,6 +1,6 @@
 //! The customers. They remember what they were told.
 
-mod feeds;
+pub(crate) mod feeds;
 mod line;
 mod operators;
 mod repairs;
@@ -17,8 +17,6 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::{join_all, try_join_all};
 use tokio_postgres::error::SqlState;
-
-pub(crate) use feeds::Pen;
 
 use crate::bank::Leg;
 use crate::checker::{Testimony, Told};
