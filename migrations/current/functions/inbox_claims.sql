@@ -4,10 +4,11 @@
 -- table and then be cached. With the other methods turned off, each query has one index that can
 -- serve it. Where two indexes begin alike, `between x and x` with an `order by` rules one out.
 
--- Changes with each restart and failover, after which recent commits may be gone.
-create function oncebox.inbox_server() returns bigint
-language sql stable
-as $$ select (date_part('epoch', pg_postmaster_start_time()) * 1000)::bigint $$;
+-- Changes with each restart, failover and restore, after which recent commits may be gone. A restore
+-- into a running server gives the table a new file.
+create function oncebox.inbox_server() returns bigint language sql stable as $$
+    select hashtextextended(pg_relation_filepath('oncebox.inbox_offsets'), (date_part('epoch', pg_postmaster_start_time()) * 1000)::bigint)
+$$;
 
 -- Prepares the current transaction for inbox work. Either argument may be null. Returns true.
 create function oncebox.inbox_enter(server bigint, timeout_ms integer) returns boolean

@@ -52,8 +52,17 @@ async fn i11_a_restore_under_a_running_consumer_is_noticed() -> Result<()> {
     })
     .await?;
     world.db.wait_for(40, "effects").await?;
+    world.db.assert_numbered(2, 20).await?;
+
+    // New messages that come at once must not pass the work that is to be redone.
+    eventually("the restore gets its locks", || async {
+        world.db.execute(RESTORE).await.map(|()| true)
+    })
+    .await?;
+    world.produce(numbered(2, 20..30)).await?;
+    world.db.wait_for(60, "effects").await?;
     consumer.stop().await?;
-    world.db.assert_numbered(2, 20).await
+    world.db.assert_numbered(2, 30).await
 }
 
 #[tokio::test]
