@@ -9,17 +9,7 @@ use crate::Error;
 const FILES: [(&str, &str); SCHEMA_VERSION as usize] = [
     ("V1__install", include_str!("../sql/V1__install.sql")),
     ("V2__release_2", include_str!("../sql/V2__release_2.sql")),
-    (
-        "V3__release_3",
-        concat!(
-            include_str!("../sql/V3/head.sql"),
-            include_str!("../sql/V3/reader.sql"),
-            include_str!("../sql/V3/relay.sql"),
-            include_str!("../sql/V3/guard.sql"),
-            include_str!("../sql/V3/identity.sql"),
-            include_str!("../sql/V3/tail.sql"),
-        ),
-    ),
+    ("V3__release_3", include_str!("../sql/V3__release_3.sql")),
 ];
 
 /// Runs before the steps of an upgrade, so that none of them waits for a lock while it holds others.

@@ -1,1 +1,0 @@
-drop function {schema}.grant_like;
