@@ -76,6 +76,5 @@ begin
     end if;
     insert into oncebox.clock_look (seen_ms, witness_ms, usual_gap_ms)
     values (now_ms, callers_ms, greatest(elapsed_ms, last.usual_gap_ms - elapsed_ms / 8));
-    -- A sequence does not roll back, so it follows the clock back only once an earlier look has committed.
-    perform setval('oncebox.clock_seen', greatest(now_ms, last.seen_ms, 0) / 1000);
+    perform setval('oncebox.clock_seen', greatest(now_ms / 1000, 0));
 end $$;

@@ -209,10 +209,10 @@ async fn a_new_record_at_an_old_position_is_handled_under_the_same_id_and_a_copy
     let consume = async || {
         let consumer = world.consumer().id(IdSource::position());
         let consumer = Running::start(consumer.build(async |tx, message| {
-            let seen = message.id().as_bytes();
+            let (seen, key) = (message.id().as_bytes(), message.idempotency_key());
             tx.execute(
-                "insert into effects (key, value) values ('id', $1)",
-                &[&seen],
+                "insert into effects (key, value) values ('id', $1), ('key', $2)",
+                &[&seen, &&key.as_bytes()[..]],
             )
             .await?;
             script::handle(tx, message).await
@@ -229,6 +229,8 @@ async fn a_new_record_at_an_old_position_is_handled_under_the_same_id_and_a_copy
     world.reset_group(0).await?;
     consume().await?;
     assert_eq!(world.db.values("k").await?, ["a", "b", "c", "x", "z"]);
+    let keys = "select count(distinct value) from effects where key = 'key'";
+    assert_eq!(world.db.number(keys).await?, 5);
     let ids = [0, 1, 2, 0, 2].map(|offset| format!("{}/0/{offset}@{now}", world.topic));
     assert_eq!(world.db.values("id").await?, ids);
     Ok(())
