@@ -153,7 +153,7 @@ impl System {
     /// How far a feed's consumer knows a partition to go.
     pub(crate) async fn known_end(&self, topic: &str, partition: i32) -> Result<i64> {
         const KNOWN: &str = "
-            select greatest(next_offset, (coalesce(landmarks -> 'ends' -> -1, landmarks -> 'end') ->> 'offset')::bigint)
+            select greatest(next_offset, (landmarks -> 'ends' -> -1 ->> 'offset')::bigint)
             from oncebox.inbox_offsets where (topic, partition) = ($1, $2)";
         let client = self.database().connect().await?;
         Ok(client.query_one(KNOWN, &[&topic, &partition]).await?.get(0))

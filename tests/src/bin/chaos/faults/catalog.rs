@@ -245,10 +245,7 @@ impl Fault {
     pub(super) fn needs_all_brokers(self) -> bool {
         matches!(
             self,
-            Self::KillBroker(_)
-                | Self::FreezeBroker(_)
-                | Self::Reassign(_)
-                | Self::StopLoneBroker(_)
+            Self::KillBroker(_) | Self::FreezeBroker(_) | Self::Reassign(_)
         )
     }
 

@@ -25,6 +25,7 @@ use crate::system::MARKER;
 
 /// Another lane may have stopped the relay, so the fault gives up after this long.
 const WAIT_LIMIT: Duration = Duration::from_secs(30);
+const WAIT_FOR_FLOW: Duration = Duration::from_secs(120);
 /// How long the commit is kept back, for the broker to stop.
 const HEAD_START: Duration = Duration::from_millis(1500);
 const ADD_PARTITIONS_TO_TXN: [u8; 2] = 24u16.to_be_bytes();
@@ -42,6 +43,15 @@ impl Faults<'_> {
         stop: &Stop,
     ) -> Result<bool> {
         let (system, kafka) = (self.system, &self.system.kafka);
+        // A relay that other faults have stalled would commit nothing for this one to strike.
+        let flows = async || {
+            self.workload.flow.next_arrival().await;
+            Ok(true)
+        };
+        if !comes_true(WAIT_FOR_FLOW, stop, flows).await {
+            return Ok(false);
+        }
+        let _turn = self.turn_with_brokers().await?;
         let Some(coordinator) =
             find_broker(system, BrokerRole::TransactionCoordinator, random).await
         else {
