@@ -212,7 +212,9 @@ async fn every_sequence_is_named_and_what_refers_to_its_numbers_stays_right() ->
     stage(new, topic, [4]).await?;
     new.sql(&set_aside(5)).await?;
 
-    let sequences = "select array_agg(sequencename::text) from pg_sequences where sequencename <> 'sequence_canary_seq'";
+    // These two number no rows.
+    let sequences = "select array_agg(sequencename::text) from pg_sequences
+        where sequencename not in ('sequence_canary_seq', 'clock_seen')";
     let sequences: Vec<String> = new.value(sequences).await?;
     let watched: i64 = new
         .value("select count(*) from oncebox.sequence_positions()")
