@@ -274,7 +274,8 @@ pub(crate) async fn pgbench(lab: &Lab, handling: Handling) -> Result<Sample> {
         .events
         .div_ceil((concurrency * batch) as u64);
     let threads = std::thread::available_parallelism()?.get().min(concurrency);
-    let server = bench.number("oncebox.inbox_server()").await?;
+    let server = bench.client.query_one("select oncebox.inbox_server()", &[]);
+    let server: i64 = server.await?.get(0);
     let mut command = bench.database.pgbench()?;
     command
         .args(["--protocol=prepared", "--define=round=0", "--file"])
