@@ -197,9 +197,9 @@ async fn both_releases_apply_one_window() -> Result<()> {
         running.terminate().await?;
         world.oncebox(New, "migrate").await?;
     }
-    let passed = world.kafka.wait_for_records(&to, 6).await?;
+    let passed = world.kafka.wait_for_records(&to, 7).await?;
     let passed: Vec<_> = passed.iter().map(|record| record.text()).collect();
-    assert_eq!(passed, ["0", "100", "400", "200", "300", "250"]);
+    assert_eq!(passed, ["0", "100", "400", "200", "50", "300", "250"]);
     let set_aside = "select count(*) from oncebox.inbox_set_aside";
     assert_eq!(world.value::<i64>(set_aside).await?, 0);
     Ok(())
