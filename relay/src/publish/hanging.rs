@@ -83,7 +83,11 @@ pub(super) fn judge(
     let verdict = |doubt: &Doubt| match doubt {
         Doubt::Committed(start) => {
             let verdict = judge_commit(start, lookups[&*start.topic], ends(start.place()));
-            if verdict == Verdict::Hangs {
+            // With an old epoch on record, a stranger's transaction would put every later batch in doubt.
+            let has_new_leader = (ends(start.place())).is_some_and(|(stable, _)| {
+                known.clean_at(start.place()) != Some(stable.leader_epoch)
+            });
+            if verdict == Verdict::Hangs || verdict == Verdict::Published && has_new_leader {
                 known.clean.remove(&(start.topic.clone(), start.partition));
             }
             verdict
@@ -93,7 +97,9 @@ pub(super) fn judge(
             for place @ (_, partition) in (0..count(topic)).map(|number| (&**topic, number)) {
                 match ends(place) {
                     None => problem = Some(silent(partition)),
-                    Some((stable, last)) if stable.offset >= last.offset => {}
+                    Some((stable, last)) if stable.offset >= last.offset => {
+                        known.note_clean(place, stable.leader_epoch)
+                    }
                     Some((stable, _)) if known.clean_at(place) == Some(stable.leader_epoch) => {}
                     Some(_) if untouchable.contains(&place) => problem = Some(hidden(partition)),
                     Some((stable, _)) => suspects.push((partition, stable.leader_epoch)),

@@ -192,19 +192,45 @@ async fn what_the_broker_left_hanging_is_published_once_and_in_order() -> Result
         .await
 }
 
-#[tokio::test]
-async fn a_strangers_open_transaction_neither_delays_nor_doubles_events() -> Result<()> {
-    let rig = Rig::new().await?;
-    let topic = rig.topic_limited_to(2000).await?;
-    let stranger: BaseProducer = (rig.kafka.client_config())
+fn open_transaction(kafka: &Kafka, topic: &str) -> Result<BaseProducer> {
+    let stranger: BaseProducer = (kafka.client_config())
         .set("transactional.id", unique_name("stranger"))
         .set("transaction.timeout.ms", "600000")
         .create()?;
     stranger.init_transactions(TIMEOUT)?;
     stranger.begin_transaction()?;
-    let record = BaseRecord::to(&topic).key("k").payload("v");
+    let record = BaseRecord::to(topic).key("k").payload("v");
     stranger.send(record).map_err(|(error, _)| error)?;
     stranger.flush(TIMEOUT)?;
+    Ok(stranger)
+}
+
+#[tokio::test]
+async fn after_a_change_of_leader_only_the_first_batch_waits_for_a_stranger() -> Result<()> {
+    const EMPTY: &str = "not exists (select from oncebox.outbox)";
+    let kafka = Kafka::builder().start().await?;
+    let (rig, topic) = (Rig::on_kafka(&kafka).await?, kafka.topic(1).await?);
+    let _relay = rig.relay("")?;
+    rig.stage(&topic, 0..1).await?;
+    rig.until(EMPTY).await?;
+    kafka.restart(0).await?;
+    for n in 1..3 {
+        let stranger = open_transaction(&kafka, &topic)?;
+        rig.stage(&topic, n..n + 1).await?;
+        let held = "exists (select from oncebox.outbox_held_topic)";
+        rig.until(&format!("{EMPTY} or {held}")).await?;
+        assert!(n == 1 || rig.count("outbox").await? == 0, "held again");
+        stranger.abort_transaction(TIMEOUT)?;
+        rig.until(&format!("{EMPTY} and not {held}")).await?;
+    }
+    check_once(&kafka.wait_for_records(&topic, 3).await?, 0..3)
+}
+
+#[tokio::test]
+async fn a_strangers_open_transaction_neither_delays_nor_doubles_events() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig.topic_limited_to(2000).await?;
+    let stranger = open_transaction(rig.kafka, &topic)?;
 
     for (round, fault) in (0..).zip([
         "SIGKILL:committed:1",
