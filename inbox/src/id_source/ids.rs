@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{lookup::Scope, source::IdSource};
 use crate::{
-    error::Error,
+    error::{Error, ErrorKind},
     id::{MessageId, is_unique},
     message::Message,
 };
@@ -59,6 +59,11 @@ impl Ids {
         let own = |usable: bool| usable.then(|| source.find(message).ok()).flatten();
         let id = match (message.payload(), &self.is_skipped) {
             (None, _) if self.takes_tombstones => own(source.tells_deletes_apart()),
+            (None, _) if source.is_key() && !self.windowed => {
+                let problem = "a delete has the key of its put, so the key is no id for it: \
+                    handle or skip tombstones with `tombstones`, then retry";
+                return Err(Error::new(ErrorKind::Rejected, problem));
+            }
             // A wanted message with the same id would be lost.
             (Some(_), Some(is_skipped)) if is_skipped(message) => own(source.tells_types_apart()),
             _ => Some(source.find(message)?),

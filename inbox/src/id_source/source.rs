@@ -165,6 +165,10 @@ impl IdSource {
             )
     }
 
+    pub(super) fn is_key(&self) -> bool {
+        matches!(self.source, Source::Key)
+    }
+
     pub(super) fn is_custom(&self) -> bool {
         matches!(self.source, Source::Custom(_))
     }

@@ -1,9 +1,13 @@
-//! Records without a payload, where ids come from the payload.
+//! Records without a payload, where ids come from the payload or the key.
 
 use anyhow::Result;
 use oncebox_harness::{NewRecord, Process};
+use oncebox_inbox::{IdSource, Selection, Tombstones};
 
-use crate::world::World;
+use crate::{
+    script,
+    world::{Running, World},
+};
 
 #[tokio::test]
 async fn dedup_passes_tombstones_on_or_skips_them_and_trace_knows_their_ids() -> Result<()> {
@@ -50,4 +54,26 @@ async fn dedup_passes_tombstones_on_or_skips_them_and_trace_knows_their_ids() ->
         assert!(dedup.terminate().await?.success());
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_delete_is_never_taken_for_a_copy_of_its_keys_put() -> Result<()> {
+    let world = World::new(1).await?;
+    let by_key = || world.consumer().id(IdSource::key());
+    let put = || NewRecord::new("put").key("k");
+    let delete = NewRecord::default().key("k");
+    world.produce([put(), put(), delete]).await?;
+    let undecided = Running::start(by_key().build(script::handle)?);
+    world.wait_for_commit(3).await?;
+    undecided.stop().await?;
+    let failed = world.db.failed().await?;
+    assert_eq!(failed.len(), 1);
+    assert!(format!("{failed:?}").contains("handle or skip tombstones"));
+
+    let handling = by_key().tombstones(Tombstones::Handle);
+    let consumer = Running::start(handling.build(script::handle)?);
+    world.db.inbox().retry(&Selection::all()).await?;
+    world.db.wait_for(1, "effects where value is null").await?;
+    assert_eq!(world.db.count("effects").await?, 2);
+    consumer.stop().await
 }
