@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use oncebox_driver::headers;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::id::MessageId;
@@ -25,6 +26,17 @@ pub(crate) struct Record {
     /// Whether another record may have had this offset: the topic was made anew, or truncated.
     pub(crate) offset_reused: bool,
     pub(crate) rerun: Option<Rerun>,
+    /// As the broker sent it, if it comes straight from one.
+    pub(crate) sighting: Sighting,
+}
+
+/// Enough of a record to tell it from another at its offset.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct Sighting {
+    pub(crate) offset: i64,
+    pub(crate) epoch: Option<i32>,
+    pub(crate) time: Option<i64>,
+    pub(crate) size: usize,
 }
 
 /// The request for which a message that was handled runs again.
@@ -39,7 +51,14 @@ pub(crate) struct Rerun {
 #[cfg(feature = "kafka")]
 impl From<oncebox_connect::kafka::ffi::FetchedRecord> for Record {
     fn from(record: oncebox_connect::kafka::ffi::FetchedRecord) -> Self {
+        let parts = [&record.key, &record.payload].into_iter().flatten();
         Self {
+            sighting: Sighting {
+                offset: record.offset,
+                epoch: record.leader_epoch,
+                time: record.time,
+                size: parts.map(Vec::len).sum::<usize>() + record.headers.len(),
+            },
             topic: record.topic,
             partition: record.partition,
             offset: record.offset,

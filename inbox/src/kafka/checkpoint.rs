@@ -37,7 +37,7 @@ impl Checkpoint {
                 next_offset,
                 caught_up_at: None,
             },
-            landmarks: continuity.landmarks(next_offset),
+            landmarks: partition.landmarks(),
             gaps: continuity.gaps.clone(),
         }
     }

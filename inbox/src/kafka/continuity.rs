@@ -13,9 +13,10 @@ use std::{collections::VecDeque, mem, time::Duration};
 use uuid::Uuid;
 
 use crate::{
+    record::Sighting,
     store::{
         gaps::{Cause, Gap},
-        offsets::landmarks::{Forgotten, Landmarks, Place, Sighting},
+        offsets::landmarks::{Forgotten, Landmarks, Place},
     },
     time::{millis, now_millis},
 };
@@ -40,6 +41,9 @@ pub(super) struct Continuity {
     pub(super) truncations: u32,
     /// Whether no record has come since our last seek.
     pub(super) just_sought: bool,
+    /// Whether the client has failed at a batch since the last new record. It then fetches from an offset
+    /// that it has read out of the damage, and can fall back to the log's start even after our next seek.
+    pub(super) met_damage: bool,
     /// No record below this is still to come, unless the log was truncated.
     received_until: i64,
     /// The offsets at which the leader epoch changes.
@@ -52,6 +56,9 @@ pub(super) struct Continuity {
     furthest: Option<Sighting>,
     /// That record, from a seek that went back to it until another record comes.
     sought_back: Option<Sighting>,
+    /// The first record that the last owner left unfinished, until it has come again. It shows such a
+    /// truncation before anything behind the cut is handled.
+    awaited: Option<Sighting>,
     forgotten: Option<Forgotten>,
 }
 
@@ -93,13 +100,14 @@ impl Continuity {
             epochs: [(-1, next.epoch)].into(),
             ends,
             furthest: record,
+            awaited: landmarks.unfinished,
             forgotten: landmarks.forgotten,
             ..Self::default()
         }
     }
 
     /// What a consumer that begins at `offset` has to know.
-    pub(super) fn landmarks(&self, offset: i64) -> Landmarks {
+    pub(super) fn landmarks(&self, offset: i64, unfinished: Option<Sighting>) -> Landmarks {
         let epoch = self.epoch_below(offset);
         Landmarks {
             topic_id: self.topic_id,
@@ -108,6 +116,7 @@ impl Continuity {
                 .filter(|end| end.offset > offset)
                 .collect(),
             record: self.furthest,
+            unfinished: unfinished.or(self.awaited),
             forgotten: self.forgotten,
         }
     }
@@ -147,10 +156,14 @@ impl Continuity {
             return Arrival::Again;
         }
         self.sought_back = None;
-        let is_replaced = self
-            .furthest
-            .is_some_and(|seen| seen.offset == offset && seen != record && epoch <= seen.epoch);
-        if is_back && epoch > self.epoch() {
+        let mut known = [self.furthest, self.awaited].into_iter().flatten();
+        let is_replaced =
+            known.any(|seen| seen.offset == offset && seen != record && epoch <= seen.epoch);
+        let is_later_epoch = self.epoch().is_some() && epoch > self.epoch();
+        if is_back && self.met_damage && !is_replaced && !is_later_epoch {
+            // If the log really is too short, the next lookup of its end shows that.
+            return Arrival::Astray(expected);
+        } else if is_back && epoch > self.epoch() {
             self.truncated(handled, Place { offset, epoch });
         } else if is_replaced || is_back && is_first {
             let start = self.log_start.min(offset);
@@ -162,7 +175,8 @@ impl Continuity {
         } else if !self.passed(expected, Place { offset, epoch }) {
             return Arrival::Astray(expected);
         }
-        self.received_until = offset + 1;
+        (self.received_until, self.met_damage) = (offset + 1, false);
+        self.awaited.take_if(|seen| seen.offset <= offset);
         self.note_epoch(offset, epoch);
         let is_passed = |seen: Sighting| seen.offset <= offset || seen.epoch < epoch;
         if self.furthest.is_none_or(is_passed) {
@@ -256,6 +270,7 @@ impl Continuity {
         self.add(Cause::Truncated, handled.max(from.offset), None);
         (self.handled_until, self.log_start, self.log_end, self.ends) = Default::default();
         (self.doubted, self.furthest, self.forgotten) = (None, None, None);
+        self.awaited = None;
         (self.received_until, self.epochs) = (from.offset, [(-1, from.epoch)].into());
     }
 

@@ -2,10 +2,11 @@
 
 use super::continuity::{Arrival, Continuity};
 use crate::{
+    record::Sighting,
     runtime,
     store::{
         gaps::Cause,
-        offsets::landmarks::{Landmarks, Place, Sighting},
+        offsets::landmarks::{Landmarks, Place},
     },
 };
 
@@ -93,6 +94,12 @@ impl Partition {
         self.offsets.skipped_to(position.offset);
     }
 
+    /// What the next owner has to know.
+    pub(super) fn landmarks(&self) -> Landmarks {
+        let (offsets, continuity) = (&self.offsets, &self.source.continuity);
+        continuity.landmarks(offsets.committable(), offsets.first_unfinished())
+    }
+
     pub(super) fn seek_target(&self) -> Place {
         self.source.continuity.seek_target(self.offsets.next())
     }
@@ -163,6 +170,10 @@ impl Partition {
     /// A fetch at `offset` has failed, or `was_empty`. Returns whether that stops the partition.
     pub(super) fn stop_if_corrupt(&mut self, was_empty: bool, offset: i64) -> bool {
         let source = &mut self.source;
+        source.continuity.met_damage = true;
+        if source.flow != Flow::Reading {
+            return false;
+        }
         // Compaction leaves empty batches, which the client passes by itself.
         if was_empty && source.empty_fetch_at.replace(offset) != Some(offset) {
             return false;

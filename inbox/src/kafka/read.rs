@@ -6,7 +6,7 @@ use std::{
 };
 
 use oncebox_connect::kafka::{
-    ffi::{FetchError, FetchQueue, FetchedRecord},
+    ffi::{FetchError, FetchQueue},
     is_unreadable,
 };
 use rdkafka::{
@@ -25,7 +25,6 @@ use super::{
 use crate::{
     error::{Error, ErrorKind},
     record::Record,
-    store::offsets::landmarks::Sighting,
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -67,7 +66,7 @@ impl Reader<'_> {
         let mut ticked = Instant::now();
         while !self.session.closing.is_cancelled() {
             match self.fetched.poll(TICK) {
-                Some(Ok(record)) => self.accept(record)?,
+                Some(Ok(record)) => self.accept(record.into())?,
                 Some(Err(error)) => self.on_error(&error)?,
                 None => {}
             }
@@ -81,7 +80,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn accept(&mut self, record: FetchedRecord) -> Result<(), Halt> {
+    fn accept(&mut self, record: Record) -> Result<(), Halt> {
         if Instant::now() >= self.ids_hold_until {
             let assignment = || {
                 self.session
@@ -101,7 +100,7 @@ impl Reader<'_> {
                         let start = self.fetched.log_start(&record.topic, record.partition);
                         partition.source.continuity.saw_log_start(start);
                     }
-                    if !partition.admit(sighting(&record)) {
+                    if !partition.admit(record.sighting) {
                         return Ok(());
                     }
                     let continuity = &partition.source.continuity;
@@ -117,7 +116,7 @@ impl Reader<'_> {
         let record = Arc::new(Record {
             topic_id,
             offset_reused,
-            ..record.into()
+            ..record
         });
         let wait = if self.session.stopping.is_cancelled() {
             Duration::ZERO
@@ -177,7 +176,7 @@ impl Reader<'_> {
         let assignment = self.session.buffer().assignment(topic, number);
         self.pass_undelivered()?;
         match self.session.buffer().find(topic, number) {
-            Some((same, p)) if Some(same) == assignment && p.source.flow == Flow::Reading => {
+            Some((same, p)) if Some(same) == assignment => {
                 if !p.stop_if_corrupt(error.code == Code::MessageSizeTooLarge, error.offset) {
                     return Ok(());
                 }
@@ -227,15 +226,5 @@ impl Reader<'_> {
         };
         self.session.fail(failure);
         Err(Halt)
-    }
-}
-
-fn sighting(record: &FetchedRecord) -> Sighting {
-    let parts = [&record.key, &record.payload].into_iter().flatten();
-    Sighting {
-        offset: record.offset,
-        epoch: record.leader_epoch,
-        time: record.time,
-        size: parts.map(Vec::len).sum::<usize>() + record.headers.len(),
     }
 }

@@ -145,9 +145,7 @@ impl<S> Buffer<S> {
         let partition = self.partitions.get_mut(&assignment)?;
         // A timestamp in the future must not hide how long the record waits here.
         let time = now_millis().min(entry.record.time.unwrap_or(i64::MAX));
-        partition
-            .offsets
-            .received(entry.record.offset, arrival, time);
+        partition.offsets.received(&entry.record, arrival, time);
         partition.load.add(entry.load());
         self.load.add(entry.load());
         match self.lanes.entry(lane) {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::record::{Record, Sighting};
+
 /// An amount of buffered records.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Load {
@@ -30,7 +32,7 @@ impl Load {
 /// is also known by its arrival number.
 pub(crate) struct Offsets {
     /// Each with the time from which its age counts, in milliseconds since 1970.
-    unfinished: BTreeMap<(i64, u64), i64>,
+    unfinished: BTreeMap<(i64, u64), (i64, Sighting)>,
     next: i64,
 }
 
@@ -42,9 +44,10 @@ impl Offsets {
         }
     }
 
-    pub(super) fn received(&mut self, offset: i64, arrival: u64, time: i64) {
-        self.unfinished.insert((offset, arrival), time);
-        self.next = offset + 1;
+    pub(super) fn received(&mut self, record: &Record, arrival: u64, time: i64) {
+        self.unfinished
+            .insert((record.offset, arrival), (time, record.sighting));
+        self.next = record.offset + 1;
     }
 
     /// Passes what is never delivered: transaction markers, and aborted or deleted records.
@@ -75,6 +78,15 @@ impl Offsets {
 
     /// The time of the first unfinished record.
     pub(super) fn oldest(&self) -> Option<i64> {
-        self.unfinished.first_key_value().map(|(_, time)| *time)
+        self.unfinished
+            .first_key_value()
+            .map(|(_, (time, _))| *time)
+    }
+
+    /// The latest record to have come at the committable offset, if that is unfinished.
+    pub(crate) fn first_unfinished(&self) -> Option<Sighting> {
+        let offset = self.committable();
+        let mut there = self.unfinished.range((offset, 0)..=(offset, u64::MAX));
+        there.next_back().map(|(_, (_, sighting))| *sighting)
     }
 }

@@ -312,12 +312,13 @@ async fn a_log_that_loses_its_end_is_read_from_there(kafka: &Kafka) -> Result<()
 /// Kafka 3.9, or comes back from a snapshot of its disk.
 async fn a_log_that_is_rewritten_in_the_same_epoch_is_read_again(kafka: &Kafka) -> Result<()> {
     let rewritten = World::on_kafka(kafka, 1).await?;
-    let (stopped, running) = (
+    let (stopped, running, behind) = (
+        World::on_kafka(kafka, 1).await?,
         World::on_kafka(kafka, 1).await?,
         World::on_kafka(kafka, 1).await?,
     );
     let ten_days_ago = std::time::UNIX_EPOCH.elapsed()?.as_millis() as i64 - 864_000_000;
-    for world in [&rewritten, &stopped, &running] {
+    for world in [&rewritten, &stopped, &running, &behind] {
         for name in ["retention.ms", "segment.ms"] {
             kafka.alter_topic(&world.topic, name, "8640000000").await?;
         }
@@ -335,13 +336,23 @@ async fn a_log_that_is_rewritten_in_the_same_epoch_is_read_again(kafka: &Kafka) 
     let _running = running.service(&["-X", "session.timeout.ms", "200000"])?;
     stopped.consume_until(20).await?;
     running.wait_for_commit(20).await?;
+    // This one has read five records more than it has handled, and must not go on behind the cut.
+    send_batch(&behind, "none", 5..20)?;
+    let stuck = (0..5).map(|n| record("k0", format!("lost {n}")).header("do", "wait"));
+    behind.produce(stuck).await?;
+    let reading = behind.service(&[])?;
+    let is_ahead =
+        "oncebox.inbox_offsets where next_offset = 20 and landmarks #>> '{record,offset}' = '24'";
+    behind.db.wait_for(1, is_ahead).await?;
+    reading.kill().await?;
+
     kafka.stop_for_recovery(0).await?;
-    for world in [&stopped, &running] {
+    for world in [&stopped, &running, &behind] {
         fs::copy(segment(&rewritten)?, segment(world)?)?;
     }
     kafka.restart(0).await?;
-    let _stopped = stopped.service(&[])?;
-    for world in [&stopped, &running] {
+    let _restarted = [stopped.service(&[])?, behind.service(&[])?];
+    for world in [&stopped, &running, &behind] {
         world.db.wait_for(1, "effects where value = '49'").await?;
         world.db.assert_numbered(1, 50).await?;
         world.db.wait_for_gaps(&["0 truncated 20.."]).await?;
@@ -350,17 +361,22 @@ async fn a_log_that_is_rewritten_in_the_same_epoch_is_read_again(kafka: &Kafka) 
 }
 
 #[tokio::test]
-async fn damage_to_a_brokers_files_is_shown_and_reaches_no_handler() -> Result<()> {
-    let kafka = Kafka::builder()
-        .property("log.cleaner.backoff.ms", "200")
-        .start()
-        .await?;
+async fn a_log_that_is_cut_on_a_lone_broker_costs_only_what_kafka_has_lost() -> Result<()> {
+    let kafka = Kafka::builder().start().await?;
     a_log_that_loses_its_end_is_read_from_there(&kafka)
         .await
         .context("truncation")?;
     a_log_that_is_rewritten_in_the_same_epoch_is_read_again(&kafka)
         .await
-        .context("one epoch")?;
+        .context("one epoch")
+}
+
+#[tokio::test]
+async fn damage_to_a_brokers_files_is_shown_and_reaches_no_handler() -> Result<()> {
+    let kafka = Kafka::builder()
+        .property("log.cleaner.backoff.ms", "200")
+        .start()
+        .await?;
     tokio::try_join!(
         a_corrupt_batch_is_skipped_on_request(&kafka, "none"),
         a_corrupt_batch_is_skipped_on_request(&kafka, "lz4"),

@@ -92,7 +92,7 @@ fn a_new_epoch_below_an_earlier_end_is_a_gap_for_the_next_owner_too() {
         let mut earlier = at_ten();
         earlier.saw_log_end(place(50, 1), 10);
         earlier.saw_log_end(place(70, 2), 10);
-        let mut next = Continuity::new(earlier.landmarks(10));
+        let mut next = Continuity::new(earlier.landmarks(10, None));
         for offset in 10..70 {
             let epoch = if offset < first_of_epoch { 1 } else { 2 };
             assert_eq!(next.received(offset, offset, record(offset, epoch)), Next);
@@ -141,6 +141,53 @@ fn the_next_owner_does_not_find_the_same_lost_end_again() {
     });
     assert_eq!(continuity.log_end, place(51, 1));
     continuity.lost_unread(30, 51);
-    let next_owner = Continuity::new(continuity.landmarks(10));
+    let next_owner = Continuity::new(continuity.landmarks(10, None));
     assert_eq!(next_owner.log_end, place(30, 1));
+}
+
+#[test]
+fn a_fall_back_to_the_start_after_damage_is_no_truncation() {
+    for knows_epoch in [true, false] {
+        let mut continuity = at_ten();
+        if !knows_epoch {
+            continuity.passed_unread(9);
+        }
+        continuity.met_damage = true;
+        for _ in 0..3 {
+            continuity.sought(10);
+            assert_eq!(continuity.received(10, 10, record(0, 1)), Astray(10));
+        }
+        assert_eq!(continuity.received(10, 10, record(10, 1)), Next);
+        assert_eq!(gaps(&continuity), []);
+        continuity.received(11, 11, record(0, 1));
+        assert_eq!(gaps(&continuity), [(11, None)]);
+    }
+
+    let replaced = Sighting {
+        size: 1,
+        ..record(9, 1)
+    };
+    for proof in [replaced, record(5, 2)] {
+        let mut continuity = at_ten();
+        continuity.met_damage = true;
+        continuity.received(10, 10, proof);
+        assert_eq!(gaps(&continuity), [(10, None)]);
+    }
+}
+
+#[test]
+fn the_first_unfinished_record_tells_each_later_owner_whether_the_log_is_the_same() {
+    let other = Sighting {
+        size: 1,
+        ..record(10, 1)
+    };
+    for (first, arrival) in [(record(10, 1), Next), (other, Astray(0))] {
+        let mut earlier = at_ten();
+        for offset in 10..20 {
+            earlier.received(10, offset, record(offset, 1));
+        }
+        let has_read_nothing = Continuity::new(earlier.landmarks(10, Some(record(10, 1))));
+        let mut next = Continuity::new(has_read_nothing.landmarks(10, None));
+        assert_eq!(next.received(10, 10, first), arrival);
+    }
 }

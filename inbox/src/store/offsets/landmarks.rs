@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::{
     error::{Error, ErrorKind},
-    record::PartitionId,
+    record::{PartitionId, Sighting},
     store::handle::{SessionStore, Store},
     transaction::Tx,
 };
@@ -32,6 +32,8 @@ pub(crate) struct Landmarks {
     pub(crate) ends: Vec<Place>,
     /// The furthest record that was read.
     pub(crate) record: Option<Sighting>,
+    /// The record at `next`, if that was read and not handled.
+    pub(crate) unfinished: Option<Sighting>,
     pub(crate) forgotten: Option<Forgotten>,
 }
 
@@ -47,15 +49,6 @@ pub(crate) struct Forgotten {
 pub(crate) struct Place {
     pub(crate) offset: i64,
     pub(crate) epoch: Option<i32>,
-}
-
-/// Enough of a record to tell it from another at its offset.
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
-pub(crate) struct Sighting {
-    pub(crate) offset: i64,
-    pub(crate) epoch: Option<i32>,
-    pub(crate) time: Option<i64>,
-    pub(crate) size: usize,
 }
 
 pub(crate) async fn read(store: &Store) -> Result<HashMap<PartitionId, Landmarks>, Error> {
