@@ -8,6 +8,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use super::{
     advice::{self, Scope},
     availability::Availability,
+    clocks::Gaps,
     delivery_reports::{Failure, NO_EVENT},
     findings::Findings,
     marker,
@@ -31,7 +32,7 @@ pub(super) struct FailedBatch<'a> {
     pub(super) failures: Vec<Failure>,
     pub(super) transaction_error: Option<KafkaError>,
     /// From [`restamp`](super::timestamps::restamp).
-    pub(super) untried_gap: Option<i64>,
+    pub(super) untried_gaps: Option<Gaps>,
 }
 
 /// Any producers that it makes are added to `extra_producers`.
@@ -40,7 +41,7 @@ pub(super) fn diagnose(
         batch,
         failures,
         transaction_error: reason,
-        untried_gap,
+        untried_gaps,
     }: FailedBatch<'_>,
     producer: &Producer,
     marker_topic: Option<&MarkerTopic>,
@@ -78,11 +79,11 @@ pub(super) fn diagnose(
         };
         let tried =
             OneByOne::new(producer, id, memory, extra_producers).run(batch, &mut findings, time);
-        if untried_gap.is_some() && findings.refuse_our_timestamps() {
+        if untried_gaps.is_some() && findings.refuse_our_timestamps() {
             tracing::warn!(
-                "the clocks of Postgres and the relay disagree, and Kafka refuses the later one"
+                "Postgres's clock or the relay's is off, and Kafka refuses the later time"
             );
-            memory.lock().refused_gap = untried_gap;
+            memory.lock().clocks.refused = untried_gaps;
             return Fault::ProducerSpent;
         }
         match (findings.into_refusal(), tried, marker_topic) {

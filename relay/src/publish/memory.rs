@@ -8,6 +8,7 @@ use std::{
 
 use uuid::Uuid;
 
+use super::clocks::Clocks;
 use crate::doubt::Part;
 
 /// All of it may be forgotten at any time. Never keep its lock while waiting for Kafka.
@@ -27,8 +28,7 @@ pub(crate) struct Known {
     pub(super) failed_aborts: HashMap<String, (Instant, String)>,
     /// How far each topic's timestamps may be from the present in milliseconds, and when that was found.
     pub(super) leeways: HashMap<String, (i64, Instant)>,
-    /// How far Postgres's clock was ahead of ours when Kafka refused the later of the two, in milliseconds.
-    pub(super) refused_gap: Option<i64>,
+    pub(super) clocks: Clocks,
 }
 
 impl Memory {

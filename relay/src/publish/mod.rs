@@ -5,6 +5,7 @@
 mod advice;
 mod availability;
 mod check;
+mod clocks;
 mod confirm;
 mod delivery_reports;
 mod diagnose;

@@ -67,7 +67,7 @@ impl Publisher {
         let (producer, memory) = (&self.producer, &self.memory);
         let marker_topic = self.marker_topic.as_ref();
         check_batch(batch, producer, &mut self.topics)?;
-        let untried_gap = restamp(batch, producer, memory);
+        let untried_gaps = restamp(batch, producer, memory);
 
         let transaction = marker_topic
             .map(|topic| Transaction::begin(producer, topic, self.last_commit))
@@ -87,7 +87,7 @@ impl Publisher {
                 batch,
                 failures,
                 transaction_error,
-                untried_gap,
+                untried_gaps,
             };
             let extra_producers = &mut self.extra_producers;
             return Err(diagnose(

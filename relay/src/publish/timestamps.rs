@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{memory::Memory, producer::Producer};
+use super::{clocks::Gaps, memory::Memory, producer::Producer};
 use crate::store::Batch;
 
 /// In milliseconds. An event that is nearer to the present needs no look at its topic.
@@ -23,25 +23,11 @@ const LIMITS: [&str; 3] = [
     "message.timestamp.before.max.ms",
     "message.timestamp.after.max.ms",
 ];
-/// Two readings of the gap between the clocks can differ by this many milliseconds without a step.
-const SAME_GAP: i64 = 10_000;
 const REMEMBER_LEEWAY: Duration = Duration::from_secs(10);
 
-/// Returns how far Postgres's clock is ahead of ours, if the later of two that disagree was used.
-///
-/// If Postgres's clock and ours disagree, the later one counts until Kafka refuses it: a timestamp
-/// that is too late does no harm, and one that is too early loses the event.
-pub(super) fn restamp(batch: &mut Batch, producer: &Producer, memory: &Memory) -> Option<i64> {
-    let [ours, postgres] = batch.clocks();
-    let gap = postgres - ours;
-    // After another step, the refusal says nothing about which clock is right.
-    let is_same = |refused: i64| (gap - refused).abs() < SAME_GAP && (gap > 0) == (refused > 0);
-    let refused = memory.lock().refused_gap.is_some_and(is_same);
-    let now = match refused {
-        true => ours.min(postgres),
-        false => ours.max(postgres),
-    };
-
+/// Returns how the clocks disagree, if there is an earlier one to try.
+pub(super) fn restamp(batch: &mut Batch, producer: &Producer, memory: &Memory) -> Option<Gaps> {
+    let (now, untried_gaps) = memory.lock().clocks.now(batch.postgres_time());
     let mut matters = vec![false; batch.topics.len()];
     for (topic, time) in batch.unchosen_times() {
         matters[topic] |= (LEAST_LEEWAY..MOST_LEEWAY).contains(&(now - time).abs());
@@ -53,7 +39,7 @@ pub(super) fn restamp(batch: &mut Batch, producer: &Producer, memory: &Memory) -
     let leeway = |topic: &String| found.get(&**topic).copied().unwrap_or(LEAST_LEEWAY);
     let leeways: Vec<_> = batch.topics.iter().map(leeway).collect();
     batch.restamp(now, &leeways);
-    (gap.abs() > LEAST_LEEWAY && !refused).then_some(gap)
+    untried_gaps
 }
 
 fn leeways<'a>(producer: &Producer, memory: &Memory, topics: &[&'a str]) -> HashMap<&'a str, i64> {

@@ -127,10 +127,9 @@ impl Batch {
         self.waited.0 + self.waited.1.elapsed()
     }
 
-    /// The present by this machine's clock and by Postgres's, in milliseconds since 1970.
-    pub(crate) fn clocks(&self) -> [i64; 2] {
-        let since_fetch = self.waited.1.elapsed().as_millis() as i64;
-        [millis(SystemTime::now()), self.fetched_at + since_fetch]
+    /// The present by Postgres's clock, in milliseconds since 1970.
+    pub(crate) fn postgres_time(&self) -> i64 {
+        self.fetched_at + self.waited.1.elapsed().as_millis() as i64
     }
 
     /// The topic's place in `topics` and the time of each event whose timestamp the user left to us.

@@ -67,3 +67,15 @@ fn main() -> Result<ExitCode> {
         .init();
     Ok(oncebox_relay::cli::main())
 }
+
+/// Keeps a faked clock from librdkafka, which gives this reading to the kernel as a deadline.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code, reason = "replaces a function of the C library")]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gettimeofday(
+    time: *mut nix::libc::timeval,
+    zone: *mut nix::libc::c_void,
+) -> i32 {
+    // SAFETY: The system call asks the same of these pointers as the function does.
+    unsafe { nix::libc::syscall(nix::libc::SYS_gettimeofday, time, zone) as i32 }
+}

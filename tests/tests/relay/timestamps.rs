@@ -3,7 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, NewRecord, Postgres, Record, eventually};
+use oncebox_harness::{Kafka, NewRecord, Postgres, Process, Record, eventually};
 
 use crate::rig::{Rig, check_once, noise};
 
@@ -135,23 +135,38 @@ async fn a_retried_event_is_stamped_when_it_goes_out() -> Result<()> {
 
 #[tokio::test]
 async fn events_go_out_while_postgres_is_days_ahead_or_behind() -> Result<()> {
+    events_go_out_through_steps(false).await
+}
+
+#[tokio::test]
+async fn events_go_out_while_the_machine_of_postgres_and_the_relay_is_days_off() -> Result<()> {
+    events_go_out_through_steps(true).await
+}
+
+async fn events_go_out_through_steps(on_one_machine: bool) -> Result<()> {
     let postgres = Postgres::builder().own_clock().start().await?;
     let rig = Rig::on_postgres(&postgres).await?;
     let topic = rig.kafka.topic(1).await?;
-    let (began, _relay) = (now()?, rig.leader("").await?);
-    for (step, days) in (1..).zip([8, -8, 0]) {
+    let mut command = rig.program(env!("CARGO_BIN_EXE_oncebox-with-fault"), "relay");
+    command.env("FAULT", "SIGKILL:never:1");
+    if on_one_machine {
+        postgres.share_clock(&mut command)?;
+    }
+    let (began, relay) = (now()?, Process::spawn("relay", command)?);
+    relay.wait_for_log("leading").await?;
+    for (step, days) in (1..).zip([-8, 8, -8, 0]) {
         postgres.offset_clock(days * DAY / 1000).await?;
         rig.stage(&topic, step * 100 - 100..step * 100).await?;
         let is_done = "not exists (select from oncebox.outbox) or exists (select from oncebox.outbox_held_event)";
         rig.until(is_done).await?;
         assert_eq!(rig.count("outbox_held_event").await?, 0);
     }
-    let records = rig.published(&topic, 300).await?;
+    let records = rig.published(&topic, 400).await?;
     let meanwhile = began - 1000..=now()? + 1000;
     assert!(
         records
             .iter()
             .all(|record| meanwhile.contains(&record.timestamp))
     );
-    check_once(&records, 0..300)
+    check_once(&records, 0..400)
 }

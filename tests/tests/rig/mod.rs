@@ -121,7 +121,7 @@ impl<'a> Rig<'a> {
         Ok(relay)
     }
 
-    fn program(&self, path: &str, arguments: &str) -> Command {
+    pub(crate) fn program(&self, path: &str, arguments: &str) -> Command {
         let mut command = Command::new(path);
         command
             .env_clear()

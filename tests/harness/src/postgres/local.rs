@@ -52,6 +52,15 @@ impl LocalServer {
         Ok(fs::rename(next, self.clock())?)
     }
 
+    pub(super) fn share_clock(&self, command: &mut Command) -> Result<()> {
+        command
+            .env("LD_PRELOAD", libfaketime()?)
+            .env("FAKETIME_TIMESTAMP_FILE", self.clock())
+            .env("FAKETIME_CACHE_DURATION", "1")
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        Ok(())
+    }
+
     /// Gives it a clock of its own, with the same offset, if `other` has one.
     pub(super) fn copy_clock_of(&self, other: &Self) -> Result<()> {
         if other.clock().exists() {
@@ -77,11 +86,7 @@ impl LocalServer {
         let mut command = self.command("postgres")?;
         command.args(["-D", "data", "-p", &self.port.to_string()]);
         if self.clock().exists() {
-            command
-                .env("LD_PRELOAD", libfaketime()?)
-                .env("FAKETIME_TIMESTAMP_FILE", self.clock())
-                .env("FAKETIME_CACHE_DURATION", "1")
-                .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+            self.share_clock(&mut command)?;
         }
         let log = self.folder.path().join("log");
         let postmaster = Arc::new(Process::spawn_logging_to("postgres", command, &log)?);

@@ -118,6 +118,11 @@ impl Postgres {
         Ok(())
     }
 
+    /// Gives a program the server's own clock, as if both ran on one machine.
+    pub fn share_clock(&self, command: &mut Command) -> Result<()> {
+        self.local()?.share_clock(command)
+    }
+
     /// The server's log, over all its restarts.
     pub fn log(&self) -> Result<String> {
         Ok(self.local()?.log())
