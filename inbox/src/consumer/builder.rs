@@ -94,7 +94,7 @@ impl<P: Pool> ConsumerBuilder<P> {
     }
 
     /// What to do with records that have no payload. By default one is like any message, and so is
-    /// set aside if the id source finds no id in it.
+    /// set aside if the id source finds no id in it. Without a window, its key is no id for it.
     pub fn tombstones(mut self, tombstones: Tombstones) -> Self {
         self.tombstones = Some(tombstones);
         self

@@ -41,8 +41,8 @@ pub(super) struct Continuity {
     pub(super) truncations: u32,
     /// Whether no record has come since our last seek.
     pub(super) just_sought: bool,
-    /// Whether the client has failed at a batch since the last new record. It then fetches from an offset
-    /// that it has read out of the damage, and can fall back to the log's start even after our next seek.
+    /// Whether the client has just failed at a batch. It then fetches from an offset that it has read
+    /// out of the damage, and can fall back to the log's start once, even after our next seek.
     pub(super) met_damage: bool,
     /// No record below this is still to come, unless the log was truncated.
     received_until: i64,
@@ -54,6 +54,8 @@ pub(super) struct Continuity {
     ends: Vec<Place>,
     /// It is read again after each seek, which shows a truncation that came without a new epoch.
     furthest: Option<Sighting>,
+    /// That record's timestamp, which still counts when the record can no longer be read.
+    read_until: Option<i64>,
     /// That record, from a seek that went back to it until another record comes.
     sought_back: Option<Sighting>,
     /// The first record that the last owner left unfinished, until it has come again. It shows such a
@@ -100,6 +102,7 @@ impl Continuity {
             epochs: [(-1, next.epoch)].into(),
             ends,
             furthest: record,
+            read_until: landmarks.read_until,
             awaited: landmarks.unfinished,
             forgotten: landmarks.forgotten,
             ..Self::default()
@@ -116,6 +119,7 @@ impl Continuity {
                 .filter(|end| end.offset > offset)
                 .collect(),
             record: self.furthest,
+            read_until: self.read_until,
             unfinished: unfinished.or(self.awaited),
             forgotten: self.forgotten,
         }
@@ -160,8 +164,8 @@ impl Continuity {
         let is_replaced =
             known.any(|seen| seen.offset == offset && seen != record && epoch <= seen.epoch);
         let is_later_epoch = self.epoch().is_some() && epoch > self.epoch();
-        if is_back && self.met_damage && !is_replaced && !is_later_epoch {
-            // If the log really is too short, the next lookup of its end shows that.
+        if is_back && !is_replaced && !is_later_epoch && mem::take(&mut self.met_damage) {
+            // If the log really is too short, the client falls back again.
             return Arrival::Astray(expected);
         } else if is_back && epoch > self.epoch() {
             self.truncated(handled, Place { offset, epoch });
@@ -180,7 +184,7 @@ impl Continuity {
         self.note_epoch(offset, epoch);
         let is_passed = |seen: Sighting| seen.offset <= offset || seen.epoch < epoch;
         if self.furthest.is_none_or(is_passed) {
-            self.furthest = Some(record);
+            (self.furthest, self.read_until) = (Some(record), record.time);
         }
         self.forgotten = self.forgotten.filter(|old| {
             offset < old.below && record.time.is_some_and(|time| time < old.stamped_before)
@@ -278,7 +282,6 @@ impl Continuity {
     /// written since is stamped later than what was read, or is young enough for its id to be known.
     pub(super) fn start_over(&mut self, handled: i64, offset: i64) {
         let ids_since = now_millis().saturating_sub(millis(self.retention));
-        let read_until = self.furthest.and_then(|record| record.time);
         self.truncated(
             handled,
             Place {
@@ -286,7 +289,7 @@ impl Continuity {
                 epoch: None,
             },
         );
-        self.forgotten = read_until.map(|time| Forgotten {
+        self.forgotten = self.read_until.map(|time| Forgotten {
             below: handled,
             stamped_before: ids_since.min(time.saturating_add(1)),
         });

@@ -170,7 +170,7 @@ impl Partition {
     /// A fetch at `offset` has failed, or `was_empty`. Returns whether that stops the partition.
     pub(super) fn stop_if_corrupt(&mut self, was_empty: bool, offset: i64) -> bool {
         let source = &mut self.source;
-        source.continuity.met_damage = true;
+        source.continuity.met_damage |= !was_empty;
         if source.flow != Flow::Reading {
             return false;
         }
@@ -203,7 +203,7 @@ impl Partition {
             self.source.continuity.passed_unread(offset - 1);
             self.offsets.skipped_to(offset);
         }
-        self.source.flow = Flow::Seeking;
+        (self.source.flow, self.source.continuity.met_damage) = (Flow::Seeking, false);
     }
 }
 

@@ -51,6 +51,7 @@ impl Start {
             },
             ends: seen.map(|seen| seen.ends.clone()).unwrap_or_default(),
             record: read.and_then(|read| read.record),
+            read_until: read.and_then(|read| read.read_until),
             unfinished: read.and_then(|read| read.unfinished),
             forgotten: read.and_then(|read| read.forgotten),
         }

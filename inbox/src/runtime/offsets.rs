@@ -31,8 +31,9 @@ impl Load {
 /// Offsets have gaps, and start again from a lower one if Kafka truncates the log. So each record
 /// is also known by its arrival number.
 pub(crate) struct Offsets {
-    /// Each with the time from which its age counts, in milliseconds since 1970.
-    unfinished: BTreeMap<(i64, u64), (i64, Sighting)>,
+    /// Each with the time from which its age counts, in milliseconds since 1970, and with how it
+    /// looked, as long as the log has it.
+    unfinished: BTreeMap<(i64, u64), (i64, Option<Sighting>)>,
     next: i64,
 }
 
@@ -46,7 +47,7 @@ impl Offsets {
 
     pub(super) fn received(&mut self, record: &Record, arrival: u64, time: i64) {
         self.unfinished
-            .insert((record.offset, arrival), (time, record.sighting));
+            .insert((record.offset, arrival), (time, Some(record.sighting)));
         self.next = record.offset + 1;
     }
 
@@ -57,6 +58,10 @@ impl Offsets {
 
     /// The log was truncated.
     pub(crate) fn rewind_to(&mut self, position: i64) {
+        if position < self.next {
+            let lost = self.unfinished.range_mut((position, 0)..);
+            lost.for_each(|(_, (_, sighting))| *sighting = None);
+        }
         self.next = position;
     }
 
@@ -87,6 +92,21 @@ impl Offsets {
     pub(crate) fn first_unfinished(&self) -> Option<Sighting> {
         let offset = self.committable();
         let mut there = self.unfinished.range((offset, 0)..=(offset, u64::MAX));
-        there.next_back().map(|(_, (_, sighting))| *sighting)
+        there.next_back().and_then(|(_, (_, sighting))| *sighting)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_the_log_has_lost_is_no_landmark() {
+        let (mut offsets, record) = (Offsets::starting_at(0), Record::default());
+        offsets.received(&record, 0, 0);
+        offsets.rewind_to(1);
+        assert_eq!(offsets.first_unfinished(), Some(record.sighting));
+        offsets.rewind_to(0);
+        assert_eq!(offsets.first_unfinished(), None);
     }
 }

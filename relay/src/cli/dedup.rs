@@ -41,7 +41,7 @@ pub(super) struct Args {
     /// Let an id through again if its timestamp is at least this far from every copy that passed
     #[arg(long, value_name = "DURATION")]
     window: Option<Duration>,
-    /// What to do with records that have no payload [default: as any record, so one without an id is set aside]
+    /// What to do with records that have no payload [default: as any record, so one without an id is set aside, as with `--id key` and no window]
     #[arg(long, value_name = "CHOICE")]
     tombstones: Option<TombstoneChoice>,
     /// How long ids are remembered

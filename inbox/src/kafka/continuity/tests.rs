@@ -152,15 +152,15 @@ fn a_fall_back_to_the_start_after_damage_is_no_truncation() {
         if !knows_epoch {
             continuity.passed_unread(9);
         }
-        continuity.met_damage = true;
         for _ in 0..3 {
+            continuity.met_damage = true;
             continuity.sought(10);
             assert_eq!(continuity.received(10, 10, record(0, 1)), Astray(10));
         }
-        assert_eq!(continuity.received(10, 10, record(10, 1)), Next);
         assert_eq!(gaps(&continuity), []);
-        continuity.received(11, 11, record(0, 1));
-        assert_eq!(gaps(&continuity), [(11, None)]);
+        // This time there was no error.
+        continuity.received(10, 10, record(0, 1));
+        assert_eq!(gaps(&continuity), [(10, None)]);
     }
 
     let replaced = Sighting {
@@ -190,4 +190,18 @@ fn the_first_unfinished_record_tells_each_later_owner_whether_the_log_is_the_sam
         let mut next = Continuity::new(has_read_nothing.landmarks(10, None));
         assert_eq!(next.received(10, 10, first), arrival);
     }
+}
+
+#[test]
+fn a_log_that_is_cut_after_a_skip_does_not_bring_back_forgotten_records() {
+    let old = |offset| Sighting {
+        time: Some(1000),
+        ..record(offset, 1)
+    };
+    let mut earlier = at_ten();
+    earlier.received(10, 10, old(10));
+    earlier.passed_unread(19);
+    let mut next = Continuity::new(earlier.landmarks(20, None));
+    next.start_over(20, 0);
+    assert_eq!(next.received(0, 0, old(0)), Arrival::Forgotten);
 }

@@ -32,6 +32,8 @@ pub(crate) struct Landmarks {
     pub(crate) ends: Vec<Place>,
     /// The furthest record that was read.
     pub(crate) record: Option<Sighting>,
+    /// Its timestamp, which is kept when the record is deleted or damaged.
+    pub(crate) read_until: Option<i64>,
     /// The record at `next`, if that was read and not handled.
     pub(crate) unfinished: Option<Sighting>,
     pub(crate) forgotten: Option<Forgotten>,
