@@ -135,18 +135,20 @@ async fn a_retried_event_is_stamped_when_it_goes_out() -> Result<()> {
 
 #[tokio::test]
 async fn events_go_out_while_postgres_is_days_ahead_or_behind() -> Result<()> {
-    events_go_out_through_steps(false).await
+    events_go_out_through_steps([-8, 8, -8, 0], false).await
 }
 
 #[tokio::test]
-async fn events_go_out_while_the_machine_of_postgres_and_the_relay_is_days_off() -> Result<()> {
-    events_go_out_through_steps(true).await
+async fn events_go_out_while_the_machine_of_postgres_and_the_relay_is_days_behind() -> Result<()> {
+    events_go_out_through_steps([-8, 0, -30, 0], true).await
 }
 
-async fn events_go_out_through_steps(on_one_machine: bool) -> Result<()> {
+async fn events_go_out_through_steps(steps: [i64; 4], on_one_machine: bool) -> Result<()> {
     let postgres = Postgres::builder().own_clock().start().await?;
     let rig = Rig::on_postgres(&postgres).await?;
-    let topic = rig.kafka.topic(1).await?;
+    // Kafka 4's default. Earlier versions accept any timestamp.
+    let limit = [("message.timestamp.after.max.ms", "3600000")];
+    let topic = rig.kafka.topic_with(1, &limit).await?;
     let mut command = rig.program(env!("CARGO_BIN_EXE_oncebox-with-fault"), "relay");
     command.env("FAULT", "SIGKILL:never:1");
     if on_one_machine {
@@ -154,7 +156,7 @@ async fn events_go_out_through_steps(on_one_machine: bool) -> Result<()> {
     }
     let (began, relay) = (now()?, Process::spawn("relay", command)?);
     relay.wait_for_log("leading").await?;
-    for (step, days) in (1..).zip([-8, 8, -8, 0]) {
+    for (step, days) in (1..).zip(steps) {
         postgres.offset_clock(days * DAY / 1000).await?;
         rig.stage(&topic, step * 100 - 100..step * 100).await?;
         let is_done = "not exists (select from oncebox.outbox) or exists (select from oncebox.outbox_held_event)";
