@@ -41,8 +41,9 @@ pub(super) struct Continuity {
     pub(super) truncations: u32,
     /// Whether no record has come since our last seek.
     pub(super) just_sought: bool,
-    /// Whether the client has just failed at a batch. It then fetches from an offset that it has read
-    /// out of the damage, and can fall back to the log's start once, even after our next seek.
+    /// From a failure at a batch until a new record comes or the stop ends. The client fetches from an offset
+    /// that it has read out of the damage, and can fall back to the log's start even after our next seek.
+    /// That can repeat with no further error, since a seek discards errors.
     pub(super) met_damage: bool,
     /// No record below this is still to come, unless the log was truncated.
     received_until: i64,
@@ -164,8 +165,8 @@ impl Continuity {
         let is_replaced =
             known.any(|seen| seen.offset == offset && seen != record && epoch <= seen.epoch);
         let is_later_epoch = self.epoch().is_some() && epoch > self.epoch();
-        if is_back && !is_replaced && !is_later_epoch && mem::take(&mut self.met_damage) {
-            // If the log really is too short, the client falls back again.
+        if is_back && self.met_damage && !is_replaced && !is_later_epoch {
+            // If the log really is too short, the next lookup of its end shows that.
             return Arrival::Astray(expected);
         } else if is_back && epoch > self.epoch() {
             self.truncated(handled, Place { offset, epoch });

@@ -212,6 +212,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn damage_that_was_skipped_hides_no_later_truncation() {
+        let state = ReadState::new(Flow::Reading, Continuity::default());
+        let mut partition = Partition::new("t".into(), 0, 0, state);
+        assert!(partition.admit(Sighting::default()));
+        assert!(partition.stop_if_corrupt(false, 1));
+        partition.go_on_at(20);
+        partition.sought();
+        partition.admit(Sighting::default());
+        assert_eq!(partition.source.continuity.truncations, 1);
+    }
+
+    #[test]
     fn a_pause_does_not_restore_trust_in_the_position_from_before_a_truncation() {
         let state = ReadState::new(Flow::Reading, Continuity::default());
         let mut partition = Partition::new("t".into(), 0, 100, state);

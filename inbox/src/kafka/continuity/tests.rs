@@ -152,15 +152,15 @@ fn a_fall_back_to_the_start_after_damage_is_no_truncation() {
         if !knows_epoch {
             continuity.passed_unread(9);
         }
+        continuity.met_damage = true;
         for _ in 0..3 {
-            continuity.met_damage = true;
             continuity.sought(10);
             assert_eq!(continuity.received(10, 10, record(0, 1)), Astray(10));
         }
+        assert_eq!(continuity.received(10, 10, record(10, 1)), Next);
         assert_eq!(gaps(&continuity), []);
-        // This time there was no error.
-        continuity.received(10, 10, record(0, 1));
-        assert_eq!(gaps(&continuity), [(10, None)]);
+        continuity.received(11, 11, record(0, 1));
+        assert_eq!(gaps(&continuity), [(11, None)]);
     }
 
     let replaced = Sighting {
