@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use oncebox_connect::{kafka::Settings, postgres::Target};
-use oncebox_driver::Schema;
+use oncebox_core::Schema;
 
 use crate::{
     audit::{self, report::AuditReport},

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use oncebox_connect::{OAuthToken, PasswordSource, kafka::Settings, postgres::Target};
-use oncebox_driver::Schema;
+use oncebox_core::Schema;
 
 use crate::{
     admin::Admin,

@@ -6,7 +6,7 @@ use std::{
 };
 
 use oncebox_connect::postgres::{Session, Target};
-use oncebox_driver::{DatabaseError, Schema};
+use oncebox_core::{DatabaseError, Schema};
 use tokio_postgres::{
     Row,
     types::{ToSql, Type},

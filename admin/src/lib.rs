@@ -75,7 +75,7 @@ pub use gaps::{
 pub use history::list::{HistoryEntry, HistoryFilter};
 pub use listing::{Contents, Page};
 pub use oncebox_connect::{OAuthToken, PasswordSource};
-pub use oncebox_driver::{InvalidSchema, Schema};
+pub use oncebox_core::{InvalidSchema, Schema};
 pub use oncebox_inbox::MessageId;
 pub use oncebox_migrations::Access;
 pub use pause::Paused;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use deadpool::managed::{self, Manager, Metrics, Object, PoolError, RecycleError, RecycleResult};
 use oncebox_connect::postgres::{self, Session, Target};
-use oncebox_driver::Schema;
+use oncebox_core::Schema;
 use oncebox_inbox::Inbox;
 
 use crate::{

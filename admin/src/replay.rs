@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use oncebox_driver::headers::ORIGINAL_TIME;
+use oncebox_core::headers::ORIGINAL_TIME;
 use serde::Serialize;
 use serde_json::json;
 use tokio_postgres::types::Type;

@@ -5,9 +5,11 @@ use std::{
     fmt, fs,
     panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::renewal::{Renewal, Secret};
 
@@ -65,7 +67,7 @@ impl Tokens {
 
     /// Blocks if it is the one that asks the source. `None` while another asks, and there is no token.
     pub(crate) fn get(&self) -> Option<Result<Secret, String>> {
-        let Ok(_asking) = self.asking.try_lock() else {
+        let Some(_asking) = self.asking.try_lock() else {
             return self.known().unexpired(None).map(Ok);
         };
         if self.known().is_due(None) {
@@ -84,7 +86,7 @@ impl Tokens {
         let known = self.known();
         match known.current(None) {
             Err(reason) if !reason.is_empty() => Some(reason),
-            _ if known.unexpired(None).is_none() && self.asking.try_lock().is_err() => {
+            _ if known.unexpired(None).is_none() && self.asking.is_locked() => {
                 Some("its source has not answered yet".to_owned())
             }
             _ => None,
@@ -92,7 +94,7 @@ impl Tokens {
     }
 
     fn known(&self) -> MutexGuard<'_, Renewal> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.lock()
     }
 
     /// Has the token renewed early, since it may have been revoked.
@@ -161,7 +163,7 @@ mod tests {
         }));
         let age = || {
             let earlier = Instant::now() - INTERVAL_AFTER_REFUSAL * 2;
-            tokens.known.lock().unwrap().asked = Some((earlier, None));
+            tokens.known.lock().asked = Some((earlier, None));
         };
         assert_eq!(tokens.get().unwrap().unwrap().0, "1");
         tokens.note_refusal();

@@ -1,9 +1,8 @@
 //! Vouching for the time that passes on Postgres's clock. Whoever prunes does this first.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::{Duration, Instant, UNIX_EPOCH},
-};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use parking_lot::Mutex;
 
 /// Remembers this process's last look at one database's clock.
 #[derive(Debug, Default)]
@@ -15,7 +14,7 @@ impl Witness {
 
     /// Its parameters. They are taken before it is sent, so they never overstate what has passed.
     pub fn testimony(&self) -> [Option<i64>; 3] {
-        let last = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let last = *self.0.lock();
         let millis = |time: Duration| time.as_millis() as i64;
         [
             Some(UNIX_EPOCH.elapsed().map_or(0, millis)),
@@ -27,7 +26,7 @@ impl Witness {
     /// Takes its answer.
     pub fn note(&self, now_ms: i64, skipped_ms: i64) {
         let look = (now_ms, Instant::now());
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(look);
+        *self.0.lock() = Some(look);
         let seconds = skipped_ms / 1000;
         // A statement that was held up accounts for less.
         if seconds > 60 {

@@ -8,7 +8,7 @@ use crate::{
 /// A type whose values are events. It says once where they go, what they are called, and their key.
 ///
 /// ```
-/// # use oncebox_driver::{EventType, IntoKey};
+/// # use oncebox_core::{EventType, IntoKey};
 /// #[derive(serde::Deserialize, serde::Serialize)]
 /// struct OrderPaid {
 ///     order: i64,

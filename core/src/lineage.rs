@@ -4,11 +4,9 @@
 //! The inbox puts a [`Lineage`] in the handler's task, and the outbox finds it there. So neither
 //! crate uses the other. Downstream inboxes store these ids: never change what goes into them.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
+use parking_lot::{Mutex, MutexGuard};
 use uuid::{Builder, Uuid};
 
 use crate::{
@@ -226,7 +224,7 @@ impl Lineage {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 }
 

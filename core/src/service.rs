@@ -14,7 +14,7 @@ pub type Stop = BoxFuture<'static, ()>;
 /// Consumers, a relay and tasks of your own, which run and stop together.
 ///
 /// ```
-/// # use oncebox_driver::{Service, ServiceError, ServicePart, shutdown_signal};
+/// # use oncebox_core::{Service, ServiceError, ServicePart, shutdown_signal};
 /// # async fn serve(billing: impl ServicePart, relay: impl ServicePart) -> Result<(), ServiceError> {
 /// Service::new().with(billing).with(relay).run(shutdown_signal()).await
 /// # }

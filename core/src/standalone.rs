@@ -6,7 +6,7 @@
 use std::{
     future::poll_fn,
     pin::{Pin, pin},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     task::Poll,
 };
 
@@ -14,6 +14,7 @@ use futures_util::{
     TryStreamExt,
     future::{self, MaybeDone, maybe_done},
 };
+use parking_lot::Mutex;
 use tokio_postgres::{
     Client, Error, Row, SimpleQueryStream,
     types::{ToSql, Type},
@@ -32,7 +33,7 @@ impl Cork {
     }
 
     fn hold<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let _held = self.0.lock();
         work()
     }
 }

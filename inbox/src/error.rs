@@ -2,7 +2,7 @@
 
 use std::{error::Error as StdError, fmt};
 
-use oncebox_driver::{Answer, DatabaseError, SqlClass, is_unreachable};
+use oncebox_core::{Answer, DatabaseError, SqlClass, is_unreachable};
 use tokio_postgres::error::DbError;
 
 pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;

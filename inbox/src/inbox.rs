@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use oncebox_driver::{Schema, Transaction, Witness};
+use oncebox_core::{Schema, Transaction, Witness};
 
 use crate::{
     error::Error,
@@ -32,7 +32,7 @@ pub struct Inbox<P = deadpool_postgres::Pool> {
     pub(crate) config: InboxConfig,
     witness: Arc<Witness>,
     #[cfg(feature = "axum")]
-    pub(crate) requests: Arc<std::sync::Mutex<Requests>>,
+    pub(crate) requests: Arc<parking_lot::Mutex<Requests>>,
 }
 
 /// The HTTP requests that an inbox and its clones are handling, each by the number of its lock.

@@ -70,7 +70,7 @@ pub use id_source::{Bare, Ids};
 pub use id_source::{IdSource, InvalidIdSource};
 pub use inbox::Inbox;
 pub use message::Message;
-pub use oncebox_driver::{
+pub use oncebox_core::{
     Cause, Codec, DatabaseError, EventType, IntoKey, InvalidSchema, Json, RegistryJson, Schema,
     Service, ServiceError, ServicePart, Stop, Transaction, shutdown_signal,
 };

@@ -10,7 +10,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use oncebox_driver::{
+use oncebox_core::{
     Cause,
     hash::{hash_of, start_of},
     headers,

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use oncebox_driver::{
+use oncebox_core::{
     hash::hash_of,
     lineage::{Lineage, Parent},
 };

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use futures_util::future::BoxFuture;
-use oncebox_driver::{ServicePart, Stop};
+use oncebox_core::{ServicePart, Stop};
 use tokio::time::sleep;
 use tracing::warn;
 

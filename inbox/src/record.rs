@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oncebox_driver::headers;
+use oncebox_core::headers;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 

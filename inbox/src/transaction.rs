@@ -3,7 +3,7 @@
 use std::{pin::pin, time::Duration};
 
 use futures_util::{TryStreamExt, future};
-use oncebox_driver::{Connection, DatabaseError, Limits};
+use oncebox_core::{Connection, DatabaseError, Limits};
 use tokio_postgres::{IsolationLevel, SimpleQueryStream};
 
 use crate::error::{Error, ErrorKind};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use oncebox_driver::{DatabaseError, SqlClass};
+use oncebox_core::{DatabaseError, SqlClass};
 
 /// Why the schema could not be migrated, or SQL for it could not be written.
 #[derive(Debug)]

@@ -1,6 +1,6 @@
 //! Least-privilege grants.
 
-use oncebox_driver::Schema;
+use oncebox_core::Schema;
 
 use crate::Error;
 

@@ -17,6 +17,6 @@ mod scripts;
 
 pub use error::Error;
 pub use grants::{Access, grants};
-pub use oncebox_driver::{InvalidSchema, Schema};
+pub use oncebox_core::{InvalidSchema, Schema};
 pub use runner::migrate;
 pub use scripts::sql;

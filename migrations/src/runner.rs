@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oncebox_driver::{Connection, Limits, Param, SCHEMA_VERSION, Schema};
+use oncebox_core::{Connection, Limits, Param, SCHEMA_VERSION, Schema};
 use refinery::{Migration, Runner};
 use refinery_core::traits::r#async::{AsyncMigrate, AsyncQuery, AsyncTransaction};
 use time::OffsetDateTime;
@@ -96,7 +96,7 @@ impl AsyncTransaction for Locked<'_> {
 impl AsyncQuery<Vec<Migration>> for Locked<'_> {
     async fn query<'a>(&'a mut self, query: &'a str) -> Result<Vec<Migration>, Error> {
         let rows = Connection::Tokio(self.0.client()).query(query, &[]).await?;
-        let parse = |row: &oncebox_driver::Row| {
+        let parse = |row: &oncebox_core::Row| {
             // A checksum that is no number counts as a wrong one. The date plays no part.
             let checksum = row.get::<String>(3)?.parse().unwrap_or_default();
             let version = row.get::<i32>(0)?;

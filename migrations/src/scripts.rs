@@ -1,6 +1,6 @@
 //! The numbered SQL files, for refinery and as plain text.
 
-use oncebox_driver::{SCHEMA_VERSION, Schema};
+use oncebox_core::{SCHEMA_VERSION, Schema};
 use refinery::Migration;
 
 use crate::Error;

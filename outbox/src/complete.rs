@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use oncebox_driver::headers;
+use oncebox_core::headers;
 use uuid::Uuid;
 
 use crate::{error::Error, event::Event};
@@ -27,7 +27,7 @@ impl Event {
         let id = *self.id.get_or_insert_with(Uuid::now_v7);
         self.add_cloud_event_headers(id, now)?;
         #[cfg(feature = "opentelemetry")]
-        oncebox_driver::trace_context::inject(&mut self.headers);
+        oncebox_core::trace_context::inject(&mut self.headers);
         let size = self.size();
         if size > max_bytes {
             return Err(Error::invalid(format!(

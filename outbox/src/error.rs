@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use oncebox_driver::DatabaseError;
+use oncebox_core::DatabaseError;
 
 /// Why an event was not staged, or a call about a timer failed.
 #[derive(Debug)]

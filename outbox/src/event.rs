@@ -2,7 +2,7 @@
 
 use std::{fmt, time::SystemTime};
 
-use oncebox_driver::{Cause, Codec, EventType, IntoKey, Schema, headers, lineage::Child};
+use oncebox_core::{Cause, Codec, EventType, IntoKey, Schema, headers, lineage::Child};
 use serde::Serialize;
 use uuid::Uuid;
 

@@ -4,7 +4,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use oncebox_driver::{Connection, DatabaseError, Param, Schema};
+use oncebox_core::{Connection, DatabaseError, Param, Schema};
 
 use crate::Event;
 

@@ -33,7 +33,7 @@ mod timer;
 
 pub use error::{Error, ErrorKind};
 pub use event::Event;
-pub use oncebox_driver::{
+pub use oncebox_core::{
     Cause, Codec, DatabaseError, EventType, IntoKey, InvalidSchema, Json, RegistryJson, Schema,
     Transaction,
 };

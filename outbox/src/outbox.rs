@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oncebox_driver::{DatabaseError, Schema, Transaction, lineage::Lineage};
+use oncebox_core::{DatabaseError, Schema, Transaction, lineage::Lineage};
 use uuid::Uuid;
 
 use crate::{Error, Event, insert::Insert};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use oncebox_driver::{
+use oncebox_core::{
     DatabaseError, Param, Row, Transaction,
     lineage::{Lineage, TimerOrigin},
 };

@@ -1,6 +1,6 @@
 //! Reading back staged events, so that a service can test its handlers without Kafka.
 
-use oncebox_driver::{DatabaseError, Row, Transaction, headers};
+use oncebox_core::{DatabaseError, Row, Transaction, headers};
 use serde::Deserialize;
 use uuid::Uuid;
 

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use oncebox_connect::{OAuthToken, PasswordSource, kafka, postgres::Target};
-use oncebox_driver::Schema;
+use oncebox_core::Schema;
 
 use crate::{
     config::{Config, DEFAULT_FLEET_LEASE, Delivery},

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use metrics::Label;
 use oncebox_connect::{kafka, postgres::Target};
-use oncebox_driver::{Schema, Tag};
+use oncebox_core::{Schema, Tag};
 
 pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(6);
 /// Each renewal is a write, and a dead member's outboxes take about this long to move anyway.

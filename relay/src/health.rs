@@ -1,11 +1,12 @@
 //! Whether the relay is getting on with its job.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use metrics::Label;
+use parking_lot::{Mutex, MutexGuard};
 
 /// A live view of a relay, for a health check. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -84,6 +85,6 @@ impl Health {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 }

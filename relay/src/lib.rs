@@ -43,5 +43,5 @@ pub use fleet::{Fleet, FleetBuilder, FleetHealth, Outboxes};
 pub use health::Health;
 pub use malloc::tune_malloc;
 pub use oncebox_connect::{OAuthToken, PasswordSource};
-pub use oncebox_driver::{InvalidSchema, Schema, shutdown_signal};
+pub use oncebox_core::{InvalidSchema, Schema, shutdown_signal};
 pub use relay::Relay;

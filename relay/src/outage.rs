@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use oncebox_driver::Backoff;
+use oncebox_core::Backoff;
 
 use crate::error::Error;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use oncebox_driver::{ServicePart, Stop};
+use oncebox_core::{ServicePart, Stop};
 
 use crate::{
     config::Config,

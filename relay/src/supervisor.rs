@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oncebox_driver::Backoff;
+use oncebox_core::Backoff;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Debug};
 
-use oncebox_driver::{Codec, EventType, IntoKey, headers};
+use oncebox_core::{Codec, EventType, IntoKey, headers};
 use oncebox_inbox::Message;
 
 use crate::report::{Report, Stuck};

@@ -1,7 +1,7 @@
 //! A database for one test.
 
 use deadpool_postgres::{Object, Pool, PoolError};
-use oncebox_driver::DatabaseError;
+use oncebox_core::DatabaseError;
 use uuid::Uuid;
 
 use crate::error::{Error, Result};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use oncebox_driver::DatabaseError;
+use oncebox_core::DatabaseError;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 

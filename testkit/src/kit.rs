@@ -8,7 +8,7 @@ use std::{
 };
 
 use deadpool_postgres::{Object, Pool};
-use oncebox_driver::Schema;
+use oncebox_core::Schema;
 use oncebox_inbox::{Consumer, Message, Stepper};
 use oncebox_outbox::{Event, Outbox};
 

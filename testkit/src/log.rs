@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use oncebox_driver::headers;
+use oncebox_core::headers;
 use oncebox_inbox::Message;
 
 /// A consumer's handling of the message at a place in the log.

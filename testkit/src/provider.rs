@@ -1,10 +1,8 @@
 //! A stand-in for a service outside Postgres.
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashSet, sync::Arc};
 
+use parking_lot::{Mutex, MutexGuard};
 use uuid::Uuid;
 
 /// Stands in for a payment, mail or SMS provider. A rollback does not undo its effects, and it drops a
@@ -37,7 +35,7 @@ impl<T> Provider<T> {
     }
 
     fn lock(&self) -> MutexGuard<'_, (Vec<T>, HashSet<Uuid>)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

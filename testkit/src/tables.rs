@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use oncebox_driver::{Schema, headers};
+use oncebox_core::{Schema, headers};
 use oncebox_inbox::Message;
 use tokio_postgres::{Client, Row};
 use uuid::Uuid;

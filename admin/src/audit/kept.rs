@@ -1,6 +1,6 @@
 //! The audit's statements: kept events, and which of them were replayed.
 
-use oncebox_driver::headers;
+use oncebox_core::headers;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 

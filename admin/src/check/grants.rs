@@ -1,6 +1,6 @@
 //! Checks a role against the very statements that `oncebox sql --grants` prints.
 
-use oncebox_driver::Schema;
+use oncebox_core::Schema;
 use oncebox_migrations::Access;
 use tokio_postgres::types::Type;
 

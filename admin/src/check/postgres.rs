@@ -1,6 +1,6 @@
 //! Checks of the server's settings, the schema's version, its sequences and its timers.
 
-use oncebox_driver::SCHEMA_VERSION;
+use oncebox_core::SCHEMA_VERSION;
 
 use super::report::{CheckReport, Verdict};
 use crate::{database::Database, error::ErrorKind, timers::summary::TimerStatus};

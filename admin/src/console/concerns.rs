@@ -1,6 +1,6 @@
 //! Judges a sample: what is wrong, and what to do about it.
 
-use oncebox_driver::Schema;
+use oncebox_core::Schema;
 
 use super::{
     link::Link,

@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -12,6 +12,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
+use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 use tower::ServiceExt;
 
@@ -143,7 +144,7 @@ impl Fleet {
             .outboxes
             .get(name)
             .ok_or_else(|| Problem::not_found("the fleet has no outbox of this name"))?;
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = self.open.lock();
         // Its visitor must be able to follow an action to its end.
         let is_busy = |console: &Open| !console.app.jobs.running().is_empty();
         open.retain(|console| Arc::ptr_eq(&console.of, &listing) || is_busy(console));

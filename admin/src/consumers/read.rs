@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::SystemTime};
 
-use oncebox_driver::Schema;
+use oncebox_core::Schema;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 

@@ -1,6 +1,6 @@
 //! Lists, retries and discards what the relay holds.
 
-use oncebox_driver::headers;
+use oncebox_core::headers;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio_postgres::{Row, types::Type};

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use oncebox_driver::headers;
+use oncebox_core::headers;
 use serde::Serialize;
 use tokio_postgres::Row;
 use uuid::Uuid;

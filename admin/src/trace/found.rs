@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, time::SystemTime};
 
-use oncebox_driver::headers;
+use oncebox_core::headers;
 
 use super::timeline::{Relation, Step, TracedEvent};
 use crate::{consumers::settings::ConsumerId, listing::Contents};

@@ -8,7 +8,7 @@ use std::{
 };
 
 use oncebox_connect::kafka::{Cluster, Reader, ffi::FetchedRecord, original_time};
-use oncebox_driver::headers;
+use oncebox_core::headers;
 use oncebox_inbox::{Bare, Ids, Message};
 use rdkafka::{Message as _, message::BorrowedMessage};
 

@@ -2,9 +2,11 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::Instant,
 };
+
+use parking_lot::Mutex;
 
 use super::{
     chain, consumers,
@@ -164,7 +166,7 @@ impl Tracer<'_> {
         };
         let (kafka, progress) = (self.kafka.clone(), self.progress.clone());
         let read = on_own_thread(move || {
-            let mut progress = progress.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut progress = progress.lock();
             search.run(kafka, &mut *progress)
         });
         let outcome = read.await?;

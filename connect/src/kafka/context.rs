@@ -1,10 +1,11 @@
 //! The callbacks that librdkafka makes on any of our clients.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use rdkafka::{
     ClientConfig, ClientContext,
     config::{FromClientConfigAndContext, RDKafkaLogLevel},
@@ -86,7 +87,7 @@ impl Context {
     }
 
     fn recent_failure(&self) -> MutexGuard<'_, Option<Failure>> {
-        let mut failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut failure = self.failure.lock();
         failure.take_if(|failure| failure.at.elapsed() > FAILURE_LIFETIME);
         failure
     }

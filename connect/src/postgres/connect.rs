@@ -11,7 +11,7 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use oncebox_driver::Cork;
+use oncebox_core::Cork;
 use postgres_openssl::{TlsConnector, TlsStream};
 use tokio::{net::lookup_host, task::JoinHandle, time::timeout};
 use tokio_postgres::{

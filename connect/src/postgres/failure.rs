@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt, iter, time::Duration};
 
-use oncebox_driver::SqlClass;
+use oncebox_core::SqlClass;
 use openssl::ssl;
 
 /// OpenSSL's `SSL_R_UNEXPECTED_EOF_WHILE_READING`: a cut connection, filed as a protocol error.

@@ -5,11 +5,12 @@ use std::{
     fmt,
     panic::AssertUnwindSafe,
     process::Stdio,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     io::AsyncReadExt,
     process::{Child, Command},
@@ -80,7 +81,7 @@ impl PasswordSource {
     }
 
     fn known(&self) -> MutexGuard<'_, Renewal> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.lock()
     }
 
     async fn ask(&self, limit: Duration) -> Result<Secret, String> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oncebox_driver::{BusyBackend, Connection, Cork, DatabaseError, Limits, Standalone};
+use oncebox_core::{BusyBackend, Connection, Cork, DatabaseError, Limits, Standalone};
 use tokio::task::JoinHandle;
 use tokio_postgres::{
     Client, Row,

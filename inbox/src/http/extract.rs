@@ -7,7 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use oncebox_driver::hash::hash_of;
+use oncebox_core::hash::hash_of;
 
 const MAX_KEY_BYTES: usize = 255;
 

@@ -1,13 +1,12 @@
 //! Handles a request once, and answers its repeats.
 
-use std::sync::{Mutex, PoisonError};
-
 use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
+use parking_lot::Mutex;
 
-use oncebox_driver::hash::{hash_of, start_of};
+use oncebox_core::hash::{hash_of, start_of};
 
 use super::{extract::IdempotencyKey, stored};
 use crate::{
@@ -81,7 +80,7 @@ async fn respond(
     let hash = hash_of(&names.map(Some));
     let lock = i64::from_be_bytes(start_of(&hash));
     // Postgres would say so too, but the first request may have the pool's last connection.
-    if lock_set(requests).contains(&lock) {
+    if requests.lock().contains(&lock) {
         return Err(in_progress());
     }
 
@@ -150,23 +149,19 @@ fn in_progress() -> Error {
     )
 }
 
-fn lock_set(requests: &Mutex<Requests>) -> std::sync::MutexGuard<'_, Requests> {
-    requests.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Marks a request as running in this process, until it is dropped.
 struct Running<'a>(&'a Mutex<Requests>, i64);
 
 impl<'a> Running<'a> {
     fn begin(requests: &'a Mutex<Requests>, lock: i64) -> Self {
-        lock_set(requests).insert(lock);
+        requests.lock().insert(lock);
         Self(requests, lock)
     }
 }
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        lock_set(self.0).remove(&self.1);
+        self.0.lock().remove(&self.1);
     }
 }
 

@@ -6,7 +6,7 @@ use axum::{
     http::{HeaderName, HeaderValue, StatusCode},
     response::Response,
 };
-use oncebox_driver::headers;
+use oncebox_core::headers;
 
 use crate::error::{Error, ErrorKind};
 

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use oncebox_driver::payload;
+use oncebox_core::payload;
 use serde_json::value::RawValue;
 
 use super::lookup::NoId;

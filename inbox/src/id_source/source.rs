@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use oncebox_driver::hash::hash_of;
+use oncebox_core::hash::hash_of;
 
 use super::{
     cloud_event, json,

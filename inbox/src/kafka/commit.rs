@@ -1,7 +1,6 @@
 //! Records progress: first in Postgres, then in the consumer group.
 
 use std::{
-    sync::PoisonError,
     thread,
     time::{Duration, Instant},
 };
@@ -64,10 +63,7 @@ pub(super) fn keep_committing(client: &Client) {
 
 fn commit_progress(client: &Client, targets: &mut CatchUpTargets) -> Result<(), Error> {
     let member = client.context();
-    let _turn = member
-        .committing
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner);
+    let _turn = member.committing.lock();
     let (mut assignments, mut checkpoints) = (Vec::new(), Vec::new());
     for (assignment, partition) in &member.session.buffer().partitions {
         let (mut checkpoint, committed) = (
@@ -131,10 +127,7 @@ pub(super) fn hand_over(client: &Client, partitions: &[PartitionId]) {
     if checkpoints.is_empty() {
         return;
     }
-    let _turn = member
-        .committing
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner);
+    let _turn = member.committing.lock();
     // Kafka would take an earlier topic's offsets for those of the one that has its name now.
     let is_outdated = || client.assignment_lost() || member.topic_ids.saw_new_topic();
     let recorded = store(client, &checkpoints, true).and_then(|()| match is_outdated() {

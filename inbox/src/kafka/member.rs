@@ -1,8 +1,9 @@
 //! What the member's threads and librdkafka's callbacks share.
 
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 
 use oncebox_connect::kafka::MemberSettings;
+use parking_lot::Mutex;
 use rdkafka::{
     ClientContext,
     consumer::BaseConsumer,

@@ -13,7 +13,7 @@ use std::{
 
 use futures_util::FutureExt;
 use oncebox_connect::kafka::{Reader, ffi::FetchedRecord, original_time};
-use oncebox_driver::Backoff;
+use oncebox_core::Backoff;
 use rdkafka::{Message as _, consumer::Consumer, message::BorrowedMessage};
 
 use super::{

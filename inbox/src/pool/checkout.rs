@@ -5,7 +5,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use oncebox_driver::Tag;
+use oncebox_core::Tag;
 use tokio::{
     runtime::Handle,
     time::{Instant, timeout},

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use deadpool::managed::Manager;
-use oncebox_driver::{BusyBackend, Connection, DatabaseError, Limits, Param, Row, Standalone};
+use oncebox_core::{BusyBackend, Connection, DatabaseError, Limits, Param, Row, Standalone};
 
 use crate::{
     error::{Error, ErrorKind},

@@ -6,7 +6,7 @@ mod probe;
 
 use std::{sync::Arc, time::Duration};
 
-use oncebox_driver::{DatabaseError, Limits, Param, Row};
+use oncebox_core::{DatabaseError, Limits, Param, Row};
 
 use self::{checkout::Checkout, driver::DriverPool, probe::Probe};
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oncebox_driver::{BusyBackend, Tag};
+use oncebox_core::{BusyBackend, Tag};
 use tokio::{
     sync::Mutex,
     time::{Instant, timeout},

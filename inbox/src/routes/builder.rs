@@ -2,7 +2,7 @@
 
 use std::{iter, sync::Arc};
 
-use oncebox_driver::{Codec, EventType};
+use oncebox_core::{Codec, EventType};
 
 use super::{
     table::{Route, Table, Topic},

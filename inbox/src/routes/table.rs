@@ -1,10 +1,8 @@
 //! The routes of a consumer, and the choice among them.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::{Mutex, PoisonError},
-};
+use std::collections::{BTreeMap, HashSet};
 
+use parking_lot::Mutex;
 use tracing::info;
 
 use super::type_source::TypeSource;
@@ -126,7 +124,7 @@ impl Table {
             return;
         };
         telemetry::skipped(consumer, topic, "unknown_type");
-        let mut logged = self.logged.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut logged = self.logged.lock();
         if logged.len() < MOST_LOGGED && logged.insert(name.clone()) {
             let (partition, offset) = (message.partition(), message.offset());
             info!(%consumer, %topic, partition, offset, r#type = name, "skipping a type that has no route, from this message on");

@@ -1,6 +1,6 @@
 //! Where a message says what type it is.
 
-use oncebox_driver::headers;
+use oncebox_core::headers;
 
 use crate::{
     id_source::{IdSource, NoId},

@@ -4,11 +4,13 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     pause::Gate,
@@ -49,11 +51,7 @@ pub(super) struct Failing {
 
 impl Failing {
     pub(super) fn text(&self) -> String {
-        self.last
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .0
-            .clone()
+        self.last.lock().0.clone()
     }
 }
 
@@ -133,7 +131,7 @@ impl Activity {
             self.seen().failing.push(Arc::downgrade(&failing));
             failing
         });
-        *failing.last.lock().unwrap_or_else(PoisonError::into_inner) = (text, outage);
+        *failing.last.lock() = (text, outage);
     }
 
     pub(super) fn backlog(&self) -> Backlog {
@@ -167,7 +165,7 @@ impl Activity {
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+        self.seen.lock()
     }
 }
 
@@ -201,7 +199,7 @@ impl Seen {
     fn longest_failing(&self, outage: bool) -> Option<Lasting> {
         let mut all = self.failing.iter().filter_map(Weak::upgrade);
         all.find_map(|failing| {
-            let last = failing.last.lock().unwrap_or_else(PoisonError::into_inner);
+            let last = failing.last.lock();
             (last.1 == outage).then(|| (last.0.clone(), failing.since.elapsed()))
         })
     }

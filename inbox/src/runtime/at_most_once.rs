@@ -3,7 +3,7 @@
 //! The message is committed as in doubt before the effect begins, and only a known outcome changes
 //! that. The row holds its key while the effect runs, so that no other instance overtakes it.
 
-use oncebox_driver::Limits;
+use oncebox_core::Limits;
 
 use super::{
     claim::admit,

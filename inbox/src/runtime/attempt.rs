@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oncebox_driver::Limits;
+use oncebox_core::Limits;
 
 use super::{
     at_most_once,

@@ -3,12 +3,10 @@
 //! A commit keeps its locks while it waits for a synchronous standby, so the handlers behind it
 //! time out on a connection that works. So do those that stage while the outbox is locked.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use oncebox_driver::{DatabaseError, SqlClass};
+use oncebox_core::{DatabaseError, SqlClass};
+use parking_lot::Mutex;
 
 use super::{context::Context, retry::LONGEST_OUTAGE_WAIT};
 use crate::{
@@ -29,7 +27,7 @@ impl LastBlocker {
     /// An outage can end between a handler's timeout and the look at its cause. So a blocker also
     /// excuses the attempts that were running when it was seen, and the retries that follow.
     fn update(&self, found: Option<String>, started: Instant) -> Option<String> {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.0.lock();
         if let Some(blocker) = found {
             *last = Some((Instant::now(), blocker));
         }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use oncebox_driver::{DatabaseError, lineage::Lineage};
+use oncebox_core::{DatabaseError, lineage::Lineage};
 use tokio::sync::OnceCell;
 use tracing::{Instrument, warn};
 

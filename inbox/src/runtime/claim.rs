@@ -7,7 +7,7 @@
 
 use std::borrow::Cow;
 
-use oncebox_driver::Limits;
+use oncebox_core::Limits;
 
 use super::{context::Context, doubtful_copies::report_if_doubtful, tally::Tally};
 use crate::{

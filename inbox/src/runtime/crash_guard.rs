@@ -7,10 +7,9 @@
 //! An outage or a shutdown can leave the same marks as a crash. The process that lives through it
 //! remembers which are its own, and takes them back as soon as it can.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::collections::HashMap;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::{
     error::Error,
@@ -129,7 +128,7 @@ impl CrashGuard {
     }
 
     fn written(&self) -> MutexGuard<'_, Written> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

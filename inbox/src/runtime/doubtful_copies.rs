@@ -1,10 +1,8 @@
 //! Telling the operator about skipped copies that may have been other messages.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tracing::{debug, warn};
 
 use crate::{message::Message, store::ids::Verdict};
@@ -25,7 +23,7 @@ pub(super) fn report_if_doubtful(consumer: &str, message: &Message, verdict: Ver
         _ => return,
     };
     let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());
-    let mut last = LAST_WARNING.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut last = LAST_WARNING.lock();
     if last.is_some_and(|last| last.elapsed() < WARNING_INTERVAL) {
         debug!(consumer, topic, partition, offset, "{text}");
     } else {

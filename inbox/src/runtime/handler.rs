@@ -66,7 +66,7 @@ pub(super) fn span_for(consumer: &str, messages: &[Message]) -> Span {
         offset = message.offset(),
     );
     #[cfg(feature = "opentelemetry")]
-    oncebox_driver::trace_context::adopt(&span, &message.record.headers);
+    oncebox_core::trace_context::adopt(&span, &message.record.headers);
     span
 }
 

@@ -1,6 +1,8 @@
 //! Makes a message of a record: finds its id, and the form in which this consumer stores that.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::config::Config;
 use crate::{
@@ -27,11 +29,7 @@ impl Identity {
         store: &SessionStore,
         config: &Config,
     ) -> Result<Arc<Known>, Error> {
-        let known = self
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
+        let known = self.0.lock().clone();
         match known {
             Some(known) => Ok(known),
             None => self.settle(store, config, None, false).await,
@@ -86,7 +84,7 @@ impl Identity {
             },
             qualifies: stored.qualifies,
         });
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(known.clone());
+        *self.0.lock() = Some(known.clone());
         Ok(known)
     }
 }

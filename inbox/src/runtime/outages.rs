@@ -1,10 +1,11 @@
 //! Where a session reports the trouble that it waits out.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
@@ -37,7 +38,7 @@ impl Outages {
             return self.history_changed.cancel();
         }
         self.activity.note(Trouble::Other, error);
-        let mut logged = self.logged.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut logged = self.logged.lock();
         if logged.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
             *logged = Some(Instant::now());
             warn!(consumer = %self.consumer, %error, "waiting for an outage to end");

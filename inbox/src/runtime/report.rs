@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use oncebox_driver::{DatabaseError, SqlClass};
+use oncebox_core::{DatabaseError, SqlClass};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 use uuid::Uuid;

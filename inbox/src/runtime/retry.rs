@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use oncebox_driver::Backoff;
+use oncebox_core::Backoff;
 
 use super::activity::Failing;
 use crate::{error::ErrorKind, store::set_aside::row::AsideRow};

@@ -3,12 +3,13 @@
 use std::{
     hash::{BuildHasher, RandomState},
     sync::{
-        Arc, Condvar, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -44,7 +45,7 @@ impl<S> Scheduler<S> {
     }
 
     pub(crate) fn buffer(&self) -> MutexGuard<'_, Buffer<S>> {
-        self.buffer.lock().unwrap_or_else(PoisonError::into_inner)
+        self.buffer.lock()
     }
 
     /// Adds a record. If its partition is then full, blocks for up to `wait`, and returns the
@@ -60,10 +61,9 @@ impl<S> Scheduler<S> {
             return None;
         }
         self.awaiting_room.store(assignment, Relaxed);
-        let waited = self.room.wait_timeout_while(buffer, wait, |buffer| {
-            buffer.pressure(assignment, config.buffer) > RELIEVED
-        });
-        let (_board, waited) = waited.unwrap_or_else(PoisonError::into_inner);
+        let is_full =
+            |buffer: &mut Buffer<_>| buffer.pressure(assignment, config.buffer) > RELIEVED;
+        let waited = self.room.wait_while_for(&mut buffer, is_full, wait);
         self.awaiting_room.store(0, Relaxed);
         waited.timed_out().then_some(assignment)
     }

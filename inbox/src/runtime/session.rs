@@ -4,8 +4,9 @@
 //! ends it. The next starts from the offsets that Postgres holds, and the inbox drops what is then
 //! read twice.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -47,17 +48,11 @@ impl<S> Session<S> {
 
     /// Ends the session. The first reason counts.
     pub(crate) fn fail(&self, error: Error) {
-        self.failure
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get_or_insert(error);
+        self.failure.lock().get_or_insert(error);
         self.stopping.cancel();
     }
 
     pub(super) fn take_failure(&self) -> Option<Error> {
-        self.failure
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take()
+        self.failure.lock().take()
     }
 }

@@ -4,11 +4,12 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
-use oncebox_driver::Schema;
+use oncebox_core::Schema;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -74,7 +75,7 @@ impl Stepper {
                     if let Handler::InTransaction(handler) = &*inner {
                         handler(tx, messages).await?;
                     }
-                    let mut failed = failed.lock().unwrap_or_else(PoisonError::into_inner);
+                    let mut failed = failed.lock();
                     let before = failed.len();
                     failed.extend(
                         messages

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use oncebox_driver::Backoff;
+use oncebox_core::Backoff;
 use tokio::time::sleep;
 
 use super::{buffer::Job, executor::Step, session::Session};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oncebox_driver::Param;
+use oncebox_core::Param;
 use uuid::Uuid;
 
 use super::handle::Store;

@@ -1,6 +1,6 @@
 //! The look at Postgres's clock that comes before pruning.
 
-use oncebox_driver::{Param, Witness};
+use oncebox_core::{Param, Witness};
 
 use super::handle::Store;
 use crate::error::Error;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use oncebox_driver::{Connection, Param, Row, Schema};
+use oncebox_core::{Connection, Param, Row, Schema};
 
 use crate::{
     error::{Error, ErrorKind},

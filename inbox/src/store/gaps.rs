@@ -1,7 +1,7 @@
 //! The table `inbox_gaps`: offsets that a consumer never read, or cannot read. The
 //! consumer reaches it through a view, which needs no grant of its own.
 
-use oncebox_driver::Param;
+use oncebox_core::Param;
 use uuid::Uuid;
 
 use super::handle::{SessionStore, Store};

@@ -2,7 +2,7 @@
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
-use oncebox_driver::{Connection, Limits, Param, Row, Witness};
+use oncebox_core::{Connection, Limits, Param, Row, Witness};
 
 use super::config::InboxConfig;
 use crate::{

@@ -1,6 +1,6 @@
 //! The table `operator_history`, for the actions that a program takes through an `Inbox`.
 
-use oncebox_driver::Param;
+use oncebox_core::Param;
 use serde_json::Value;
 
 use super::handle::Store;

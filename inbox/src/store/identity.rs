@@ -1,7 +1,7 @@
 //! The table `inbox_identity`: how a consumer tells its messages from each other, and from those
 //! of other databases.
 
-use oncebox_driver::Param;
+use oncebox_core::Param;
 
 use super::handle::{SessionStore, Store};
 use crate::{error::Error, record::Record};

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::LazyLock, time::Duration};
 
-use oncebox_driver::{Connection, Limits, Param};
+use oncebox_core::{Connection, Limits, Param};
 
 use super::{
     config::InboxConfig,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oncebox_driver::Param;
+use oncebox_core::Param;
 use uuid::Uuid;
 
 use super::handle::Store;

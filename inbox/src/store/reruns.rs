@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
-use oncebox_driver::{Param, Row};
+use oncebox_core::{Param, Row};
 use uuid::Uuid;
 
 use super::{

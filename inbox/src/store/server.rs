@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oncebox_driver::Param;
+use oncebox_core::Param;
 
 use super::handle::{STATEMENT_TIMEOUT, SessionStore, Store};
 use crate::{

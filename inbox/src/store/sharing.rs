@@ -3,7 +3,7 @@
 //! Postgres cannot list settings such as `app.tenant`, so only `reset all` is sure to end one that a
 //! handler has set. That also ends the session's own settings and our limits, so those are set again.
 
-use oncebox_driver::Param;
+use oncebox_core::Param;
 
 use super::handle::SessionStore;
 use crate::{error::Error, transaction::Tx};

@@ -1,16 +1,12 @@
 //! The flags that say where the outbox is, and what is made from them.
 
-use std::{
-    collections::HashMap,
-    fs,
-    path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, fs, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 use oncebox_admin::Admin;
 use oncebox_connect::{PasswordSource, kafka, postgres::Target};
-use oncebox_driver::Schema;
+use oncebox_core::Schema;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     kafka_args::{KafkaArgs, KafkaSources},
@@ -153,7 +149,7 @@ impl DatabaseArgs {
     }
 
     fn logins(&self) -> MutexGuard<'_, Logins> {
-        self.logins.lock().unwrap_or_else(PoisonError::into_inner)
+        self.logins.lock()
     }
 
     pub(super) fn target(&self) -> Result<Target, Error> {

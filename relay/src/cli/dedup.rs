@@ -6,7 +6,7 @@ use anyhow::Result;
 use deadpool_postgres::Transaction;
 use humantime::Duration;
 use oncebox_connect::{kafka::Role, postgres};
-use oncebox_driver::headers::ORIGINAL_TIME;
+use oncebox_core::headers::ORIGINAL_TIME;
 use oncebox_inbox::{Consumer, Failure, IdSource, Inbox, Isolation, Message, Service, Tombstones};
 use oncebox_outbox::{ErrorKind, Event, Outbox};
 use tokio_postgres::IsolationLevel;

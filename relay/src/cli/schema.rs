@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
-use oncebox_driver::Schema;
+use oncebox_core::Schema;
 use oncebox_migrations::Access;
 
 use super::{connection::DatabaseArgs, output::print};

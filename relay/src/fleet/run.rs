@@ -4,7 +4,7 @@ use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, OptionFuture};
 use oncebox_connect::kafka::{self, FleetTopic};
-use oncebox_driver::{ServicePart, Stop};
+use oncebox_core::{ServicePart, Stop};
 use tokio::{
     sync::{oneshot, watch},
     task::{JoinError, JoinSet},

@@ -1,9 +1,8 @@
 //! Makes each step smaller until it fits into the time that Postgres or Kafka allows it.
 
-use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::{config::DEFAULT_BATCH_EVENTS, fault::Fault};
 
@@ -83,7 +82,7 @@ impl StepSize {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

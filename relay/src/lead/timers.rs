@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use oncebox_driver::Backoff;
+use oncebox_core::Backoff;
 use tokio::time::Instant;
 
 use super::step_size::{StepSize, halve};

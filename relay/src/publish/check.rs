@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use oncebox_driver::headers;
+use oncebox_core::headers;
 
 use super::{advice, producer::Producer, producer_settings::message_max_bytes, topics::Topics};
 use crate::{

@@ -1,8 +1,7 @@
 //! The producer's callbacks, which collect the records that Kafka did not confirm.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use oncebox_connect::kafka::{self, ffi::Explanation};
+use parking_lot::{Mutex, MutexGuard};
 use rdkafka::{
     ClientContext, Message, Offset,
     config::RDKafkaLogLevel,
@@ -104,7 +103,7 @@ impl DeliveryReports {
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.lock()
 }
 
 impl ProducerContext for DeliveryReports {

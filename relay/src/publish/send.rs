@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use oncebox_driver::headers;
+use oncebox_core::headers;
 use rdkafka::{
     error::RDKafkaErrorCode as Code,
     message::{Header, OwnedHeaders},

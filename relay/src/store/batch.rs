@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
-use oncebox_driver::headers;
+use oncebox_core::headers;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 

@@ -10,7 +10,7 @@ use std::{
 
 use futures_util::future::OptionFuture;
 use oncebox_connect::postgres::Session;
-use oncebox_driver::{BusyBackend, DatabaseError, Limits, SqlClass, Standalone};
+use oncebox_core::{BusyBackend, DatabaseError, Limits, SqlClass, Standalone};
 use tokio::sync::Mutex;
 use tokio_postgres::{
     Row,

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use oncebox_driver::{Limits, Witness};
+use oncebox_core::{Limits, Witness};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},

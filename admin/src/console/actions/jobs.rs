@@ -1,12 +1,9 @@
 //! Runs the actions, and remembers the recent ones.
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use axum::http::StatusCode;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::Semaphore, time::timeout};
 use uuid::Uuid;
 
@@ -116,7 +113,7 @@ impl Jobs {
     }
 
     fn lock(&self) -> MutexGuard<'_, VecDeque<Arc<Job>>> {
-        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
+        self.recent.lock()
     }
 }
 

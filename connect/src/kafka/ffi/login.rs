@@ -7,12 +7,13 @@ use std::{
     ffi::CString,
     ops::Deref,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         mpsc::{self, RecvTimeoutError},
     },
     time::{Duration, UNIX_EPOCH},
 };
 
+use parking_lot::Mutex;
 use rdkafka::{
     ClientContext,
     admin::AdminClient,
@@ -86,10 +87,7 @@ impl Supply {
         let supply = move || loop {
             let token = tokens.get();
             if token != last
-                && let (Some(client), Some(token)) = (
-                    &*shared.lock().unwrap_or_else(PoisonError::into_inner),
-                    &token,
-                )
+                && let (Some(client), Some(token)) = (&*shared.lock(), &token)
                 && let Err(reason) = token
                     .clone()
                     .and_then(|token| client.set_token(token, &extensions))
@@ -115,7 +113,7 @@ impl Supply {
 
 impl Drop for Supply {
     fn drop(&mut self) {
-        *self.client.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.client.lock() = None;
     }
 }
 

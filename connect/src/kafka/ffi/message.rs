@@ -6,7 +6,7 @@ use std::{
     sync::LazyLock,
 };
 
-use oncebox_driver::headers;
+use oncebox_core::headers;
 use rdkafka::{
     Message, bindings as rd, message::BorrowedMessage,
     types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use oncebox_driver::headers;
+use oncebox_core::headers;
 use rdkafka::{
     Message, bindings as rd, message::BorrowedMessage,
     types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,

@@ -1,7 +1,7 @@
 //! What is written when partitions are assigned. The same statements drop the crash marks and the
 //! stops that the new offsets make stale.
 
-use oncebox_driver::Param;
+use oncebox_core::Param;
 use uuid::Uuid;
 
 use crate::{

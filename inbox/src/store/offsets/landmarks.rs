@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use oncebox_driver::Param;
+use oncebox_core::Param;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 

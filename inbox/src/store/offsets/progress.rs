@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
-use oncebox_driver::Param;
+use oncebox_core::Param;
 use uuid::Uuid;
 
 use crate::{

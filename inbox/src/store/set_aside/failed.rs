@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use oncebox_driver::{Param, Row};
+use oncebox_core::{Param, Row};
 use serde_json::{Value, json};
 use uuid::Uuid;
 

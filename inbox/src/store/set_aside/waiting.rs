@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use oncebox_driver::{Limits, Param};
+use oncebox_core::{Limits, Param};
 use uuid::Uuid;
 
 use super::row::{AsideRow, Change, State, lane_of, record_from};

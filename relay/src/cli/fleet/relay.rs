@@ -3,10 +3,11 @@
 use std::{
     collections::{BTreeSet, HashMap},
     path::Path,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 use super::follow::follow;
 use crate::{
@@ -168,10 +169,7 @@ impl Watched for WatchedFleet {
             metrics::gauge!("oncebox_relay_healthy", "outbox" => name.to_owned())
                 .set(u8::from(is_healthy))
         };
-        let (outboxes, mut reported) = (
-            self.health.outboxes(),
-            self.reported.lock().unwrap_or_else(PoisonError::into_inner),
-        );
+        let (outboxes, mut reported) = (self.health.outboxes(), self.reported.lock());
         // One that has moved is for its new process to tell of.
         std::mem::take(&mut *reported)
             .iter()

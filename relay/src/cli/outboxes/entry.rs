@@ -9,7 +9,7 @@ use std::{
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use humantime::Duration;
-use oncebox_driver::Schema;
+use oncebox_core::Schema;
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::{Table, Value};
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use deadpool_postgres::Transaction;
-use oncebox_driver::Limits;
+use oncebox_core::Limits;
 use oncebox_harness::{eventually, run, scratch_folder};
 use oncebox_inbox::{Consumer, Failure, Inbox, Message};
 use oncebox_outbox::{Event, Outbox};
