@@ -6,15 +6,9 @@ use std::{
 };
 
 use oncebox_connect::postgres::{Session, Target};
-use oncebox_core::{DatabaseError, Schema};
-use tokio_postgres::{
-    Row,
-    types::{ToSql, Type},
-};
+use oncebox_core::{Params, Row, Schema};
 
 use crate::error::{Error, ErrorKind, Result};
-
-pub(crate) type Param<'a> = (&'a (dyn ToSql + Sync), Type);
 
 pub(crate) struct Database {
     session: Session,
@@ -44,7 +38,7 @@ impl Database {
     /// After a failure, a new connection may reach another server. A caller that merely stopped
     /// waiting is no reason for one: the old backend would go on waiting beside it.
     pub(crate) fn is_reusable(&self) -> bool {
-        !self.failed.load(Relaxed) && !self.session.standalone().client.is_closed()
+        !self.failed.load(Relaxed) && !self.session.is_closed()
     }
 
     pub(crate) async fn check_schema(&self) -> Result<()> {
@@ -72,14 +66,14 @@ impl Database {
     }
 
     /// Runs one statement in a transaction of its own, with `{schema}` filled in.
-    pub(crate) async fn query(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
-        let sql = self.schema.render(sql);
-        let rows = in_time(self.deadline, self.session.query_typed(&sql, params)).await;
+    pub(crate) async fn query(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
+        let mut connection = self.session.connection();
+        let rows = in_time(self.deadline, connection.query(&self.schema, sql, params)).await;
         self.failed.store(!matches!(rows, Ok(Ok(_))), Relaxed);
-        Ok(rows?.map_err(|error| DatabaseError::from(error).in_schema(&self.schema))?)
+        Ok(rows??)
     }
 
-    pub(crate) async fn query_one(&self, sql: &str, params: &[Param<'_>]) -> Result<Row> {
+    pub(crate) async fn query_one(&self, sql: &str, params: Params<'_>) -> Result<Row> {
         let row = self.query(sql, params).await?.pop();
         row.ok_or_else(|| Error::new(ErrorKind::Postgres, "Postgres returned no row"))
     }
@@ -87,7 +81,7 @@ impl Database {
     /// The first column of each row, for a statement without parameters.
     pub(crate) async fn query_texts(&self, sql: &str) -> Result<Vec<String>> {
         let rows = self.query(sql, &[]).await?;
-        rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
+        rows.iter().map(|row| Ok(row.get(0)?)).collect()
     }
 }
 

@@ -82,14 +82,6 @@ impl From<DatabaseError> for Error {
     }
 }
 
-/// For a column that cannot be read. A failed statement goes through [`DatabaseError`].
-#[doc(hidden)]
-impl From<tokio_postgres::Error> for Error {
-    fn from(error: tokio_postgres::Error) -> Self {
-        Self::new(ErrorKind::Postgres, error)
-    }
-}
-
 #[doc(hidden)]
 impl From<oncebox_inbox::Error> for Error {
     fn from(error: oncebox_inbox::Error) -> Self {

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde_json::json;
-use tokio_postgres::types::Type;
 
 use crate::{
     database::Database,
@@ -39,8 +38,8 @@ pub(crate) async fn pause(database: &Database, author: &Author) -> Result<Paused
     let started = Instant::now();
     loop {
         let row = database.query_one(UNSETTLED, &[]).await?;
-        let (unsettled, led): (bool, bool) = (row.try_get(0)?, row.try_get(1)?);
-        if !row.try_get::<_, bool>(2)? {
+        let (unsettled, led): (bool, bool) = (row.get(0)?, row.get(1)?);
+        if !row.get::<bool>(2)? {
             return Err(Error::new(
                 ErrorKind::Schema,
                 "cannot pause, since the table relay_lease was emptied: insert a row with DEFAULT VALUES",
@@ -61,7 +60,7 @@ pub(crate) async fn resume(database: &Database, author: &Author) -> Result<bool>
 async fn set_paused(database: &Database, author: &Author, paused: bool) -> Result<bool> {
     let action = Action::new(if paused { "pause" } else { "resume" }, json!({}));
     let set = async {
-        let changed = database.query(SET_PAUSED, &[(&paused, Type::BOOL)]).await?;
+        let changed = database.query(SET_PAUSED, &[&paused]).await?;
         Ok(changed.len() as u64)
     };
     Ok(author.record(database, action, set).await? > 0)

@@ -2,13 +2,12 @@
 
 use std::time::SystemTime;
 
-use oncebox_core::headers::ORIGINAL_TIME;
+use oncebox_core::{Param, headers::ORIGINAL_TIME};
 use serde::Serialize;
 use serde_json::json;
-use tokio_postgres::types::Type;
 
 use crate::{
-    database::{Database, Param},
+    database::Database,
     error::{Error, Result},
     history::record::{Action, Author},
     progress::Progress,
@@ -60,13 +59,8 @@ impl ReplayFilter {
     }
 
     /// The parameters of [`MATCHES`], and then `more`.
-    fn params<'a>(&'a self, more: &[Param<'a>]) -> Vec<Param<'a>> {
-        let own: &[Param<'_>] = &[
-            (&self.topic, Type::TEXT),
-            (&self.key, Type::BYTEA),
-            (&self.since, Type::TIMESTAMPTZ),
-            (&self.until, Type::TIMESTAMPTZ),
-        ];
+    fn params<'a>(&'a self, more: &[&'a dyn Param]) -> Vec<&'a dyn Param> {
+        let own: &[&dyn Param] = &[&self.topic, &self.key, &self.since, &self.until];
         [own, more].concat()
     }
 }
@@ -103,8 +97,8 @@ pub(crate) async fn plan(database: &Database, filter: ReplayFilter) -> Result<Re
         format!("select topic, count(*), max(number) {MATCHES} group by topic order by topic");
     let (mut topics, mut last_number) = (Vec::new(), None::<i64>);
     for row in database.query(&survey, &filter.params(&[])).await? {
-        topics.push((row.try_get(0)?, row.try_get::<_, i64>(1)? as u64));
-        last_number = last_number.max(row.try_get(2)?);
+        topics.push((row.get(0)?, row.get::<i64>(1)? as u64));
+        last_number = last_number.max(row.get(2)?);
     }
     let last_number = last_number.ok_or_else(|| {
         Error::not_found(
@@ -133,7 +127,7 @@ pub(crate) async fn run(
     });
     let action = Action::new("replay", selection);
     let begun = author.begin(database, action).await?;
-    let params = filter.params(&[(&last, Type::INT8)]);
+    let params = filter.params(&[&last]);
     database.query(NOTE_REPLAY, &params).await?;
     // In `record_time`, the time of staging would count as chosen. It goes first, since a copy of a
     // record has its own already.
@@ -153,10 +147,10 @@ pub(crate) async fn run(
     let mut copied_to = Some(0i64);
     while let Some(after) = copied_to {
         report(Progress { done, total });
-        let params = filter.params(&[(&after, Type::INT8), (&last, Type::INT8)]);
+        let params = filter.params(&[&after, &last]);
         let row = database.query_one(&copy, &params).await?;
-        copied_to = row.try_get(0)?;
-        done += row.try_get::<_, i64>(1)? as u64;
+        copied_to = row.get(0)?;
+        done += row.get::<i64>(1)? as u64;
         begun.count(done).await?;
     }
     begun.finish(done).await

@@ -155,15 +155,15 @@ impl Status {
     pub(crate) async fn read(database: &Database) -> Result<Self> {
         let oldest_transaction = match database.query(OLDEST_TRANSACTION, &[]).await?.first() {
             Some(row) => Some(OpenTransaction {
-                seconds: row.try_get(0)?,
-                who: row.try_get(1)?,
+                seconds: row.get(0)?,
+                who: row.get(1)?,
             }),
             None => None,
         };
         Ok(Self {
             relay: RelayStatus::read(database).await?,
             pending: pending(database).await?,
-            held_keys: database.query_one(HELD_KEYS, &[]).await?.try_get(0)?,
+            held_keys: database.query_one(HELD_KEYS, &[]).await?.get(0)?,
             timers: TimerStatus::read(database).await?,
             consumers: read(database, None).await?,
             gaps: Scope::default().list(database, false, GAPS_SHOWN).await?,
@@ -178,22 +178,22 @@ impl RelayStatus {
             return Ok(Self::default());
         };
         Ok(Self {
-            leader: row.try_get(0)?,
-            paused_seconds: row.try_get(1)?,
-            problem: row.try_get(2)?,
-            default_name: row.try_get(3)?,
+            leader: row.get(0)?,
+            paused_seconds: row.get(1)?,
+            problem: row.get(2)?,
+            default_name: row.get(3)?,
         })
     }
 }
 
 pub(crate) async fn pending(database: &Database) -> Result<Vec<PendingTopic>> {
-    let read = |row: &tokio_postgres::Row| {
+    let read = |row: &oncebox_core::Row| {
         Ok(PendingTopic {
-            topic: row.try_get(0)?,
-            events: row.try_get(1)?,
-            estimated: row.try_get(2)?,
-            oldest_seconds: row.try_get(3)?,
-            held: row.try_get(4)?,
+            topic: row.get(0)?,
+            events: row.get(1)?,
+            estimated: row.get(2)?,
+            oldest_seconds: row.get(3)?,
+            held: row.get(4)?,
         })
     };
     database

@@ -19,8 +19,8 @@ impl Traffic {
     pub(crate) async fn read(database: &Database) -> Result<Self> {
         let row = database.query_one(READ, &[]).await?;
         Ok(Self {
-            entered: row.try_get(0)?,
-            left: row.try_get(1)?,
+            entered: row.get(0)?,
+            left: row.get(1)?,
         })
     }
 }

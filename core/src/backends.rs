@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use crate::{
-    Connection, DatabaseError, Limits, Param,
+    Connection, DatabaseError, Limits, Schema,
     tag::{CLASS, Tag},
 };
 
@@ -33,7 +33,7 @@ impl BusyBackend {
 
     /// All that the server has.
     pub async fn all(mut connection: Connection<'_>) -> Result<Vec<Self>, DatabaseError> {
-        let rows = match connection.query(BUSY, &[Param::Int(Some(CLASS))]).await {
+        let rows = match connection.query(&Schema::default(), BUSY, &[&CLASS]).await {
             // Where the views are closed to this role, a lost connection must still be replaced.
             Err(error) if error.class() == Some(crate::sqlstate::SqlClass::NoPrivilege) => {
                 Vec::new()

@@ -1,23 +1,28 @@
-//! Runs one statement on either driver, so that SQL is written once.
+//! Runs a statement on either driver. All of oncebox's SQL goes through here.
 //!
 //! tokio-postgres gets unnamed, typed statements: one round trip, and safe behind PgBouncer in
 //! transaction mode. Statements are prepared only where the caller's own connection caches them.
 
-use deadpool_postgres::StatementCache;
-use tokio_postgres::{
-    Client, Statement,
-    types::{FromSqlOwned, ToSql, Type},
-};
-use uuid::Uuid;
+use std::pin::pin;
 
-use crate::{DatabaseError, Standalone};
+use deadpool_postgres::StatementCache;
+use futures_util::TryStreamExt;
+use tokio_postgres::{
+    Client, RowStream,
+    types::{FromSql, ToSql},
+};
+
+use crate::{DatabaseError, Params, Schema, Standalone};
 
 /// A borrowed connection of any supported driver.
 pub enum Connection<'a> {
+    /// In a transaction of tokio-postgres.
     Tokio(&'a Client),
+    /// In a transaction of deadpool, whose connection keeps prepared statements.
     Prepared(&'a Client, &'a StatementCache),
-    /// The only one that is not inside a transaction.
+    /// Outside any transaction, so that each statement gets one of its own.
     Standalone(Standalone<'a>),
+    /// In a transaction of sqlx.
     #[cfg(feature = "sqlx")]
     Sqlx(&'a mut sqlx::PgConnection),
 }
@@ -42,106 +47,74 @@ impl<'a> Connection<'a> {
         }
     }
 
-    /// Runs `sql` and returns how many rows it changed.
-    pub async fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64, DatabaseError> {
-        match self {
-            Self::Tokio(client) => Ok(client.execute_typed(sql, &typed(params)).await?),
-            Self::Standalone(client) => Ok(client.execute(sql, &typed(params)).await?),
-            Self::Prepared(client, cache) => {
-                let (statement, values) = prepared(client, cache, sql, params).await?;
-                Ok(client.execute(&statement, &values).await?)
-            }
-            #[cfg(feature = "sqlx")]
-            Self::Sqlx(connection) => {
-                let done = bound(sql, params).execute(&mut **connection).await?;
-                Ok(done.rows_affected())
-            }
-        }
-    }
-
-    /// Runs `sql` and returns its rows.
+    /// Runs `sql` with `{schema}` filled in, and returns its rows.
     pub async fn query(
         &mut self,
+        schema: &Schema,
         sql: &str,
-        params: &[Param<'_>],
+        params: Params<'_>,
     ) -> Result<Vec<Row>, DatabaseError> {
+        let mut rows = Vec::new();
+        let keep = |row| {
+            rows.push(row);
+            Ok(())
+        };
+        self.for_each(schema, sql, params, keep).await?;
+        Ok(rows)
+    }
+
+    /// As [`query`](Self::query), but it hands over each row as it arrives.
+    pub async fn for_each(
+        &mut self,
+        schema: &Schema,
+        sql: &str,
+        params: Params<'_>,
+        mut take: impl FnMut(Row) -> Result<(), DatabaseError> + Send,
+    ) -> Result<(), DatabaseError> {
+        let done = self.run(&schema.render(sql), params, &mut take).await;
+        done.map_err(|error| error.in_schema(schema))
+    }
+
+    async fn run(
+        &mut self,
+        sql: &str,
+        params: Params<'_>,
+        take: Take<'_>,
+    ) -> Result<(), DatabaseError> {
+        let values: Vec<_> = params.iter().map(|p| *p as &(dyn ToSql + Sync)).collect();
+        let types: Vec<_> = params.iter().map(|param| param.postgres_type()).collect();
+        let unnamed = async |client: &Client, take| {
+            let typed = std::iter::zip(values.iter().copied(), types.iter().cloned());
+            read(client.query_typed_raw(sql, typed).await?, take).await
+        };
         match self {
-            Self::Tokio(client) => {
-                let rows = client.query_typed(sql, &typed(params)).await?;
-                Ok(rows.into_iter().map(Row::Tokio).collect())
-            }
-            Self::Standalone(client) => {
-                let rows = client.query(sql, &typed(params)).await?;
-                Ok(rows.into_iter().map(Row::Tokio).collect())
-            }
+            Self::Tokio(client) => unnamed(client, take).await,
+            Self::Standalone(alone) => alone.enclose(unnamed(alone.client, take)).await,
             Self::Prepared(client, cache) => {
-                let (statement, values) = prepared(client, cache, sql, params).await?;
-                let rows = client.query(&statement, &values).await?;
-                Ok(rows.into_iter().map(Row::Tokio).collect())
+                let statement = cache.prepare_typed(client, sql, &types).await?;
+                read(client.query_raw(&statement, values).await?, take).await
             }
             #[cfg(feature = "sqlx")]
             Self::Sqlx(connection) => {
-                let rows = bound(sql, params).fetch_all(&mut **connection).await?;
-                Ok(rows.into_iter().map(Row::Sqlx).collect())
+                let rows = crate::on_sqlx::query(connection, sql, params).await?;
+                rows.into_iter().map(Row::Sqlx).try_for_each(take)
             }
         }
     }
 }
 
-async fn prepared<'a>(
-    client: &Client,
-    cache: &StatementCache,
-    sql: &str,
-    params: &'a [Param<'_>],
-) -> Result<(Statement, Vec<&'a (dyn ToSql + Sync)>), tokio_postgres::Error> {
-    let (values, types): (Vec<_>, Vec<_>) = typed(params).into_iter().unzip();
-    Ok((cache.prepare_typed(client, sql, &types).await?, values))
-}
+type Take<'a> = &'a mut (dyn FnMut(Row) -> Result<(), DatabaseError> + Send);
 
-macro_rules! params {
-    ($($variant:ident($rust:ty) = $postgres:ident,)*) => {
-        /// A statement's parameter, with its Postgres type.
-        #[derive(Clone, Copy)]
-        pub enum Param<'a> {
-            $($variant($rust),)*
-        }
-
-        fn typed<'a>(params: &'a [Param<'_>]) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
-            let pair = |param: &'a Param<'_>| match param {
-                $(Param::$variant(value) => (value as &(dyn ToSql + Sync), Type::$postgres),)*
-            };
-            params.iter().map(pair).collect()
-        }
-
-        #[cfg(feature = "sqlx")]
-        fn bound<'a>(
-            sql: &str,
-            params: &[Param<'a>],
-        ) -> sqlx::query::Query<'a, sqlx::Postgres, sqlx::postgres::PgArguments> {
-            // The only text pasted into our statements is a validated schema name.
-            let query = sqlx::query(sqlx::AssertSqlSafe(sql));
-            params.iter().fold(query, |query, param| match *param {
-                $(Param::$variant(value) => query.bind(value),)*
-            })
-        }
-    };
-}
-
-params! {
-    Bool(bool) = BOOL,
-    Int(Option<i32>) = INT4,
-    BigInt(Option<i64>) = INT8,
-    Text(Option<&'a str>) = TEXT,
-    Bytes(Option<&'a [u8]>) = BYTEA,
-    Uuid(Uuid) = UUID,
-    Ints(&'a [Option<i32>]) = INT4_ARRAY,
-    BigInts(&'a [Option<i64>]) = INT8_ARRAY,
-    Texts(&'a [&'a str]) = TEXT_ARRAY,
-    ByteStrings(&'a [Option<&'a [u8]>]) = BYTEA_ARRAY,
-    Uuids(&'a [Uuid]) = UUID_ARRAY,
+async fn read(rows: RowStream, take: Take<'_>) -> Result<(), DatabaseError> {
+    let mut rows = pin!(rows);
+    while let Some(row) = rows.try_next().await? {
+        take(Row::Tokio(row))?;
+    }
+    Ok(())
 }
 
 /// A row from either driver.
+#[allow(missing_docs, reason = "each variant is named for its driver")]
 pub enum Row {
     Tokio(tokio_postgres::Row),
     #[cfg(feature = "sqlx")]
@@ -150,28 +123,20 @@ pub enum Row {
 
 impl Row {
     /// Reads the column at `index`.
-    pub fn get<T: Column>(&self, index: usize) -> Result<T, DatabaseError> {
+    pub fn get<'a, T: FromSql<'a>>(&'a self, index: usize) -> Result<T, DatabaseError> {
         match self {
             Self::Tokio(row) => Ok(row.try_get(index)?),
             #[cfg(feature = "sqlx")]
-            Self::Sqlx(row) => Ok(sqlx::Row::try_get(row, index)?),
+            Self::Sqlx(row) => Ok(crate::on_sqlx::column(row, index)?),
+        }
+    }
+
+    /// Reads the column of this name.
+    pub fn named<'a, T: FromSql<'a>>(&'a self, name: &str) -> Result<T, DatabaseError> {
+        match self {
+            Self::Tokio(row) => Ok(row.try_get(name)?),
+            #[cfg(feature = "sqlx")]
+            Self::Sqlx(row) => Ok(crate::on_sqlx::column(row, name)?),
         }
     }
 }
-
-/// A type that every enabled driver can read.
-pub trait Column: FromSqlOwned + SqlxColumn {}
-impl<T: FromSqlOwned + SqlxColumn> Column for T {}
-
-#[cfg(feature = "sqlx")]
-pub trait SqlxColumn:
-    for<'r> sqlx::Decode<'r, sqlx::Postgres> + sqlx::Type<sqlx::Postgres>
-{
-}
-#[cfg(feature = "sqlx")]
-impl<T: for<'r> sqlx::Decode<'r, sqlx::Postgres> + sqlx::Type<sqlx::Postgres>> SqlxColumn for T {}
-
-#[cfg(not(feature = "sqlx"))]
-pub trait SqlxColumn {}
-#[cfg(not(feature = "sqlx"))]
-impl<T> SqlxColumn for T {}

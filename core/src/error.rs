@@ -30,10 +30,8 @@ impl DatabaseError {
         self.wrong_schema
     }
 
-    /// Adds the fix for a missing schema or grant. Only for statements on oncebox's own tables.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn in_schema(mut self, schema: &Schema) -> Self {
+    /// Adds the fix for a missing schema or grant.
+    pub(crate) fn in_schema(mut self, schema: &Schema) -> Self {
         let advice = match self.class() {
             Some(SqlClass::Missing) => {
                 self.wrong_schema = true;

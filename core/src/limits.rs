@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::{Param, Tag, tag::CLASS};
+use crate::{Tag, tag::CLASS};
 
 /// The server gives up this much before the client at most, so that its answer arrives in time.
 const LONGEST_HEAD_START: Duration = Duration::from_secs(1);
@@ -91,8 +91,8 @@ impl Limits {
 
     /// The parameters of [`expression`](Self::expression). A running statement cannot give itself a
     /// timeout, so its limit goes on each wait for a lock.
-    pub fn params(&self) -> [Param<'static>; 2] {
-        [self.tag.map(|tag| tag.0), self.statement.map(millis)].map(Param::Int)
+    pub fn params(&self) -> [Option<i32>; 2] {
+        [self.tag.map(|tag| tag.0), self.statement.map(millis)]
     }
 }
 

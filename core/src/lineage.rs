@@ -10,9 +10,10 @@ use parking_lot::{Mutex, MutexGuard};
 use uuid::{Builder, Uuid};
 
 use crate::{
-    connection::{Connection, Param},
+    connection::Connection,
     error::DatabaseError,
     hash::{hash_of, start_of},
+    param::Params,
     schema::Schema,
 };
 
@@ -162,13 +163,9 @@ impl Lineage {
         let of_timer =
             |(place, kind): (usize, i32)| (Some(&self.parents[place].stored_id[..]), Some(kind));
         let (ids, kinds): (Vec<_>, Vec<_>) = timers.into_iter().map(of_timer).unzip();
-        let params = [
-            Param::Text(Some(consumer)),
-            Param::ByteStrings(&ids),
-            Param::Ints(&kinds),
-        ];
+        let params: Params = &[&&**consumer, &ids, &kinds];
         connection
-            .execute(&schema.render(NOTE_TIMERS), &params)
+            .query(schema, NOTE_TIMERS, params)
             .await
             .map(drop)
     }

@@ -15,10 +15,9 @@ use futures_util::{
     future::{self, MaybeDone, maybe_done},
 };
 use parking_lot::Mutex;
-use tokio_postgres::{
-    Client, Error, Row, SimpleQueryStream,
-    types::{ToSql, Type},
-};
+use tokio_postgres::{Client, Error, SimpleQueryStream};
+
+use crate::DatabaseError;
 
 /// Keeps a connection from writing while requests are queued, so that they go out in one write.
 /// Otherwise a process that freezes between two of them keeps its locks.
@@ -50,47 +49,11 @@ pub struct Standalone<'a> {
 }
 
 impl Standalone<'_> {
-    /// Runs `sql`, and returns its rows once it has committed.
-    pub async fn query(
-        self,
-        sql: &str,
-        params: &[(&(dyn ToSql + Sync), Type)],
-    ) -> Result<Vec<Row>, Error> {
-        self.enclose(self.client.query_typed(sql, params)).await
-    }
-
-    /// Runs `sql`, and returns how many rows it changed.
-    pub async fn execute(
-        self,
-        sql: &str,
-        params: &[(&(dyn ToSql + Sync), Type)],
-    ) -> Result<u64, Error> {
-        self.enclose(self.client.execute_typed(sql, params)).await
-    }
-
-    /// Runs `sql`, and hands over each row as it arrives.
-    pub async fn for_each(
-        self,
-        sql: &str,
-        params: &[(&(dyn ToSql + Sync), Type)],
-        mut take: impl FnMut(&Row) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let params = params.to_vec();
-        self.enclose(async {
-            let mut rows = pin!(self.client.query_typed_raw(sql, params).await?);
-            while let Some(row) = rows.try_next().await? {
-                take(&row)?;
-            }
-            Ok(())
-        })
-        .await
-    }
-
     /// `statement` must queue its one request when it is first polled, as typed calls do.
-    async fn enclose<T>(
+    pub(crate) async fn enclose(
         self,
-        statement: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
+        statement: impl Future<Output = Result<(), DatabaseError>>,
+    ) -> Result<(), DatabaseError> {
         let send = async |sql| finish(self.client.simple_query_raw(sql).await?).await;
         let mut begin = pin!(maybe_done(send(self.begin)));
         let mut statement = pin!(maybe_done(statement));
@@ -109,12 +72,14 @@ impl Standalone<'_> {
         })
         .await;
         // After an error, COMMIT rolls back. Waiting for that leaves the connection idle.
-        let (begun, value, committed) = (
+        let (begun, done, committed) = (
             output(begin).await,
             output(statement).await,
             output(commit).await,
         );
-        begun.and(value).and_then(|value| committed.map(|()| value))
+        begun?;
+        done?;
+        Ok(committed?)
     }
 }
 

@@ -9,11 +9,8 @@ impl Schema {
     /// Fails unless this release can use the installed schema. Only reads.
     #[doc(hidden)]
     pub async fn check_version(&self, mut connection: Connection<'_>) -> Result<(), DatabaseError> {
-        let sql = self.render("select version, oldest_compatible from {schema}.schema_version");
-        let rows = connection
-            .query(&sql, &[])
-            .await
-            .map_err(|error| error.in_schema(self))?;
+        let sql = "select version, oldest_compatible from {schema}.schema_version";
+        let rows = connection.query(self, sql, &[]).await?;
         let (version, oldest_compatible) = match rows.first() {
             Some(row) => (row.get::<i32>(0)?, row.get::<i32>(1)?),
             None => (0, 0),

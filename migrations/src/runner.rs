@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oncebox_core::{Connection, Limits, Param, SCHEMA_VERSION, Schema};
+use oncebox_core::{Connection, Limits, SCHEMA_VERSION, Schema};
 use refinery::{Migration, Runner};
 use refinery_core::traits::r#async::{AsyncMigrate, AsyncQuery, AsyncTransaction};
 use time::OffsetDateTime;
@@ -37,7 +37,7 @@ pub async fn migrate(client: &mut Client, schema: &Schema) -> Result<Vec<u32>, E
     tx.batch_execute(&limits.apply()).await?;
     let lock = "select pg_advisory_xact_lock(hashtextextended('oncebox migrate ' || $1, 0))";
     Connection::Tokio(tx.client())
-        .execute(lock, &[Param::Text(Some(schema.name()))])
+        .query(schema, lock, &[&schema.name()])
         .await?;
     // A backstop. An upgrade takes its table locks first, with far shorter waits.
     tx.batch_execute("set local lock_timeout = '10s'").await?;
@@ -95,14 +95,14 @@ impl AsyncTransaction for Locked<'_> {
 
 impl AsyncQuery<Vec<Migration>> for Locked<'_> {
     async fn query<'a>(&'a mut self, query: &'a str) -> Result<Vec<Migration>, Error> {
-        let rows = Connection::Tokio(self.0.client()).query(query, &[]).await?;
-        let parse = |row: &oncebox_core::Row| {
+        let rows = self.0.query_typed(query, &[]).await?;
+        let parse = |row: &tokio_postgres::Row| {
             // A checksum that is no number counts as a wrong one. The date plays no part.
-            let checksum = row.get::<String>(3)?.parse().unwrap_or_default();
-            let version = row.get::<i32>(0)?;
+            let checksum = row.try_get::<_, String>(3)?.parse().unwrap_or_default();
+            let version = row.try_get::<_, i32>(0)?;
             Ok(Migration::applied(
                 version as _,
-                row.get(1)?,
+                row.try_get(1)?,
                 OffsetDateTime::UNIX_EPOCH,
                 checksum,
             ))

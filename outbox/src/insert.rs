@@ -4,7 +4,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use oncebox_core::{Connection, DatabaseError, Param, Schema};
+use oncebox_core::{Connection, DatabaseError, Params, Schema};
 
 use crate::Event;
 
@@ -21,55 +21,40 @@ const GENERAL: &str = "\
     where (select cardinality($8) = 0 or {schema}.lock_keys($8, $9))
     order by position";
 
-#[derive(Debug)]
-pub(crate) struct Insert {
-    plain: String,
-    general: String,
-}
-
-impl Insert {
-    pub(crate) fn new(schema: &Schema) -> Self {
-        Self {
-            plain: schema.render(PLAIN),
-            general: schema.render(GENERAL),
-        }
-    }
-
-    /// Inserts `events` under `ids`, in order, with one statement.
-    pub(crate) async fn run(
-        &self,
-        mut connection: Connection<'_>,
-        ids: &[uuid::Uuid],
-        events: &[Event],
-    ) -> Result<u64, DatabaseError> {
-        if let ([id], [event]) = (ids, events)
-            && event.partition.is_none()
-            && event.timestamp.is_none()
-            && !event.lock_key
-        {
-            let params = [
-                Param::Uuid(*id),
-                Param::Text(Some(&event.topic)),
-                Param::Bytes(event.key.as_deref()),
-                Param::Bytes(headers(event)),
-                Param::Bytes(event.payload.as_deref()),
-            ];
-            return connection.execute(&self.plain, &params).await;
-        }
-        let (locked_topics, locked_keys) = keys_to_lock(events);
-        let params = [
-            Param::Uuids(ids),
-            Param::Texts(&column(events, |event| event.topic.as_str())),
-            Param::ByteStrings(&column(events, |event| event.key.as_deref())),
-            Param::ByteStrings(&column(events, headers)),
-            Param::ByteStrings(&column(events, |event| event.payload.as_deref())),
-            Param::Ints(&column(events, |event| event.partition)),
-            Param::BigInts(&column(events, millis)),
-            Param::Texts(&locked_topics),
-            Param::ByteStrings(&locked_keys),
+/// Inserts `events` under `ids`, in order, with one statement.
+pub(crate) async fn insert(
+    schema: &Schema,
+    mut connection: Connection<'_>,
+    ids: &[uuid::Uuid],
+    events: &[Event],
+) -> Result<(), DatabaseError> {
+    if let ([id], [event]) = (ids, events)
+        && event.partition.is_none()
+        && event.timestamp.is_none()
+        && !event.lock_key
+    {
+        let params: Params = &[
+            id,
+            &event.topic,
+            &event.key.as_deref(),
+            &headers(event),
+            &event.payload.as_deref(),
         ];
-        connection.execute(&self.general, &params).await
+        return connection.query(schema, PLAIN, params).await.map(drop);
     }
+    let (locked_topics, locked_keys) = keys_to_lock(events);
+    let params: Params = &[
+        &ids,
+        &column(events, |event| event.topic.as_str()),
+        &column(events, |event| event.key.as_deref()),
+        &column(events, headers),
+        &column(events, |event| event.payload.as_deref()),
+        &column(events, |event| event.partition),
+        &column(events, millis),
+        &locked_topics,
+        &locked_keys,
+    ];
+    connection.query(schema, GENERAL, params).await.map(drop)
 }
 
 /// The arguments of the SQL function `lock_keys`.

@@ -1,11 +1,9 @@
 //! Staging.
 
-use std::sync::Arc;
-
-use oncebox_core::{DatabaseError, Schema, Transaction, lineage::Lineage};
+use oncebox_core::{Schema, Transaction, lineage::Lineage};
 use uuid::Uuid;
 
-use crate::{Error, Event, insert::Insert};
+use crate::{Error, Event, insert::insert};
 
 /// Just under what a broker accepts by default, so that Kafka takes whatever was staged.
 const DEFAULT_MAX_EVENT_BYTES: usize = 1_000_000;
@@ -36,17 +34,14 @@ const EVENT_OVERHEAD_BYTES: usize = 64;
 #[derive(Clone, Debug)]
 pub struct Outbox {
     pub(crate) schema: Schema,
-    insert: Arc<Insert>,
     pub(crate) max_event_bytes: usize,
 }
 
 impl Outbox {
     /// The outbox in the schema `oncebox`.
     pub fn new() -> Self {
-        let schema = Schema::default();
         Self {
-            insert: Arc::new(Insert::new(&schema)),
-            schema,
+            schema: Schema::default(),
             max_event_bytes: DEFAULT_MAX_EVENT_BYTES,
         }
     }
@@ -54,7 +49,6 @@ impl Outbox {
     /// Uses the outbox in another schema.
     #[must_use]
     pub fn schema(mut self, schema: Schema) -> Self {
-        self.insert = Arc::new(Insert::new(&schema));
         self.schema = schema;
         self
     }
@@ -116,14 +110,10 @@ impl Outbox {
         ids: &[Uuid],
         events: &[Event],
     ) -> Result<(), Error> {
-        let inserted = self.insert.run(tx.connection(), ids, events).await;
-        let count = inserted.map_err(|error| self.failed("stage the event", error))?;
-        metrics::counter!("oncebox_outbox_staged_total").increment(count);
+        let inserted = insert(&self.schema, tx.connection(), ids, events).await;
+        inserted.map_err(|error| Error::database("stage the event", error))?;
+        metrics::counter!("oncebox_outbox_staged_total").increment(events.len() as u64);
         Ok(())
-    }
-
-    pub(crate) fn failed(&self, action: &'static str, error: DatabaseError) -> Error {
-        Error::database(action, error.in_schema(&self.schema))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use oncebox_core::{
-    DatabaseError, Param, Row, Transaction,
+    DatabaseError, Param, Params, Row, Transaction,
     lineage::{Lineage, TimerOrigin},
 };
 use uuid::Uuid;
@@ -21,8 +21,8 @@ const SCHEDULE: &str = "\
     select {schema}.outbox_put_timer(
         coalesce(to_timestamp(micros / 1000000) + micros % 1000000 * interval '1 us',
             statement_timestamp() + delay * interval '1 us'),
-        id, partition, nullif(name, ''), topic, key, headers, payload, keep_first = 1,
-        delay is not null, is_first = 1, keyless_time, message_id)
+        id, partition, nullif(name, ''), topic, key, headers, payload, keep_first,
+        delay is not null, is_first, keyless_time, message_id)
     from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) with ordinality as timer (
         micros, delay, id, partition, name, topic, key, headers, payload, keep_first, is_first, keyless_time, message_id, position)
     where (select cardinality($14) = 0 or {schema}.lock_keys($14, $15))
@@ -86,16 +86,13 @@ impl Outbox {
                 origin = lineage.cancel(self.schema.name(), name);
                 lineage.note_timers(tx.connection()).await?;
             }
-            let more = [
-                Param::Bool(origin.is_first),
-                Param::BigInt(origin.keyless_time),
-            ];
-            let row = self.by_name(tx, CANCEL, name, &more).await?;
+            let more: Params = &[&origin.is_first, &origin.keyless_time];
+            let row = self.by_name(tx, CANCEL, name, more).await?;
             row.map_or(Ok(false), |row| row.get(0))
         };
         let cancelled = cancel
             .await
-            .map_err(|error| self.failed("cancel the timer", error))?;
+            .map_err(|error| Error::database("cancel the timer", error))?;
         metrics::counter!("oncebox_outbox_timers_cancelled_total").increment(cancelled.into());
         Ok(cancelled)
     }
@@ -115,7 +112,7 @@ impl Outbox {
             row.as_ref().map(Scheduled::from_row).transpose()
         };
         find.await
-            .map_err(|error| self.failed("look up the timer", error))
+            .map_err(|error| Error::database("look up the timer", error))
     }
 
     async fn put(
@@ -150,35 +147,30 @@ impl Outbox {
         }
         if let Some(lineage) = lineage {
             let noted = lineage.note_timers(tx.connection()).await;
-            noted.map_err(|error| self.failed("schedule the timer", error))?;
+            noted.map_err(|error| Error::database("schedule the timer", error))?;
         }
         let (locked_topics, locked_keys) = keys_to_lock(events.iter().copied());
-        let params = [
-            Param::BigInts(&column(&timers, |timer| timer.due.time_micros())),
-            Param::BigInts(&column(&timers, |timer| timer.due.delay_micros())),
-            Param::Uuids(&ids),
-            Param::Ints(&column(&events, |event| event.partition)),
-            Param::Texts(&names),
-            Param::Texts(&column(&events, |event| event.topic.as_str())),
-            Param::ByteStrings(&column(&events, |event| event.key.as_deref())),
-            Param::ByteStrings(&column(&events, |event| headers(event))),
-            Param::ByteStrings(&column(&events, |event| event.payload.as_deref())),
-            Param::Ints(&column(&timers, |timer| Some(timer.keep_first.into()))),
-            Param::Ints(&column(&origins, |origin| Some(origin.is_first.into()))),
-            Param::BigInts(&column(&origins, |origin| origin.keyless_time)),
-            Param::Uuids(&column(&origins, |origin| {
-                origin.message_id.unwrap_or_default()
-            })),
-            Param::Texts(&locked_topics),
-            Param::ByteStrings(&locked_keys),
+        let params: Params = &[
+            &column(&timers, |timer| timer.due.time_micros()),
+            &column(&timers, |timer| timer.due.delay_micros()),
+            &ids,
+            &column(&events, |event| event.partition),
+            &names,
+            &column(&events, |event| event.topic.as_str()),
+            &column(&events, |event| event.key.as_deref()),
+            &column(&events, |event| headers(event)),
+            &column(&events, |event| event.payload.as_deref()),
+            &column(&timers, |timer| timer.keep_first),
+            &column(&origins, |origin| origin.is_first),
+            &column(&origins, |origin| origin.keyless_time),
+            &column(&origins, |origin| origin.message_id.unwrap_or_default()),
+            &locked_topics,
+            &locked_keys,
         ];
-        let rows = tx
-            .connection()
-            .query(&self.schema.render(SCHEDULE), &params)
-            .await;
+        let rows = tx.connection().query(&self.schema, SCHEDULE, params).await;
         let standing = rows.and_then(|rows| rows.iter().map(|row| row.get(0)).collect());
         let standing: Vec<Uuid> =
-            standing.map_err(|error| self.failed("schedule the timer", error))?;
+            standing.map_err(|error| Error::database("schedule the timer", error))?;
         let set = ids
             .iter()
             .zip(&standing)
@@ -192,17 +184,18 @@ impl Outbox {
         mut tx: impl Transaction,
         sql: &str,
         name: &str,
-        more: &[Param<'_>],
+        more: Params<'_>,
     ) -> Result<Option<Row>, DatabaseError> {
         // No timer has such a name, and Postgres would fail the transaction for a NUL.
         if !is_name(name) {
             return Ok(None);
         }
-        let (sql, params) = (
-            self.schema.render(sql),
-            [&[Param::Text(Some(name))], more].concat(),
-        );
-        Ok(tx.connection().query(&sql, &params).await?.pop())
+        let params = [&[&name as &dyn Param], more].concat();
+        Ok(tx
+            .connection()
+            .query(&self.schema, sql, &params)
+            .await?
+            .pop())
     }
 }
 

@@ -55,9 +55,7 @@ impl Outbox {
     /// # Errors
     /// If the statement fails.
     pub async fn staged(&self, mut tx: impl Transaction) -> Result<Vec<Staged>, DatabaseError> {
-        let sql = self.schema.render(PENDING);
-        let rows = tx.connection().query(&sql, &[]).await;
-        let rows = rows.map_err(|error| error.in_schema(&self.schema))?;
+        let rows = tx.connection().query(&self.schema, PENDING, &[]).await?;
         rows.iter().map(Staged::from_row).collect()
     }
 }

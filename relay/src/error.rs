@@ -71,6 +71,13 @@ impl Error {
     }
 }
 
+/// For a column that cannot be read. The store explains a statement that failed.
+impl From<oncebox_core::DatabaseError> for Error {
+    fn from(error: oncebox_core::DatabaseError) -> Self {
+        Self::new(ErrorKind::Postgres, error.to_string())
+    }
+}
+
 impl From<oncebox_connect::Error> for Error {
     fn from(error: oncebox_connect::Error) -> Self {
         let kind = match error.kind() {

@@ -66,6 +66,12 @@ impl From<Error> for Fault {
     }
 }
 
+impl From<oncebox_core::DatabaseError> for Fault {
+    fn from(error: oncebox_core::DatabaseError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
 impl From<oncebox_connect::Error> for Fault {
     fn from(error: oncebox_connect::Error) -> Self {
         match error.kind() {

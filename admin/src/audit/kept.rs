@@ -1,14 +1,9 @@
 //! The audit's statements: kept events, and which of them were replayed.
 
-use oncebox_core::headers;
-use tokio_postgres::{Row, types::Type};
+use oncebox_core::{Params, Row, headers};
 use uuid::Uuid;
 
-use crate::{
-    database::{Database, Param},
-    error::Result,
-    text::millis,
-};
+use crate::{database::Database, error::Result, text::millis};
 
 const LAST: &str = "select coalesce(max(number), 0) from {schema}.outbox_published";
 
@@ -44,31 +39,31 @@ pub(super) struct Kept {
 
 impl Kept {
     fn from_row(row: &Row) -> Result<Self> {
-        let stored = row.try_get::<_, Option<&[u8]>>(2)?.unwrap_or_default();
+        let stored = row.get::<Option<&[u8]>>(2)?.unwrap_or_default();
         let copied = headers::decode(stored)
             .flatten()
             .filter(|(name, _)| *name == headers::ID.as_bytes());
-        let staged_at = row.try_get(6)?;
+        let staged_at = row.get(6)?;
         Ok(Self {
-            number: row.try_get(0)?,
+            number: row.get(0)?,
             id: match copied.last() {
                 Some((_, id)) => id.map(Vec::from),
-                None => Some(row.try_get::<_, Uuid>(1)?.to_string().into_bytes()),
+                None => Some(row.get::<Uuid>(1)?.to_string().into_bytes()),
             },
-            key: row.try_get(3)?,
-            partition: row.try_get(4)?,
-            tombstone: row.try_get(5)?,
-            staged_at: millis(staged_at).min(millis(row.try_get(8)?)),
-            record_time: (row.try_get::<_, Option<_>>(7)?.map(millis))
+            key: row.get(3)?,
+            partition: row.get(4)?,
+            tombstone: row.get(5)?,
+            staged_at: millis(staged_at).min(millis(row.get(8)?)),
+            record_time: (row.get::<Option<_>>(7)?.map(millis))
                 .or_else(|| headers::original_time(stored))
                 .unwrap_or(millis(staged_at)),
-            replays: row.try_get(9)?,
+            replays: row.get(9)?,
         })
     }
 }
 
 pub(super) async fn last_number(database: &Database) -> Result<i64> {
-    Ok(database.query_one(LAST, &[]).await?.try_get(0)?)
+    Ok(database.query_one(LAST, &[]).await?.get(0)?)
 }
 
 /// Visits a topic's kept events up to number `last`, in the order of publishing.
@@ -80,18 +75,12 @@ pub(super) async fn for_each(
 ) -> Result<()> {
     let mut after = 0i64;
     loop {
-        let page = database
-            .query_one(PAGE_END, &[(&after, Type::INT8), (&last, Type::INT8)])
-            .await?;
-        let Some(end) = page.try_get::<_, Option<i64>>(0)? else {
+        let page = database.query_one(PAGE_END, &[&after, &last]).await?;
+        let Some(end) = page.get::<Option<i64>>(0)? else {
             return Ok(());
         };
-        let params: [Param<'_>; 3] = [
-            (&topic, Type::TEXT),
-            (&after, Type::INT8),
-            (&end, Type::INT8),
-        ];
-        for row in database.query(PAGE, &params).await? {
+        let params: Params = &[&topic, &after, &end];
+        for row in database.query(PAGE, params).await? {
             visit(Kept::from_row(&row)?);
         }
         after = end;

@@ -2,7 +2,6 @@
 
 use oncebox_core::Schema;
 use oncebox_migrations::Access;
-use tokio_postgres::types::Type;
 
 use super::report::{CheckReport, Verdict};
 use crate::{
@@ -72,16 +71,10 @@ async fn missing(
     let row = database
         .query_one(
             MISSING,
-            &[
-                (&role, Type::TEXT),
-                (&database.schema.name(), Type::TEXT),
-                (&privileges, Type::TEXT_ARRAY),
-                (&kinds, Type::TEXT_ARRAY),
-                (&names, Type::TEXT_ARRAY),
-            ],
+            &[&role, &database.schema.name(), &privileges, &kinds, &names],
         )
         .await?;
-    Ok((row.try_get(0)?, row.try_get(1)?))
+    Ok((row.get(0)?, row.get(1)?))
 }
 
 /// Each privilege that a script grants, with the kind and bare name of its object.

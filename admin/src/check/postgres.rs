@@ -53,7 +53,7 @@ pub(super) async fn check_server(database: &Database, report: &mut CheckReport) 
         .await;
     let Some(found) = report.require(
         "durability",
-        row.and_then(|row| Ok(row.try_get::<_, Vec<bool>>(0)?)),
+        row.and_then(|row| Ok(row.get::<Vec<bool>>(0)?)),
     ) else {
         return;
     };

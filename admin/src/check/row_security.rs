@@ -1,9 +1,9 @@
 //! Checks that no policy hides rows of our tables from a role that uses them.
 
-use tokio_postgres::types::Type;
+use oncebox_core::Row;
 
 use super::report::{CheckReport, Verdict};
-use crate::database::Database;
+use crate::{database::Database, error::Result};
 
 /// The owner often runs the check, and policies pass the owner by. So it looks at the other logins too.
 const HIDDEN: &str = "
@@ -14,17 +14,19 @@ const HIDDEN: &str = "
 
 pub(super) async fn check(database: &Database, role: Option<&str>, report: &mut CheckReport) {
     const NAME: &str = "row security";
-    let rows = database.query(HIDDEN, &[(&role, Type::TEXT)]).await;
+    let read = |row: &Row| Ok((row.get(0)?, row.get(1)?, row.get(2)?));
+    let rows = database.query(HIDDEN, &[&role]).await;
+    let rows: Result<Vec<(bool, String, String)>> =
+        rows.and_then(|rows| rows.iter().map(read).collect());
     let Some(rows) = report.require(NAME, rows) else {
         return;
     };
     if rows.is_empty() {
         report.add(Verdict::Ok, NAME, "no policy hides a row");
     }
-    for row in rows {
-        let (role, tables): (&str, &str) = (row.get(1), row.get(2));
+    for (fails, role, tables) in rows {
         report.add(
-            if row.get(0) { Verdict::Fail } else { Verdict::Warn },
+            if fails { Verdict::Fail } else { Verdict::Warn },
             NAME,
             format_args!(
                 "row-level security can hide rows of {tables} from the role {role}, so oncebox does no work \

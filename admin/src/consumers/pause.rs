@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+use oncebox_core::Params;
 use serde_json::json;
-use tokio_postgres::types::Type;
 
 use super::{
     names,
     read::{IS_RUNNING, is_unreported},
 };
 use crate::{
-    database::{Database, Param},
+    database::Database,
     error::Result,
     history::record::{Action, Author},
     pause::Paused,
@@ -38,10 +38,10 @@ pub(crate) async fn pause(database: &Database, author: &Author, consumer: &str) 
         where consumer = $1 and {IS_RUNNING}",
         is_unreported()
     );
-    let (params, started): (&[Param<'_>], _) = (&[(&consumer, Type::TEXT)], Instant::now());
+    let (params, started): (Params, _) = (&[&consumer], Instant::now());
     loop {
         let row = database.query_one(&confirmed, params).await?;
-        let (settled, timeout) = match (row.try_get(0)?, row.try_get(1)?) {
+        let (settled, timeout) = match (row.get(0)?, row.get(1)?) {
             (None, _) => (false, Duration::ZERO),
             (Some(false), _) => (false, CONFIRM_TIMEOUT),
             (Some(true), has_every_partition) => (has_every_partition, REBALANCE_TIMEOUT),
@@ -67,7 +67,7 @@ async fn change(
     names::check(database, consumer).await?;
     let action = Action::new(name, json!({})).of(consumer);
     let set = async {
-        let changed = database.query(sql, &[(&consumer, Type::TEXT)]).await?;
+        let changed = database.query(sql, &[&consumer]).await?;
         Ok(changed.len() as u64)
     };
     Ok(author.record(database, action, set).await? > 0)

@@ -2,15 +2,11 @@
 
 use std::{collections::BTreeSet, time::SystemTime};
 
-use oncebox_core::Schema;
-use tokio_postgres::{Row, types::Type};
+use oncebox_core::{Params, Row, Schema};
 use uuid::Uuid;
 
 use super::status::{ConsumerState, ConsumerStatus, Instance};
-use crate::{
-    database::{Database, Param},
-    error::Result,
-};
+use crate::{database::Database, error::Result};
 
 /// Whether a row of `inbox_instance` is of a running instance. One reports every five seconds.
 pub(crate) const IS_RUNNING: &str =
@@ -56,33 +52,33 @@ pub(crate) async fn read(database: &Database, name: Option<&str>) -> Result<Vec<
         ) as reports where place = 1 or reported_at > now() - interval '1 hour'
         order by running desc, case when running then started_at end, reported_at desc"
     );
-    let name: &[Param<'_>] = &[(&name, Type::TEXT)];
+    let name: Params = &[&name];
     let (instances, schema) = (database.query(&instances, name).await?, &database.schema);
     let mut consumers = Vec::new();
     for row in database.query(CONSUMERS, name).await? {
-        let (queued, searching): (Vec<Uuid>, Vec<Uuid>) = (row.try_get(5)?, row.try_get(6)?);
+        let (queued, searching): (Vec<Uuid>, Vec<Uuid>) = (row.get(5)?, row.get(6)?);
         let reruns = BTreeSet::from_iter(queued.into_iter().chain(searching));
         let mut consumer = ConsumerStatus {
-            name: row.try_get(0)?,
-            set_aside: row.try_get(1)?,
-            waiting: row.try_get(2)?,
+            name: row.get(0)?,
+            set_aside: row.get(1)?,
+            waiting: row.get(2)?,
             state: ConsumerState::Gone,
             paused: false,
             since: None,
             reason: None,
             lag: None,
             oldest_seconds: None,
-            gaps: row.try_get(3)?,
-            other_keys: row.try_get::<_, Option<_>>(7)?.unwrap_or(0),
+            gaps: row.get(3)?,
+            other_keys: row.get::<Option<_>>(7)?.unwrap_or(0),
             reruns: reruns.into_iter().collect(),
             instances: Vec::new(),
         };
         for report in &instances {
-            if report.try_get::<_, &str>(0)? == consumer.name {
+            if report.get::<&str>(0)? == consumer.name {
                 consumer.instances.push(instance(report, schema)?);
             }
         }
-        sum_up(&mut consumer, row.try_get(4)?, row.try_get(8)?, schema);
+        sum_up(&mut consumer, row.get(4)?, row.get(8)?, schema);
         consumers.push(consumer);
     }
     Ok(consumers)
@@ -90,20 +86,20 @@ pub(crate) async fn read(database: &Database, name: Option<&str>) -> Result<Vec<
 
 fn instance(row: &Row, schema: &Schema) -> Result<Instance> {
     let mut instance = Instance {
-        host: row.try_get(2)?,
-        release: row.try_get(3)?,
-        topics: row.try_get(4)?,
-        id_source: row.try_get(5)?,
-        partitions: row.try_get(6)?,
-        lag: row.try_get(7)?,
-        oldest_seconds: row.try_get(8)?,
-        state: ConsumerState::from_stored(row.try_get(9)?),
-        since: row.try_get(10)?,
-        reason: row.try_get(11)?,
-        started_at: row.try_get(12)?,
-        reported_at: row.try_get(13)?,
+        host: row.get(2)?,
+        release: row.get(3)?,
+        topics: row.get(4)?,
+        id_source: row.get(5)?,
+        partitions: row.get(6)?,
+        lag: row.get(7)?,
+        oldest_seconds: row.get(8)?,
+        state: ConsumerState::from_stored(row.get(9)?),
+        since: row.get(10)?,
+        reason: row.get(11)?,
+        started_at: row.get(12)?,
+        reported_at: row.get(13)?,
     };
-    if !row.try_get::<_, bool>(1)? && instance.state != ConsumerState::Gone {
+    if !row.get::<bool>(1)? && instance.state != ConsumerState::Gone {
         (instance.state, instance.since) = (ConsumerState::Gone, instance.reported_at);
         instance.reason = Some(format!(
             "it no longer reports, so it has died, cannot reach Postgres or lacks a grant: {}",

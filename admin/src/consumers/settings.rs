@@ -1,7 +1,7 @@
 //! What a consumer has said about how it reads, which lets us find ids as it does.
 
+use oncebox_core::Row;
 use oncebox_inbox::{Bare, Ids, Message, MessageId};
-use tokio_postgres::{Row, types::Type};
 
 use crate::{database::Database, error::Result};
 
@@ -45,7 +45,7 @@ impl ConsumerId {
 impl Settings {
     /// Those of every Kafka consumer, or of one.
     pub(crate) async fn read(database: &Database, name: Option<&str>) -> Result<Vec<Self>> {
-        let rows = database.query(READ, &[(&name, Type::TEXT)]).await?;
+        let rows = database.query(READ, &[&name]).await?;
         rows.iter().map(Self::from_row).collect()
     }
 
@@ -59,20 +59,20 @@ impl Settings {
     }
 
     fn from_row(row: &Row) -> Result<Self> {
-        let id_source: Option<&str> = row.try_get(2)?;
-        let window_ms: Option<i64> = row.try_get(3)?;
+        let id_source: Option<&str> = row.get(2)?;
+        let window_ms: Option<i64> = row.get(3)?;
         Ok(Self {
-            name: row.try_get(0)?,
-            topics: row.try_get(1)?,
+            name: row.get(0)?,
+            topics: row.get(1)?,
             has_reported: id_source.is_some(),
             id_source: id_source.and_then(|text| Ids::reported(text, window_ms.is_some())),
             bare: Bare {
-                topic: row.try_get::<_, Option<_>>(6)?.unwrap_or_default(),
-                source: row.try_get(7)?,
+                topic: row.get::<Option<_>>(6)?.unwrap_or_default(),
+                source: row.get(7)?,
             },
             window_ms,
-            retention_ms: row.try_get(4)?,
-            at_most_once: row.try_get::<_, Option<bool>>(5)? == Some(true),
+            retention_ms: row.get(4)?,
+            at_most_once: row.get::<Option<bool>>(5)? == Some(true),
         })
     }
 }

@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
+use oncebox_core::Row;
 use serde::Serialize;
-use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
 use crate::{
@@ -60,23 +60,21 @@ pub struct Waiting {
 
 impl Behind {
     pub(super) async fn event(database: &Database, id: Uuid) -> Result<Self> {
-        Self::from_row(&database.query_one(EVENTS, &[(&id, Type::UUID)]).await?)
+        Self::from_row(&database.query_one(EVENTS, &[&id]).await?)
     }
 
     pub(super) async fn message(database: &Database, consumer: &str, id: i64) -> Result<Self> {
-        let row = database
-            .query_one(MESSAGES, &[(&consumer, Type::TEXT), (&id, Type::INT8)])
-            .await?;
+        let row = database.query_one(MESSAGES, &[&consumer, &id]).await?;
         Self::from_row(&row)
     }
 
     fn from_row(row: &Row) -> Result<Self> {
-        let ids = row.try_get::<_, Option<Vec<_>>>(2)?.unwrap_or_default();
-        let times = row.try_get::<_, Option<Vec<_>>>(3)?.unwrap_or_default();
+        let ids = row.get::<Option<Vec<_>>>(2)?.unwrap_or_default();
+        let times = row.get::<Option<Vec<_>>>(3)?.unwrap_or_default();
         let first = ids.into_iter().zip(times);
         Ok(Self {
-            count: row.try_get::<_, i64>(0)?.unsigned_abs(),
-            complete: row.try_get(1)?,
+            count: row.get::<i64>(0)?.unsigned_abs(),
+            complete: row.get(1)?,
             first: first.map(|(id, since)| Waiting { id, since }).collect(),
         })
     }

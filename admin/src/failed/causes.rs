@@ -2,16 +2,11 @@
 
 use std::time::SystemTime;
 
+use oncebox_core::{Params, Row};
 use serde::Serialize;
-use tokio_postgres::Row;
 
 use super::filter::{CAUSE, FailedFilter};
-use crate::{
-    database::{Database, Param},
-    error::Result,
-    listing::Page,
-    text::as_time,
-};
+use crate::{database::Database, error::Result, listing::Page, text::as_time};
 
 /// The failures whose errors differ only in their numbers and UUIDs.
 #[derive(Clone, Debug, Serialize)]
@@ -44,7 +39,7 @@ pub(super) async fn list(
     database: &Database,
     source: &str,
     filter: &FailedFilter,
-    more: &[Param<'_>],
+    more: Params<'_>,
 ) -> Result<Page<FailureCause>> {
     // Equal errors are grouped first, since the pattern costs more than the rest.
     let sql = format!(
@@ -65,12 +60,12 @@ pub(super) async fn list(
 
 fn cause(row: &Row) -> Result<FailureCause> {
     Ok(FailureCause {
-        cause: row.try_get(0)?,
-        count: row.try_get::<_, i64>(1)?.unsigned_abs(),
-        out_of: row.try_get::<_, i64>(6)?.unsigned_abs(),
-        example: row.try_get(2)?,
-        topics: row.try_get(3)?,
-        first: row.try_get(4)?,
-        last: row.try_get(5)?,
+        cause: row.get(0)?,
+        count: row.get::<i64>(1)?.unsigned_abs(),
+        out_of: row.get::<i64>(6)?.unsigned_abs(),
+        example: row.get(2)?,
+        topics: row.get(3)?,
+        first: row.get(4)?,
+        last: row.get(5)?,
     })
 }

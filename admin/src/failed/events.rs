@@ -1,9 +1,8 @@
 //! Lists, retries and discards what the relay holds.
 
-use oncebox_core::headers;
+use oncebox_core::{Params, Row, headers};
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
 use super::{
@@ -14,7 +13,7 @@ use super::{
     filter::FailedFilter,
 };
 use crate::{
-    database::{Database, Param},
+    database::Database,
     error::{Error, Result},
     history::record::Action,
     listing::{Contents, Page},
@@ -88,14 +87,14 @@ impl FailedEvents<'_> {
     /// One held or discarded event, with its headers and payload.
     pub async fn show(self, id: Uuid) -> Result<EventDetails> {
         let database = self.pool.get().await?;
-        let rows = database.query(SHOW, &[(&id, Type::UUID)]).await?;
+        let rows = database.query(SHOW, &[&id]).await?;
         let row = rows.first().ok_or_else(|| self.unknown(id))?;
-        let headers = headers::decode(row.try_get::<_, Option<&[u8]>>(9)?.unwrap_or_default());
+        let headers = headers::decode(row.get::<Option<&[u8]>>(9)?.unwrap_or_default());
         Ok(EventDetails {
             summary: summary(row)?,
-            staged_at: row.try_get(7)?,
-            partition: row.try_get(8)?,
-            contents: Contents::new(headers.flatten(), row.try_get(10)?),
+            staged_at: row.get(7)?,
+            partition: row.get(8)?,
+            contents: Contents::new(headers.flatten(), row.get(10)?),
         })
     }
 
@@ -113,15 +112,13 @@ impl FailedEvents<'_> {
             Choice::Ids(ids) => ids,
             Choice::Matching(filter) => return matching(&database, &filter).await,
         };
-        let params: &[Param<'_>] = &[(&ids, Type::UUID_ARRAY)];
+        let params: Params = &[&ids];
         if let Some(row) = database.query(NOT_HELD, params).await?.first() {
-            return Err(self.unknown(row.try_get(0)?));
+            return Err(self.unknown(row.get(0)?));
         }
         ids.sort_unstable();
         ids.dedup();
-        let row = database
-            .query_one(BY_IDS, &[(&ids, Type::UUID_ARRAY)])
-            .await?;
+        let row = database.query_one(BY_IDS, &[&ids]).await?;
         counted(&row, json!({ "ids": ids }))
     }
 
@@ -180,18 +177,18 @@ impl FailedEvents<'_> {
             let mut unfinished = true;
             while unfinished {
                 progress(Progress { done, total });
-                let params: &[Param<'_>] = &[
-                    (&ids, Type::UUID_ARRAY),
-                    (&seqs, Type::INT8_ARRAY),
-                    (&topic, Type::TEXT),
-                    (&reason, Type::TEXT),
-                    (&last_seq, Type::INT8),
-                    (&total.saturating_sub(done).cast_signed(), Type::INT8),
+                let params: Params = &[
+                    &ids,
+                    &seqs,
+                    &topic,
+                    &reason,
+                    &last_seq,
+                    &total.saturating_sub(done).cast_signed(),
                 ];
                 let row = database.query_one(END_HOLDS, params).await?;
-                done += row.try_get::<_, i64>(0)? as u64;
-                unfinished = row.try_get(2)?;
-                topics += u64::from(!unfinished && row.try_get::<_, i64>(1)? > 0);
+                done += row.get::<i64>(0)? as u64;
+                unfinished = row.get(2)?;
+                topics += u64::from(!unfinished && row.get::<i64>(1)? > 0);
                 begun.count(done).await?;
             }
         }
@@ -226,38 +223,35 @@ async fn matching(database: &Database, filter: &FailedFilter) -> Result<Chosen<U
     );
     let row = database.query_one(&sql, &filter.params(&[])).await?;
     let mut chosen = counted(&row, filter.to_json())?;
-    chosen.topics = row.try_get(2)?;
+    chosen.topics = row.get(2)?;
     if filter.is_whole_topic() && !chosen.topics.is_empty() {
-        let topic: &[Param<'_>] = &[(&filter.topic, Type::TEXT)];
+        let topic: Params = &[&filter.topic];
         let row = database.query_one(BEHIND_TOPIC, topic).await?;
-        chosen.behind_topic = Some((row.try_get::<_, i64>(0)?.unsigned_abs(), row.try_get(1)?));
+        chosen.behind_topic = Some((row.get::<i64>(0)?.unsigned_abs(), row.get(1)?));
     }
     Ok(chosen)
 }
 
 /// From a row that begins with the events' ids and their `seq`s.
 fn counted(row: &Row, selection: Value) -> Result<Chosen<Uuid>> {
-    let mut chosen = Chosen::of_ids(
-        row.try_get::<_, Option<_>>(0)?.unwrap_or_default(),
-        selection,
-    );
-    chosen.seqs = row.try_get::<_, Option<_>>(1)?.unwrap_or_default();
+    let mut chosen = Chosen::of_ids(row.get::<Option<_>>(0)?.unwrap_or_default(), selection);
+    chosen.seqs = row.get::<Option<_>>(1)?.unwrap_or_default();
     Ok(chosen)
 }
 
 /// Reads the columns that every listing starts with.
 fn summary(row: &Row) -> Result<FailedEvent> {
     Ok(FailedEvent {
-        state: match row.try_get(0)? {
+        state: match row.get(0)? {
             "held" => EventState::Held,
             "held_topic" => EventState::HeldTopic,
             _ => EventState::Discarded,
         },
-        id: row.try_get(1)?,
-        topic: row.try_get(2)?,
-        key: row.try_get(3)?,
-        since: row.try_get(4)?,
-        error: row.try_get(5)?,
-        reason: row.try_get(6)?,
+        id: row.get(1)?,
+        topic: row.get(2)?,
+        key: row.get(3)?,
+        since: row.get(4)?,
+        error: row.get(5)?,
+        reason: row.get(6)?,
     })
 }

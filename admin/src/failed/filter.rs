@@ -2,13 +2,10 @@
 
 use std::time::SystemTime;
 
+use oncebox_core::Param;
 use serde_json::{Value, json};
-use tokio_postgres::types::Type;
 
-use crate::{
-    database::Param,
-    text::{exact_timestamp, json_bytes},
-};
+use crate::text::{exact_timestamp, json_bytes};
 
 /// An error with `#` for each UUID and number, so that failures of one cause read alike.
 pub(super) const CAUSE: &str =
@@ -116,13 +113,13 @@ impl FailedFilter {
     }
 
     /// The parameters of [`apply_to`](Self::apply_to), and then `more`.
-    pub(super) fn params<'a>(&'a self, more: &[Param<'a>]) -> Vec<Param<'a>> {
-        let own: &[Param<'_>] = &[
-            (&self.topic, Type::TEXT),
-            (&self.key, Type::BYTEA),
-            (&self.error, Type::TEXT),
-            (&self.since, Type::TIMESTAMPTZ),
-            (&self.until, Type::TIMESTAMPTZ),
+    pub(super) fn params<'a>(&'a self, more: &[&'a dyn Param]) -> Vec<&'a dyn Param> {
+        let own: &[&dyn Param] = &[
+            &self.topic,
+            &self.key,
+            &self.error,
+            &self.since,
+            &self.until,
         ];
         [own, more].concat()
     }

@@ -1,8 +1,8 @@
 //! Lists, retries and discards what a consumer has set aside.
 
+use oncebox_core::Params;
 use oncebox_inbox::Selection as InboxSelection;
 use serde_json::json;
-use tokio_postgres::types::Type;
 
 use super::{
     behind::Behind,
@@ -12,7 +12,7 @@ use super::{
     message::{FailedMessage, MessageDetails},
 };
 use crate::{
-    database::{Database, Param},
+    database::Database,
     error::{Error, Result},
     history::record::Action,
     listing::Page,
@@ -71,7 +71,7 @@ impl FailedMessages<'_> {
         } else {
             SET_ASIDE
         };
-        let consumer: &[Param<'_>] = &[(&self.consumer, Type::TEXT)];
+        let consumer: Params = &[&self.consumer];
         causes::list(&*self.pool.get().await?, source, &filter, consumer).await
     }
 
@@ -104,7 +104,7 @@ impl FailedMessages<'_> {
                 return Ok(Chosen::of_ids(ids, filter.to_json()));
             }
         };
-        let params: &[Param<'_>] = &[(&self.consumer, Type::TEXT), (&ids, Type::INT8_ARRAY)];
+        let params: Params = &[&self.consumer, &ids];
         if let Some(row) = self
             .pool
             .get()
@@ -113,7 +113,7 @@ impl FailedMessages<'_> {
             .await?
             .pop()
         {
-            return Err(self.unknown(row.try_get(0)?));
+            return Err(self.unknown(row.get(0)?));
         }
         ids.sort_unstable();
         ids.dedup();
@@ -184,9 +184,9 @@ impl FailedMessages<'_> {
             "select array(select seq {} {rest})",
             filter.apply_to(source)
         );
-        let params = filter.params(&[(&self.consumer, Type::TEXT)]);
+        let params = filter.params(&[&self.consumer]);
         let row = self.pool.get().await?.query_one(&sql, &params).await?;
-        Ok(row.try_get(0)?)
+        Ok(row.get(0)?)
     }
 
     fn unknown(self, id: i64) -> Error {

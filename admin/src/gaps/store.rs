@@ -1,12 +1,9 @@
 //! Reads and changes the table of gaps.
 
-use tokio_postgres::{Row, types::Type};
+use oncebox_core::{Params, Row};
 
 use super::gap::{Gap, GapCause, GapList};
-use crate::{
-    database::{Database, Param},
-    error::Result,
-};
+use crate::{database::Database, error::Result};
 
 macro_rules! stopped {
     () => {
@@ -65,10 +62,10 @@ impl Scope<'_> {
     /// Those that wait for an operator or stop a partition; with `all`, the others too.
     pub(crate) async fn list(&self, database: &Database, all: bool, limit: u32) -> Result<GapList> {
         let limit = i64::from(limit);
-        let more: &[Param<'_>] = &[(&all, Type::BOOL), (&limit, Type::INT8)];
+        let more: Params = &[&all, &limit];
         let rows = self.query(database, LIST, more).await?;
         Ok(GapList {
-            count: rows.first().map_or(Ok(0), |row| row.try_get(10))?,
+            count: rows.first().map_or(Ok(0), |row| row.get(10))?,
             gaps: rows.iter().map(gap).collect::<Result<_>>()?,
         })
     }
@@ -80,7 +77,7 @@ impl Scope<'_> {
         stopped: bool,
         reason: &str,
     ) -> Result<u64> {
-        let more: &[Param<'_>] = &[(&stopped, Type::BOOL), (&reason, Type::TEXT)];
+        let more: Params = &[&stopped, &reason];
         Ok(self.query(database, ACKNOWLEDGE, more).await?.len() as u64)
     }
 
@@ -88,28 +85,24 @@ impl Scope<'_> {
         Ok(self.query(database, RETRY, &[]).await?.len() as u64)
     }
 
-    async fn query(&self, database: &Database, sql: &str, more: &[Param<'_>]) -> Result<Vec<Row>> {
-        let selected: &[Param<'_>] = &[
-            (&self.consumer, Type::TEXT),
-            (&self.topic, Type::TEXT),
-            (&self.ids, Type::INT8_ARRAY),
-        ];
+    async fn query(&self, database: &Database, sql: &str, more: Params<'_>) -> Result<Vec<Row>> {
+        let selected: Params = &[&self.consumer, &self.topic, &self.ids];
         database.query(sql, &[selected, more].concat()).await
     }
 }
 
 fn gap(row: &Row) -> Result<Gap> {
     Ok(Gap {
-        id: row.try_get(0)?,
-        consumer: row.try_get(1)?,
-        topic: row.try_get(2)?,
-        partition: row.try_get(3)?,
-        cause: GapCause::from_stored(row.try_get(4)?),
-        first_offset: row.try_get(5)?,
-        end_offset: row.try_get(6)?,
-        seconds: row.try_get(7)?,
-        acknowledged_by: row.try_get(8)?,
-        reason: row.try_get(9)?,
-        stopped: row.try_get(11)?,
+        id: row.get(0)?,
+        consumer: row.get(1)?,
+        topic: row.get(2)?,
+        partition: row.get(3)?,
+        cause: GapCause::from_stored(row.get(4)?),
+        first_offset: row.get(5)?,
+        end_offset: row.get(6)?,
+        seconds: row.get(7)?,
+        acknowledged_by: row.get(8)?,
+        reason: row.get(9)?,
+        stopped: row.get(11)?,
     })
 }

@@ -2,17 +2,12 @@
 
 use std::time::SystemTime;
 
+use oncebox_core::{Params, Row};
 use serde::Serialize;
 use serde_json::Value;
-use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
-use crate::{
-    database::{Database, Param},
-    error::Result,
-    listing::Page,
-    text::as_time,
-};
+use crate::{database::Database, error::Result, listing::Page, text::as_time};
 
 /// A rerun goes on without its command, so its own rows have its count.
 const LIST: &str = "
@@ -99,10 +94,10 @@ impl HistoryFilter {
 }
 
 pub(crate) async fn list(database: &Database, filter: HistoryFilter) -> Result<Page<HistoryEntry>> {
-    let params: &[Param<'_>] = &[
-        (&filter.consumer, Type::TEXT),
-        (&filter.since, Type::TIMESTAMPTZ),
-        (&(i64::from(filter.limit) + 1), Type::INT8),
+    let params: Params = &[
+        &filter.consumer,
+        &filter.since,
+        &(i64::from(filter.limit) + 1),
     ];
     let rows = database.query(LIST, params).await?;
     let entries = rows.iter().map(entry).collect::<Result<_>>()?;
@@ -111,15 +106,15 @@ pub(crate) async fn list(database: &Database, filter: HistoryFilter) -> Result<P
 
 fn entry(row: &Row) -> Result<HistoryEntry> {
     Ok(HistoryEntry {
-        id: row.try_get(0)?,
-        at: row.try_get(1)?,
-        actor: row.try_get(2)?,
-        role: row.try_get(3)?,
-        action: row.try_get(4)?,
-        consumer: row.try_get(5)?,
-        selection: serde_json::from_str(row.try_get(6)?).unwrap_or_default(),
-        reason: row.try_get(7)?,
-        count: row.try_get::<_, i64>(8)?.unsigned_abs(),
-        finished: row.try_get(9)?,
+        id: row.get(0)?,
+        at: row.get(1)?,
+        actor: row.get(2)?,
+        role: row.get(3)?,
+        action: row.get(4)?,
+        consumer: row.get(5)?,
+        selection: serde_json::from_str(row.get(6)?).unwrap_or_default(),
+        reason: row.get(7)?,
+        count: row.get::<i64>(8)?.unsigned_abs(),
+        finished: row.get(9)?,
     })
 }

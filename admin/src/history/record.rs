@@ -1,13 +1,10 @@
 //! Records an action before it changes anything, so that one which is killed is on record too.
 
+use oncebox_core::Params;
 use serde_json::Value;
-use tokio_postgres::types::Type;
 use uuid::Uuid;
 
-use crate::{
-    database::{Database, Param},
-    error::Result,
-};
+use crate::{database::Database, error::Result};
 
 const BEGIN: &str = "select {schema}.history_begin($1, $2, $3, $4, $5)";
 /// Its commit waits for the disk, and so for all of the action that it counts.
@@ -65,14 +62,14 @@ impl Author {
     ) -> Result<Begun<'d>> {
         let selection = selection_text(action.selection);
         let reason = action.reason.or(self.reason.as_deref());
-        let params: &[Param<'_>] = &[
-            (&self.actor, Type::TEXT),
-            (&action.name, Type::TEXT),
-            (&action.consumer, Type::TEXT),
-            (&selection, Type::TEXT),
-            (&reason, Type::TEXT),
+        let params: Params = &[
+            &self.actor,
+            &action.name,
+            &action.consumer,
+            &selection,
+            &reason,
         ];
-        let id = database.query_one(BEGIN, params).await?.try_get(0)?;
+        let id = database.query_one(BEGIN, params).await?.get(0)?;
         Ok(Begun { database, id })
     }
 
@@ -99,11 +96,7 @@ impl Begun<'_> {
     }
 
     async fn write(&self, count: u64, finished: bool) -> Result<()> {
-        let params: &[Param<'_>] = &[
-            (&self.id, Type::UUID),
-            (&count.cast_signed(), Type::INT8),
-            (&finished, Type::BOOL),
-        ];
+        let params: Params = &[&self.id, &count.cast_signed(), &finished];
         self.database.query(COUNT, params).await.map(drop)
     }
 }

@@ -1,8 +1,8 @@
 //! Begins, watches and cancels a consumer's reruns.
 
+use oncebox_core::Params;
 use oncebox_inbox::MessageId;
 use serde_json::json;
-use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     consumers::{names, settings::Settings},
-    database::{Database, Param},
+    database::Database,
     error::{Error, Result},
     history::record::{Action, selection_text},
     kafka::Kafka,
@@ -71,27 +71,24 @@ impl Reruns<'_> {
         let database = self.pool.get().await?;
         self.checked(&database, request).await?;
         let (author, selection) = (&self.pool.author, selection_text(request.to_json()));
-        let params: &[Param<'_>] = &[
-            (&self.consumer, Type::TEXT),
-            (&request.topic, Type::TEXT),
-            (&request.key, Type::BYTEA),
-            (&request.id.as_ref().map(MessageId::as_bytes), Type::BYTEA),
-            (&request.since.map(millis), Type::INT8),
-            (&request.until.map(millis), Type::INT8),
-            (&request.new_ids, Type::BOOL),
-            (&request.repeat_effects, Type::BOOL),
-            (&author.actor, Type::TEXT),
-            (&selection, Type::TEXT),
-            (&author.reason, Type::TEXT),
-            (&request.counted.at, Type::TIMESTAMPTZ),
-            (
-                &request.counted.offsets.as_ref().map(ToString::to_string),
-                Type::TEXT,
-            ),
-            (&request.new_event_ids, Type::BOOL),
+        let params: Params = &[
+            &self.consumer,
+            &request.topic,
+            &request.key,
+            &request.id.as_ref().map(MessageId::as_bytes),
+            &request.since.map(millis),
+            &request.until.map(millis),
+            &request.new_ids,
+            &request.repeat_effects,
+            &author.actor,
+            &selection,
+            &author.reason,
+            &request.counted.at,
+            &request.counted.offsets.as_ref().map(ToString::to_string),
+            &request.new_event_ids,
         ];
         let row = database.query_one(REQUEST, params).await?;
-        let (id, outcome): (Uuid, &str) = (row.try_get(0)?, row.try_get(1)?);
+        let (id, outcome): (Uuid, &str) = (row.get(0)?, row.get(1)?);
         if outcome == "similar" {
             let command = |flag| {
                 let consumer = printable(self.consumer);
@@ -117,7 +114,7 @@ impl Reruns<'_> {
 
     /// Notes that an operator has seen how a rerun went, so that the same request begins another.
     pub async fn acknowledge(self, id: Uuid) -> Result<()> {
-        let params: &[Param<'_>] = &[(&id, Type::UUID), (&self.consumer, Type::TEXT)];
+        let params: Params = &[&id, &self.consumer];
         let database = self.pool.get().await?;
         database.query(ACKNOWLEDGE, params).await.map(drop)
     }
@@ -129,11 +126,11 @@ impl Reruns<'_> {
         Rerun::read(&database, self.consumer, id).await?;
         let action = Action::new("reprocess --cancel", json!({ "rerun": id })).of(self.consumer);
         let cancel = async {
-            let (params, mut total): (&[Param<'_>], _) = (&[(&id, Type::UUID)], 0);
+            let (params, mut total): (Params, _) = (&[&id], 0);
             database.query(CANCEL, params).await?;
             loop {
                 let row = database.query_one(UNQUEUE, params).await?;
-                match row.try_get::<_, i64>(0)? {
+                match row.get::<i64>(0)? {
                     0 => return Ok(total),
                     removed => total += removed.unsigned_abs(),
                 }
@@ -158,8 +155,8 @@ impl Reruns<'_> {
             .topic
             .clone()
             .map_or(consumer.topics.clone(), |t| vec![t]);
-        let params: &[Param<'_>] = &[(&name, Type::TEXT), (&topics, Type::TEXT_ARRAY)];
-        match database.query_one(HAS_READ, params).await?.try_get(0)? {
+        let params: Params = &[&name, &topics];
+        match database.query_one(HAS_READ, params).await?.get(0)? {
             true => Ok(consumer),
             false => Err(Error::not_found(format!(
                 "consumer {name:?} has not read {} yet, so there is nothing to run again",

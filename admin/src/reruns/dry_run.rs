@@ -8,10 +8,10 @@ use std::{
 };
 
 use oncebox_connect::kafka::{Lookup, Reader, ffi::FetchedRecord, original_time};
+use oncebox_core::Params;
 use oncebox_inbox::{Message, MessageId};
 use rdkafka::{Message as _, message::BorrowedMessage};
 use tokio::sync::mpsc;
-use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use super::{
@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     consumers::settings::{ConsumerId, Settings},
-    database::{Database, Param},
+    database::Database,
     error::{Error, Result},
     kafka::{Kafka, on_own_thread},
     progress::Progress,
@@ -100,19 +100,15 @@ async fn partitions(
     consumer: &Settings,
     request: &RerunRequest,
 ) -> Result<Vec<Partition>> {
-    let params: &[Param<'_>] = &[
-        (&consumer.name, Type::TEXT),
-        (&consumer.topics, Type::TEXT_ARRAY),
-        (&request.topic, Type::TEXT),
-    ];
-    let read = |row: &tokio_postgres::Row| {
+    let params: Params = &[&consumer.name, &consumer.topics, &request.topic];
+    let read = |row: &oncebox_core::Row| {
         Ok(Partition {
-            topic: row.try_get(0)?,
-            number: row.try_get(1)?,
-            topic_id: row.try_get(2)?,
-            first_read: row.try_get(3)?,
-            reached: row.try_get(4)?,
-            asked_at: row.try_get(5)?,
+            topic: row.get(0)?,
+            number: row.get(1)?,
+            topic_id: row.get(2)?,
+            first_read: row.get(3)?,
+            reached: row.get(4)?,
+            asked_at: row.get(5)?,
         })
     };
     let rows = database.query(PARTITIONS, params).await?;
@@ -128,22 +124,22 @@ async fn verdicts(
     if consumer.id_source.is_none() {
         return Ok(vec!["handled".to_owned(); step.ids.len()]);
     }
-    let params: &[Param<'_>] = &[
-        (&consumer.name, Type::TEXT),
-        (&partition.topic, Type::TEXT),
-        (&partition.number, Type::INT4),
-        (&partition.topic_id, Type::UUID),
-        (&partition.first_read, Type::INT8),
-        (&partition.reached, Type::INT8),
-        (&partition.asked_at, Type::TIMESTAMPTZ),
-        (&step.ids, Type::BYTEA_ARRAY),
-        (&step.offsets, Type::INT8_ARRAY),
-        (&step.times, Type::INT8_ARRAY),
-        (&consumer.window_ms, Type::INT8),
-        (&consumer.retention_ms, Type::INT8),
-        (&step.bare_ids, Type::BYTEA_ARRAY),
+    let params: Params = &[
+        &consumer.name,
+        &partition.topic,
+        &partition.number,
+        &partition.topic_id,
+        &partition.first_read,
+        &partition.reached,
+        &partition.asked_at,
+        &step.ids,
+        &step.offsets,
+        &step.times,
+        &consumer.window_ms,
+        &consumer.retention_ms,
+        &step.bare_ids,
     ];
-    Ok(database.query_one(VERDICTS, params).await?.try_get(0)?)
+    Ok(database.query_one(VERDICTS, params).await?.get(0)?)
 }
 
 /// Stands in for a rerun's claims: the last counted time of each message, by its hash.

@@ -2,14 +2,14 @@
 
 use std::time::SystemTime;
 
+use oncebox_core::Params;
 use serde::Serialize;
 use serde_json::Value;
-use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use crate::{
     consumers::read::{IS_RUNNING, is_unreported},
-    database::{Database, Param},
+    database::Database,
     error::{Error, Result},
     progress::Progress,
     text::as_time,
@@ -183,7 +183,7 @@ impl Rerun {
             where id = $2 and consumer = $1",
             is_unreported()
         );
-        let params: &[Param<'_>] = &[(&consumer, Type::TEXT), (&id, Type::UUID)];
+        let params: Params = &[&consumer, &id];
         let request = database
             .query(&request, params)
             .await?
@@ -197,36 +197,36 @@ impl Rerun {
         // Before the queue, or a step between the two could make it look finished.
         let partitions = database.query(PARTITIONS, &params[1..]).await?;
         let queue = database.query_one(QUEUE, &params[1..]).await?;
-        let count = |column| queue.try_get::<_, i64>(column).map(i64::unsigned_abs);
+        let count = |column| queue.get::<i64>(column).map(i64::unsigned_abs);
         let mut rerun = Self {
             id,
-            requested_at: request.try_get(0)?,
+            requested_at: request.get(0)?,
             resumed: false,
-            new_ids: request.try_get(1)?,
-            new_event_ids: request.try_get("new_event_ids")?,
-            cancelled: request.try_get(2)?,
+            new_ids: request.get(1)?,
+            new_event_ids: request.named("new_event_ids")?,
+            cancelled: request.get(2)?,
             searched: true,
             progress: Progress { done: 0, total: 0 },
             counts: RerunCounts::default(),
             queued: count(0)?,
             held: count(1)?,
             failed: count(2)?,
-            problem: request.try_get(3)?,
+            problem: request.get(3)?,
         };
         for row in &partitions {
-            let (topic, partition): (&str, i32) = (row.try_get(0)?, row.try_get(1)?);
-            rerun.searched &= row.try_get::<_, bool>(2)?;
-            rerun.counts.add_gone(topic, partition, row.try_get(3)?);
-            let problem = row.try_get::<_, Option<&str>>(4)?;
+            let (topic, partition): (&str, i32) = (row.get(0)?, row.get(1)?);
+            rerun.searched &= row.get::<bool>(2)?;
+            rerun.counts.add_gone(topic, partition, row.get(3)?);
+            let problem = row.get::<Option<&str>>(4)?;
             let problem = problem.map(|text| format!("cannot search {topic}:{partition}: {text}"));
             rerun.problem = rerun.problem.or(problem);
             let verdicts: std::collections::BTreeMap<&str, u64> =
-                serde_json::from_str(row.try_get(5)?).unwrap_or_default();
+                serde_json::from_str(row.get(5)?).unwrap_or_default();
             for (verdict, records) in verdicts {
                 rerun.counts.add(verdict, records);
             }
-            rerun.progress.done += row.try_get::<_, i64>(6)?.max(0) as u64;
-            rerun.progress.total += row.try_get::<_, i64>(7)? as u64;
+            rerun.progress.done += row.get::<i64>(6)?.max(0) as u64;
+            rerun.progress.total += row.get::<i64>(7)? as u64;
         }
         if rerun.is_finished() {
             rerun.problem = None;

@@ -1,6 +1,6 @@
 //! Listing, cancelling and firing timers.
 
-use tokio_postgres::types::Type;
+use oncebox_core::Params;
 
 use super::{
     change::{Change, ChangedTimers},
@@ -8,10 +8,7 @@ use super::{
     summary::OVERDUE,
     timer::{COLUMNS, ScheduledTimer, TimerDetails},
 };
-use crate::{
-    database::Param, error::Result, listing::Page, pool::Pool, progress::Progress,
-    selection::Selection,
-};
+use crate::{error::Result, listing::Page, pool::Pool, progress::Progress, selection::Selection};
 
 /// The timers that have not fired. From [`Admin::timers`](crate::Admin::timers).
 ///
@@ -85,12 +82,12 @@ impl Timers<'_> {
                 and (not $4 or {OVERDUE})
             order by due_at, seq limit $5"
         );
-        let params: &[Param<'_>] = &[
-            (&filter.topic, Type::TEXT),
-            (&filter.key, Type::BYTEA),
-            (&filter.name_prefix, Type::TEXT),
-            (&filter.overdue, Type::BOOL),
-            (&(i64::from(filter.limit) + 1), Type::INT8),
+        let params: Params = &[
+            &filter.topic,
+            &filter.key,
+            &filter.name_prefix,
+            &filter.overdue,
+            &(i64::from(filter.limit) + 1),
         ];
         let rows = self.pool.get().await?.query(&sql, params).await?;
         let timers = rows

@@ -1,12 +1,10 @@
 //! Cancels or fires timers, in steps.
 
+use oncebox_core::Params;
 use serde::Serialize;
-use tokio_postgres::types::Type;
 
 use super::chosen::ChosenTimers;
-use crate::{
-    database::Param, error::Result, history::record::Action, pool::Pool, progress::Progress,
-};
+use crate::{error::Result, history::record::Action, pool::Pool, progress::Progress};
 
 /// The outcome of cancelling or firing.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -63,12 +61,9 @@ impl Change {
             }
             (done, last) = (done + keys.len() as u64, keys.last().copied());
             let (due_ats, seqs): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
-            let params: &[Param<'_>] = &[
-                (&due_ats, Type::TIMESTAMPTZ_ARRAY),
-                (&seqs, Type::INT8_ARRAY),
-            ];
+            let params: Params = &[&due_ats, &seqs];
             let row = database.query_one(self.sql, params).await?;
-            timers += row.try_get::<_, i64>(0)?.unsigned_abs();
+            timers += row.get::<i64>(0)?.unsigned_abs();
             begun.count(timers).await?;
         }
     }

@@ -1,13 +1,13 @@
 //! The timers that a cancel or a firing will act on.
 
-use std::{collections::HashMap, time::SystemTime};
+use std::{borrow::Borrow, collections::HashMap, sync::Arc, time::SystemTime};
 
+use oncebox_core::{Params, Row};
 use serde_json::Value;
-use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
 use crate::{
-    database::{Database, Param},
+    database::Database,
     error::{Error, Result},
     selection::Selection,
 };
@@ -55,12 +55,10 @@ impl ChosenTimers {
                 (Which::Listed(keys), count)
             }
             (_, Some(topic)) => {
-                let row = database
-                    .query_one(COUNT_TOPIC, &[(&topic, Type::TEXT)])
-                    .await?;
+                let row = database.query_one(COUNT_TOPIC, &[&topic]).await?;
                 let none = || Error::not_found(format!("no timer waits for the topic {topic:?}"));
-                let last_seq = row.try_get::<_, Option<i64>>(1)?.ok_or_else(none)?;
-                let (topic, count) = (topic.to_owned(), row.try_get::<_, i64>(0)?);
+                let last_seq = row.get::<Option<i64>>(1)?.ok_or_else(none)?;
+                let (topic, count) = (topic.to_owned(), row.get::<i64>(0)?);
                 (Which::OfTopic { topic, last_seq }, count.unsigned_abs())
             }
         };
@@ -84,46 +82,38 @@ impl ChosenTimers {
             Which::Listed(keys) => Ok(keys[taken as usize..][..size as usize].to_vec()),
             Which::OfTopic { topic, last_seq } => {
                 let (due_at, seq) = last.unzip();
-                let params: &[Param<'_>] = &[
-                    (topic, Type::TEXT),
-                    (last_seq, Type::INT8),
-                    (&due_at, Type::TIMESTAMPTZ),
-                    (&seq, Type::INT8),
-                    (&size.cast_signed(), Type::INT8),
-                ];
+                let params: Params = &[topic, last_seq, &due_at, &seq, &size.cast_signed()];
                 keys_of(&database.query(NEXT_OF_TOPIC, params).await?)
             }
         }
     }
 }
 
-fn keys_of(rows: &[Row]) -> Result<Vec<Key>> {
-    let key = |row: &Row| Ok((row.try_get("due_at")?, row.try_get("seq")?));
-    rows.iter().map(key).collect()
+fn keys_of(rows: &[impl Borrow<Row>]) -> Result<Vec<Key>> {
+    let key = |row: &Row| Ok((row.named("due_at")?, row.named("seq")?));
+    rows.iter().map(Borrow::borrow).map(key).collect()
 }
 
 /// A row for each of `given`, or an error. `columns` must have `id` and `name`.
-pub(super) async fn find(database: &Database, columns: &str, given: &[String]) -> Result<Vec<Row>> {
+pub(super) async fn find(
+    database: &Database,
+    columns: &str,
+    given: &[String],
+) -> Result<Vec<Arc<Row>>> {
     let select =
         |column| format!("select {columns} from {{schema}}.outbox_timer where {column} = any ($1)");
     // A name can look like an id, so names come first.
     let mut by_name = HashMap::<String, _>::new();
-    for row in database
-        .query(&select("name"), &[(&given, Type::TEXT_ARRAY)])
-        .await?
-    {
-        by_name.insert(row.try_get("name")?, row);
+    for row in database.query(&select("name"), &[&given]).await? {
+        by_name.insert(row.named("name")?, Arc::new(row));
     }
     let as_id = |text: &String| text.trim().parse::<Uuid>().ok();
     let unnamed = given.iter().filter(|text| !by_name.contains_key(*text));
     let (ids, mut by_id): (Vec<_>, HashMap<Uuid, _>) =
         (unnamed.filter_map(as_id).collect(), HashMap::new());
     if !ids.is_empty() {
-        for row in database
-            .query(&select("id"), &[(&ids, Type::UUID_ARRAY)])
-            .await?
-        {
-            by_id.insert(row.try_get("id")?, row);
+        for row in database.query(&select("id"), &[&ids]).await? {
+            by_id.insert(row.named("id")?, Arc::new(row));
         }
     }
     let row = |text: &String| {

@@ -37,7 +37,7 @@ impl TimerStatus {
             ) overdue"
         );
         let row = database.query_one(&sql, &[]).await?;
-        let (counted, estimate): (i64, i64) = (row.try_get(0)?, row.try_get(1)?);
+        let (counted, estimate): (i64, i64) = (row.get(0)?, row.get(1)?);
         let estimated = counted == MOST_COUNTED;
         Ok(Self {
             waiting: if estimated {
@@ -46,8 +46,8 @@ impl TimerStatus {
                 counted
             },
             estimated,
-            overdue: row.try_get(2)?,
-            overdue_seconds: row.try_get(3)?,
+            overdue: row.get(2)?,
+            overdue_seconds: row.get(3)?,
         })
     }
 }

@@ -2,9 +2,8 @@
 
 use std::time::SystemTime;
 
-use oncebox_core::headers;
+use oncebox_core::{Row, headers};
 use serde::Serialize;
-use tokio_postgres::Row;
 use uuid::Uuid;
 
 use crate::{
@@ -62,13 +61,13 @@ pub struct TimerDetails {
 impl ScheduledTimer {
     pub(super) fn from_row(row: &Row) -> Result<Self> {
         Ok(Self {
-            id: row.try_get(0)?,
-            name: row.try_get(1)?,
-            topic: row.try_get(2)?,
-            key: row.try_get(3)?,
-            due_at: row.try_get(4)?,
-            due_in_seconds: row.try_get(5)?,
-            scheduled_at: row.try_get(6)?,
+            id: row.get(0)?,
+            name: row.get(1)?,
+            topic: row.get(2)?,
+            key: row.get(3)?,
+            due_at: row.get(4)?,
+            due_in_seconds: row.get(5)?,
+            scheduled_at: row.get(6)?,
         })
     }
 }
@@ -76,13 +75,13 @@ impl ScheduledTimer {
 impl TimerDetails {
     /// The row has `partition`, `headers` and `payload` after the [`COLUMNS`].
     pub(super) fn from_row(row: &Row) -> Result<Self> {
-        let stored: Option<&[u8]> = row.try_get("headers")?;
+        let stored: Option<&[u8]> = row.named("headers")?;
         Ok(Self {
             summary: ScheduledTimer::from_row(row)?,
-            partition: row.try_get("partition")?,
+            partition: row.named("partition")?,
             contents: Contents::new(
                 headers::decode(stored.unwrap_or_default()).flatten(),
-                row.try_get("payload")?,
+                row.named("payload")?,
             ),
         })
     }

@@ -2,8 +2,8 @@
 
 use std::{collections::HashMap, time::SystemTime};
 
+use oncebox_core::Params;
 use oncebox_inbox::MessageId;
-use tokio_postgres::types::Type;
 
 use super::{
     found::{Found, Position},
@@ -15,7 +15,7 @@ use crate::{
         names,
         settings::{ConsumerId, Settings},
     },
-    database::{Database, Param},
+    database::Database,
     error::Result,
 };
 
@@ -84,12 +84,12 @@ pub(super) async fn add_steps(
 /// For an id without a record: the inboxes that have handled a message with it.
 pub(super) async fn of_id_alone(database: &Database, id: &MessageId) -> Result<Vec<Step>> {
     let (names, id) = (names::with_ids(database).await?, id.stored().into_owned());
-    let params: &[Param<'_>] = &[(&names, Type::TEXT_ARRAY), (&id, Type::BYTEA)];
+    let params: Params = &[&names, &id];
     let mut steps = Vec::new();
     for row in database.query(ACCEPTED, params).await? {
         steps.push(Step {
-            consumer: Some(row.try_get(0)?),
-            ..Step::new(Place::Consumer, StepState::Processed, row.try_get(1)?)
+            consumer: Some(row.get(0)?),
+            ..Step::new(Place::Consumer, StepState::Processed, row.get(1)?)
         });
     }
     Ok(steps)
@@ -104,14 +104,9 @@ impl<'a> Inbox<'a> {
             twins: HashMap::new(),
         };
         // The offsets first: an id that is absent afterwards was then not merely late.
-        for row in database
-            .query(OFFSETS, &[(&consumer.name, Type::TEXT)])
-            .await?
-        {
-            let partition = (row.try_get(0)?, row.try_get(1)?);
-            inbox
-                .offsets
-                .insert(partition, (row.try_get(2)?, row.try_get(3)?));
+        for row in database.query(OFFSETS, &[&consumer.name]).await? {
+            let partition = (row.get(0)?, row.get(1)?);
+            inbox.offsets.insert(partition, (row.get(2)?, row.get(3)?));
         }
         let records: Vec<_> = (found.iter())
             .filter_map(|found| {
@@ -125,13 +120,13 @@ impl<'a> Inbox<'a> {
             .map(|(_, id)| (&id.stored, id.bare()))
             .unzip();
         let times: Vec<_> = records.iter().map(|(at, _)| at.time).collect();
-        let params: &[Param<'_>] = &[
-            (&consumer.name, Type::TEXT),
-            (&ids, Type::BYTEA_ARRAY),
-            (&times, Type::INT8_ARRAY),
-            (&consumer.window_ms, Type::INT8),
-            (&consumer.retention_ms, Type::INT8),
-            (&bare_ids, Type::BYTEA_ARRAY),
+        let params: Params = &[
+            &consumer.name,
+            &ids,
+            &times,
+            &consumer.window_ms,
+            &consumer.retention_ms,
+            &bare_ids,
         ];
         for ((at, id), row) in records
             .into_iter()
@@ -139,9 +134,9 @@ impl<'a> Inbox<'a> {
         {
             let fate = Fate {
                 id: id.clone(),
-                name: row.try_get(0)?,
-                handled_at: row.try_get(1)?,
-                rerun_at: row.try_get(2)?,
+                name: row.get(0)?,
+                handled_at: row.get(1)?,
+                rerun_at: row.get(2)?,
             };
             inbox.fates.insert(at.clone(), fate);
             let twins = inbox.twins.entry((id.clone(), at.time)).or_default();

@@ -1,6 +1,6 @@
 //! Finds events among the timers, the pending and discarded events, and the kept ones.
 
-use tokio_postgres::{Row, types::Type};
+use oncebox_core::{Params, Row};
 use uuid::Uuid;
 
 use super::{
@@ -8,10 +8,7 @@ use super::{
     query::TraceQuery,
     timeline::{Place, Step, StepState},
 };
-use crate::{
-    database::{Database, Param},
-    error::Result,
-};
+use crate::{database::Database, error::Result};
 
 /// Each has the state, its time, the error, a detail and the event's own time; and then the table
 /// and its order. They are read in the order in which an event moves, so that none slips between.
@@ -65,14 +62,14 @@ pub(super) async fn find(
         .filter_map(|id| Uuid::try_parse_ascii(id).ok());
     let ids: Vec<_> = ids.collect();
     let first_causes: Vec<_> = wanted.first_causes.iter().collect();
-    let params: &[Param<'_>] = &[
-        (&wanted.topic, Type::TEXT),
-        (&wanted.key, Type::BYTEA),
-        (&ids, Type::UUID_ARRAY),
-        (&first_causes, Type::BYTEA_ARRAY),
-        (&query.contents, Type::BOOL),
-        (&(i64::from(query.limit) + 1), Type::INT8),
-        (&query.since, Type::TIMESTAMPTZ),
+    let params: Params = &[
+        &wanted.topic,
+        &wanted.key,
+        &ids,
+        &first_causes,
+        &query.contents,
+        &(i64::from(query.limit) + 1),
+        &query.since,
     ];
     let mut found = Vec::new();
     for (step, table, order) in TABLES {
@@ -91,17 +88,17 @@ pub(super) async fn find(
 
 fn from_row(row: &Row, query: &TraceQuery) -> Result<Found> {
     let parts = Parts {
-        topic: row.try_get(1)?,
-        key: row.try_get(2)?,
-        headers: row.try_get::<_, Option<&[u8]>>(3)?.unwrap_or_default(),
-        payload: query.contents.then_some(row.try_get(4)?),
+        topic: row.get(1)?,
+        key: row.get(2)?,
+        headers: row.get::<Option<&[u8]>>(3)?.unwrap_or_default(),
+        payload: query.contents.then_some(row.get(4)?),
     };
-    let (id, time) = (row.try_get::<_, Uuid>(0)?.to_string(), row.try_get(6)?);
-    let state = StepState::from_stored(row.try_get(5)?);
+    let (id, time) = (row.get::<Uuid>(0)?.to_string(), row.get(6)?);
+    let state = StepState::from_stored(row.get(5)?);
     let step = Step {
-        error: row.try_get(7)?,
-        detail: row.try_get(8)?,
+        error: row.get(7)?,
+        detail: row.get(8)?,
         ..Step::new(Place::Outbox, state, Some(time))
     };
-    Ok(Found::new(parts, Some(id.as_bytes()), row.try_get(9)?).with_step(step))
+    Ok(Found::new(parts, Some(id.as_bytes()), row.get(9)?).with_step(step))
 }

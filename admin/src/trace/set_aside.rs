@@ -3,19 +3,15 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use oncebox_core::{Params, Row};
 use oncebox_inbox::MessageId;
-use tokio_postgres::{Row, types::Type};
 
 use super::{
     found::{Found, Parts, Position, Wanted},
     query::TraceQuery,
     timeline::{Place, Step, StepState},
 };
-use crate::{
-    consumers::settings::ConsumerId,
-    database::{Database, Param},
-    error::Result,
-};
+use crate::{consumers::settings::ConsumerId, database::Database, error::Result};
 
 const ROWS: &str = "
     select consumer, coalesce(handler_id, id), topic, partition, kafka_offset, message_time, key, headers,
@@ -50,21 +46,21 @@ pub(super) async fn find(
     );
     let stored = |id: &Vec<u8>| MessageId::from(id).stored().into_owned();
     let ids: Vec<_> = wanted.ids.iter().map(stored).collect();
-    let params: &[Param<'_>] = &[
-        (&query.contents, Type::BOOL),
-        (&wanted.topic, Type::TEXT),
-        (&wanted.key, Type::BYTEA),
-        (&ids, Type::BYTEA_ARRAY),
-        (&(i64::from(query.limit) + 1), Type::INT8),
+    let params: Params = &[
+        &query.contents,
+        &wanted.topic,
+        &wanted.key,
+        &ids,
+        &(i64::from(query.limit) + 1),
     ];
     let mut all = Vec::new();
     for row in database.query(&sql, params).await?.iter().rev() {
         let stored = Stored::from_row(row)?;
         let parts = Parts {
             topic: &stored.position.topic,
-            key: row.try_get(6)?,
-            headers: row.try_get(7)?,
-            payload: query.contents.then_some(row.try_get(8)?),
+            key: row.get(6)?,
+            headers: row.get(7)?,
+            payload: query.contents.then_some(row.get(8)?),
         };
         let since_1970 = Duration::from_millis(stored.position.time.unwrap_or(0).max(0) as u64);
         let time = UNIX_EPOCH.checked_add(since_1970).unwrap_or(UNIX_EPOCH);
@@ -90,46 +86,40 @@ pub(super) async fn of_records(database: &Database, found: &[Found]) -> Result<V
     let ids: Vec<_> = ids
         .flat_map(|(_, id)| id.bare().into_iter().chain([id.stored.clone()]))
         .collect();
-    let params: &[Param<'_>] = &[
-        (&false, Type::BOOL),
-        (&topics, Type::TEXT_ARRAY),
-        (&partitions, Type::INT4_ARRAY),
-        (&offsets, Type::INT8_ARRAY),
-        (&ids, Type::BYTEA_ARRAY),
-    ];
+    let params: Params = &[&false, &topics, &partitions, &offsets, &ids];
     let rows = database.query(&sql, params).await?;
     rows.iter().map(Stored::from_row).collect()
 }
 
 impl Stored {
     fn from_row(row: &Row) -> Result<Self> {
-        let (state, is_rerun) = (StepState::from_stored(row.try_get(9)?), row.try_get(13)?);
-        let number: i64 = row.try_get(14)?;
-        let detail = match (state, row.try_get::<_, Option<String>>(12)?) {
+        let (state, is_rerun) = (StepState::from_stored(row.get(9)?), row.get(13)?);
+        let number: i64 = row.get(14)?;
+        let detail = match (state, row.get::<Option<String>>(12)?) {
             (_, Some(reason)) => reason,
             (StepState::Waiting, _) => "it runs once the earlier messages of its key have".into(),
             _ => format!("set aside as {number}"),
         };
         let step = Step {
-            error: row.try_get(11)?,
+            error: row.get(11)?,
             detail: Some(if is_rerun {
                 format!("its rerun: {detail}")
             } else {
                 detail
             }),
-            ..Step::new(Place::Consumer, state, Some(row.try_get(10)?))
+            ..Step::new(Place::Consumer, state, Some(row.get(10)?))
         };
         Ok(Self {
-            consumer: row.try_get(0)?,
+            consumer: row.get(0)?,
             id: ConsumerId {
-                seen: row.try_get::<_, Vec<u8>>(1)?.into(),
-                stored: row.try_get(15)?,
+                seen: row.get::<Vec<u8>>(1)?.into(),
+                stored: row.get(15)?,
             },
             position: Position {
-                topic: row.try_get(2)?,
-                partition: row.try_get(3)?,
-                offset: row.try_get(4)?,
-                time: row.try_get(5)?,
+                topic: row.get(2)?,
+                partition: row.get(3)?,
+                offset: row.get(4)?,
+                time: row.get(5)?,
             },
             is_rerun,
             step,

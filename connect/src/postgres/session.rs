@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use oncebox_core::{BusyBackend, Connection, Cork, DatabaseError, Limits, Standalone};
 use tokio::task::JoinHandle;
-use tokio_postgres::{
-    Client, Row,
-    types::{ToSql, Type},
-};
+use tokio_postgres::Client;
 
 use super::{
     connect::{Connected, connect},
@@ -56,35 +53,29 @@ impl Session {
         self.begin = begin_within(deadline);
     }
 
-    pub fn standalone(&self) -> Standalone<'_> {
-        Standalone {
-            client: &self.client,
-            begin: &self.begin,
-            cork: Some(&self.cork),
-        }
+    /// Whether the server has closed it.
+    pub fn is_closed(&self) -> bool {
+        self.client.is_closed()
     }
 
     pub fn connection(&self) -> Connection<'_> {
-        Connection::Standalone(self.standalone())
+        self.beginning_with(&self.begin)
     }
 
-    pub async fn query_typed(
-        &self,
-        sql: &str,
-        params: &[(&(dyn ToSql + Sync), Type)],
-    ) -> Result<Vec<Row>, tokio_postgres::Error> {
-        self.standalone().query(sql, params).await
+    /// For statements under other limits than the session's. `begin` is from [`Limits::begin`].
+    pub fn beginning_with<'a>(&'a self, begin: &'a str) -> Connection<'a> {
+        Connection::Standalone(Standalone {
+            client: &self.client,
+            begin,
+            cork: Some(&self.cork),
+        })
     }
 
     pub async fn busy_backends(
         &self,
         deadline: Duration,
     ) -> Result<Vec<BusyBackend>, DatabaseError> {
-        BusyBackend::all(Connection::Standalone(Standalone {
-            begin: &BusyBackend::begin(deadline),
-            ..self.standalone()
-        }))
-        .await
+        BusyBackend::all(self.beginning_with(&BusyBackend::begin(deadline))).await
     }
 
     /// Only for the runner of migrations, which begins its own transaction, at read committed and

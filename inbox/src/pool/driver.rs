@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use deadpool::managed::Manager;
-use oncebox_core::{BusyBackend, Connection, DatabaseError, Limits, Param, Row, Standalone};
+use oncebox_core::{
+    BusyBackend, Connection, DatabaseError, Limits, Params, Row, Schema, Standalone,
+};
 
 use crate::{
     error::{Error, ErrorKind},
@@ -105,18 +107,19 @@ impl Pooled {
     pub(super) async fn statement(
         &mut self,
         limits: Limits,
+        schema: &Schema,
         sql: &str,
-        params: &[Param<'_>],
+        params: Params<'_>,
     ) -> Result<Vec<Row>, DatabaseError> {
         let begin = limits.begin();
         match self {
-            Self::Deadpool(client) => standalone(client, &begin).query(sql, params).await,
+            Self::Deadpool(client) => standalone(client, &begin).query(schema, sql, params).await,
             // sqlx cannot send a request before the last one is answered.
             #[cfg(feature = "sqlx")]
             Self::Sqlx(connection) => {
                 let begin = sqlx::AssertSqlSafe(begin);
                 let mut tx = sqlx::Connection::begin_with(&mut **connection, begin).await?;
-                let rows = Connection::Sqlx(&mut tx).query(sql, params).await?;
+                let rows = Connection::Sqlx(&mut tx).query(schema, sql, params).await?;
                 tx.commit().await?;
                 Ok(rows)
             }

@@ -6,7 +6,7 @@ mod probe;
 
 use std::{sync::Arc, time::Duration};
 
-use oncebox_core::{DatabaseError, Limits, Param, Row};
+use oncebox_core::{DatabaseError, Limits, Params, Row, Schema};
 
 use self::{checkout::Checkout, driver::DriverPool, probe::Probe};
 use crate::{
@@ -113,20 +113,24 @@ impl AnyPool {
     pub(crate) async fn statement(
         &self,
         timeout: Duration,
+        schema: &Schema,
         sql: &str,
-        params: &[Param<'_>],
-    ) -> Result<Vec<Row>, StatementError> {
-        let mut checkout = self.check_out().await.map_err(StatementError::Pool)?;
+        params: Params<'_>,
+    ) -> Result<Vec<Row>, Error> {
+        let mut checkout = self.check_out().await?;
         let limits = Limits::within(timeout)
             .idle(STATEMENT_IDLE)
             .tag(checkout.tag);
-        let rows = checkout.connection().statement(limits, sql, params).await;
+        let rows = checkout
+            .connection()
+            .statement(limits, schema, sql, params)
+            .await;
         checkout.condition = match rows.as_ref().map_err(DatabaseError::class) {
             Ok(_) => Condition::Idle,
             Err(Some(class)) if class.is_timeout() => Condition::Busy,
             Err(_) => Condition::Unfit,
         };
-        rows.map_err(StatementError::Database)
+        Ok(rows?)
     }
 
     async fn check_out(&self) -> Result<Checkout, Error> {
@@ -142,10 +146,4 @@ pub(crate) enum Limiter {
     /// A consumer's claim, or its lock on a set-aside message. For single messages, the request that
     /// this saves is a fifth of the cost.
     Claim,
-}
-
-/// Why [`AnyPool::statement`] failed.
-pub(crate) enum StatementError {
-    Pool(Error),
-    Database(DatabaseError),
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oncebox_core::Param;
+use oncebox_core::{Params, Row};
 use uuid::Uuid;
 
 use super::handle::Store;
@@ -45,40 +45,33 @@ impl Position {
         }
     }
 
-    fn params<'a>(&'a self, store: &'a Store, count: i32) -> [Param<'a>; 6] {
-        [
-            store.consumer(),
-            Param::Text(Some(&self.topic)),
-            Param::Int(Some(self.partition)),
-            Param::BigInt(Some(self.offset)),
-            Param::Uuid(self.topic_id),
-            Param::Int(Some(count)),
-        ]
+    async fn run(&self, store: &Store, sql: &str, more: Params<'_>) -> Result<Vec<Row>, Error> {
+        let place: Params = &[
+            &store.consumer(),
+            &&*self.topic,
+            &self.partition,
+            &self.offset,
+            &self.topic_id,
+        ];
+        store.statement(sql, &[place, more].concat()).await
     }
 }
 
 /// How many attempts began and never ended.
 pub(crate) async fn unfinished(store: &Store, at: &Position) -> Result<i32, Error> {
-    let [without_count @ .., _] = at.params(store, 0);
-    let rows = store.statement(READ, &without_count).await?;
+    let rows = at.run(store, READ, &[]).await?;
     Ok(rows.first().map(|row| row.get(0)).transpose()?.unwrap_or(0))
 }
 
 pub(crate) async fn mark(store: &Store, at: &Position, unfinished: i32) -> Result<(), Error> {
-    store
-        .statement(MARK, &at.params(store, unfinished))
-        .await
-        .map(drop)
+    at.run(store, MARK, &[&unfinished]).await.map(drop)
 }
 
 pub(crate) async fn clear(store: &Store, at: &Position, at_most: i32) -> Result<(), Error> {
-    store
-        .statement(CLEAR, &at.params(store, at_most))
-        .await
-        .map(drop)
+    at.run(store, CLEAR, &[&at_most]).await.map(drop)
 }
 
 /// Deletes the marks that nobody came back for.
 pub(crate) async fn prune(store: &Store) -> Result<(), Error> {
-    store.statement(PRUNE, &[store.consumer()]).await.map(drop)
+    store.statement(PRUNE, &[&store.consumer()]).await.map(drop)
 }

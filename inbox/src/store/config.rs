@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use oncebox_core::{Connection, Param, Row, Schema};
+use oncebox_core::{Connection, Params, Row, Schema};
 
 use crate::{
     error::{Error, ErrorKind},
@@ -55,12 +55,12 @@ impl InboxConfig {
         Err(Error::new(ErrorKind::Invalid, problem))
     }
 
-    pub(super) fn consumer(&self) -> Param<'_> {
-        Param::Text(Some(&self.name))
+    pub(super) fn consumer(&self) -> &str {
+        &self.name
     }
 
-    pub(super) fn retention_ms(&self) -> Param<'static> {
-        Param::BigInt(Some(millis(self.retention)))
+    pub(super) fn retention_ms(&self) -> i64 {
+        millis(self.retention)
     }
 
     /// Runs a statement on the inbox's tables, inside an open transaction.
@@ -68,9 +68,8 @@ impl InboxConfig {
         &self,
         mut connection: Connection<'_>,
         sql: &str,
-        params: &[Param<'_>],
+        params: Params<'_>,
     ) -> Result<Vec<Row>, Error> {
-        let rows = connection.query(&self.schema.render(sql), params).await;
-        Ok(rows.map_err(|error| error.in_schema(&self.schema))?)
+        Ok(connection.query(&self.schema, sql, params).await?)
     }
 }

@@ -1,7 +1,7 @@
 //! The table `inbox_gaps`: offsets that a consumer never read, or cannot read. The
 //! consumer reaches it through a view, which needs no grant of its own.
 
-use oncebox_core::Param;
+use oncebox_core::{Params, Row};
 use uuid::Uuid;
 
 use super::handle::{SessionStore, Store};
@@ -91,25 +91,23 @@ pub(crate) async fn record(
     topic_id: Uuid,
     gap: Gap,
 ) -> Result<(), Error> {
-    let params = [
-        store.consumer(),
-        Param::Text(Some(topic)),
-        Param::Int(Some(partition)),
-        Param::Uuid(topic_id),
-        Param::Text(Some(gap.cause.name())),
-        Param::BigInt(Some(gap.first)),
-        Param::BigInt(gap.end),
+    let params: Params = &[
+        &store.consumer(),
+        &topic,
+        &partition,
+        &topic_id,
+        &gap.cause.name(),
+        &gap.first,
+        &gap.end,
     ];
-    store.query(tx, RECORD, &params).await.map(drop)
+    store.query(tx, RECORD, params).await.map(drop)
 }
 
 pub(crate) async fn stop_action(
     store: &Store,
     partition: &PartitionId,
 ) -> Result<StopAction, Error> {
-    let rows = store
-        .statement(READ_STOP, &params(store, partition))
-        .await?;
+    let rows = on_partition(store, READ_STOP, partition).await?;
     Ok(match rows.first().map(|row| row.get(0)).transpose()? {
         None => StopAction::Retry,
         Some(true) => StopAction::Skip,
@@ -118,16 +116,13 @@ pub(crate) async fn stop_action(
 }
 
 pub(crate) async fn end_stop(store: &Store, partition: &PartitionId) -> Result<(), Error> {
-    store
-        .statement(END_STOP, &params(store, partition))
-        .await
-        .map(drop)
+    on_partition(store, END_STOP, partition).await.map(drop)
 }
 
 /// How many gaps of each cause wait for an operator.
 pub(crate) async fn count_open(store: &Store) -> Result<[(&'static str, i64); 5], Error> {
     let mut counts = Cause::ALL.map(|cause| (cause.name(), 0));
-    for row in store.statement(COUNT_OPEN, &[store.consumer()]).await? {
+    for row in store.statement(COUNT_OPEN, &[&store.consumer()]).await? {
         let cause: String = row.get(0)?;
         if let Some((_, count)) = counts.iter_mut().find(|(name, _)| *name == cause) {
             *count = row.get(1)?;
@@ -136,10 +131,12 @@ pub(crate) async fn count_open(store: &Store) -> Result<[(&'static str, i64); 5]
     Ok(counts)
 }
 
-fn params<'a>(store: &'a Store, (topic, partition): &'a PartitionId) -> [Param<'a>; 3] {
-    [
-        store.consumer(),
-        Param::Text(Some(topic)),
-        Param::Int(Some(*partition)),
-    ]
+async fn on_partition(
+    store: &Store,
+    sql: &str,
+    (topic, partition): &PartitionId,
+) -> Result<Vec<Row>, Error> {
+    store
+        .statement(sql, &[&store.consumer(), &&**topic, partition])
+        .await
 }

@@ -2,12 +2,12 @@
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
-use oncebox_core::{Connection, Limits, Param, Row, Witness};
+use oncebox_core::{Connection, Limits, Params, Row, Witness};
 
 use super::config::InboxConfig;
 use crate::{
     error::Error,
-    pool::{AnyPool, Limiter, StatementError},
+    pool::{AnyPool, Limiter},
     time::millis,
     transaction::{Tx, within},
 };
@@ -25,11 +25,7 @@ pub(crate) struct Store {
 
 impl Store {
     /// Runs a statement that commits by itself.
-    pub(super) async fn statement(
-        &self,
-        sql: &str,
-        params: &[Param<'_>],
-    ) -> Result<Vec<Row>, Error> {
+    pub(super) async fn statement(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>, Error> {
         self.statement_within(STATEMENT_TIMEOUT, sql, params).await
     }
 
@@ -37,23 +33,16 @@ impl Store {
         &self,
         timeout: Duration,
         sql: &str,
-        params: &[Param<'_>],
+        params: Params<'_>,
     ) -> Result<Vec<Row>, Error> {
         self.config.validate()?;
-        let schema = &self.config.schema;
-        let run = async {
-            self.pool
-                .statement(timeout, &schema.render(sql), params)
-                .await
-                .map_err(|error| match error {
-                    StatementError::Pool(error) => error,
-                    StatementError::Database(error) => error.in_schema(schema).into(),
-                })
-        };
+        let run = self
+            .pool
+            .statement(timeout, &self.config.schema, sql, params);
         within(Some(timeout), run).await
     }
 
-    pub(super) fn consumer(&self) -> Param<'_> {
+    pub(super) fn consumer(&self) -> &str {
         self.config.consumer()
     }
 }
@@ -108,27 +97,40 @@ impl SessionStore {
         &self,
         tx: &mut Tx<'_>,
         sql: &str,
-        params: &[Param<'_>],
+        params: Params<'_>,
     ) -> Result<Vec<Row>, Error> {
         self.query_on(tx.connection(), sql, params).await
+    }
+
+    /// In `tx`, or else in a transaction of its own.
+    pub(super) async fn query_in(
+        &self,
+        tx: Option<&mut Tx<'_>>,
+        sql: &str,
+        params: Params<'_>,
+    ) -> Result<Vec<Row>, Error> {
+        match tx {
+            Some(tx) => self.query(tx, sql, params).await,
+            None => self.statement(sql, params).await,
+        }
     }
 
     pub(super) async fn query_on(
         &self,
         connection: Connection<'_>,
         sql: &str,
-        params: &[Param<'_>],
+        params: Params<'_>,
     ) -> Result<Vec<Row>, Error> {
         let query = self.config.query(connection, sql, params);
         within(Some(self.timeout()), query).await
     }
 
-    pub(super) fn server(&self) -> Param<'static> {
-        Param::BigInt(self.server)
+    pub(super) fn server(&self) -> Option<i64> {
+        self.server
     }
 
-    pub(super) fn handler_timeout_ms(&self) -> Param<'static> {
-        Param::Int(millis(self.handler_timeout).try_into().ok())
+    pub(super) fn handler_timeout_ms(&self) -> Option<i32> {
+        millis(self.handler_timeout).try_into().ok()
     }
 }
 

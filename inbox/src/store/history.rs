@@ -1,6 +1,6 @@
 //! The table `operator_history`, for the actions that a program takes through an `Inbox`.
 
-use oncebox_core::Param;
+use oncebox_core::Params;
 use serde_json::Value;
 
 use super::handle::Store;
@@ -18,16 +18,11 @@ pub(crate) async fn record(
     work: impl Future<Output = Result<u64, Error>>,
 ) -> Result<u64, Error> {
     let (selection, reason) = (selection.to_string(), reason.map(|r| r.replace('\0', "")));
-    let params = [
-        store.consumer(),
-        Param::Text(Some(action)),
-        Param::Text(Some(&selection)),
-        Param::Text(reason.as_deref()),
-    ];
-    let entry = store.statement(BEGIN, &params).await?.remove(0).get(0)?;
+    let params: Params = &[&store.consumer(), &action, &selection, &reason.as_deref()];
+    let entry: uuid::Uuid = store.statement(BEGIN, params).await?.remove(0).get(0)?;
     let count = work.await?;
-    let params = [Param::Uuid(entry), Param::BigInt(count.try_into().ok())];
+    let params: Params = &[&entry, &count.cast_signed()];
     // The action has succeeded, and its entry then shows as unfinished.
-    let _ = store.statement(FINISH, &params).await;
+    let _ = store.statement(FINISH, params).await;
     Ok(count)
 }

@@ -1,7 +1,7 @@
 //! The table `inbox_identity`: how a consumer tells its messages from each other, and from those
 //! of other databases.
 
-use oncebox_core::Param;
+use oncebox_core::Params;
 
 use super::handle::{SessionStore, Store};
 use crate::{error::Error, record::Record};
@@ -31,14 +31,14 @@ pub(crate) async fn settle(
     qualifies: bool,
 ) -> Result<Identity, Error> {
     let topics: Vec<_> = topics.iter().map(String::as_str).collect();
-    let params = [
-        store.consumer(),
-        Param::Texts(&topics),
-        Param::Bytes(source),
-        Param::Bool(qualifies),
-        store.server(),
+    let params: Params = &[
+        &store.consumer(),
+        &topics,
+        &source,
+        &qualifies,
+        &store.server(),
     ];
-    let row = store.statement(SETTLE, &params).await?.remove(0);
+    let row = store.statement(SETTLE, params).await?.remove(0);
     Ok(Identity {
         salt: row.get(0)?,
         bare_topic: row.get(1)?,
@@ -57,7 +57,7 @@ pub(crate) async fn count_other_keys(
         "offset {} of {}:{}",
         last.offset, last.topic, last.partition
     );
-    let copies = Param::BigInt(Some(copies as i64));
-    let params = [store.consumer(), copies, Param::Text(Some(&place))];
-    store.statement(COUNT_OTHER_KEYS, &params).await.map(drop)
+    let copies = &(copies as i64);
+    let params: Params = &[&store.consumer(), copies, &place];
+    store.statement(COUNT_OTHER_KEYS, params).await.map(drop)
 }

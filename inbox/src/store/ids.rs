@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::LazyLock, time::Duration};
 
-use oncebox_core::{Connection, Limits, Param};
+use oncebox_core::{Connection, Limits, Params};
 
 use super::{
     config::InboxConfig,
@@ -82,13 +82,8 @@ pub(crate) async fn claim(
         return Err(Error::new(ErrorKind::Invalid, problem));
     }
     let id = id.stored();
-    let params = [
-        config.consumer(),
-        Param::Bytes(Some(&id)),
-        config.retention_ms(),
-        Param::Bool(wants_salt),
-    ];
-    let rows = config.query(connection, CLAIM, &params).await?;
+    let params: Params = &[&config.consumer(), &id, &config.retention_ms(), &wants_salt];
+    let rows = config.query(connection, CLAIM, params).await?;
     Ok(rows.first().map(|row| row.get(0)).transpose()?)
 }
 
@@ -99,10 +94,7 @@ pub(crate) async fn try_lock(
     lock: i64,
 ) -> Result<bool, Error> {
     let sql = "select where pg_try_advisory_xact_lock($1)";
-    Ok(!config
-        .query(connection, sql, &[Param::BigInt(Some(lock))])
-        .await?
-        .is_empty())
+    Ok(!config.query(connection, sql, &[&lock]).await?.is_empty())
 }
 
 /// Claims a consumer's messages, and returns the verdict on each.
@@ -125,25 +117,22 @@ pub(crate) async fn accept(
     let bare_ids = bare_ids(messages);
     let bare_ids: Vec<_> = bare_ids.iter().map(Option::as_deref).collect();
     let [tag, lock_wait] = limits.params();
-    let params = [
-        store.consumer(),
-        Param::ByteStrings(&ids),
-        Param::ByteStrings(&lanes),
-        Param::BigInts(&times),
-        Param::BigInt(window.map(millis)),
-        store.config.retention_ms(),
-        store.server(),
-        store.handler_timeout_ms(),
-        Param::Ints(&key_hashes),
-        Param::ByteStrings(&bare_ids),
-        tag,
-        lock_wait,
+    let params: Params = &[
+        &store.consumer(),
+        &ids,
+        &lanes,
+        &times,
+        &window.map(millis),
+        &store.config.retention_ms(),
+        &store.server(),
+        &store.handler_timeout_ms(),
+        &key_hashes,
+        &bare_ids,
+        &tag,
+        &lock_wait,
     ];
     let connection = tx.claiming_connection();
-    let row = store
-        .query_on(connection, &ACCEPT, &params)
-        .await?
-        .remove(0);
+    let row = store.query_on(connection, &ACCEPT, params).await?.remove(0);
     let verdicts = row.get::<Vec<i32>>(0)?.into_iter().map(|code| match code {
         0 => Verdict::Duplicate,
         1 => Verdict::New,
@@ -179,14 +168,9 @@ pub(crate) async fn store_response(
     response: &[u8],
 ) -> Result<(), Error> {
     let id = id.stored();
-    let params = [
-        config.consumer(),
-        Param::Bytes(Some(&id)),
-        Param::Bytes(Some(request_hash)),
-        Param::Bytes(Some(response)),
-    ];
+    let params: Params = &[&config.consumer(), &id, &request_hash, &response];
     config
-        .query(tx.connection(), STORE_RESPONSE, &params)
+        .query(tx.connection(), STORE_RESPONSE, params)
         .await
         .map(drop)
 }
@@ -197,12 +181,8 @@ pub(crate) async fn read_response(
     request_hash: &[u8],
 ) -> Result<StoredResponse, Error> {
     let id = id.stored();
-    let params = [
-        store.consumer(),
-        Param::Bytes(Some(&id)),
-        Param::Bytes(Some(request_hash)),
-    ];
-    let rows = store.statement(READ_RESPONSE, &params).await?;
+    let params: Params = &[&store.consumer(), &id, &request_hash];
+    let rows = store.statement(READ_RESPONSE, params).await?;
     Ok(match rows.first() {
         None => StoredResponse::Missing,
         Some(row) if row.get::<bool>(0)? => StoredResponse::Found(row.get(1)?),
@@ -216,12 +196,7 @@ pub(crate) async fn prune(
     from_ms: i64,
     until_ms: Option<i64>,
 ) -> Result<(u64, Option<i64>), Error> {
-    let params = [
-        store.consumer(),
-        Param::BigInt(Some(from_ms)),
-        Param::BigInt(until_ms),
-        Param::BigInt(Some(PRUNE_ROWS)),
-    ];
-    let batch = store.statement(PRUNE, &params).await?.remove(0);
+    let params: Params = &[&store.consumer(), &from_ms, &until_ms, &PRUNE_ROWS];
+    let batch = store.statement(PRUNE, params).await?.remove(0);
     Ok((batch.get::<i64>(0)?.unsigned_abs(), batch.get(1)?))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oncebox_core::Param;
+use oncebox_core::Params;
 use uuid::Uuid;
 
 use super::handle::Store;
@@ -52,30 +52,30 @@ pub(crate) async fn write(
 ) -> Result<(), Error> {
     let [topics, partitions] = [&instance.topics[..], report.partitions]
         .map(|texts| texts.iter().map(String::as_str).collect::<Vec<_>>());
-    let params = [
-        store.consumer(),
-        Param::Uuid(instance.id),
-        Param::Text(Some(&instance.host)),
-        Param::Text(Some(env!("CARGO_PKG_VERSION"))),
-        Param::Texts(&topics),
-        Param::Text(Some(&instance.id_source)),
-        Param::BigInt(instance.window.map(millis)),
-        store.config.retention_ms(),
-        Param::Bool(instance.at_most_once),
-        Param::Texts(&partitions),
-        Param::BigInt(Some(report.lag)),
-        Param::BigInt(report.oldest.map(millis)),
-        Param::Text(Some(report.state)),
-        Param::BigInt(Some(millis(report.lasted))),
-        Param::Bytes(report.reason.map(str::as_bytes)),
+    let params: Params = &[
+        &store.consumer(),
+        &instance.id,
+        &instance.host,
+        &env!("CARGO_PKG_VERSION"),
+        &topics,
+        &instance.id_source,
+        &instance.window.map(millis),
+        &store.config.retention_ms(),
+        &instance.at_most_once,
+        &partitions,
+        &report.lag,
+        &report.oldest.map(millis),
+        &report.state,
+        &millis(report.lasted),
+        &report.reason.map(str::as_bytes),
     ];
-    let written = store.statement_within(TIMEOUT, WRITE, &params).await;
+    let written = store.statement_within(TIMEOUT, WRITE, params).await;
     written.map(drop)
 }
 
 pub(crate) async fn read_requests(store: &Store) -> Result<Requests, Error> {
-    let params = [store.consumer()];
-    let rows = store.statement_within(TIMEOUT, READ_REQUESTS, &params);
+    let params: Params = &[&store.consumer()];
+    let rows = store.statement_within(TIMEOUT, READ_REQUESTS, params);
     let row = rows.await?.remove(0);
     Ok(Requests {
         pause: row.get(0)?,

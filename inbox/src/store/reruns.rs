@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
-use oncebox_core::{Param, Row};
+use oncebox_core::{Param, Params, Row};
 use uuid::Uuid;
 
 use super::{
@@ -85,12 +85,8 @@ impl Search {
         })
     }
 
-    fn place(&self) -> [Param<'_>; 3] {
-        [
-            Param::Uuid(self.rerun.id),
-            Param::Text(Some(&self.topic)),
-            Param::Int(Some(self.partition)),
-        ]
+    fn place(&self) -> [&dyn Param; 3] {
+        [&self.rerun.id, &self.topic, &self.partition]
     }
 }
 
@@ -101,12 +97,8 @@ pub(crate) async fn open_searches(
 ) -> Result<Vec<Search>, Error> {
     let (topics, numbers): (Vec<&str>, Vec<_>) =
         partitions.iter().map(|(t, p)| (&**t, Some(*p))).unzip();
-    let params = [
-        store.consumer(),
-        Param::Texts(&topics),
-        Param::Ints(&numbers),
-    ];
-    let rows = store.statement(OPEN_SEARCHES, &params).await?;
+    let params: Params = &[&store.consumer(), &topics, &numbers];
+    let rows = store.statement(OPEN_SEARCHES, params).await?;
     rows.iter().map(Search::from_row).collect()
 }
 
@@ -137,28 +129,28 @@ pub(crate) async fn queue(
     let times: Vec<_> = messages.iter().map(|m| m.record.time).collect();
     let bare_ids = bare_ids(messages);
     let bare_ids: Vec<_> = bare_ids.iter().map(Option::as_deref).collect();
-    let step = [
-        Param::BigInt(search.remaining.as_ref().map(|offsets| offsets.start)),
-        Param::BigInt(Some(found.searched.start)),
-        Param::BigInt(Some(found.searched.end)),
-        Param::BigInt(Some(found.end)),
-        Param::BigInt(Some(found.gone)),
-        Param::BigInt(window.map(millis)),
-        store.config.retention_ms(),
-        store.server(),
-        Param::ByteStrings(&stored),
-        Param::ByteStrings(&ids),
-        Param::Uuids(&idempotency_keys),
-        Param::ByteStrings(&lanes),
-        Param::BigInts(&offsets),
-        Param::BigInts(&times),
-        Param::ByteStrings(&keys),
-        Param::ByteStrings(&payloads),
-        Param::ByteStrings(&headers),
-        store.consumer(),
-        Param::ByteStrings(&bare_ids),
+    let step: Params = &[
+        &search.remaining.as_ref().map(|offsets| offsets.start),
+        &found.searched.start,
+        &found.searched.end,
+        &found.end,
+        &found.gone,
+        &window.map(millis),
+        &store.config.retention_ms(),
+        &store.server(),
+        &stored,
+        &ids,
+        &idempotency_keys,
+        &lanes,
+        &offsets,
+        &times,
+        &keys,
+        &payloads,
+        &headers,
+        &store.consumer(),
+        &bare_ids,
     ];
-    let params = [&search.place()[..], &step].concat();
+    let params = [&search.place()[..], step].concat();
     let queued: Option<i32> = store.statement(QUEUE, &params).await?.remove(0).get(0)?;
     Ok(queued.map(|queued| queued as usize))
 }
@@ -172,26 +164,26 @@ pub(crate) async fn begin(
 ) -> Result<Vec<Option<Vec<i32>>>, Error> {
     let ids: Vec<_> = messages.iter().map(Message::stored_id).collect();
     let ids: Vec<_> = ids.iter().map(|id| Some(&**id)).collect();
-    let params = [store.consumer(), Param::ByteStrings(&ids)];
-    let rows = store.query(tx, BEGIN, &params).await?;
+    let params: Params = &[&store.consumer(), &ids];
+    let rows = store.query(tx, BEGIN, params).await?;
     rows.iter().map(|row| Ok(row.get(0)?)).collect()
 }
 
 /// How many of a rerun's last `most` queued messages can run without an operator.
 pub(crate) async fn runnable(store: &Store, rerun: Uuid, most: usize) -> Result<usize, Error> {
-    let params = [Param::Uuid(rerun), Param::BigInt(Some(most as i64))];
-    let row = store.statement(RUNNABLE, &params).await?.remove(0);
+    let params: Params = &[&rerun, &(most as i64)];
+    let row = store.statement(RUNNABLE, params).await?.remove(0);
     Ok(row.get::<i64>(0)? as usize)
 }
 
 pub(crate) async fn note_problem(store: &Store, search: &Search, text: &str) -> Result<(), Error> {
-    let params = [&search.place()[..], &[Param::Text(Some(text))]].concat();
+    let params = [&search.place()[..], &[&text as &dyn Param]].concat();
     store.statement(NOTE_PROBLEM, &params).await.map(drop)
 }
 
 /// Deletes the claims of the reruns that have ended.
 pub(crate) async fn prune(store: &Store) -> Result<(), Error> {
-    let params = [store.consumer()];
-    while store.statement(PRUNE, &params).await?.remove(0).get(0)? {}
+    let params: Params = &[&store.consumer()];
+    while store.statement(PRUNE, params).await?.remove(0).get(0)? {}
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oncebox_core::Param;
+use oncebox_core::Params;
 
 use super::handle::{STATEMENT_TIMEOUT, SessionStore, Store};
 use crate::{
@@ -40,8 +40,8 @@ pub(crate) async fn identify(store: &Store) -> Result<i64, Error> {
 
 /// Gives `tx` the limits of a handler's transaction, and fails on another run of Postgres.
 pub(crate) async fn enter(store: &SessionStore, tx: &mut Tx<'_>) -> Result<(), Error> {
-    let params = [store.server(), store.handler_timeout_ms()];
-    store.query(tx, ENTER, &params).await.map(drop)
+    let params: Params = &[&store.server(), &store.handler_timeout_ms()];
+    store.query(tx, ENTER, params).await.map(drop)
 }
 
 /// Describes what keeps every handler waiting, if anything does: a lock on one of our tables, or
@@ -50,8 +50,8 @@ pub(crate) async fn find_blocker(
     store: &Store,
     standby_wait: Duration,
 ) -> Result<Option<String>, Error> {
-    let params = [Param::BigInt(Some(millis(standby_wait)))];
-    let rows = store.statement(FIND_BLOCKER, &params).await?;
+    let params: Params = &[&millis(standby_wait)];
+    let rows = store.statement(FIND_BLOCKER, params).await?;
     Ok(rows.first().map(|row| row.get(0)).transpose()?)
 }
 

@@ -3,8 +3,6 @@
 //! Postgres cannot list settings such as `app.tenant`, so only `reset all` is sure to end one that a
 //! handler has set. That also ends the session's own settings and our limits, so those are set again.
 
-use oncebox_core::Param;
-
 use super::handle::SessionStore;
 use crate::{error::Error, transaction::Tx};
 
@@ -54,7 +52,7 @@ pub(crate) async fn session_settings(
     custom_names: &[String],
 ) -> Result<String, Error> {
     let names: Vec<_> = custom_names.iter().map(String::as_str).collect();
-    let rows = store.query(tx, SESSION, &[Param::Texts(&names)]).await?;
+    let rows = store.query(tx, SESSION, &[&names]).await?;
     Ok(rows[0].get(0)?)
 }
 

@@ -6,8 +6,7 @@ use std::{
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
-use oncebox_core::headers;
-use tokio_postgres::{Row, types::Type};
+use oncebox_core::{DatabaseError, Params, Row, headers};
 use uuid::Uuid;
 
 use super::{connection::Store, leased_outbox::Claim};
@@ -87,15 +86,14 @@ impl Store {
             waited: (Duration::ZERO, Instant::now()),
             fetched_at: millis(SystemTime::now()),
         };
-        let sql = self.config.schema.render(FETCH);
         self.run(async |session| {
             let mut topics = HashMap::new();
-            let push = |row: &Row| batch.push(row, &mut topics);
+            let push = |row| batch.push(&row, &mut topics);
+            let (schema, params): (_, Params) = (&self.config.schema, &[&claim.token]);
             session
-                .standalone()
-                .for_each(&sql, &[(&claim.token, Type::UUID)], push)
+                .connection()
+                .for_each(schema, FETCH, params, push)
                 .await
-                .map_err(|error| self.advise(error))
         })
         .await?;
         // Every row lies in the recorded runs, so the right number of rows means the right rows.
@@ -176,12 +174,8 @@ impl Batch {
         }
     }
 
-    fn push(
-        &mut self,
-        row: &Row,
-        topics: &mut HashMap<String, u32>,
-    ) -> Result<(), tokio_postgres::Error> {
-        let topic: &str = row.try_get(4)?;
+    fn push(&mut self, row: &Row, topics: &mut HashMap<String, u32>) -> Result<(), DatabaseError> {
+        let topic: &str = row.get(4)?;
         let topic = topics.get(topic).copied().unwrap_or_else(|| {
             let index = self.topics.len() as u32;
             self.topics.push(topic.to_owned());
@@ -190,33 +184,33 @@ impl Batch {
         });
         // Offsets fit: a batch is at most 1 GiB, or one row of three values under 1 GiB each.
         let mut copy = |index| {
-            row.try_get::<_, Option<&[u8]>>(index).map(|value| {
+            row.get::<Option<&[u8]>>(index).map(|value| {
                 let start = self.bytes.len() as u32;
                 self.bytes.extend_from_slice(value?);
                 Some(start..self.bytes.len() as u32)
             })
         };
-        let has_chosen_time: bool = row.try_get(9)?;
+        let has_chosen_time: bool = row.get(9)?;
         // A replayed event, or a copy of a record, brings the time of its original.
-        let stored_headers = row.try_get::<_, Option<&[u8]>>(6)?;
+        let stored_headers = row.get::<Option<&[u8]>>(6)?;
         let brought = stored_headers
             .filter(|_| !has_chosen_time)
             .and_then(headers::original_time);
         let stored = Stored {
-            seq: row.try_get(0)?,
-            id: row.try_get(1)?,
-            time: brought.unwrap_or(millis(row.try_get(2)?)),
+            seq: row.get(0)?,
+            id: row.get(1)?,
+            time: brought.unwrap_or(millis(row.get(2)?)),
             has_chosen_time,
             restamped: None,
-            partition: row.try_get(3)?,
+            partition: row.get(3)?,
             topic,
             key: copy(5)?,
             headers: copy(6)?,
             payload: copy(7)?,
         };
         self.rows.push(stored);
-        if let Some(seconds) = row.try_get(8)? {
-            self.fetched_at = millis(row.try_get(10)?);
+        if let Some(seconds) = row.get(8)? {
+            self.fetched_at = millis(row.get(10)?);
             self.waited = (
                 Duration::try_from_secs_f64(seconds).unwrap_or_default(),
                 Instant::now(),

@@ -10,12 +10,8 @@ use std::{
 
 use futures_util::future::OptionFuture;
 use oncebox_connect::postgres::Session;
-use oncebox_core::{BusyBackend, DatabaseError, Limits, SqlClass, Standalone};
+use oncebox_core::{BusyBackend, DatabaseError, Limits, Params, Row, SqlClass};
 use tokio::sync::Mutex;
-use tokio_postgres::{
-    Row,
-    types::{ToSql, Type},
-};
 
 use crate::{
     Error, ErrorKind,
@@ -23,8 +19,6 @@ use crate::{
     error::Timeout,
     share::{Seat, Shares},
 };
-
-pub(super) type Params<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
 /// A statement that has just lost its connection usually ends within these looks.
 const LOOKS_FOR_EARLIER: u32 = 4;
@@ -113,12 +107,11 @@ impl Store {
     }
 
     pub(super) async fn query(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>, Error> {
-        let sql = self.config.schema.render(sql);
         self.run(async |session| {
             session
-                .query_typed(&sql, params)
+                .connection()
+                .query(&self.config.schema, sql, params)
                 .await
-                .map_err(|error| self.advise(error))
         })
         .await
     }
@@ -130,16 +123,12 @@ impl Store {
         sql: &str,
         params: Params<'_>,
     ) -> Result<Vec<Row>, Error> {
-        let (sql, begin) = (self.config.schema.render(sql), limits.begin());
+        let (schema, begin) = (&self.config.schema, limits.begin());
         self.run(async |session| {
-            let standalone = Standalone {
-                begin: &begin,
-                ..session.standalone()
-            };
-            standalone
-                .query(&sql, params)
+            session
+                .beginning_with(&begin)
+                .query(schema, sql, params)
                 .await
-                .map_err(|error| self.advise(error))
         })
         .await
     }
@@ -169,10 +158,6 @@ impl Store {
         )
     }
 
-    pub(super) fn advise(&self, error: tokio_postgres::Error) -> DatabaseError {
-        DatabaseError::from(error).in_schema(&self.config.schema)
-    }
-
     pub(super) async fn run<T>(
         &self,
         work: impl AsyncFnOnce(&Session) -> Result<T, DatabaseError>,
@@ -181,7 +166,10 @@ impl Store {
         let in_turn = async {
             let mut is_unread = self.is_unread.lock().await;
             if std::mem::replace(&mut *is_unread, true) {
-                self.session.query_typed("select", &[]).await?;
+                self.session
+                    .connection()
+                    .query(&self.config.schema, "select", &[])
+                    .await?;
             }
             let result = work(&self.session).await;
             *is_unread = false;
@@ -211,13 +199,4 @@ impl Store {
             _ => self.error(error),
         }
     }
-}
-
-/// Reads a column without the panic of `Row::get`.
-pub(super) fn column<'a, T: tokio_postgres::types::FromSql<'a>>(
-    row: &'a Row,
-    index: usize,
-) -> Result<T, Error> {
-    row.try_get(index)
-        .map_err(|error| Error::new(ErrorKind::Postgres, DatabaseError::from(error).to_string()))
 }

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
+use oncebox_core::Params;
 use tokio::time::Instant;
-use tokio_postgres::types::{Timestamp, Type};
+use tokio_postgres::types::Timestamp;
 use uuid::Uuid;
 
-use super::connection::{Params, Store, column};
+use super::connection::Store;
 use crate::{Error, config::Config};
 
 const TAKE: &str = "select * from {schema}.relay_take($1, $2, $3 * interval '1 s', $4, $5), (
@@ -124,11 +125,11 @@ impl Lease {
 
 impl Store {
     pub(crate) async fn glimpse(&self) -> Result<Glimpse, Error> {
-        let read = |row| {
+        let read = |row: &oncebox_core::Row| {
             Ok(Glimpse {
-                stamp: column(row, 0)?,
-                is_held: column(row, 1)?,
-                has_problem: column(row, 2)?,
+                stamp: row.get(0)?,
+                is_held: row.get(1)?,
+                has_problem: row.get(2)?,
             })
         };
         self.query(GLIMPSE, &[])
@@ -141,7 +142,7 @@ impl Store {
     #[cfg(feature = "cli")]
     pub(crate) async fn place(&self) -> Result<String, Error> {
         let schema = self.config.schema.to_string();
-        column(&self.query_one(PLACE, &[(&schema, Type::TEXT)]).await?, 0)
+        Ok(self.query_one(PLACE, &[&schema]).await?.get(0)?)
     }
 
     /// Takes or confirms the lease, unless another relay holds it. Fails while a sequence needs mending.
@@ -152,24 +153,18 @@ impl Store {
     ) -> Result<Lease, Error> {
         let (asked, outlived) = (Instant::now(), watch.map(Watch::outlived));
         let (seconds, stamp) = (self.config.lease.as_secs_f64(), Uuid::new_v4());
-        let params: Params = &[
-            (&me.id, Type::UUID),
-            (&me.label, Type::TEXT),
-            (&seconds, Type::FLOAT8),
-            (&stamp, Type::UUID),
-            (&outlived, Type::TIMESTAMPTZ),
-        ];
+        let params: Params = &[&me.id, &me.label, &seconds, &stamp, &outlived];
         let row = self.query_whole(TAKE, params).await?;
         let lease = Lease {
-            taken: column(&row, 0)?,
-            old_stamp: column(&row, 1)?,
-            default_name: column(&row, 2)?,
-            paused: column(&row, 3)?,
-            problem: column(&row, 4)?,
-            holder: column(&row, 5)?,
+            taken: row.get(0)?,
+            old_stamp: row.get(1)?,
+            default_name: row.get(2)?,
+            paused: row.get(3)?,
+            problem: row.get(4)?,
+            holder: row.get(5)?,
             stamp,
         };
-        *watch = match (column(&row, 6)?, column(&row, 7)?, column(&row, 8)?) {
+        *watch = match (row.get(6)?, row.get(7)?, row.get(8)?) {
             (Some(expires_at), Some(length), Some(left)) if !lease.taken => {
                 Some(Watch::after(*watch, asked, expires_at, length, left))
             }
@@ -188,16 +183,13 @@ impl Store {
         me: &Identity,
         problem: Option<&str>,
     ) -> Result<(), Error> {
-        self.query(
-            NOTE_PROBLEM,
-            &[(&me.id, Type::UUID), (&problem, Type::TEXT)],
-        )
-        .await
-        .map(drop)
+        self.query(NOTE_PROBLEM, &[&me.id, &problem])
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn release_lease(&self, me: &Identity) -> Result<(), Error> {
-        self.query(RELEASE, &[(&me.id, Type::UUID)]).await.map(drop)
+        self.query(RELEASE, &[&me.id]).await.map(drop)
     }
 
     /// The topics of the first `most` events after `after_seq`.
@@ -206,9 +198,9 @@ impl Store {
         after_seq: i64,
         most: u32,
     ) -> Result<Vec<String>, Error> {
-        let params: Params = &[(&after_seq, Type::INT8), (&(most as i32), Type::INT4)];
+        let params: Params = &[&after_seq, &(most as i32)];
         let rows = self.query(PENDING_TOPICS, params).await?;
-        rows.iter().map(|row| column(row, 0)).collect()
+        rows.iter().map(|row| Ok(row.get(0)?)).collect()
     }
 
     /// The first `most` held topics whose names sort after `after`.
@@ -217,13 +209,10 @@ impl Store {
         after: Option<&String>,
         most: u32,
     ) -> Result<Vec<String>, Error> {
-        self.query(
-            HELD_TOPICS,
-            &[(&after, Type::TEXT), (&(most as i32), Type::INT4)],
-        )
-        .await?
-        .iter()
-        .map(|row| column(row, 0))
-        .collect()
+        self.query(HELD_TOPICS, &[&after, &(most as i32)])
+            .await?
+            .iter()
+            .map(|row| Ok(row.get(0)?))
+            .collect()
     }
 }

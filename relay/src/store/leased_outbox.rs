@@ -5,12 +5,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use oncebox_core::{Params, Row};
 use tokio::time::Instant;
-use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
 use super::{
-    connection::{Params, Store, column},
+    connection::Store,
     hint::Hint,
     lease::Lease,
     recorded::State,
@@ -129,20 +129,20 @@ impl<'a> LeasedOutbox<'a> {
         timers_checked_to: &mut Option<SystemTime>,
     ) -> Result<bool, Fault> {
         let params: Params = &[
-            (&self.stamp, Type::UUID),
-            (&hint.next_seq, Type::INT8),
-            (&hint.snapshot, Type::TEXT),
-            (&ahead.as_secs_f64(), Type::FLOAT8),
-            (&*timers_checked_to, Type::TIMESTAMPTZ),
+            &self.stamp,
+            &hint.next_seq,
+            &hint.snapshot,
+            &ahead.as_secs_f64(),
+            &*timers_checked_to,
         ];
         let row = self.store.query_whole(PEEK, params).await?;
-        if !column::<bool>(&row, 0)? {
+        if !row.get::<bool>(0)? {
             return Err(Fault::Outdated);
         }
-        let has_work: bool = column(&row, 1)?;
+        let has_work: bool = row.get(1)?;
         if !has_work {
-            (hint.snapshot, hint.taken) = (column(&row, 2)?, Some(std::time::Instant::now()));
-            *timers_checked_to = column(&row, 3)?;
+            (hint.snapshot, hint.taken) = (row.get(2)?, Some(std::time::Instant::now()));
+            *timers_checked_to = row.get(3)?;
         }
         Ok(has_work)
     }
@@ -154,34 +154,34 @@ impl<'a> LeasedOutbox<'a> {
     ) -> Result<(Claim, Hint, Option<TimerLook>), Fault> {
         let (token, scope) = (Uuid::new_v4(), request.scope);
         let params: Params = &[
-            (&token, Type::UUID),
-            (&request.marker_name, Type::TEXT),
-            (&self.unsettled, Type::UUID_ARRAY),
-            (&scope.hint.next_seq, Type::INT8),
-            (&scope.hint.snapshot, Type::TEXT),
-            (&scope.last_seq, Type::INT8),
-            (&(request.max_examined as i32), Type::INT4),
-            (&(request.max_events as i32), Type::INT4),
-            (&(request.max_bytes as i64), Type::INT8),
-            (&scope.topics, Type::TEXT_ARRAY),
-            (&scope.only_these, Type::BOOL),
+            &token,
+            &request.marker_name,
+            &self.unsettled,
+            &scope.hint.next_seq,
+            &scope.hint.snapshot,
+            &scope.last_seq,
+            &(request.max_examined as i32),
+            &(request.max_events as i32),
+            &(request.max_bytes as i64),
+            &scope.topics,
+            &scope.only_these,
         ];
         let (row, new_stamp) = match request.timer_hint {
             Some(hint) => {
-                let params = [params, &[(&hint.0, Type::TEXT)]].concat();
+                let params = [params, &[&hint.0]].concat();
                 self.stamped(CLAIM_AND_LOOK, &params).await?
             }
             None => self.stamped(CLAIM, params).await?,
         };
-        let examined = column::<i32>(&row, 1)? as u32;
+        let examined = row.get::<i32>(1)? as u32;
         if examined > 0 {
             self.adopt(new_stamp);
         }
-        let (cut_short, first_seq): (_, Option<_>) = (column(&row, 3)?, column(&row, 6)?);
+        let (cut_short, first_seq): (_, Option<_>) = (row.get(3)?, row.get(6)?);
         self.unsettled.extend(first_seq.map(|_| token));
-        let snapshot = column(&row, 5)?;
+        let snapshot = row.get(5)?;
         let hint = Hint {
-            next_seq: column(&row, 4)?,
+            next_seq: row.get(4)?,
             // A paused relay gets its own snapshot back.
             taken: match snapshot == scope.hint.snapshot {
                 true => scope.hint.taken,
@@ -193,14 +193,14 @@ impl<'a> LeasedOutbox<'a> {
             token,
             marker: self.unsettled.clone(),
             only_these: scope.only_these,
-            events: column::<i32>(&row, 2)? as usize,
+            events: row.get::<i32>(2)? as usize,
             examined,
             cut_short,
             more: cut_short || examined == request.max_examined,
             first_seq,
         };
         let look = match request.timer_hint {
-            Some(_) => Some(match (column(&row, 8)?, TimerHint(column(&row, 7)?)) {
+            Some(_) => Some(match (row.get(8)?, TimerHint(row.get(7)?)) {
                 (Some(false), hint) => TimerLook::NoneDue(hint),
                 (Some(true), hint) => TimerLook::SomeDue(hint),
                 (None, _) => TimerLook::TableLocked,
@@ -217,11 +217,7 @@ impl<'a> LeasedOutbox<'a> {
         abandoned: &[Uuid],
     ) -> Result<(), Fault> {
         let keep = self.store.config.keep_published.is_some();
-        let params: Params = &[
-            (&published, Type::UUID_ARRAY),
-            (&abandoned, Type::UUID_ARRAY),
-            (&keep, Type::BOOL),
-        ];
+        let params: Params = &[&published, &abandoned, &keep];
         self.write(SETTLE, params).await?;
         self.unsettled.retain(|token| !published.contains(token));
         Ok(())
@@ -234,13 +230,13 @@ impl<'a> LeasedOutbox<'a> {
         max_events: u32,
     ) -> Result<bool, Fault> {
         let params: Params = &[
-            (&token, Type::UUID),
-            (&(max_events as i32), Type::INT4),
-            (&self.store.config.keep_published.is_some(), Type::BOOL),
+            &token,
+            &(max_events as i32),
+            &self.store.config.keep_published.is_some(),
         ];
         let (row, new_stamp) = self.stamped(SETTLE_PART, params).await?;
         self.adopt(new_stamp);
-        let finished: bool = column(&row, 1)?;
+        let finished: bool = row.get(1)?;
         self.unsettled.retain(|other| !finished || *other != token);
         Ok(finished)
     }
@@ -259,11 +255,7 @@ impl<'a> LeasedOutbox<'a> {
         let (states, bounds): (Vec<_>, Vec<_>) = (records.iter())
             .map(|(state, seqs)| (state.stored(), bounds(seqs)))
             .unzip();
-        let params: Params = &[
-            (&token, Type::UUID),
-            (&states, Type::TEXT_ARRAY),
-            (&bounds, Type::TEXT_ARRAY),
-        ];
+        let params: Params = &[&token, &states, &bounds];
         self.write(REPLACE, params).await
     }
 
@@ -278,20 +270,13 @@ impl<'a> LeasedOutbox<'a> {
         let (topics, topic_errors): (Vec<_>, Vec<_>) = (topics.iter())
             .map(|held| (&held.topic, &held.error))
             .unzip();
-        let params: Params = &[
-            (&seqs, Type::INT8_ARRAY),
-            (&ids, Type::UUID_ARRAY),
-            (&event_errors, Type::TEXT_ARRAY),
-            (&topics, Type::TEXT_ARRAY),
-            (&topic_errors, Type::TEXT_ARRAY),
-        ];
+        let params: Params = &[&seqs, &ids, &event_errors, &topics, &topic_errors];
         self.write(HOLD, params).await
     }
 
     /// Ends holds. Every hint so far may have passed over their rows.
     pub(crate) async fn release_topics(&mut self, topics: &[String]) -> Result<(), Fault> {
-        self.write(RELEASE_TOPICS, &[(&topics, Type::TEXT_ARRAY)])
-            .await
+        self.write(RELEASE_TOPICS, &[&topics]).await
     }
 
     async fn write(&mut self, sql: &str, params: Params<'_>) -> Result<(), Fault> {
@@ -303,12 +288,12 @@ impl<'a> LeasedOutbox<'a> {
     /// Runs a statement that takes the old and a new stamp first, and returns first whether the old matched.
     async fn stamped(&self, sql: &str, params: Params<'_>) -> Result<(Row, Uuid), Fault> {
         let new_stamp = Uuid::new_v4();
-        let stamps: Params = &[(&self.stamp, Type::UUID), (&new_stamp, Type::UUID)];
+        let stamps: Params = &[&self.stamp, &new_stamp];
         let row = self
             .store
             .query_whole(sql, &[stamps, params].concat())
             .await?;
-        match column(&row, 0)? {
+        match row.get(0)? {
             true => Ok((row, new_stamp)),
             false => Err(Fault::Outdated),
         }

@@ -2,14 +2,13 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use oncebox_core::{Limits, Witness};
+use oncebox_core::{Limits, Params, Witness};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
-use tokio_postgres::types::Type;
 
-use super::connection::{Params, Store, column};
+use super::connection::Store;
 use crate::{Error, Health, config::Config};
 
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -85,7 +84,7 @@ pub(crate) async fn maintenance(
 async fn update_gauges(store: &Store) -> Result<(), Error> {
     for row in store.query_within(limits(store), MEASURE, &[]).await? {
         for (index, name) in GAUGES.into_iter().enumerate() {
-            metrics::gauge!(name, store.config.labels()).set(column::<f64>(&row, index)?);
+            metrics::gauge!(name, store.config.labels()).set(row.get::<f64>(index)?);
         }
     }
     Ok(())
@@ -149,12 +148,12 @@ impl Chores {
 
     async fn look_at_clock(&self, store: &Store) -> Result<(), Error> {
         let testimony = self.witness.testimony();
-        let params = testimony.each_ref().map(|number| (number as _, Type::INT8));
+        let params = testimony.each_ref().map(|number| number as _);
         for row in store
             .query_within(limits(store), Witness::LOOK, &params)
             .await?
         {
-            self.witness.note(column(&row, 0)?, column(&row, 1)?);
+            self.witness.note(row.get(0)?, row.get(1)?);
         }
         Ok(())
     }
@@ -166,16 +165,12 @@ impl Chores {
         after: i64,
         rows: i32,
     ) -> Result<(), Error> {
-        let params: Params = &[
-            (&period.as_secs_f64(), Type::FLOAT8),
-            (&after, Type::INT8),
-            (&rows, Type::INT4),
-        ];
+        let params: Params = &[&period.as_secs_f64(), &after, &rows];
         self.pruning = match store.query_within(limits(store), PRUNE, params).await {
             Ok(result) => {
                 let last = result
                     .first()
-                    .map(|row| column::<Option<i64>>(row, 0))
+                    .map(|row| row.get::<Option<i64>>(0))
                     .transpose()?;
                 last.flatten().map(|last| (last, rows))
             }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use tokio_postgres::types::Type;
+use oncebox_core::Params;
 use uuid::Uuid;
 
-use super::connection::{Params, Store, column};
+use super::connection::Store;
 use crate::{Error, doubt::Doubt};
 
 const RECORDED: &str = "select token, marker_name, state from {schema}.relay_batch order by number";
@@ -41,16 +41,16 @@ impl State {
 impl Store {
     /// Oldest first.
     pub(crate) async fn recorded_batches(&self) -> Result<Vec<Recorded>, Error> {
-        let read = |row| {
-            let state = match column(row, 2)? {
+        let read = |row: &oncebox_core::Row| {
+            let state = match row.get(2)? {
                 Some(DECIDED) => State::Decided,
                 text => text
                     .and_then(Doubt::parse)
                     .map_or(State::Claimed, State::InDoubt),
             };
             Ok(Recorded {
-                token: column(row, 0)?,
-                marker_name: column(row, 1)?,
+                token: row.get(0)?,
+                marker_name: row.get(1)?,
                 state,
             })
         };
@@ -65,13 +65,9 @@ impl Store {
         most: u32,
         topics: &mut BTreeSet<String>,
     ) -> Result<Option<i64>, Error> {
-        let params: Params = &[
-            (&token, Type::UUID),
-            (&after_seq, Type::INT8),
-            (&(most as i32), Type::INT4),
-        ];
+        let params: Params = &[&token, &after_seq, &(most as i32)];
         let row = self.query_one(TOPICS, params).await?;
-        topics.extend(column::<Vec<String>>(&row, 0)?);
-        column(&row, 1)
+        topics.extend(row.get::<Vec<String>>(0)?);
+        Ok(row.get(1)?)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use tokio_postgres::types::Type;
+use oncebox_core::Params;
 
-use super::connection::{Params, Store, column};
+use super::connection::Store;
 use crate::error::Error;
 
 const FIRE: &str =
@@ -48,20 +48,20 @@ impl Store {
     /// It needs no stamp: it is atomic, and to the outbox it is one more writer.
     pub(crate) async fn fire_timers(&self, request: FireRequest) -> Result<Fired, Error> {
         let params: Params = &[
-            (&request.hint.0, Type::TEXT),
-            (&(request.max_events as i32), Type::INT4),
-            (&(request.max_bytes as i64), Type::INT8),
-            (&(SystemTime::now() + CLOCK_TOLERANCE), Type::TIMESTAMPTZ),
+            &request.hint.0,
+            &(request.max_events as i32),
+            &(request.max_bytes as i64),
+            &(SystemTime::now() + CLOCK_TOLERANCE),
         ];
         let row = self.query_whole(FIRE, params).await?;
         Ok(Fired {
-            hint: TimerHint(column(&row, 0)?),
-            events: column::<i32>(&row, 1)? as u32,
-            bytes: column::<i64>(&row, 2)? as u64,
-            more: column(&row, 3)?,
-            last_seq: column(&row, 4)?,
-            late_seconds: column(&row, 5)?,
-            clock_is_ahead: column(&row, 6)?,
+            hint: TimerHint(row.get(0)?),
+            events: row.get::<i32>(1)? as u32,
+            bytes: row.get::<i64>(2)? as u64,
+            more: row.get(3)?,
+            last_seq: row.get(4)?,
+            late_seconds: row.get(5)?,
+            clock_is_ahead: row.get(6)?,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! What is written when partitions are assigned. The same statements drop the crash marks and the
 //! stops that the new offsets make stale.
 
-use oncebox_core::Param;
+use oncebox_core::{Params, Row};
 use uuid::Uuid;
 
 use crate::{
@@ -133,16 +133,22 @@ impl<'a> StartOffsets<'a> {
         self.partition_counts.push(Some(partition_count));
     }
 
-    fn params(&'a self, store: &'a SessionStore) -> [Param<'a>; 7] {
-        [
-            store.consumer(),
-            Param::Texts(&self.topics),
-            Param::Ints(&self.numbers),
-            Param::BigInts(&self.offsets),
-            Param::Uuids(&self.topic_ids),
-            Param::Ints(&self.partition_counts),
-            store.server(),
-        ]
+    async fn run(
+        &self,
+        store: &SessionStore,
+        tx: Option<&mut Tx<'_>>,
+        sql: &str,
+    ) -> Result<Vec<Row>, Error> {
+        let params: Params = &[
+            &store.consumer(),
+            &self.topics,
+            &self.numbers,
+            &self.offsets,
+            &self.topic_ids,
+            &self.partition_counts,
+            &store.server(),
+        ];
+        store.query_in(tx, sql, params).await
     }
 }
 
@@ -163,10 +169,7 @@ pub(crate) async fn insert_first(
     store: &SessionStore,
     starts: &StartOffsets<'_>,
 ) -> Result<(), Error> {
-    store
-        .statement(INSERT_FIRST, &starts.params(store))
-        .await
-        .map(drop)
+    starts.run(store, None, INSERT_FIRST).await.map(drop)
 }
 
 /// Returns each partition of an earlier topic, with the offset that it had reached.
@@ -175,9 +178,7 @@ pub(crate) async fn retire_earlier_topics(
     tx: &mut Tx<'_>,
     starts: &StartOffsets<'_>,
 ) -> Result<Vec<(PartitionId, i64)>, Error> {
-    let rows = store
-        .query(tx, RETIRE_EARLIER_TOPICS, &starts.params(store))
-        .await?;
+    let rows = starts.run(store, Some(tx), RETIRE_EARLIER_TOPICS).await?;
     let retired = rows
         .iter()
         .map(|row| Ok(((row.get(0)?, row.get(1)?), row.get(2)?)));
@@ -190,7 +191,7 @@ pub(crate) async fn assign(
     tx: &mut Tx<'_>,
     starts: &StartOffsets<'_>,
 ) -> Result<Vec<History>, Error> {
-    let rows = store.query(tx, ASSIGN, &starts.params(store)).await?;
+    let rows = starts.run(store, Some(tx), ASSIGN).await?;
     let histories = rows.iter().map(|row| {
         Ok(History {
             partition: (row.get(0)?, row.get(1)?),
@@ -209,12 +210,8 @@ pub(crate) async fn vanished_partitions(
     topic: &str,
     partition_count: i32,
 ) -> Result<Vec<i32>, Error> {
-    let params = [
-        store.consumer(),
-        Param::Text(Some(topic)),
-        Param::Int(Some(partition_count)),
-    ];
-    let rows = store.query(tx, VANISHED, &params).await?;
+    let params: Params = &[&store.consumer(), &topic, &partition_count];
+    let rows = store.query(tx, VANISHED, params).await?;
     rows.iter().map(|row| Ok(row.get(0)?)).collect()
 }
 
@@ -224,11 +221,6 @@ pub(crate) async fn undo_starts(
     (topic, number): &PartitionId,
     count: i32,
 ) -> Result<(), Error> {
-    let params = [
-        store.consumer(),
-        Param::Text(Some(topic)),
-        Param::Int(Some(*number)),
-        Param::Int(Some(count)),
-    ];
-    store.statement(UNDO_STARTS, &params).await.map(drop)
+    let params: Params = &[&store.consumer(), &topic, number, &count];
+    store.statement(UNDO_STARTS, params).await.map(drop)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use oncebox_core::Param;
+use oncebox_core::Params;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -55,7 +55,7 @@ pub(crate) struct Place {
 
 pub(crate) async fn read(store: &Store) -> Result<HashMap<PartitionId, Landmarks>, Error> {
     let mut all = HashMap::new();
-    for row in store.statement(READ, &[store.consumer()]).await? {
+    for row in store.statement(READ, &[&store.consumer()]).await? {
         if let Ok(landmarks) = serde_json::from_str(&row.get::<String>(2)?) {
             all.insert((row.get(0)?, row.get(1)?), landmarks);
         }
@@ -76,11 +76,6 @@ pub(crate) async fn note(
         .collect::<Result<Vec<_>, _>>()
         .map_err(|error| Error::wrapping(ErrorKind::Unavailable, error))?;
     let texts: Vec<_> = texts.iter().map(String::as_str).collect();
-    let params = [
-        store.consumer(),
-        Param::Texts(&topics),
-        Param::Ints(&numbers),
-        Param::Texts(&texts),
-    ];
-    store.query(tx, NOTE, &params).await.map(drop)
+    let params: Params = &[&store.consumer(), &topics, &numbers, &texts];
+    store.query(tx, NOTE, params).await.map(drop)
 }

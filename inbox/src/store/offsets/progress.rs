@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
-use oncebox_core::Param;
+use oncebox_core::Params;
 use uuid::Uuid;
 
 use crate::{
@@ -67,7 +67,7 @@ pub(crate) struct Horizon {
 
 pub(crate) async fn read(store: &Store) -> Result<HashMap<PartitionId, StoredOffset>, Error> {
     let mut offsets = HashMap::new();
-    for row in store.statement(READ, &[store.consumer()]).await? {
+    for row in store.statement(READ, &[&store.consumer()]).await? {
         let offset = StoredOffset {
             next_offset: row.get(2)?,
             topic_id: row.get::<Option<Uuid>>(3)?.unwrap_or_default(),
@@ -94,25 +94,25 @@ pub(crate) async fn advance(
     let before = column(|advance| Some(advance.stored_before));
     // Measured after `now()` was fixed, so the error is on the early side.
     let ages = column(|advance| Some(millis(advance.caught_up_at?.elapsed())));
-    let params = [
-        store.consumer(),
-        Param::Texts(&topics),
-        Param::Ints(&numbers),
-        Param::Uuids(&topic_ids),
-        Param::BigInts(&next),
-        Param::BigInts(&before),
-        Param::BigInts(&ages),
-        Param::Bool(leaving),
-        store.server(),
+    let params: Params = &[
+        &store.consumer(),
+        &topics,
+        &numbers,
+        &topic_ids,
+        &next,
+        &before,
+        &ages,
+        &leaving,
+        &store.server(),
     ];
-    Ok(store.query(tx, ADVANCE, &params).await?.len() >= advances.len())
+    Ok(store.query(tx, ADVANCE, params).await?.len() >= advances.len())
 }
 
 pub(crate) async fn horizon(store: &Store, clock_went_back: bool) -> Result<Horizon, Error> {
-    let params = [store.consumer(), Param::Bool(clock_went_back)];
-    store.statement(BEGIN_PRUNING, &params).await?;
+    let params: Params = &[&store.consumer(), &clock_went_back];
+    store.statement(BEGIN_PRUNING, params).await?;
     let row = store
-        .statement(HORIZON, &[store.consumer()])
+        .statement(HORIZON, &[&store.consumer()])
         .await?
         .remove(0);
     Ok(Horizon {
@@ -123,9 +123,9 @@ pub(crate) async fn horizon(store: &Store, clock_went_back: bool) -> Result<Hori
 
 /// Returns whether the consumer ever read `topic`.
 pub(crate) async fn forget_topic(store: &Store, topic: &str) -> Result<bool, Error> {
-    let params = [store.consumer(), Param::Text(Some(topic))];
+    let params: Params = &[&store.consumer(), &topic];
     Ok(store
-        .statement(FORGET_TOPIC, &params)
+        .statement(FORGET_TOPIC, params)
         .await?
         .remove(0)
         .get(0)?)
@@ -134,6 +134,6 @@ pub(crate) async fn forget_topic(store: &Store, topic: &str) -> Result<bool, Err
 /// Takes back an operator's word that one of these topics is no longer read.
 pub(crate) async fn remember_topics(store: &Store, topics: &[String]) -> Result<(), Error> {
     let topics: Vec<_> = topics.iter().map(String::as_str).collect();
-    let params = [store.consumer(), Param::Texts(&topics)];
-    store.statement(REMEMBER_TOPICS, &params).await.map(drop)
+    let params: Params = &[&store.consumer(), &topics];
+    store.statement(REMEMBER_TOPICS, params).await.map(drop)
 }

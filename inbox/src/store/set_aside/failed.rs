@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use oncebox_core::{Param, Row};
+use oncebox_core::{Params, Row};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -212,11 +212,8 @@ async fn list_with(
     selection: &Selection,
     limit: u32,
 ) -> Result<Vec<SetAside>, Error> {
-    let more = [
-        Param::BigInt(Some(limit.into())),
-        Param::Bool(selection.with_contents),
-    ];
-    let rows = on_selected(store, sql, selection, &more).await?;
+    let more: Params = &[&i64::from(limit), &selection.with_contents];
+    let rows = on_selected(store, sql, selection, more).await?;
     rows.iter().map(SetAside::from_row).collect()
 }
 
@@ -231,8 +228,8 @@ pub(crate) async fn discard(
     reason: &str,
 ) -> Result<u64, Error> {
     let reason = reason.replace('\0', "");
-    let more = [Param::Text(Some(&reason)), store.config.retention_ms()];
-    let mut rows = on_selected(store, DISCARD, selection, &more).await?;
+    let more: Params = &[&reason, &store.config.retention_ms()];
+    let mut rows = on_selected(store, DISCARD, selection, more).await?;
     Ok(rows.remove(0).get::<i64>(0)?.unsigned_abs())
 }
 
@@ -240,13 +237,13 @@ async fn on_selected(
     store: &Store,
     sql: &str,
     selection: &Selection,
-    more: &[Param<'_>],
+    more: Params<'_>,
 ) -> Result<Vec<Row>, Error> {
-    let selected = [
-        store.consumer(),
-        Param::BigInts(&selection.ids),
-        Param::Text(selection.topic.as_deref()),
-        Param::Bytes(selection.key.as_deref()),
+    let selected: Params = &[
+        &store.consumer(),
+        &selection.ids,
+        &selection.topic.as_deref(),
+        &selection.key.as_deref(),
     ];
     store
         .statement_within(

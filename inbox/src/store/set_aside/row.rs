@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use oncebox_core::{Param, Row};
+use oncebox_core::Row;
 use uuid::Uuid;
 
 use crate::{
     error::Error,
     id::shortened,
     record::{Record, Rerun},
-    time::millis,
 };
 
 /// The row of a message that is set aside.
@@ -49,21 +48,6 @@ pub(crate) struct Change<'a> {
     pub(crate) token: Option<i64>,
     pub(crate) busy_for: Option<Duration>,
     pub(crate) error: &'a str,
-}
-
-impl Change<'_> {
-    pub(super) fn params(&self, seq: i64, own_row: bool) -> [Param<'_>; 8] {
-        [
-            Param::BigInt(Some(seq)),
-            Param::Text(Some(self.state.name())),
-            Param::Bool(self.holds),
-            Param::Int(Some(self.attempts_made)),
-            Param::BigInt(self.busy_for.map(millis)),
-            Param::Bytes(Some(self.error.as_bytes())),
-            Param::BigInt(self.token),
-            Param::Bool(own_row),
-        ]
-    }
 }
 
 /// What orders a record among those that are set aside. Topic names hold neither separator.

@@ -5,12 +5,13 @@ use std::{
     time::Duration,
 };
 
-use oncebox_core::{Limits, Param};
+use oncebox_core::{Limits, Params};
 use uuid::Uuid;
 
 use super::row::{AsideRow, Change, State, lane_of, record_from};
 use crate::{
-    error::Error, message::Message, record::Record, store::handle::SessionStore, transaction::Tx,
+    error::Error, message::Message, record::Record, store::handle::SessionStore, time::millis,
+    transaction::Tx,
 };
 
 const INSERT: &str = "
@@ -82,22 +83,22 @@ pub(crate) async fn insert(
     let (id, lane) = (message.stored_id().into_owned(), lane_of(record));
     // No handler has seen a message without an id.
     let key: Option<Uuid> = message.consumer.as_ref().map(|_| message.idempotency_key());
-    let params = [
-        store.consumer(),
-        Param::Bytes(Some(&id)),
-        Param::Bytes(Some(&lane)),
-        Param::Text(Some(&record.topic)),
-        Param::Int(Some(record.partition)),
-        Param::BigInt(Some(record.offset)),
-        Param::BigInt(record.time),
-        Param::Bytes(record.key.as_deref()),
-        Param::Bytes(record.payload.as_deref()),
-        Param::Bytes(Some(&record.headers)),
-        Param::Bytes(Some(message.id.as_bytes())),
-        Param::Bool(message.windowed),
-        Param::Uuids(key.as_slice()),
+    let params: Params = &[
+        &store.consumer(),
+        &id,
+        &lane,
+        &&*record.topic,
+        &record.partition,
+        &record.offset,
+        &record.time,
+        &record.key.as_deref(),
+        &record.payload.as_deref(),
+        &record.headers,
+        &message.id.as_bytes(),
+        &message.windowed,
+        &key.as_slice(),
     ];
-    let seq = store.query(tx, INSERT, &params).await?.remove(0).get(0)?;
+    let seq = store.query(tx, INSERT, params).await?.remove(0).get(0)?;
     Ok(AsideRow { seq, id })
 }
 
@@ -110,18 +111,15 @@ pub(crate) async fn lock_if_runnable(
     limits: Limits,
 ) -> Result<bool, Error> {
     let [tag, lock_wait] = limits.params();
-    let params = [
-        store.consumer(),
-        Param::BigInt(Some(row.seq)),
-        store.server(),
-        store.handler_timeout_ms(),
-        tag,
-        lock_wait,
+    let params: Params = &[
+        &store.consumer(),
+        &row.seq,
+        &store.server(),
+        &store.handler_timeout_ms(),
+        &tag,
+        &lock_wait,
     ];
-    Ok(!store
-        .query(tx, &LOCK_IF_RUNNABLE, &params)
-        .await?
-        .is_empty())
+    Ok(!store.query(tx, &LOCK_IF_RUNNABLE, params).await?.is_empty())
 }
 
 /// Records the id under which `row` is claimed, and how the handler sees its message now.
@@ -132,14 +130,14 @@ pub(crate) async fn reidentify(
     claimed_as: &[u8],
     message: &Message,
 ) -> Result<(), Error> {
-    let params = [
-        Param::BigInt(Some(row.seq)),
-        Param::Bytes(Some(claimed_as)),
-        Param::Bytes(Some(message.id.as_bytes())),
-        Param::Bool(message.windowed),
-        Param::Uuid(message.idempotency_key()),
+    let params: Params = &[
+        &row.seq,
+        &claimed_as,
+        &message.id.as_bytes(),
+        &message.windowed,
+        &message.idempotency_key(),
     ];
-    store.query(tx, REIDENTIFY, &params).await.map(drop)
+    store.query(tx, REIDENTIFY, params).await.map(drop)
 }
 
 /// Changes a row that this transaction made or locked.
@@ -149,10 +147,7 @@ pub(crate) async fn change(
     row: &AsideRow,
     change: Change<'_>,
 ) -> Result<(), Error> {
-    store
-        .query(tx, UPDATE, &change.params(row.seq, true))
-        .await
-        .map(drop)
+    update(store, Some(tx), row, change).await
 }
 
 /// Records how an at-most-once attempt ended, unless the row has moved on since.
@@ -161,19 +156,32 @@ pub(crate) async fn conclude(
     row: &AsideRow,
     change: Change<'_>,
 ) -> Result<(), Error> {
-    store
-        .statement(UPDATE, &change.params(row.seq, false))
-        .await
-        .map(drop)
+    update(store, None, row, change).await
+}
+
+async fn update(
+    store: &SessionStore,
+    tx: Option<&mut Tx<'_>>,
+    row: &AsideRow,
+    change: Change<'_>,
+) -> Result<(), Error> {
+    let params: Params = &[
+        &row.seq,
+        &change.state.name(),
+        &change.holds,
+        &change.attempts_made,
+        &change.busy_for.map(millis),
+        &change.error.as_bytes(),
+        &change.token,
+        &tx.is_some(),
+    ];
+    store.query_in(tx, UPDATE, params).await.map(drop)
 }
 
 /// Waits for the end of the transaction that recorded an at-most-once attempt. Its row is
 /// invisible while its commit waits for a standby.
 pub(crate) async fn await_attempt(store: &SessionStore, token: Option<i64>) -> Result<(), Error> {
-    store
-        .statement(AWAIT_ATTEMPT, &[Param::BigInt(token)])
-        .await
-        .map(drop)
+    store.statement(AWAIT_ATTEMPT, &[&token]).await.map(drop)
 }
 
 /// Deletes handled messages' rows, in `tx` or else on its own. Returns how many there were.
@@ -182,15 +190,8 @@ pub(crate) async fn remove(
     tx: Option<&mut Tx<'_>>,
     seqs: &[Option<i64>],
 ) -> Result<usize, Error> {
-    let params = [
-        store.consumer(),
-        Param::BigInts(seqs),
-        store.config.retention_ms(),
-    ];
-    let rows = match tx {
-        Some(tx) => store.query(tx, REMOVE, &params).await?,
-        None => store.statement(REMOVE, &params).await?,
-    };
+    let params: Params = &[&store.consumer(), &seqs, &store.config.retention_ms()];
+    let rows = store.query_in(tx, REMOVE, params).await?;
     Ok(rows[0].get::<i64>(0)? as usize)
 }
 
@@ -203,16 +204,15 @@ pub(crate) async fn runnable_lanes(
 ) -> Result<Vec<Vec<u8>>, Error> {
     let (topics, numbers): (Vec<&str>, Vec<_>) =
         partitions.iter().map(|(t, p)| (&**t, Some(*p))).unzip();
-    let limit = Param::BigInt(Some(limit as i64));
-    let params = [
-        store.consumer(),
-        Param::Texts(&topics),
-        Param::Ints(&numbers),
-        limit,
-        Param::Bytes(Some(after)),
-        Param::Bool(with_busy),
+    let params: Params = &[
+        &store.consumer(),
+        &topics,
+        &numbers,
+        &(limit as i64),
+        &after,
+        &with_busy,
     ];
-    let rows = store.statement(RUNNABLE_LANES, &params).await?;
+    let rows = store.statement(RUNNABLE_LANES, params).await?;
     rows.iter().map(|row| Ok(row.get(0)?)).collect()
 }
 
@@ -223,15 +223,15 @@ pub(crate) async fn oldest_in_lane(
     max_messages: usize,
     max_bytes: usize,
 ) -> Result<Vec<Oldest>, Error> {
-    let bound = |limit: usize| Param::BigInt(Some(limit.try_into().unwrap_or(i64::MAX)));
-    let params = [
-        store.consumer(),
-        Param::Bytes(Some(lane)),
-        bound(max_messages),
-        bound(max_bytes),
+    let bound = |limit: usize| i64::try_from(limit).unwrap_or(i64::MAX);
+    let params: Params = &[
+        &store.consumer(),
+        &lane,
+        &bound(max_messages),
+        &bound(max_bytes),
     ];
     let mut oldest = Vec::new();
-    for row in store.statement(OLDEST_IN_LANE, &params).await? {
+    for row in store.statement(OLDEST_IN_LANE, params).await? {
         let length = row.get::<Option<i64>>(15)?;
         let length = length.map_or(store.timeout(), |ms| {
             Duration::from_millis(ms.unsigned_abs())
@@ -260,7 +260,10 @@ pub(crate) async fn oldest_in_lane(
 
 /// How many messages are in each state. An effect that is still running is not in doubt yet.
 pub(crate) async fn count(store: &SessionStore) -> Result<[(State, i64); 3], Error> {
-    let row = store.statement(COUNT, &[store.consumer()]).await?.remove(0);
+    let row = store
+        .statement(COUNT, &[&store.consumer()])
+        .await?
+        .remove(0);
     Ok([
         (State::Waiting, row.get(0)?),
         (State::Failed, row.get(1)?),
