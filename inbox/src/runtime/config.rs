@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{offsets::Load, retry::RetryPolicy};
+use super::{blame::decide::RetryPolicy, queue::partition::Load};
 use crate::id_source::Ids;
 
 /// Keeps every deadline that is derived from a setting within range of the clock and of Postgres.

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::{
-    activity::Activity,
-    call::Sharing,
+    attempt::{
+        call::Sharing,
+        handler::Handler,
+        identity::{Identity, Known},
+    },
+    blame::crash_guard::CrashGuard,
     config::Config,
-    crash_guard::CrashGuard,
-    handler::Handler,
-    health::Health,
-    identity::{Identity, Known},
-    outages::Outages,
+    report::{activity::Activity, health::Health, outages::Outages},
 };
 use crate::{
     error::Error,

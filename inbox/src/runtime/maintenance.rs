@@ -5,7 +5,7 @@ use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::{activity::Backlog, context::Context, session::Session};
+use super::{context::Context, report::activity::Backlog, session::Session};
 use crate::{
     error::Error,
     prune::{interval, prune},

@@ -1,52 +1,34 @@
 //! Runs a consumer's handler: keys in parallel, each key in order. It knows no Kafka client.
 //!
-//! A [`Source`] puts records in the buffer. Workers take jobs from it, oldest first and one at a
-//! time for each key, and the executor takes each one step towards being durable in Postgres. All
-//! of that is one [`Session`], which starts afresh whenever Postgres may have lost work.
+//! A [`Source`] puts records in the `queue`. `jobs` takes them from there, and makes an `attempt`
+//! at each. If that fails, `blame` decides what follows, and `report` tells operators. All of that
+//! is one [`Session`], which starts afresh whenever Postgres may have lost work.
 
-mod activity;
-mod at_most_once;
 mod attempt;
-mod blocked;
-mod buffer;
-mod call;
-mod claim;
+mod blame;
 mod config;
 mod context;
-mod crash_guard;
-mod doubtful_copies;
-mod executor;
-mod handler;
-mod health;
-mod identity;
+mod jobs;
 mod maintenance;
-mod offsets;
-mod outages;
-mod partition;
-mod pause;
+mod queue;
 mod report;
-mod retry;
 mod run;
-mod scheduler;
-mod sentinel;
 mod session;
-mod state;
-mod stepper;
-mod tally;
-mod waiting;
-mod workers;
 
 pub(crate) use self::{
-    activity::Trouble,
-    attempt::deliver,
-    buffer::AssignmentId,
+    attempt::{
+        handler::{Handler, Handling, InTransaction},
+        identity::Known,
+        run::deliver,
+    },
     config::Config,
     context::{Context, Definition},
-    handler::{Handler, Handling, InTransaction},
-    identity::Known,
-    offsets::Load,
-    partition::Partition,
+    queue::{
+        buffer::AssignmentId,
+        partition::{Load, Partition},
+    },
+    report::activity::Trouble,
     run::{Source, run_until},
     session::Session,
 };
-pub use self::{health::Health, stepper::Stepper};
+pub use self::{jobs::stepper::Stepper, report::health::Health};

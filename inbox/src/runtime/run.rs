@@ -11,14 +11,16 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::{
-    activity::{Activity, Backlog, Trouble},
+    blame::decide::outage_wait,
     context::{Context, Definition},
+    jobs::{live, set_aside},
     maintenance::{keep_counting, keep_measuring, keep_pruning, note_backlog},
-    report::Reporter,
-    retry::outage_wait,
+    report::{
+        activity::{Activity, Backlog, Trouble},
+        reporter::Reporter,
+        tally::Tally,
+    },
     session::Session,
-    tally::Tally,
-    waiting, workers,
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -126,9 +128,9 @@ async fn run_session<S: Source>(
     };
     let mut tasks = JoinSet::new();
     for _ in 0..config.concurrency {
-        tasks.spawn(workers::work(session.clone()));
+        tasks.spawn(live::work(session.clone()));
     }
-    tasks.spawn(waiting::run(session.clone()));
+    tasks.spawn(set_aside::run(session.clone()));
 
     tokio::select! {
         biased;

@@ -10,7 +10,11 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{buffer::Buffer, context::Context, executor::Executor, scheduler::Scheduler};
+use super::{
+    context::Context,
+    jobs::executor::Executor,
+    queue::{buffer::Buffer, scheduler::Scheduler},
+};
 use crate::error::Error;
 
 /// `S` is what the source keeps for each partition.

@@ -7,22 +7,27 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
-use super::{attempt::attempt, context::Context, handler::Handler, retry::Progress, tally::Tally};
+use super::decide::Progress;
 use crate::{
     error::{Error, ErrorKind},
     record::Record,
+    runtime::{
+        attempt::{handler::Handler, run::attempt},
+        context::Context,
+        report::tally::Tally,
+    },
     store::server,
 };
 
 #[derive(Default)]
-pub(super) struct Sentinel {
+pub(crate) struct Sentinel {
     /// One at a time, so that sentinels cannot take the connections that their attempts need.
     turn: Mutex<()>,
 }
 
 impl Sentinel {
     /// Makes an attempt. A seeming outage that is shown to be the message's own becomes its failure.
-    pub(super) async fn attempt(
+    pub(crate) async fn attempt(
         &self,
         context: &Context,
         records: &[Arc<Record>],

@@ -4,17 +4,17 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use tokio::sync::watch;
 
-pub(super) struct Gate {
+pub(crate) struct Gate {
     /// `None` until Postgres has said, so that a restart does not slip a message through.
     paused: watch::Sender<Option<bool>>,
     running: AtomicUsize,
 }
 
 /// While one of these exists, a pause has not taken effect.
-pub(super) struct Running<'a>(&'a AtomicUsize);
+pub(crate) struct Running<'a>(&'a AtomicUsize);
 
 impl Gate {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             paused: watch::Sender::new(None),
             running: AtomicUsize::new(0),
@@ -22,23 +22,23 @@ impl Gate {
     }
 
     /// Returns what it was before.
-    pub(super) fn set(&self, paused: bool) -> Option<bool> {
+    pub(crate) fn set(&self, paused: bool) -> Option<bool> {
         self.paused.send_replace(Some(paused))
     }
 
-    pub(super) fn has_paused(&self) -> bool {
+    pub(crate) fn has_paused(&self) -> bool {
         *self.paused.borrow() == Some(true) && self.running.load(SeqCst) == 0
     }
 
     /// `None` if the gate is closed.
-    pub(super) fn enter(&self) -> Option<Running<'_>> {
+    pub(crate) fn enter(&self) -> Option<Running<'_>> {
         // Counted first, or a pause could be confirmed between the look and the count.
         self.running.fetch_add(1, SeqCst);
         let running = Running(&self.running);
         (*self.paused.borrow() == Some(false)).then_some(running)
     }
 
-    pub(super) async fn opened(&self) {
+    pub(crate) async fn opened(&self) {
         let mut paused = self.paused.subscribe();
         // It fails only once the sender is gone.
         let _ = paused.wait_for(|paused| *paused == Some(false)).await;

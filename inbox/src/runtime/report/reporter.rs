@@ -12,11 +12,11 @@ use uuid::Uuid;
 
 use super::{
     activity::{Activity, Trouble},
-    context::Definition,
     state::State,
 };
 use crate::{
     error::Error,
+    runtime::context::Definition,
     store::reports::{self, Instance, Report, Requests},
 };
 
@@ -28,7 +28,7 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 const WITHOUT_GRANTS_INTERVAL: Duration = Duration::from_secs(60);
 const LAST_REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(super) struct Reporter<'a> {
+pub(crate) struct Reporter<'a> {
     definition: &'a Definition,
     activity: &'a Activity,
     instance: Instance,
@@ -37,7 +37,7 @@ pub(super) struct Reporter<'a> {
 }
 
 impl<'a> Reporter<'a> {
-    pub(super) fn new(definition: &'a Definition, activity: &'a Activity) -> Self {
+    pub(crate) fn new(definition: &'a Definition, activity: &'a Activity) -> Self {
         let (config, host) = (&definition.config, gethostname::gethostname());
         let instance = Instance {
             id: Uuid::new_v4(),
@@ -55,7 +55,7 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    pub(super) async fn keep_reporting(&mut self) -> ! {
+    pub(crate) async fn keep_reporting(&mut self) -> ! {
         let mut has_warned = false;
         loop {
             let mut rest = TICK;
@@ -75,7 +75,7 @@ impl<'a> Reporter<'a> {
     }
 
     /// Tells operators at once that the instance has stopped, and why.
-    pub(super) async fn sign_off(&self, error: Option<&Error>) {
+    pub(crate) async fn sign_off(&self, error: Option<&Error>) {
         if self.written.is_none() {
             return;
         }

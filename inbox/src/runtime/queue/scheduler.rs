@@ -13,11 +13,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    buffer::{AssignmentId, Buffer, Job},
-    config::Config,
-};
-use crate::{message::Message, record::Record};
+use super::buffer::{AssignmentId, Buffer, Job};
+use crate::{message::Message, record::Record, runtime::config::Config};
 
 /// Reading goes on at this pressure, so that the source is not woken for each single record.
 const RELIEVED: f64 = 0.9;
@@ -33,7 +30,7 @@ pub(crate) struct Scheduler<S> {
 }
 
 impl<S> Scheduler<S> {
-    pub(super) fn new(config: Arc<Config>) -> Self {
+    pub(crate) fn new(config: Arc<Config>) -> Self {
         Self {
             config,
             buffer: Mutex::new(Buffer::new()),
@@ -69,7 +66,7 @@ impl<S> Scheduler<S> {
     }
 
     /// `None` once `stopping` is cancelled.
-    pub(super) async fn next_job(&self, stopping: &CancellationToken) -> Option<Job> {
+    pub(crate) async fn next_job(&self, stopping: &CancellationToken) -> Option<Job> {
         while !stopping.is_cancelled() {
             {
                 let mut buffer = self.buffer();
@@ -85,7 +82,7 @@ impl<S> Scheduler<S> {
         None
     }
 
-    pub(super) fn finish(&self, job: &Job) {
+    pub(crate) fn finish(&self, job: &Job) {
         let mut buffer = self.buffer();
         buffer.finish(job);
         let assignment = self.awaiting_room.load(Relaxed);
@@ -94,13 +91,13 @@ impl<S> Scheduler<S> {
         }
     }
 
-    pub(super) fn put_back(&self, job: Job, first: bool) {
+    pub(crate) fn put_back(&self, job: Job, first: bool) {
         self.buffer().put_back(job, first);
         self.work.notify_one();
     }
 
     /// Waits until a job that is running now for `record`'s key has ended its attempt.
-    pub(super) async fn await_running(&self, record: &Arc<Record>) {
+    pub(crate) async fn await_running(&self, record: &Arc<Record>) {
         let Some(order_key) = self.order_key(record) else {
             return;
         };

@@ -7,14 +7,16 @@ use oncebox_core::Limits;
 
 use super::{
     claim::admit,
-    context::Context,
     handler::{Effect, supervise},
-    retry::outage_wait,
-    tally::{Tally, announce_set_aside},
 };
 use crate::{
     error::{Error, ErrorKind},
     message::Message,
+    runtime::{
+        blame::decide::outage_wait,
+        context::Context,
+        report::tally::{Tally, announce_set_aside},
+    },
     store::{
         handle::SessionStore,
         set_aside::{
@@ -27,7 +29,7 @@ use crate::{
 const UNREPORTED: &str =
     "the effect was begun, and its consumer stopped before recording the outcome";
 
-pub(super) async fn attempt(
+pub(crate) async fn attempt(
     context: &Context,
     effect: &Effect,
     message: Vec<Message>,
@@ -148,7 +150,7 @@ fn after_failure<'a>(
 }
 
 /// Lets a lane go on past an attempt whose consumer died. The message stays in doubt.
-pub(super) async fn release_abandoned(
+pub(crate) async fn release_abandoned(
     store: &SessionStore,
     row: &AsideRow,
     token: Option<i64>,

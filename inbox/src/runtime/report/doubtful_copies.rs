@@ -12,7 +12,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 static LAST_WARNING: Mutex<Option<Instant>> = Mutex::new(None);
 
-pub(super) fn report_if_doubtful(consumer: &str, message: &Message, verdict: Verdict) {
+pub(crate) fn report_if_doubtful(consumer: &str, message: &Message, verdict: Verdict) {
     let text = match verdict {
         Verdict::BelowFloor => {
             "a copy is older than the window remembers, and is taken for a duplicate"

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use oncebox_core::{DatabaseError, SqlClass};
 use parking_lot::Mutex;
 
-use super::{context::Context, retry::LONGEST_OUTAGE_WAIT};
+use super::decide::LONGEST_OUTAGE_WAIT;
 use crate::{
     error::{Error, ErrorKind},
+    runtime::context::Context,
     store::server,
 };
 
@@ -21,7 +22,7 @@ const STANDBY_WAIT: Duration = Duration::from_secs(1);
 
 /// The last blocker that any attempt met, and when.
 #[derive(Default)]
-pub(super) struct LastBlocker(Mutex<Option<(Instant, String)>>);
+pub(crate) struct LastBlocker(Mutex<Option<(Instant, String)>>);
 
 impl LastBlocker {
     /// An outage can end between a handler's timeout and the look at its cause. So a blocker also
@@ -37,7 +38,7 @@ impl LastBlocker {
     }
 
     /// Turns the failure of an attempt into an outage, if there is one.
-    pub(super) async fn excuse(&self, context: &Context, error: Error, started: Instant) -> Error {
+    pub(crate) async fn excuse(&self, context: &Context, error: Error, started: Instant) -> Error {
         let spends_attempt = matches!(error.kind(), ErrorKind::Handler | ErrorKind::Rejected);
         if !spends_attempt || (started.elapsed() < SHORTEST_WAIT && !error.is_server_timeout()) {
             return error;

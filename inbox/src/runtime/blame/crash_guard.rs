@@ -26,7 +26,7 @@ const CRASHES_TO_SET_ASIDE: i32 = 3;
 
 /// How a watched job is run.
 #[derive(Debug, PartialEq)]
-pub(super) enum Precaution {
+pub(crate) enum Precaution {
     Mark,
     /// With no other handler running.
     MarkAndRunAlone,
@@ -36,7 +36,7 @@ pub(super) enum Precaution {
 
 impl Precaution {
     /// `crashes` are those of the job's first message.
-    pub(super) fn after(crashes: i32, batch_size: usize) -> Self {
+    pub(crate) fn after(crashes: i32, batch_size: usize) -> Self {
         match crashes {
             ..=0 => Self::Mark,
             _ if batch_size > 1 => Self::Split,
@@ -60,13 +60,13 @@ struct Written {
 
 impl CrashGuard {
     /// How many processes ended while handling `record`.
-    pub(super) async fn crashes(&self, store: &Store, record: &Record) -> Result<i32, Error> {
+    pub(crate) async fn crashes(&self, store: &Store, record: &Record) -> Result<i32, Error> {
         self.clear_mark(store, record).await?;
         attempts::unfinished(store, &Position::of(record)).await
     }
 
     /// Counts one more crash in advance.
-    pub(super) async fn mark(
+    pub(crate) async fn mark(
         &self,
         store: &Store,
         record: &Record,
@@ -78,17 +78,17 @@ impl CrashGuard {
     }
 
     /// Makes the mark on `record` this process's to clear.
-    pub(super) fn own_mark(&self, record: &Record, count: i32) {
+    pub(crate) fn own_mark(&self, record: &Record, count: i32) {
         self.written().marks.insert(Position::of(record), count);
     }
 
     /// If this fails, the mark is cleared before it is read again, or when the session ends.
-    pub(super) async fn clear_mark(&self, store: &Store, record: &Record) -> Result<(), Error> {
+    pub(crate) async fn clear_mark(&self, store: &Store, record: &Record) -> Result<(), Error> {
         self.clear_at(store, &Position::of(record)).await
     }
 
     /// For when no handler runs.
-    pub(super) async fn clear_marks(&self, store: &Store) -> Result<(), Error> {
+    pub(crate) async fn clear_marks(&self, store: &Store) -> Result<(), Error> {
         let positions: Vec<_> = self.written().marks.keys().cloned().collect();
         for position in &positions {
             self.clear_at(store, position).await?;
@@ -97,7 +97,7 @@ impl CrashGuard {
     }
 
     /// For when no handler runs and no partition is assigned.
-    pub(super) async fn clear_marks_and_starts(&self, store: &Store) -> Result<(), Error> {
+    pub(crate) async fn clear_marks_and_starts(&self, store: &Store) -> Result<(), Error> {
         self.clear_marks(store).await?;
         let starts = self.written().starts.clone();
         for (partition, count) in starts {

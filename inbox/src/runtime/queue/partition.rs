@@ -1,8 +1,50 @@
-//! Which of a partition's records are unfinished, and so which offset may be committed.
+//! One assigned partition: which of its records are unfinished, and so which offset may be committed.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use crate::record::{Record, Sighting};
+use crate::record::{PartitionId, Record, Sighting};
+
+pub(crate) struct Partition<S> {
+    pub(crate) topic: Arc<str>,
+    pub(crate) number: i32,
+    pub(crate) offsets: Offsets,
+    /// The offset that Postgres is known to hold.
+    pub(crate) stored: i64,
+    /// Where the log ended when the source last looked.
+    pub(crate) log_end: i64,
+    /// Handlers are watched for crashes until `stored` reaches this.
+    pub(crate) watched_until: i64,
+    /// Partitions that the topic no longer has. Nobody is assigned those, so what was set aside
+    /// from them runs here.
+    pub(crate) stands_in_for: Vec<i32>,
+    pub(crate) load: Load,
+    /// What the source knows about it. It lives here to change under the same lock as the offsets.
+    pub(crate) source: S,
+}
+
+impl<S> Partition<S> {
+    pub(crate) fn new(topic: Arc<str>, number: i32, start: i64, source: S) -> Self {
+        Self {
+            topic,
+            number,
+            offsets: Offsets::starting_at(start),
+            stored: start,
+            log_end: 0,
+            watched_until: 0,
+            stands_in_for: Vec::new(),
+            load: Load::default(),
+            source,
+        }
+    }
+
+    pub(crate) fn id(&self) -> PartitionId {
+        (self.topic.to_string(), self.number)
+    }
+
+    pub(crate) fn is_watched(&self) -> bool {
+        self.stored < self.watched_until
+    }
+}
 
 /// An amount of buffered records.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -12,18 +54,18 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    pub(super) fn add(&mut self, other: Self) {
+    pub(crate) fn add(&mut self, other: Self) {
         self.messages += other.messages;
         self.bytes += other.bytes;
     }
 
-    pub(super) fn subtract(&mut self, other: Self) {
+    pub(crate) fn subtract(&mut self, other: Self) {
         self.messages -= other.messages;
         self.bytes -= other.bytes;
     }
 
     /// The larger of the shares of `limit` that the count and the size take.
-    pub(super) fn share_of(self, limit: Self) -> f64 {
+    pub(crate) fn share_of(self, limit: Self) -> f64 {
         (self.messages as f64 / limit.messages as f64).max(self.bytes as f64 / limit.bytes as f64)
     }
 }
@@ -45,7 +87,7 @@ impl Offsets {
         }
     }
 
-    pub(super) fn received(&mut self, record: &Record, arrival: u64, time: i64) {
+    pub(crate) fn received(&mut self, record: &Record, arrival: u64, time: i64) {
         self.unfinished
             .insert((record.offset, arrival), (time, Some(record.sighting)));
         self.next = record.offset + 1;
@@ -70,7 +112,7 @@ impl Offsets {
         self.next
     }
 
-    pub(super) fn finished(&mut self, offset: i64, arrival: u64) {
+    pub(crate) fn finished(&mut self, offset: i64, arrival: u64) {
         self.unfinished.remove(&(offset, arrival));
     }
 
@@ -82,7 +124,7 @@ impl Offsets {
     }
 
     /// The time of the first unfinished record.
-    pub(super) fn oldest(&self) -> Option<i64> {
+    pub(crate) fn oldest(&self) -> Option<i64> {
         self.unfinished
             .first_key_value()
             .map(|(_, (time, _))| *time)

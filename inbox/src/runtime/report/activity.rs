@@ -35,30 +35,30 @@ pub(crate) enum Trouble {
 
 /// What the assigned partitions hold that is not finished.
 #[derive(Clone, Default)]
-pub(super) struct Backlog {
-    pub(super) partitions: Vec<String>,
-    pub(super) stopped_partition: Option<String>,
-    pub(super) lag: i64,
-    pub(super) oldest: Option<Duration>,
+pub(crate) struct Backlog {
+    pub(crate) partitions: Vec<String>,
+    pub(crate) stopped_partition: Option<String>,
+    pub(crate) lag: i64,
+    pub(crate) oldest: Option<Duration>,
 }
 
 /// A message's failures so far. The message owns it, so it ends however the message leaves.
-pub(super) struct Failing {
+pub(crate) struct Failing {
     since: Instant,
     /// The text, and whether it is an outage.
     last: Mutex<(String, bool)>,
 }
 
 impl Failing {
-    pub(super) fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         self.last.lock().0.clone()
     }
 }
 
 pub(crate) struct Activity {
-    pub(super) gate: Gate,
+    pub(crate) gate: Gate,
     /// False if the role lacks the grants for reports, and so for reruns.
-    pub(super) can_report: AtomicBool,
+    pub(crate) can_report: AtomicBool,
     pub(crate) has_reruns: AtomicBool,
     finished_some: AtomicBool,
     handler_timeout: Duration,
@@ -78,7 +78,7 @@ struct Seen {
 }
 
 impl Activity {
-    pub(super) fn new(handler_timeout: Duration) -> Self {
+    pub(crate) fn new(handler_timeout: Duration) -> Self {
         let now = Instant::now();
         Self {
             gate: Gate::new(),
@@ -116,15 +116,15 @@ impl Activity {
         self.seen().unassigned_since = None;
     }
 
-    pub(super) fn note_backlog(&self, backlog: Backlog) {
+    pub(crate) fn note_backlog(&self, backlog: Backlog) {
         self.seen().backlog = backlog;
     }
 
-    pub(super) fn note_finished(&self) {
+    pub(crate) fn note_finished(&self) {
         self.finished_some.store(true, Relaxed);
     }
 
-    pub(super) fn note_failure(&self, own: &mut Option<Arc<Failing>>, text: String, outage: bool) {
+    pub(crate) fn note_failure(&self, own: &mut Option<Arc<Failing>>, text: String, outage: bool) {
         let failing = own.get_or_insert_with(|| {
             let (since, last) = (Instant::now(), Mutex::default());
             let failing = Arc::new(Failing { since, last });
@@ -134,11 +134,11 @@ impl Activity {
         *failing.last.lock() = (text, outage);
     }
 
-    pub(super) fn backlog(&self) -> Backlog {
+    pub(crate) fn backlog(&self) -> Backlog {
         self.seen().backlog.clone()
     }
 
-    pub(super) fn verdict(&self) -> Verdict {
+    pub(crate) fn verdict(&self) -> Verdict {
         let (now, mut seen) = (Instant::now(), self.seen());
         let paused = self.gate.has_paused();
         seen.failing.retain(|failing| failing.strong_count() > 0);

@@ -18,8 +18,14 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{at_most_once::release_abandoned, executor::Step, retry::Progress, session::Session};
-use crate::{error::Error, store::set_aside::waiting};
+use super::executor::Step;
+use crate::{
+    error::Error,
+    runtime::{
+        attempt::at_most_once::release_abandoned, blame::decide::Progress, session::Session,
+    },
+    store::set_aside::waiting,
+};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Looking takes longer the more keys are held, so it is then done less often.
@@ -37,7 +43,7 @@ struct Shared {
     turns: Semaphore,
 }
 
-pub(super) async fn run<S: Send + 'static>(session: Arc<Session<S>>) {
+pub(crate) async fn run<S: Send + 'static>(session: Arc<Session<S>>) {
     let context = &session.context;
     let mut running = JoinSet::new();
     let mut lanes = HashSet::new();

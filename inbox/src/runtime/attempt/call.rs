@@ -17,19 +17,19 @@ use crate::{
 
 /// What a session has learnt about sharing transactions.
 #[derive(Default)]
-pub(super) struct Sharing {
+pub(crate) struct Sharing {
     custom_settings: OnceCell<Vec<String>>,
     /// A handler has left rows in a temporary table, which only a commit treats as its owner meant.
     given_up: AtomicBool,
 }
 
 impl Sharing {
-    pub(super) fn is_given_up(&self) -> bool {
+    pub(crate) fn is_given_up(&self) -> bool {
         self.given_up.load(Relaxed)
     }
 
     /// It may need a connection, so call it outside any transaction.
-    pub(super) async fn custom_settings(&self, store: &SessionStore) -> Result<&[String], Error> {
+    pub(crate) async fn custom_settings(&self, store: &SessionStore) -> Result<&[String], Error> {
         let read = || sharing::custom_names(store);
         Ok(self.custom_settings.get_or_try_init(read).await?)
     }
@@ -46,16 +46,16 @@ impl Sharing {
     }
 }
 
-pub(super) struct Call<'a> {
-    pub(super) store: &'a SessionStore,
-    pub(super) handler: &'a InTransaction,
-    pub(super) salt: &'a [u8],
-    pub(super) is_batch: bool,
+pub(crate) struct Call<'a> {
+    pub(crate) store: &'a SessionStore,
+    pub(crate) handler: &'a InTransaction,
+    pub(crate) salt: &'a [u8],
+    pub(crate) is_batch: bool,
 }
 
 impl Call<'_> {
     /// Calls the handler once.
-    pub(super) async fn once(&self, tx: &mut Tx<'_>, messages: &[Message]) -> Result<(), Failure> {
+    pub(crate) async fn once(&self, tx: &mut Tx<'_>, messages: &[Message]) -> Result<(), Failure> {
         let parents = messages.iter().map(|message| message.as_parent(self.salt));
         let mut parents: Vec<_> = parents.collect();
         if messages.iter().any(Message::is_rerun) {
@@ -75,7 +75,7 @@ impl Call<'_> {
     }
 
     /// Calls it for each message, and runs `reset` in between. Each message keeps its own trace.
-    pub(super) async fn in_turn(
+    pub(crate) async fn in_turn(
         &self,
         tx: &mut Tx<'_>,
         messages: &[Message],

@@ -4,26 +4,27 @@ use std::sync::Arc;
 
 use tracing::error;
 
-use super::context::Context;
-use crate::{message::Message, record::Record, store::ids::Verdict, telemetry};
+use crate::{
+    message::Message, record::Record, runtime::context::Context, store::ids::Verdict, telemetry,
+};
 
 /// What a committed transaction did with its messages.
 #[derive(Default)]
-pub(super) struct Tally {
-    pub(super) processed: usize,
-    pub(super) duplicates: usize,
+pub(crate) struct Tally {
+    pub(crate) processed: usize,
+    pub(crate) duplicates: usize,
     /// Those of the duplicates that were only too old for a window to tell.
-    pub(super) below_floor: usize,
+    pub(crate) below_floor: usize,
     /// Those of the duplicates whose key was not the first copy's.
-    pub(super) other_keys: Vec<Arc<Record>>,
-    pub(super) held: usize,
-    pub(super) failed: usize,
-    pub(super) in_doubt: usize,
+    pub(crate) other_keys: Vec<Arc<Record>>,
+    pub(crate) held: usize,
+    pub(crate) failed: usize,
+    pub(crate) in_doubt: usize,
 }
 
 impl Tally {
     /// Counts a verdict if it drops its message, and says whether it does.
-    pub(super) fn drops(&mut self, verdict: Verdict, message: &Message) -> bool {
+    pub(crate) fn drops(&mut self, verdict: Verdict, message: &Message) -> bool {
         let dropped = !matches!(verdict, Verdict::New | Verdict::Held);
         if verdict == Verdict::OtherKey {
             self.other_keys.push(message.record.clone());
@@ -33,18 +34,18 @@ impl Tally {
         dropped
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.outcomes().iter().all(|(_, count)| *count == 0)
     }
 
-    pub(super) fn report(&self, consumer: &Arc<str>) {
+    pub(crate) fn report(&self, consumer: &Arc<str>) {
         for (outcome, count) in self.outcomes() {
             telemetry::messages(consumer, outcome, count);
         }
     }
 
     /// The values of the label `outcome` in metrics.
-    pub(super) fn outcome_names() -> [&'static str; 7] {
+    pub(crate) fn outcome_names() -> [&'static str; 7] {
         Self::default().outcomes().map(|(name, _)| name)
     }
 
@@ -64,7 +65,7 @@ impl Tally {
     }
 }
 
-pub(super) fn announce_set_aside(context: &Context, record: &Record, error: &str) {
+pub(crate) fn announce_set_aside(context: &Context, record: &Record, error: &str) {
     let (consumer, topic) = (context.name(), &record.topic);
     let (partition, offset) = (record.partition, record.offset);
     let command = context.command(&format!("failed list --consumer {consumer}"));

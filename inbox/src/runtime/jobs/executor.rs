@@ -10,23 +10,25 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::{
-    attempt,
-    blocked::LastBlocker,
-    context::Context,
-    crash_guard::Precaution,
-    retry::{Next, Progress},
-    sentinel::Sentinel,
-    tally::{Tally, announce_set_aside},
-};
 use crate::{
     error::{Error, ErrorKind},
     record::Record,
+    runtime::{
+        attempt::run,
+        blame::{
+            blocked::LastBlocker,
+            crash_guard::Precaution,
+            decide::{Next, Progress},
+            sentinel::Sentinel,
+        },
+        context::Context,
+        report::tally::{Tally, announce_set_aside},
+    },
     store::identity,
     telemetry,
 };
 
-pub(super) struct Executor {
+pub(crate) struct Executor {
     context: Arc<Context>,
     stopping: CancellationToken,
     handlers: Semaphore,
@@ -34,7 +36,7 @@ pub(super) struct Executor {
     last_blocker: LastBlocker,
 }
 
-pub(super) enum Step {
+pub(crate) enum Step {
     /// The messages are durable: handled, duplicates, or set aside.
     Done,
     /// A set-aside message is no longer this instance's to run.
@@ -47,7 +49,7 @@ pub(super) enum Step {
 }
 
 impl Executor {
-    pub(super) fn new(context: Arc<Context>, stopping: CancellationToken) -> Self {
+    pub(crate) fn new(context: Arc<Context>, stopping: CancellationToken) -> Self {
         Self {
             handlers: Semaphore::new(context.config.concurrency),
             context,
@@ -59,7 +61,7 @@ impl Executor {
 
     /// Makes one attempt, and sets a lone message aside if that was its last. A `watched` step
     /// marks its first record.
-    pub(super) async fn step(
+    pub(crate) async fn step(
         &self,
         records: &[Arc<Record>],
         progress: &mut Progress,
@@ -173,7 +175,7 @@ impl Executor {
         error: &str,
     ) -> Result<Step, Error> {
         let row = progress.row.as_ref();
-        let tally = attempt::set_aside(&self.context, record, row, attempts, error).await?;
+        let tally = run::set_aside(&self.context, record, row, attempts, error).await?;
         if tally.failed > 0 {
             announce_set_aside(&self.context, record, error);
         }

@@ -11,19 +11,19 @@ use std::{
     sync::Arc,
 };
 
-use super::{offsets::Load, partition::Partition, retry::Progress};
-use crate::{record::Record, time::now_millis};
+use super::partition::{Load, Partition};
+use crate::{record::Record, runtime::blame::decide::Progress, time::now_millis};
 
 /// One assignment of one partition. A job from an earlier one finds it gone.
 pub(crate) type AssignmentId = u64;
 /// Two keys with one hash only wait for each other.
 type LaneId = (AssignmentId, u64);
 
-pub(super) struct Entry {
-    pub(super) record: Arc<Record>,
-    pub(super) progress: Progress,
+pub(crate) struct Entry {
+    pub(crate) record: Arc<Record>,
+    pub(crate) progress: Progress,
     /// The largest batch that it may be part of.
-    pub(super) batch_limit: usize,
+    pub(crate) batch_limit: usize,
     lane: LaneId,
     arrival: u64,
 }
@@ -47,9 +47,9 @@ impl Entry {
 }
 
 /// Records for one transaction, in the order they were read.
-pub(super) struct Job {
-    pub(super) entries: Vec<Entry>,
-    pub(super) watched: bool,
+pub(crate) struct Job {
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) watched: bool,
     lanes: Vec<LaneId>,
 }
 
@@ -65,7 +65,7 @@ pub(crate) struct Buffer<S> {
 }
 
 impl<S> Buffer<S> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             partitions: BTreeMap::new(),
             assignments: HashMap::new(),
@@ -120,13 +120,13 @@ impl<S> Buffer<S> {
     }
 
     /// Whether a partition is among [those](Self::served_partitions).
-    pub(super) fn serves(&self, topic: &str, number: i32) -> bool {
+    pub(crate) fn serves(&self, topic: &str, number: i32) -> bool {
         let stands_in = |p: &Partition<S>| *p.topic == *topic && p.stands_in_for.contains(&number);
         self.assignment(topic, number).is_some() || self.partitions.values().any(stands_in)
     }
 
     /// Adds a record behind the others with its `order_key`, if it has one.
-    pub(super) fn push(
+    pub(crate) fn push(
         &mut self,
         record: Arc<Record>,
         order_key: Option<u64>,
@@ -160,17 +160,17 @@ impl<S> Buffer<S> {
 
     /// `None` if nothing with this `order_key` runs or waits. Otherwise the arrival number of the
     /// record that is next in its lane, if there is one.
-    pub(super) fn next_in_lane(&self, record: &Record, order_key: u64) -> Option<Option<u64>> {
+    pub(crate) fn next_in_lane(&self, record: &Record, order_key: u64) -> Option<Option<u64>> {
         let assignment = self.assignment(&record.topic, record.partition)?;
         let waiting = self.lanes.get(&(assignment, order_key))?;
         Some(waiting.front().map(|entry| entry.arrival))
     }
 
-    pub(super) fn has_ready(&self) -> bool {
+    pub(crate) fn has_ready(&self) -> bool {
         !self.ready.is_empty()
     }
 
-    pub(super) fn take(&mut self) -> Option<Job> {
+    pub(crate) fn take(&mut self) -> Option<Job> {
         let mut job = Job {
             entries: Vec::new(),
             watched: false,
@@ -200,7 +200,7 @@ impl<S> Buffer<S> {
     }
 
     /// The job's records are durable in Postgres.
-    pub(super) fn finish(&mut self, job: &Job) {
+    pub(crate) fn finish(&mut self, job: &Job) {
         for entry in &job.entries {
             if let Some(partition) = self.partitions.get_mut(&entry.lane.0) {
                 partition
@@ -217,7 +217,7 @@ impl<S> Buffer<S> {
 
     /// Returns records to the front of their lanes. Unless `first`, those lanes queue behind all
     /// others, so that records which keep failing cannot starve the rest.
-    pub(super) fn put_back(&mut self, job: Job, first: bool) {
+    pub(crate) fn put_back(&mut self, job: Job, first: bool) {
         for entry in job.entries.into_iter().rev() {
             if let Some(waiting) = self.lanes.get_mut(&entry.lane) {
                 waiting.push_front(entry);

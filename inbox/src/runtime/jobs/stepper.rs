@@ -12,22 +12,20 @@ use oncebox_core::Schema;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    buffer::Job,
-    context::{Context, Definition},
-    executor::Step,
-    handler::Handler,
-    partition::Partition,
-    retry::Progress,
-    session::Session,
-    workers::run_job,
-};
+use super::{executor::Step, live::run_job};
 use crate::{
     error::{Error, ErrorKind},
     failure::Failure,
     message::Message,
     prune::prune,
     record::Record,
+    runtime::{
+        attempt::handler::Handler,
+        blame::decide::Progress,
+        context::{Context, Definition},
+        queue::{buffer::Job, partition::Partition},
+        session::Session,
+    },
     store::{server, set_aside::waiting},
 };
 

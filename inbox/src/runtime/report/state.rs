@@ -9,7 +9,7 @@ const BEHIND_AFTER: Duration = Duration::from_secs(10);
 const KAFKA_TROUBLE_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum State {
+pub(crate) enum State {
     Flowing,
     /// It has yet to get its partitions. Operators see this as `behind`.
     Starting,
@@ -20,7 +20,7 @@ pub(super) enum State {
 }
 
 impl State {
-    pub(super) fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Flowing => "flowing",
             Self::Starting | Self::Behind => "behind",
@@ -32,39 +32,39 @@ impl State {
 }
 
 /// A cause, and how long it has lasted.
-pub(super) type Lasting = (String, Duration);
+pub(crate) type Lasting = (String, Duration);
 
 #[derive(Default)]
-pub(super) struct Facts {
-    pub(super) paused: bool,
+pub(crate) struct Facts {
+    pub(crate) paused: bool,
     /// Its reports fail.
-    pub(super) postgres: Option<Lasting>,
+    pub(crate) postgres: Option<Lasting>,
     /// The brokers or one of its topics cannot be reached.
-    pub(super) kafka: Option<Lasting>,
+    pub(crate) kafka: Option<Lasting>,
     /// Its group refuses it, or its sessions keep failing.
-    pub(super) joining: Option<Lasting>,
+    pub(crate) joining: Option<Lasting>,
     /// How long it has waited for its first assignment.
-    pub(super) unassigned_for: Option<Duration>,
-    pub(super) stopped_partition: Option<String>,
+    pub(crate) unassigned_for: Option<Duration>,
+    pub(crate) stopped_partition: Option<String>,
     /// The message that has waited longest for an outage to end.
-    pub(super) outage: Option<Lasting>,
+    pub(crate) outage: Option<Lasting>,
     /// The message that has been spending attempts for longest.
-    pub(super) failure: Option<Lasting>,
-    pub(super) last_error: Option<String>,
-    pub(super) lag: i64,
-    pub(super) oldest: Duration,
+    pub(crate) failure: Option<Lasting>,
+    pub(crate) last_error: Option<String>,
+    pub(crate) lag: i64,
+    pub(crate) oldest: Duration,
     /// Since it last finished a message.
-    pub(super) quiet_for: Duration,
+    pub(crate) quiet_for: Duration,
     /// The same, but only while it had work.
-    pub(super) stuck_for: Duration,
-    pub(super) handler_timeout: Duration,
+    pub(crate) stuck_for: Duration,
+    pub(crate) handler_timeout: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Verdict {
-    pub(super) state: State,
-    pub(super) lasted: Duration,
-    pub(super) reason: Option<String>,
+pub(crate) struct Verdict {
+    pub(crate) state: State,
+    pub(crate) lasted: Duration,
+    pub(crate) reason: Option<String>,
 }
 
 impl Verdict {
@@ -86,7 +86,7 @@ impl Verdict {
     }
 }
 
-pub(super) fn judge(facts: Facts) -> Verdict {
+pub(crate) fn judge(facts: Facts) -> Verdict {
     if facts.paused {
         return Verdict::plain(State::Paused);
     }

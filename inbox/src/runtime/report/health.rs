@@ -32,7 +32,7 @@ impl Health {
     }
 
     /// Shows `activity` until the result is dropped.
-    pub(super) fn follow(&self, activity: &Arc<Activity>) -> Following<'_> {
+    pub(crate) fn follow(&self, activity: &Arc<Activity>) -> Following<'_> {
         *self.activity() = Arc::downgrade(activity);
         Following(self, Arc::downgrade(activity))
     }
@@ -43,7 +43,7 @@ impl Health {
 }
 
 /// A Kafka thread can keep the activity alive after the consumer has stopped.
-pub(super) struct Following<'a>(&'a Health, Weak<Activity>);
+pub(crate) struct Following<'a>(&'a Health, Weak<Activity>);
 
 impl Drop for Following<'_> {
     fn drop(&mut self) {

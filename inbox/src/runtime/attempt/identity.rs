@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::config::Config;
 use crate::{
     error::{Error, ErrorKind},
     id_source::Bare,
     message::Message,
     record::Record,
+    runtime::config::Config,
     store::{handle::SessionStore, identity, set_aside::row::AsideRow},
 };
 
@@ -18,7 +18,7 @@ use crate::{
 pub(crate) struct Identity(Mutex<Option<Arc<Known>>>);
 
 pub(crate) struct Known {
-    pub(super) salt: Vec<u8>,
+    pub(crate) salt: Vec<u8>,
     bare: Bare,
     qualifies: bool,
 }
@@ -37,7 +37,7 @@ impl Identity {
     }
 
     /// `row` is the record's if it is set aside.
-    pub(super) async fn identify(
+    pub(crate) async fn identify(
         &self,
         store: &SessionStore,
         config: &Config,

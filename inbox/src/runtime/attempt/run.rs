@@ -8,9 +8,7 @@ use super::{
     at_most_once,
     call::Call,
     claim::{admit, claim},
-    context::{Context, Definition},
     handler::{Handler, Handling, supervise},
-    tally::Tally,
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -18,6 +16,10 @@ use crate::{
     message::Message,
     process::Outcome,
     record::Record,
+    runtime::{
+        context::{Context, Definition},
+        report::tally::Tally,
+    },
     store::{
         set_aside::{
             row::{AsideRow, Change, State},
@@ -28,7 +30,7 @@ use crate::{
 };
 
 /// Tries `records` once. If they are set aside, `row` is the first one's and `behind` has the others'.
-pub(super) async fn attempt(
+pub(crate) async fn attempt(
     context: &Context,
     records: &[Arc<Record>],
     row: &mut Option<AsideRow>,
@@ -103,7 +105,7 @@ pub(super) async fn attempt(
 }
 
 /// Commits a message's claim with a row that keeps it whole, unless it was handled meanwhile.
-pub(super) async fn set_aside(
+pub(crate) async fn set_aside(
     context: &Context,
     record: &Arc<Record>,
     row: Option<&AsideRow>,

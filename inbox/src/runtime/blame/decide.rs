@@ -4,11 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use oncebox_core::Backoff;
 
-use super::activity::Failing;
-use crate::{error::ErrorKind, store::set_aside::row::AsideRow};
+use crate::{
+    error::ErrorKind, runtime::report::activity::Failing, store::set_aside::row::AsideRow,
+};
 
 /// However long an outage lasted, work resumes this soon after it.
-pub(super) const LONGEST_OUTAGE_WAIT: Duration = Duration::from_secs(5);
+pub(crate) const LONGEST_OUTAGE_WAIT: Duration = Duration::from_secs(5);
 const CONFLICT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_secs(1));
 /// Beyond this many in a row, conflicts look like the message's own doing and spend attempts.
 const FREE_CONFLICTS: u32 = 100;
@@ -36,20 +37,20 @@ impl Default for RetryPolicy {
 
 /// What is known about a message between its attempts.
 #[derive(Clone, Default)]
-pub(super) struct Progress {
-    pub(super) tries: Tries,
-    pub(super) row: Option<AsideRow>,
+pub(crate) struct Progress {
+    pub(crate) tries: Tries,
+    pub(crate) row: Option<AsideRow>,
     /// In a batch of set-aside messages, the rows of all but the first.
-    pub(super) behind: Vec<AsideRow>,
+    pub(crate) behind: Vec<AsideRow>,
     /// Read once, so that a suspect goes on running alone after its mark is cleared.
-    pub(super) crashes: Option<i32>,
-    pub(super) failing: Option<Arc<Failing>>,
+    pub(crate) crashes: Option<i32>,
+    pub(crate) failing: Option<Arc<Failing>>,
 }
 
 /// How a message's attempts have gone so far.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tries {
-    pub(super) spent: u32,
+pub(crate) struct Tries {
+    pub(crate) spent: u32,
     conflicts: u32,
     outages: u32,
     /// Failures in a row that look like an outage, but may be the message's own doing.
@@ -57,7 +58,7 @@ pub(super) struct Tries {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Next {
+pub(crate) enum Next {
     Again(Duration),
     /// Try again; the message is not to blame.
     Outage,
@@ -67,7 +68,7 @@ pub(super) enum Next {
 }
 
 impl RetryPolicy {
-    pub(super) fn after(&self, error: ErrorKind, batch_size: usize, tries: &mut Tries) -> Next {
+    pub(crate) fn after(&self, error: ErrorKind, batch_size: usize, tries: &mut Tries) -> Next {
         match error {
             ErrorKind::Unavailable | ErrorKind::Setup => Next::Outage,
             _ if batch_size > 1 => Next::Split,
@@ -87,16 +88,16 @@ impl RetryPolicy {
 }
 
 impl Tries {
-    pub(super) fn is_suspect(&self) -> bool {
+    pub(crate) fn is_suspect(&self) -> bool {
         self.suspect > 0
     }
 
-    pub(super) fn needs_sentinel(&self) -> bool {
+    pub(crate) fn needs_sentinel(&self) -> bool {
         self.suspect >= SUSPECT_BEFORE_SENTINEL
     }
 
     /// Takes note of a failure, and returns whether a seeming outage is the message's own doing.
-    pub(super) fn is_to_blame(&mut self, suspect: bool, sentinel_committed: bool) -> bool {
+    pub(crate) fn is_to_blame(&mut self, suspect: bool, sentinel_committed: bool) -> bool {
         let unexplained = suspect && (sentinel_committed || !self.needs_sentinel());
         self.suspect = if unexplained {
             self.suspect.saturating_add(1)
@@ -106,13 +107,13 @@ impl Tries {
         self.suspect >= SUSPECT_BEFORE_SENTINEL + SPARED_TO_BLAME
     }
 
-    pub(super) fn outage(&mut self) -> Duration {
+    pub(crate) fn outage(&mut self) -> Duration {
         self.outages = self.outages.saturating_add(1);
         outage_wait(self.outages)
     }
 }
 
-pub(super) fn outage_wait(failures: u32) -> Duration {
+pub(crate) fn outage_wait(failures: u32) -> Duration {
     Backoff::new(Duration::from_millis(100), LONGEST_OUTAGE_WAIT).after(failures)
 }
 

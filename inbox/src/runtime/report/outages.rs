@@ -24,7 +24,7 @@ pub(crate) struct Outages {
 }
 
 impl Outages {
-    pub(super) fn new(consumer: Arc<str>, activity: Arc<Activity>) -> Self {
+    pub(crate) fn new(consumer: Arc<str>, activity: Arc<Activity>) -> Self {
         Self {
             consumer,
             activity,

@@ -9,10 +9,13 @@ use std::borrow::Cow;
 
 use oncebox_core::Limits;
 
-use super::{context::Context, doubtful_copies::report_if_doubtful, tally::Tally};
 use crate::{
     error::Error,
     message::Message,
+    runtime::{
+        context::Context,
+        report::{doubtful_copies::report_if_doubtful, tally::Tally},
+    },
     store::{
         ids::{self, Verdict},
         set_aside::{row::AsideRow, waiting},
@@ -22,7 +25,7 @@ use crate::{
 
 /// Claims `messages`, stores those whose key is held, and returns the ones to handle now. If they
 /// are set aside, `row` is the first one's.
-pub(super) async fn admit(
+pub(crate) async fn admit(
     context: &Context,
     tx: &mut Tx<'_>,
     mut messages: Vec<Message>,
@@ -73,7 +76,7 @@ async fn readmit(
 }
 
 /// Claims `messages`, and returns the verdict on each. `limits` are those that `tx` still lacks.
-pub(super) async fn claim(
+pub(crate) async fn claim(
     context: &Context,
     tx: &mut Tx<'_>,
     messages: &mut [Message],

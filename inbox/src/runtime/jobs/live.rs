@@ -5,13 +5,14 @@ use std::{sync::Arc, time::Duration};
 use oncebox_core::Backoff;
 use tokio::time::sleep;
 
-use super::{buffer::Job, executor::Step, session::Session};
+use super::executor::Step;
+use crate::runtime::{queue::buffer::Job, session::Session};
 
 /// A worker's rest after an outage. Otherwise every waiting key would knock on a service that is down.
 const OUTAGE_REST: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
 
 /// Runs jobs until the session stops.
-pub(super) async fn work<S: Send + 'static>(session: Arc<Session<S>>) {
+pub(crate) async fn work<S: Send + 'static>(session: Arc<Session<S>>) {
     let (scheduler, stopping) = (&session.scheduler, &session.stopping);
     let mut outages = 0u32;
     while let Some(mut job) = scheduler.next_job(stopping).await {
@@ -35,7 +36,7 @@ pub(super) async fn work<S: Send + 'static>(session: Arc<Session<S>>) {
 }
 
 /// Takes a job one step, and has it split if it was a batch that failed.
-pub(super) async fn run_job<S>(session: &Session<S>, job: &mut Job) -> Step {
+pub(crate) async fn run_job<S>(session: &Session<S>, job: &mut Job) -> Step {
     let records: Vec<_> = job
         .entries
         .iter()

@@ -29,7 +29,7 @@ impl Handler {
 }
 
 /// Runs the user's code in its span, under the timeout, and turns a panic into a failure.
-pub(super) async fn supervise(
+pub(crate) async fn supervise(
     consumer: &Arc<str>,
     timeout: Duration,
     messages: &[Message],
@@ -53,7 +53,7 @@ pub(super) async fn supervise(
     }
 }
 
-pub(super) fn span_for(consumer: &str, messages: &[Message]) -> Span {
+pub(crate) fn span_for(consumer: &str, messages: &[Message]) -> Span {
     let [message] = messages else {
         return batch_span(consumer, messages);
     };
