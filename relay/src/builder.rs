@@ -6,7 +6,7 @@ use oncebox_connect::{OAuthToken, PasswordSource, kafka, postgres::Target};
 use oncebox_core::Schema;
 
 use crate::{
-    config::{Config, DEFAULT_FLEET_LEASE, Delivery},
+    config::{Config, DEFAULT_LEASE, Delivery},
     error::Error,
     publish::Producer,
     relay::Relay,
@@ -132,21 +132,14 @@ impl RelayBuilder {
     }
 
     pub(crate) fn into_config(self) -> Result<Config, Error> {
-        let config = self.checked()?;
+        let config = self.checked(DEFAULT_LEASE)?;
         Producer::check_settings(&config)?;
         Ok(config)
     }
 
-    /// It makes no producer to try the settings, which would take too long for thousands of outboxes.
-    pub(crate) fn into_config_of(mut self, fleet: &str) -> Result<Config, Error> {
-        self.lease.get_or_insert(DEFAULT_FLEET_LEASE);
-        self.with(|config| config.fleet = Some(fleet.to_owned()))
-            .checked()
-    }
-
-    fn checked(self) -> Result<Config, Error> {
+    pub(crate) fn checked(self, default_lease: Duration) -> Result<Config, Error> {
         let mut config = self.config?;
-        config.lease = self.lease.unwrap_or(config.lease);
+        config.lease = self.lease.unwrap_or(default_lease);
         config.kafka.check()?;
         config.check().map_err(Error::settings)?;
         Ok(config)

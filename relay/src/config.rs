@@ -7,8 +7,6 @@ use oncebox_connect::{kafka, postgres::Target};
 use oncebox_core::{Schema, Tag};
 
 pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(6);
-/// Each renewal is a write, and a dead member's outboxes take about this long to move anyway.
-pub(crate) const DEFAULT_FLEET_LEASE: Duration = Duration::from_secs(15);
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 pub(crate) const DEFAULT_BATCH_EVENTS: u32 = 30_000;
 pub(crate) const DEFAULT_BATCH_BYTES: u64 = 8 << 20;
@@ -41,8 +39,10 @@ pub(crate) struct Config {
     pub(crate) batch_bytes: u64,
     pub(crate) keep_published: Option<Duration>,
     pub(crate) create_topics: bool,
-    /// The fleet that relays this outbox, which then has a name.
-    pub(crate) fleet: Option<String>,
+    /// For every metric of this relay.
+    pub(crate) labels: Vec<Label>,
+    /// Follows the host and the process id where `oncebox status` names the leader.
+    pub(crate) holder_suffix: String,
 }
 
 impl Config {
@@ -60,16 +60,9 @@ impl Config {
             batch_bytes: DEFAULT_BATCH_BYTES,
             keep_published: None,
             create_topics: false,
-            fleet: None,
+            labels: Vec::new(),
+            holder_suffix: String::new(),
         }
-    }
-
-    /// For every metric of this relay.
-    pub(crate) fn labels(&self) -> Vec<Label> {
-        let name = self.fleet.as_ref().and(self.name.clone());
-        name.map(|name| Label::new("outbox", name))
-            .into_iter()
-            .collect()
     }
 
     pub(crate) fn check(&self) -> Result<(), &'static str> {

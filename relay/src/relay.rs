@@ -1,17 +1,20 @@
 //! A relay that is ready to run.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use oncebox_core::{ServicePart, Stop};
+use tokio::sync::watch;
 
 use crate::{
     config::Config,
     error::Error,
+    fault::Fault,
     health::Health,
-    lead::Leader,
-    store::maintenance,
-    supervisor::{STOP_TIMEOUT, Supervisor},
+    host::{Connections, Host},
+    lead::{FullPace, Leader},
+    store::{Lease, Store, maintenance},
+    supervisor::Supervisor,
 };
 
 /// Publishes one outbox to Kafka. Run as many as you like: one leads, and the others stand by.
@@ -23,7 +26,7 @@ pub struct Relay {
 
 impl Relay {
     pub(crate) fn new(config: Arc<Config>) -> Self {
-        let health = Health::new(config.timeout, config.labels());
+        let health = Health::new(config.timeout, config.labels.clone());
         Self { config, health }
     }
 
@@ -39,11 +42,10 @@ impl Relay {
     /// Only at the start, for what waiting cannot mend: wrong credentials or settings, or a missing
     /// schema. Outages are waited out.
     pub async fn run(self, shutdown: impl Future) -> Result<(), Error> {
-        let mut supervisor =
-            Supervisor::new(Leader::new(self.config.clone(), self.health.clone(), None));
+        let mut supervisor = Supervisor::new(self.config.clone(), self.health.clone(), Alone);
         let allowed = supervisor.allowed_chores();
         tokio::select! {
-            result = supervisor.run_until(shutdown, STOP_TIMEOUT) => result,
+            result = supervisor.run_until(shutdown) => result,
             never = Box::pin(maintenance(&self.config, &self.health, allowed)) => match never {},
         }
     }
@@ -55,5 +57,42 @@ impl ServicePart for Relay {
         stop: Stop,
     ) -> BoxFuture<'static, Result<(), Box<dyn std::error::Error + Send + Sync>>> {
         Box::pin(async move { Ok(self.run(stop).await?) })
+    }
+}
+
+/// A relay that waits for no other outbox, and leads with two connections.
+struct Alone;
+
+impl Host for Alone {
+    type Permit = ();
+
+    const STANDBY_INTERVAL: Duration = Duration::from_millis(250);
+    const LONGEST_WAIT: Duration = Duration::from_secs(3);
+    const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+    const FAILS_AT_START: bool = true;
+
+    async fn permit(&self) {}
+
+    async fn lead(
+        &mut self,
+        leader: &mut Leader,
+        Connections { control, fetch, .. }: &mut Connections<()>,
+        lease: &Lease,
+        stopping: &mut watch::Receiver<bool>,
+    ) -> Result<(), Fault> {
+        let means = async {
+            let open = match fetch.take() {
+                Some(open) => open,
+                None => Store::connect(&control.config).await?,
+            };
+            Ok((FullPace, &*fetch.insert(open)))
+        };
+        leader.lead(control, lease, means, stopping).await
+    }
+
+    async fn wait(&mut self, time: Duration, _: &mut Option<Connections<()>>) {
+        if !time.is_zero() {
+            tokio::time::sleep(time).await;
+        }
     }
 }

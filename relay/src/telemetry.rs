@@ -13,7 +13,7 @@ const TIMERS_FIRED: &str = "oncebox_relay_timers_fired_total";
 /// Prometheus sees no rise in a counter that first appears above zero.
 pub(crate) fn start_at_zero(config: &Config) {
     for name in [PUBLISHED, PUBLISHED_BYTES, TIMERS_FIRED] {
-        counter!(name, config.labels()).increment(0);
+        counter!(name, config.labels.iter()).increment(0);
     }
     for cause in Fault::CAUSES {
         recoveries(config, cause).increment(0);
@@ -21,16 +21,17 @@ pub(crate) fn start_at_zero(config: &Config) {
 }
 
 pub(crate) fn published(config: &Config, events: u64, bytes: u64, latency: Duration) {
-    let labels = config.labels();
+    let labels = &config.labels;
     counter!(PUBLISHED, labels.iter()).increment(events);
     counter!(PUBLISHED_BYTES, labels.iter()).increment(bytes);
-    histogram!("oncebox_relay_publish_latency_seconds", labels).record(latency);
+    histogram!("oncebox_relay_publish_latency_seconds", labels.iter()).record(latency);
 }
 
 pub(crate) fn timers_fired(config: &Config, timers: u64, late_seconds: Option<f64>) {
-    counter!(TIMERS_FIRED, config.labels()).increment(timers);
+    counter!(TIMERS_FIRED, config.labels.iter()).increment(timers);
     if let Some(late) = late_seconds {
-        histogram!("oncebox_relay_timer_lateness_seconds", config.labels()).record(late.max(0.0));
+        histogram!("oncebox_relay_timer_lateness_seconds", config.labels.iter())
+            .record(late.max(0.0));
     }
 }
 
@@ -39,7 +40,7 @@ pub(crate) fn recovery(config: &Config, fault: &Fault) {
 }
 
 fn recoveries(config: &Config, cause: &'static str) -> Counter {
-    let mut labels = config.labels();
+    let mut labels = config.labels.clone();
     labels.push(Label::new("cause", cause));
     counter!("oncebox_relay_recoveries_total", labels)
 }

@@ -3,15 +3,21 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
+use metrics::Label;
 use oncebox_connect::{
     kafka::{self, shape},
     postgres::Target,
 };
 use tokio::sync::watch;
 
+use super::host::AS_OUTBOX;
 use crate::{builder::RelayBuilder, config::Config, error::Error};
+
+/// Each renewal is a write, and a dead member's outboxes take about this long to move anyway.
+const DEFAULT_LEASE: Duration = Duration::from_secs(15);
 
 /// An outbox's settings, or why they cannot be had just now.
 pub(crate) type Entry = Result<Arc<Config>, Error>;
@@ -84,6 +90,18 @@ impl Outboxes {
 
     pub(super) fn subscribe(&self) -> watch::Receiver<List> {
         self.list.subscribe()
+    }
+}
+
+impl RelayBuilder {
+    /// It makes no producer to try the settings, which would take too long for thousands of outboxes.
+    pub(crate) fn into_config_of(self, fleet: &str) -> Result<Config, Error> {
+        let mut config = self.checked(DEFAULT_LEASE)?;
+        if let Some(name) = &config.name {
+            config.labels = vec![Label::new("outbox", name.clone())];
+            config.holder_suffix = format!(" of the fleet {fleet},{AS_OUTBOX}{name}");
+        }
+        Ok(config)
     }
 }
 

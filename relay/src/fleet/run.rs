@@ -16,12 +16,12 @@ use super::{
     group::{Assignment, Group},
     health::FleetHealth,
     outboxes::{Entry, List, Outboxes},
+    share::{Share, Shares},
     tenant::Tenant,
 };
 use crate::{
     error::{Error, ErrorKind},
     publish::Threads,
-    share::{Share, Shares},
 };
 
 const GAUGE_INTERVAL: Duration = Duration::from_secs(1);

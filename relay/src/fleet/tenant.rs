@@ -1,6 +1,6 @@
 //! One outbox, as one process of a fleet sees it: its own to relay, or another's to keep an eye on.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc};
 
 use oncebox_connect::kafka::FleetTopic;
 use tokio::{
@@ -8,19 +8,17 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{group::Assignment, health::FleetHealth};
+use super::{
+    group::Assignment, health::FleetHealth, host::FleetHost, rest::PEEK_INTERVAL, share::Shares,
+};
 use crate::{
     config::{Config, DEFAULT_TIMEOUT},
     error::Error,
     health::Health,
-    lead::{Leader, PEEK_INTERVAL},
-    share::Shares,
     store::{Glimpse, Store, clear_gauges},
     supervisor::Supervisor,
 };
 
-/// For each part of stopping. Many outboxes stop at once, and may have to take turns at connecting.
-const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 /// A lease that has lain untouched for this many of its periods is forsaken. That is a minute by default.
 const FORSAKEN_LEASES: u32 = 4;
 /// A stand-in offers the outbox to its owner after this many.
@@ -92,10 +90,10 @@ impl Tenant {
         shares: &Shares,
         is_over: impl Future<Output = ()>,
     ) {
-        let health = Health::new(config.timeout, config.labels());
+        let health = Health::new(config.timeout, config.labels.clone());
         self.health.set_outbox(&self.name, Some(health.clone()));
-        let mut supervisor =
-            Supervisor::new(Leader::new(config.clone(), health, Some(shares.clone())));
+        let host = FleetHost::new(config.clone(), shares.clone());
+        let mut supervisor = Supervisor::new(config.clone(), health, host);
         let until = async {
             tokio::select! {
                 () = is_over => {}
@@ -103,7 +101,7 @@ impl Tenant {
             }
         };
         // In a fleet, every fault is waited out.
-        let _ = supervisor.run_until(until, STOP_TIMEOUT).await;
+        let _ = supervisor.run_until(until).await;
         tracing::info!("no longer this process's");
         self.health.set_outbox(&self.name, None);
         clear_gauges(config);
@@ -160,10 +158,7 @@ async fn is_taken_back(config: &Arc<Config>, shares: &Shares) -> bool {
 
 /// A failure is for the owner to tell of.
 async fn glimpse(config: &Arc<Config>, shares: &Shares) -> Option<Glimpse> {
-    Store::connect_sharing(config, Some(shares))
-        .await
-        .ok()?
-        .glimpse()
-        .await
-        .ok()
+    let _seat = shares.connections.clone().take().await;
+    let store = Store::connect(config).await.ok()?;
+    store.glimpse().await.ok()
 }

@@ -113,7 +113,7 @@ impl Resolver<'_, '_> {
                 return Ok(Unresolved { doubts, ..left });
             }
             // Rows may come back that the hints have passed.
-            self.leader.lanes.drop_hints();
+            self.leader.tracks.drop_hints();
             settle_in_parts(self.leader, self.outbox, &published).await?;
             self.outbox.settle(&[], &void).await?;
             for (token, topic) in hanging {

@@ -1,6 +1,6 @@
 //! What the leader's loop has done beside it: fetching and publishing batches, and firing timers.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tokio::{
     sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
@@ -8,13 +8,12 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use super::step_size::StepSize;
+use super::{pace::Fetcher, step_size::StepSize};
 use crate::{
     error::Error,
     fault::{Fault, step},
-    publish::{Publisher, Worker},
-    share::{Seat, Share},
-    store::{Claim, FireRequest, Fired, Store},
+    publish::{Guard, Publisher, Worker},
+    store::{Claim, FireRequest, Fired},
 };
 
 /// After this much silence, the memory of the last batches is given back.
@@ -22,8 +21,7 @@ const KEEP_BUFFERS: Duration = Duration::from_secs(2);
 
 /// Work for the second connection.
 pub(super) enum Job {
-    /// In a fleet, a batch of full size comes with its seat.
-    Fetch(Claim, Option<Arc<Seat>>),
+    Fetch(Claim, Option<Guard>),
     FireTimers(FireRequest),
 }
 
@@ -39,19 +37,15 @@ pub(super) enum KafkaReport {
     Failed(Fault),
 }
 
-/// Runs jobs in order on the connection `fetch`, and hands each batch to the Kafka thread.
-///
-/// In a fleet, `fetch` is the outbox's only connection, and a backlog borrows another from `spare`.
-pub(super) async fn run_jobs(
+/// Runs jobs in order, and hands each batch to the Kafka thread.
+pub(super) async fn run_jobs<F: Fetcher>(
     mut queued: UnboundedReceiver<Job>,
-    fetch: &Store,
-    mut spare: Option<Share>,
+    mut fetcher: F,
     steps: &StepSize,
     worker: &Worker<Publisher>,
     reporter: &UnboundedSender<Report>,
 ) -> Result<(), Fault> {
     let (to_reuse, mut spent) = mpsc::unbounded_channel();
-    let (mut borrowed, reuses_memory) = (None, spare.is_none());
     loop {
         let job = match timeout(KEEP_BUFFERS, queued.recv()).await {
             Ok(Some(job)) => job,
@@ -61,26 +55,16 @@ pub(super) async fn run_jobs(
                 continue;
             }
         };
-        borrowed.take_if(|store: &mut Store| store.must_make_way());
-        if matches!(job, Job::Fetch(_, Some(_)))
-            && borrowed.is_none()
-            && let Some(seat) = spare.as_ref().and_then(Share::try_take)
-        {
-            borrowed = Store::connect(&fetch.config, Some(seat)).await.ok();
-            // The server may have no room. One connection is only slower.
-            spare.take_if(|_| borrowed.is_none());
-        }
-        let fetch = borrowed.as_ref().unwrap_or(fetch);
-        let (claim, seat) = match job {
-            Job::Fetch(claim, seat) => (claim, seat),
+        let (claim, guard) = match job {
+            Job::Fetch(claim, guard) => (claim, guard),
             Job::FireTimers(request) => {
-                let fired = fetch.fire_timers(request).await;
+                let fired = fetcher.store(None).await.fire_timers(request).await;
                 step("fired");
                 let _ = reporter.send(Report::TimersFired(fired));
                 continue;
             }
         };
-        let token = claim.token;
+        let (token, fetch) = (claim.token, fetcher.store(guard.as_ref()).await);
         let batch = async { Ok(fetch.fetch(claim, spent.try_recv().ok()).await?) };
         let mut batch = steps.time(batch).await?;
         step("fetched");
@@ -88,8 +72,8 @@ pub(super) async fn run_jobs(
         worker.submit(move |publisher: &mut Publisher| {
             let result = publisher.publish(&mut batch);
             // Before the report, which sets off the next fetch.
-            reuses_memory.then(move || to_reuse.send(batch).ok());
-            drop(seat);
+            F::KEEPS_BUFFERS.then(move || to_reuse.send(batch).ok());
+            drop(guard);
             let report =
                 result.map_or_else(KafkaReport::Failed, |()| KafkaReport::Published(token));
             let _ = reporter.send(Report::Kafka(report));

@@ -6,17 +6,17 @@ use oncebox_connect::kafka::MarkerTopic;
 use uuid::Uuid;
 
 use super::{
-    held_topics::HeldTopics, lanes::Lanes, record_batches::RecordBatches, step_size::StepSize,
-    timers::Timers,
+    held_topics::HeldTopics, record_batches::RecordBatches, step_size::StepSize, timers::Timers,
+    tracks::Tracks,
 };
 use crate::{
     Health,
     config::Config,
+    error::Error,
     outage::Outage,
     publish::{Memory, Threads},
     refusal::{Holds, Refusal},
-    share::{Seat, Shares},
-    store::{Chores, Identity},
+    store::{Hint, Identity, Store},
     telemetry,
 };
 
@@ -27,16 +27,10 @@ pub(crate) struct Leader {
     pub(crate) health: Health,
     pub(crate) outage: Outage,
     pub(crate) threads: Threads,
-    /// In a fleet, what this outbox shares with the others.
-    pub(crate) shares: Option<Shares>,
-    /// In a fleet, its seat for a try after a failure, until it has recovered.
-    pub(crate) retry: Option<Seat>,
-    /// In a fleet, whether the work that woke it has yet to be claimed, as a near timer's has.
-    pub(super) awaits_work: bool,
-    /// In a fleet, they run between the other statements, to save a connection. A lone relay
-    /// uses them only while it waits for an earlier backend.
-    pub(crate) chores: Chores,
-    pub(super) lanes: Lanes,
+    /// The stamp that the last term left. If it is still there, so are that term's hints and held topics.
+    pub(super) last_stamp: Option<Uuid>,
+    pub(super) problem_on_record: bool,
+    pub(super) tracks: Tracks,
     pub(super) memory: Memory,
     pub(super) record_batches: RecordBatches,
     pub(super) postgres_steps: Arc<StepSize>,
@@ -59,16 +53,14 @@ pub(crate) struct Leader {
 }
 
 impl Leader {
-    pub(crate) fn new(config: Arc<Config>, health: Health, shares: Option<Shares>) -> Self {
+    pub(crate) fn new(config: Arc<Config>, health: Health) -> Self {
         telemetry::start_at_zero(&config);
         Self {
             identity: Identity::new(&config),
-            lanes: Lanes::new(config.labels()),
+            tracks: Tracks::new(config.labels.clone()),
             config,
-            shares,
-            retry: None,
-            awaits_work: false,
-            chores: Chores::default(),
+            last_stamp: None,
+            problem_on_record: false,
             knows_held_topics: false,
             health,
             outage: Outage::default(),
@@ -88,9 +80,39 @@ impl Leader {
         }
     }
 
+    /// For new connections, which could lead to a restored copy.
+    pub(crate) fn forget_stamp(&mut self) {
+        self.last_stamp = None;
+    }
+
+    pub(crate) fn main_hint(&mut self) -> &mut Hint {
+        self.tracks.main_hint()
+    }
+
+    pub(crate) fn drop_timer_hint(&mut self) {
+        self.timers.begin_term(false);
+    }
+
+    pub(crate) fn has_delayed_topics(&self) -> bool {
+        self.tracks.has_side_tracks()
+    }
+
+    pub(crate) fn has_held_topics(&self) -> bool {
+        !self.held_topics.is_empty()
+    }
+
+    pub(crate) async fn note_progress(&mut self, store: &Store) -> Result<(), Error> {
+        self.health.note_progress();
+        self.outage.end();
+        if std::mem::take(&mut self.problem_on_record) {
+            store.note_problem(&self.identity, None).await?;
+        }
+        Ok(())
+    }
+
     /// A standby is doing its job, unless the leader has found that nobody can.
     pub(crate) fn stand_by(&mut self, leaders_problem: Option<String>) {
-        self.lanes.clear();
+        self.tracks.clear();
         match leaders_problem {
             Some(problem) => self.health.note_problem(problem),
             None => {
@@ -100,11 +122,11 @@ impl Leader {
         }
     }
 
-    pub(super) fn note_refusal(&mut self, lane: u64, refusal: &mut Refusal) {
+    pub(super) fn note_refusal(&mut self, track: u64, refusal: &mut Refusal) {
         let topics = std::mem::take(&mut refusal.topics);
-        self.lanes.note_refusal(lane, refusal.last_seq, topics);
+        self.tracks.note_refusal(track, refusal.last_seq, topics);
         if let Some(last_held) = refusal.holds.events.iter().map(|event| event.seq).max() {
-            self.lanes.stop_at(lane, last_held);
+            self.tracks.stop_at(track, last_held);
         }
         self.look_ahead_from = refusal.holds.topics.first().map(|_| refusal.last_seq);
         self.unrecorded = std::mem::take(&mut refusal.holds);

@@ -1,5 +1,7 @@
 //! The leader's loop. Claiming and settling, fetching, and publishing overlap, each in batch order.
 
+use std::time::Duration;
+
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep_until},
@@ -8,11 +10,11 @@ use tokio::{
 use super::{
     jobs::{Job, KafkaReport, Report, run_jobs},
     leader::Leader,
+    pace::{BatchSize, Fetcher, Pace},
     poll_schedule::PollSchedule,
     recover::Recovered,
     settle::settle,
     step_size::halve,
-    turn::{SMALL_BATCH, Turn},
 };
 use crate::{
     fault::{Fault, step},
@@ -22,11 +24,10 @@ use crate::{
 /// Each costs a lookup, which delays the batch behind it.
 const MOST_RELEASES: u32 = 500;
 
-struct Pipeline<'a, 'store> {
+struct Pipeline<'a, 'store, P> {
     leader: &'a mut Leader,
     recovered: &'a Recovered,
-    /// In a fleet.
-    turn: Option<Turn>,
+    pace: P,
     control: &'a Store,
     outbox: &'a mut LeasedOutbox<'store>,
     schedule: PollSchedule,
@@ -35,27 +36,24 @@ struct Pipeline<'a, 'store> {
     looking_up: bool,
     /// Since when the Kafka thread has owed us a report.
     waiting_since: Instant,
-    problem_on_record: bool,
 }
 
-pub(super) async fn run_pipeline(
+pub(super) async fn run_pipeline<P: Pace>(
     leader: &mut Leader,
     recovered: Recovered,
-    mut turn: Option<Turn>,
+    pace: P,
     control: &Store,
-    fetch: &Store,
+    fetcher: impl Fetcher,
     outbox: &mut LeasedOutbox<'_>,
     stopping: &mut watch::Receiver<bool>,
 ) -> Result<(), Fault> {
     let (jobs, queued) = mpsc::unbounded_channel();
     let (reporter, reports) = mpsc::unbounded_channel();
     let steps = leader.postgres_steps.clone();
-    turn.iter_mut().for_each(Turn::begin);
-    let spare = turn.as_ref().map(|turn| turn.shares.connections.clone());
-    let jobs_run = run_jobs(queued, fetch, spare, &steps, &recovered.worker, &reporter);
+    let jobs_run = run_jobs(queued, fetcher, &steps, &recovered.worker, &reporter);
     let pipeline = Pipeline {
-        schedule: PollSchedule::new(leader.config.batch_events, turn.is_some()),
-        turn,
+        schedule: PollSchedule::new(leader.config.batch_events, P::wait_after),
+        pace,
         leader,
         recovered: &recovered,
         control,
@@ -64,7 +62,6 @@ pub(super) async fn run_pipeline(
         reporter: reporter.clone(),
         looking_up: false,
         waiting_since: Instant::now(),
-        problem_on_record: recovered.problem_on_record,
     };
     tokio::select! {
         biased;
@@ -74,18 +71,18 @@ pub(super) async fn run_pipeline(
     }
 }
 
-impl Pipeline<'_, '_> {
+impl<P: Pace> Pipeline<'_, '_, P> {
     async fn run(
         mut self,
         mut reports: mpsc::UnboundedReceiver<Report>,
         stopping: &mut watch::Receiver<bool>,
     ) -> Result<(), Fault> {
+        let mut is_ending = false;
         loop {
             while let Ok(report) = reports.try_recv() {
                 self.receive(report).await?;
             }
-            let stop =
-                *stopping.borrow_and_update() || self.turn.as_ref().is_some_and(Turn::is_over);
+            let stop = *stopping.borrow_and_update() || is_ending;
             // Before a poll so that they overlap, and after it in case it has found timers due.
             self.fire_timers(stop);
             // The publisher's next batch comes first. Settling overlaps its fetch.
@@ -98,7 +95,8 @@ impl Pipeline<'_, '_> {
                 return Ok(());
             }
             self.housekeep().await?;
-            if !stop && self.share().await {
+            if !stop && !self.pace.goes_on(self.idle_for()).await {
+                is_ending = true;
                 continue;
             }
 
@@ -129,16 +127,16 @@ impl Pipeline<'_, '_> {
         self.start_waiting();
         let leader = &mut *self.leader;
         let halvings = (leader.postgres_steps.halvings()).max(leader.kafka_steps.halvings());
-        let seat =
-            (self.turn.as_mut()).and_then(|turn| turn.seat_for_batch(self.schedule.has_backlog()));
-        let (mut events, mut bytes) = (leader.config.batch_events, leader.config.batch_bytes);
-        if self.turn.is_some() && seat.is_none() {
-            (events, bytes) = (events.min(SMALL_BATCH.0), bytes.min(SMALL_BATCH.1));
-        }
+        let mut size = BatchSize {
+            events: leader.config.batch_events,
+            bytes: leader.config.batch_bytes,
+        };
+        let guard = (self.pace).limit_batch(&mut size, self.schedule.has_backlog());
+        let BatchSize { mut events, bytes } = size;
         events = events.min(leader.memory.lock().most_events.unwrap_or(events));
         let request = ClaimRequest {
             marker_name: self.recovered.marker_name.as_deref(),
-            scope: leader.lanes.next_turn(),
+            scope: leader.tracks.next_scope(),
             max_examined: (self.schedule.max_examined()).min(halve(
                 self.schedule.most_examined(),
                 leader.postgres_steps.halvings(),
@@ -147,24 +145,24 @@ impl Pipeline<'_, '_> {
             max_bytes: bytes >> halvings,
             timer_hint: leader.timers.next_look().filter(|_| !leader.paused),
         };
-        let (is_main_lane, looks) = (!request.scope.only_these, request.timer_hint.is_some());
+        let (is_main_track, looks) = (!request.scope.only_these, request.timer_hint.is_some());
         let claimed = leader.postgres_steps.time(self.outbox.claim(request)).await;
         if let (Err(Fault::Failed(error)), true) = (&claimed, looks) {
             leader.timers.note_failure(error);
         }
         let (claim, hint, look) = claimed?;
-        leader.lanes.note_poll(hint, claim.first_seq, claim.more);
-        if is_main_lane {
-            leader.timers.note_claimed(leader.lanes.main_position());
+        leader.tracks.note_poll(hint, claim.first_seq, claim.more);
+        if is_main_track {
+            leader.timers.note_claimed(leader.tracks.main_position());
         }
         if let Some(look) = look {
             leader.timers.note_look(look);
         }
-        self.schedule.note(&claim, leader.lanes.have_work());
+        self.schedule.note(&claim, leader.tracks.have_work());
         if claim.events > 0 {
-            leader.awaits_work = false;
+            self.pace.note_claimed();
             step("claimed");
-            let _ = self.jobs.send(Job::Fetch(claim, seat));
+            let _ = self.jobs.send(Job::Fetch(claim, guard));
         } else if claim.examined == 0 && self.publishing() == 0 {
             self.note_progress().await?;
         }
@@ -183,7 +181,7 @@ impl Pipeline<'_, '_> {
             return Ok(());
         }
         settle(leader, self.outbox, &leader.published).await?;
-        leader.lanes.note_settled(leader.published.len());
+        leader.tracks.note_settled(leader.published.len());
         leader.published.clear();
         step("settled");
         self.note_progress().await
@@ -224,7 +222,7 @@ impl Pipeline<'_, '_> {
                 if !topics.is_empty() {
                     // First, in case the statement takes effect and its reply is lost.
                     self.leader
-                        .lanes
+                        .tracks
                         .note_release(topics.iter().cloned().collect());
                     let release = self.outbox.release_topics(&topics);
                     self.leader.postgres_steps.time(release).await?;
@@ -271,17 +269,12 @@ impl Pipeline<'_, '_> {
         Ok(())
     }
 
-    /// In a fleet, does a step of the chores. Returns whether the turn is over.
-    async fn share(&mut self) -> bool {
-        let (Some(turn), leader) = (&mut self.turn, &mut *self.leader) else {
-            return false;
-        };
-        let is_idle =
-            self.outbox.unsettled().is_empty() && leader.timers.is_waiting() && !self.looking_up;
-        let idle_for = self.schedule.silence().filter(|_| is_idle);
-        turn.end_if_due(idle_for, leader.awaits_work, self.control);
-        leader.chores.step(self.control, &leader.health).await;
-        turn.is_over()
+    /// For how long there has been nothing to do, if that is so now.
+    fn idle_for(&self) -> Option<Duration> {
+        let is_idle = self.outbox.unsettled().is_empty()
+            && self.leader.timers.is_waiting()
+            && !self.looking_up;
+        self.schedule.silence().filter(|_| is_idle)
     }
 
     fn look_up_held_topics(&mut self) {
@@ -307,13 +300,6 @@ impl Pipeline<'_, '_> {
     }
 
     async fn note_progress(&mut self) -> Result<(), Fault> {
-        self.leader.health.note_progress();
-        self.leader.outage.end();
-        if std::mem::take(&mut self.problem_on_record) {
-            self.control
-                .note_problem(&self.leader.identity, None)
-                .await?;
-        }
-        Ok(())
+        Ok(self.leader.note_progress(self.control).await?)
     }
 }

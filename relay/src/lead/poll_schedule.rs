@@ -6,12 +6,6 @@ use tokio::time::Instant;
 
 use crate::store::Claim;
 
-/// With renewals, an idle relay stays under 20 queries a second.
-const LONGEST_WAIT: Duration = Duration::from_millis(60);
-/// The wait is this fraction of the silence so far, so that it stays small beside the gaps between events.
-const SILENCE_PER_WAIT: u32 = 50;
-/// In a fleet, many outboxes may wait like this on one server.
-const FLEET_WAITS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(250));
 const FEWEST_EXAMINED: u32 = 64;
 
 pub(super) struct PollSchedule {
@@ -19,20 +13,20 @@ pub(super) struct PollSchedule {
     /// Follows the size of events, so that a poll does not read 30,000 large rows to take eight.
     max_examined: u32,
     backlog: bool,
-    is_in_fleet: bool,
+    wait_after: fn(Duration) -> Duration,
     last_event: Instant,
     next_poll: Instant,
 }
 
 impl PollSchedule {
-    pub(super) fn new(batch_events: u32, is_in_fleet: bool) -> Self {
+    pub(super) fn new(batch_events: u32, wait_after: fn(Duration) -> Duration) -> Self {
         // Small batches should not slow the walk past held rows.
         let most_examined = batch_events.max(crate::config::DEFAULT_BATCH_EVENTS);
         Self {
             most_examined,
             max_examined: most_examined,
             backlog: false,
-            is_in_fleet,
+            wait_after,
             last_event: Instant::now(),
             next_poll: Instant::now(),
         }
@@ -68,7 +62,7 @@ impl PollSchedule {
         self.next_poll = Instant::now();
     }
 
-    /// `behind` says that some lane still has rows to look at.
+    /// `behind` says that some track still has rows to look at.
     pub(super) fn note(&mut self, claim: &Claim, behind: bool) {
         let now = Instant::now();
         self.backlog = claim.more;
@@ -81,13 +75,7 @@ impl PollSchedule {
             self.last_event = now;
         }
         self.next_poll = match claim.examined {
-            0 if !behind && self.is_in_fleet => {
-                now + ((now - self.last_event) / 2).clamp(FLEET_WAITS.0, FLEET_WAITS.1)
-            }
-            0 if !behind => {
-                now + ((now - self.last_event) / SILENCE_PER_WAIT)
-                    .clamp(Duration::from_micros(1), LONGEST_WAIT)
-            }
+            0 if !behind => now + (self.wait_after)(now - self.last_event),
             _ => now,
         };
     }

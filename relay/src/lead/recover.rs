@@ -18,9 +18,10 @@ use crate::{
     config::Config,
     doubt::Doubt,
     fault::{Fault, step},
-    publish::{Marker, Packing, Producer, Publisher, Suspect, Worker, abort_on, read_marker},
+    publish::{
+        Guard, Marker, Packing, Producer, Publisher, Suspect, Worker, abort_on, read_marker,
+    },
     refusal::Holds,
-    share::Seat,
     store::{Lease, LeasedOutbox, Recorded, State, Store},
 };
 
@@ -31,7 +32,6 @@ pub(super) struct Recovered {
     pub(super) marker_name: Option<String>,
     /// Their topics are held.
     pub(super) doubts: Arc<[Doubt]>,
-    pub(super) problem_on_record: bool,
 }
 
 pub(super) async fn recover(
@@ -39,7 +39,7 @@ pub(super) async fn recover(
     store: &Store,
     outbox: &mut LeasedOutbox<'_>,
     lease: &Lease,
-    seat: Option<Arc<Seat>>,
+    guard: Option<Guard>,
 ) -> Result<Recovered, Fault> {
     step("lease_taken");
     let (claimed, others): (Vec<_>, Vec<_>) = (store.recorded_batches().await?.into_iter())
@@ -67,7 +67,7 @@ pub(super) async fn recover(
         packing: leader.record_batches.packing(),
     };
     let memory = leader.memory.clone();
-    let (worker, markers) = leader.threads.spawn(seat.clone(), move |cancellation| {
+    let (worker, markers) = leader.threads.spawn(guard.clone(), move |cancellation| {
         let (producer, markers) = takeover.run(&cancellation)?;
         Ok((Publisher::new(producer, takeover.own, memory), markers))
     })?;
@@ -119,7 +119,7 @@ pub(super) async fn recover(
     let holds = std::mem::take(&mut leader.unrecorded);
     record_holds(leader, outbox, holds).await?;
     if !unresolved.aborts.is_empty() {
-        abort_hanging(leader, outbox, seat, unresolved.aborts).await?;
+        abort_hanging(leader, outbox, guard, unresolved.aborts).await?;
         return Err(Fault::ProducerSpent);
     }
     if !leader.knows_held_topics {
@@ -137,7 +137,6 @@ pub(super) async fn recover(
         worker,
         marker_name,
         doubts: unresolved.doubts.into(),
-        problem_on_record: lease.problem.is_some(),
     })
 }
 
@@ -145,7 +144,7 @@ pub(super) async fn recover(
 async fn abort_hanging(
     leader: &Leader,
     outbox: &mut LeasedOutbox<'_>,
-    seat: Option<Arc<Seat>>,
+    guard: Option<Guard>,
     mut aborts: Vec<(String, String, Vec<Suspect>)>,
 ) -> Result<(), Fault> {
     let (config, memory, name) = (
@@ -156,7 +155,7 @@ async fn abort_hanging(
     aborts.retain(|abort| abort.0 == name);
     aborts.sort_unstable();
     aborts.dedup();
-    let (worker, ready) = leader.threads.spawn(seat, move |cancellation| {
+    let (worker, ready) = leader.threads.spawn(guard, move |cancellation| {
         let id = MarkerTopic::new(&name);
         let producer = Producer::new(&config, Some(id.as_str()), Packing::Pairs, cancellation)?;
         id.ensure(&producer.cluster)?;

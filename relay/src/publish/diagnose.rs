@@ -22,10 +22,10 @@ use crate::{
     store::Batch,
 };
 
-/// Other topics wait while events are sent one by one. In the main lane, that need only find the
+/// Other topics wait while events are sent one by one. In the main track, that need only find the
 /// topics that refuse.
-const MAIN_LANE_TIME: Duration = Duration::from_millis(200);
-const SIDE_LANE_TIME: Duration = Duration::from_millis(1500);
+const MAIN_TRACK_TIME: Duration = Duration::from_millis(200);
+const SIDE_TRACK_TIME: Duration = Duration::from_millis(1500);
 
 pub(super) struct FailedBatch<'a> {
     pub(super) batch: &'a Batch,
@@ -73,9 +73,9 @@ pub(super) fn diagnose(
     if forbidden || refusal.is_some() {
         let id = marker_topic.map(MarkerTopic::as_str);
         let mut findings = Findings::new(batch, &failures, id.is_some());
-        let time = match batch.is_side_lane {
-            true => SIDE_LANE_TIME,
-            false => MAIN_LANE_TIME,
+        let time = match batch.is_side_track {
+            true => SIDE_TRACK_TIME,
+            false => MAIN_TRACK_TIME,
         };
         let tried =
             OneByOne::new(producer, id, memory, extra_producers).run(batch, &mut findings, time);

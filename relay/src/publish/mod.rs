@@ -29,4 +29,4 @@ pub(crate) use memory::Memory;
 pub(crate) use producer::Producer;
 pub(crate) use producer_settings::Packing;
 pub(crate) use publisher::Publisher;
-pub(crate) use worker::{Threads, Worker};
+pub(crate) use worker::{Guard, Threads, Worker};

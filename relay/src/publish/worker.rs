@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use oncebox_connect::kafka::Cancellation;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{fault::Fault, share::Seat};
+use crate::fault::Fault;
+
+/// Stands for something scarce that is lent to the leader. Dropping its last clone gives that back.
+pub(crate) type Guard = Arc<dyn Send + Sync>;
 
 type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
 
@@ -21,10 +24,10 @@ pub(crate) struct Threads(watch::Sender<()>);
 
 impl Threads {
     /// Starts a thread whose state comes from `open`. The future gives the rest of its result.
-    /// The thread keeps `seat` until its state is gone.
+    /// The thread keeps `guard` until its state is gone.
     pub(crate) fn spawn<S: 'static, T: Send + 'static>(
         &self,
-        seat: Option<Arc<Seat>>,
+        guard: Option<Guard>,
         open: impl FnOnce(Cancellation) -> Result<(S, T), Fault> + Send + 'static,
     ) -> Result<(Worker<S>, impl Future<Output = Result<T, Fault>>), Fault> {
         let (jobs, mut queue) = mpsc::unbounded_channel::<Job<S>>();
@@ -36,7 +39,7 @@ impl Threads {
         let (alive, cancellation) = (self.0.subscribe(), worker.cancellation.clone());
         let span = tracing::Span::current();
         let run = move || {
-            let _kept = (alive, seat, span.entered());
+            let _kept = (alive, guard, span.entered());
             match open(cancellation) {
                 Ok((mut state, value)) => {
                     let _ = reply.send(Ok(value));

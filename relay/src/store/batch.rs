@@ -19,7 +19,7 @@ pub(crate) struct Batch {
     /// What the marker will name: the batches not yet settled, with this one last.
     pub(crate) marker: Vec<Uuid>,
     /// Whether it was claimed apart from the other topics' events.
-    pub(crate) is_side_lane: bool,
+    pub(crate) is_side_track: bool,
     pub(crate) topics: Vec<String>,
     rows: Vec<Stored>,
     bytes: Vec<u8>,
@@ -79,7 +79,7 @@ impl Store {
         bytes.clear();
         let mut batch = Batch {
             marker: claim.marker,
-            is_side_lane: claim.only_these,
+            is_side_track: claim.only_these,
             topics: Vec::new(),
             rows,
             bytes,

@@ -8,17 +8,11 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::OptionFuture;
 use oncebox_connect::postgres::Session;
 use oncebox_core::{BusyBackend, DatabaseError, Limits, Params, Row, SqlClass};
 use tokio::sync::Mutex;
 
-use crate::{
-    Error, ErrorKind,
-    config::Config,
-    error::Timeout,
-    share::{Seat, Shares},
-};
+use crate::{Error, ErrorKind, config::Config, error::Timeout};
 
 /// A statement that has just lost its connection usually ends within these looks.
 const LOOKS_FOR_EARLIER: u32 = 4;
@@ -37,21 +31,10 @@ pub(crate) struct Store {
     /// Whether a statement's result may be unread. Nothing that locks the lease is sent behind one:
     /// if this process froze, the server could not finish it, and would keep the lock.
     is_unread: Mutex<bool>,
-    /// In a fleet, its place among the server's connections.
-    seat: Option<Seat>,
 }
 
 impl Store {
-    /// In a fleet, it first waits for a seat.
-    pub(crate) async fn connect_sharing(
-        config: &Arc<Config>,
-        shares: Option<&Shares>,
-    ) -> Result<Self, Error> {
-        let seat = OptionFuture::from(shares.map(|shares| shares.connections.clone().take()));
-        Self::connect(config, seat.await).await
-    }
-
-    pub(crate) async fn connect(config: &Arc<Config>, seat: Option<Seat>) -> Result<Self, Error> {
+    pub(crate) async fn connect(config: &Arc<Config>) -> Result<Self, Error> {
         let limits = Limits::within(config.timeout)
             // Before the statement's own limit, so that a lock is not taken for slowness.
             .lock_wait(config.timeout * 3 / 4)
@@ -64,17 +47,7 @@ impl Store {
             config: config.clone(),
             broken: AtomicBool::new(false),
             is_unread: Mutex::new(false),
-            seat,
         })
-    }
-
-    /// Whether another outbox of the fleet needs its seat. After a yes, drop it soon.
-    pub(crate) fn must_make_way(&self) -> bool {
-        self.seat.as_ref().is_some_and(Seat::must_make_way)
-    }
-
-    pub(crate) fn is_making_way(&self) -> bool {
-        self.seat.as_ref().is_some_and(Seat::is_leaving)
     }
 
     /// Whether it fell silent or failed in a way that a new connection might mend.
@@ -163,7 +136,7 @@ impl Store {
         work: impl AsyncFnOnce(&Session) -> Result<T, DatabaseError>,
     ) -> Result<T, Error> {
         let timeout = self.config.timeout;
-        let in_turn = async {
+        let in_order = async {
             let mut is_unread = self.is_unread.lock().await;
             if std::mem::replace(&mut *is_unread, true) {
                 self.session
@@ -175,7 +148,7 @@ impl Store {
             *is_unread = false;
             result
         };
-        let error = match tokio::time::timeout(timeout, Box::pin(in_turn)).await {
+        let error = match tokio::time::timeout(timeout, Box::pin(in_order)).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => self.explain(&error),
             Err(_) => self

@@ -21,8 +21,6 @@ const GLIMPSE: &str = "
 /// A copy of a database differs in one of these, even if it is a copy of the whole server.
 #[cfg(feature = "cli")]
 const PLACE: &str = "select concat_ws(' ', date_part('epoch', pg_postmaster_start_time()), current_database(), $1::text)";
-/// In a fleet, this and the outbox's name end a leader's label.
-const AS_OUTBOX: &str = " as the outbox ";
 const NOTE_PROBLEM: &str = "update {schema}.relay_lease set problem = $2 where holder = $1";
 const RELEASE: &str = "update {schema}.relay_lease
     set stamp = gen_random_uuid(), holder = null, holder_label = null, expires_at = null where holder = $1";
@@ -39,13 +37,10 @@ pub(crate) struct Identity {
 impl Identity {
     pub(crate) fn new(config: &Config) -> Self {
         let host = gethostname::gethostname();
-        let mut label = format!("{} (pid {})", host.to_string_lossy(), std::process::id());
-        if let (Some(fleet), Some(name)) = (&config.fleet, &config.name) {
-            label += &format!(" of the fleet {fleet},{AS_OUTBOX}{name}");
-        }
+        let (host, pid) = (host.to_string_lossy(), std::process::id());
         Self {
             id: Uuid::new_v4(),
-            label,
+            label: format!("{host} (pid {pid}){}", config.holder_suffix),
         }
     }
 }
@@ -109,17 +104,13 @@ pub(crate) struct Lease {
     pub(crate) problem: Option<String>,
     pub(crate) old_stamp: Option<Uuid>,
     pub(super) stamp: Uuid,
-    holder: Option<String>,
+    /// The label of the relay that held it before.
+    pub(crate) holder: Option<String>,
 }
 
 impl Lease {
     pub(crate) fn adopt(&mut self, stamp: Uuid) {
         self.stamp = stamp;
-    }
-
-    /// The name under which a fleet leads this outbox, if one does.
-    pub(crate) fn holders_name(&self) -> Option<&str> {
-        Some(self.holder.as_ref()?.rsplit_once(AS_OUTBOX)?.1)
     }
 }
 

@@ -43,7 +43,7 @@ pub(crate) struct Chores {
     witness: Witness,
 }
 
-/// What a lone relay may do on one more connection. Two earlier backends and the connection that
+/// What a relay may do on one more connection. Two earlier backends and the connection that
 /// looks for them are all that it may hold.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Allowed {
@@ -65,7 +65,7 @@ pub(crate) async fn maintenance(
     loop {
         let _ = allowed.wait_for(|now| *now != Allowed::Nothing).await;
         let connected = tokio::select! {
-            connected = Store::connect(config, None) => connected,
+            connected = Store::connect(config) => connected,
             _ = allowed.wait_for(|now| *now == Allowed::Nothing) => continue,
         };
         // A statement is never abandoned. Its backend would run on, beside the next round's.
@@ -84,7 +84,7 @@ pub(crate) async fn maintenance(
 async fn update_gauges(store: &Store) -> Result<(), Error> {
     for row in store.query_within(limits(store), MEASURE, &[]).await? {
         for (index, name) in GAUGES.into_iter().enumerate() {
-            metrics::gauge!(name, store.config.labels()).set(row.get::<f64>(index)?);
+            metrics::gauge!(name, store.config.labels.iter()).set(row.get::<f64>(index)?);
         }
     }
     Ok(())
@@ -93,7 +93,7 @@ async fn update_gauges(store: &Store) -> Result<(), Error> {
 /// For when this process no longer relays the outbox, so that no alert goes on firing.
 pub(crate) fn clear_gauges(config: &Config) {
     for name in GAUGES.into_iter().chain(["oncebox_relay_delayed_topics"]) {
-        metrics::gauge!(name, config.labels()).set(0);
+        metrics::gauge!(name, config.labels.iter()).set(0);
     }
 }
 

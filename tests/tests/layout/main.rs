@@ -2,6 +2,7 @@
 
 mod circles;
 mod modules;
+mod relay;
 
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
@@ -10,29 +11,22 @@ use serde_json::Value;
 
 /// Each published crate, and all of ours that it may depend on.
 const LAYERS: [(&str, &[&str]); 8] = [
-    ("driver", &[]),
-    ("connect", &["driver"]),
-    ("migrations", &["driver", "connect"]),
-    ("outbox", &["driver", "connect", "migrations"]),
-    ("inbox", &["driver", "connect", "migrations"]),
+    ("core", &[]),
+    ("connect", &["core"]),
+    ("migrations", &["core", "connect"]),
+    ("outbox", &["core", "connect", "migrations"]),
+    ("inbox", &["core", "connect", "migrations"]),
     (
         "testkit",
-        &["driver", "connect", "migrations", "outbox", "inbox"],
+        &["core", "connect", "migrations", "outbox", "inbox"],
     ),
     (
         "admin",
-        &["driver", "connect", "migrations", "outbox", "inbox"],
+        &["core", "connect", "migrations", "outbox", "inbox"],
     ),
     (
         "relay",
-        &[
-            "driver",
-            "connect",
-            "migrations",
-            "outbox",
-            "inbox",
-            "admin",
-        ],
+        &["core", "connect", "migrations", "outbox", "inbox", "admin"],
     ),
 ];
 

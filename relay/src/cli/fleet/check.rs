@@ -122,7 +122,7 @@ async fn place(database: &DatabaseArgs) -> Result<String, Error> {
         schema: database.schema.clone(),
         ..Config::new(database.target()?, kafka::Settings::default())
     };
-    Store::connect(&Arc::new(config), None).await?.place().await
+    Store::connect(&Arc::new(config)).await?.place().await
 }
 
 impl OutboxReport<'_> {

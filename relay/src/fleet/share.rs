@@ -6,23 +6,23 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 #[derive(Clone)]
-pub(crate) struct Shares {
+pub(super) struct Shares {
     /// To this outbox's server.
-    pub(crate) connections: Share,
-    pub(crate) producers: Share,
+    pub(super) connections: Share,
+    pub(super) producers: Share,
     /// The right to claim batches of full size, which bounds the memory.
-    pub(crate) backlogs: Share,
+    pub(super) backlogs: Share,
     /// The right to try Kafka again after a failure, so that such tries cannot take every producer or connection.
-    pub(crate) retries: Share,
+    pub(super) retries: Share,
 }
 
 /// A fixed number of seats.
 #[derive(Clone, Debug)]
-pub(crate) struct Share {
+pub(super) struct Share {
     free: Arc<Semaphore>,
     counts: Arc<Mutex<Counts>>,
 }
@@ -34,7 +34,7 @@ struct Counts {
     leaving: usize,
 }
 
-pub(crate) struct Seat {
+pub(super) struct Seat {
     share: Share,
     is_leaving: AtomicBool,
     _permit: Option<OwnedSemaphorePermit>,
@@ -43,27 +43,27 @@ pub(crate) struct Seat {
 struct Waiting<'a>(&'a Share);
 
 impl Share {
-    pub(crate) fn new(seats: u32) -> Self {
+    pub(super) fn new(seats: u32) -> Self {
         Self {
             free: Arc::new(Semaphore::new(seats as usize)),
             counts: Arc::default(),
         }
     }
 
-    pub(crate) async fn take(self) -> Seat {
-        self.counts().waiting += 1;
+    pub(super) async fn take(self) -> Seat {
+        self.counts.lock().waiting += 1;
         let _waiting = Waiting(&self);
         // Only closing it would fail, and nobody does.
         self.seat(self.free.clone().acquire_owned().await.ok())
     }
 
     /// A seat that nobody waits for.
-    pub(crate) fn try_take(&self) -> Option<Seat> {
+    pub(super) fn try_take(&self) -> Option<Seat> {
         Some(self.seat(Some(self.free.clone().try_acquire_owned().ok()?)))
     }
 
-    pub(crate) fn waiting(&self) -> usize {
-        self.counts().waiting
+    pub(super) fn waiting(&self) -> usize {
+        self.counts.lock().waiting
     }
 
     fn seat(&self, _permit: Option<OwnedSemaphorePermit>) -> Seat {
@@ -73,36 +73,32 @@ impl Share {
             _permit,
         }
     }
-
-    fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.counts.lock()
-    }
 }
 
 impl Seat {
     /// Whether somebody waits for whom no other holder makes way. After a yes, drop the seat soon.
-    pub(crate) fn must_make_way(&self) -> bool {
-        let mut counts = self.share.counts();
+    pub(super) fn must_make_way(&self) -> bool {
+        let mut counts = self.share.counts.lock();
         if counts.waiting > counts.leaving && !self.is_leaving.swap(true, Relaxed) {
             counts.leaving += 1;
         }
         self.is_leaving()
     }
 
-    pub(crate) fn is_leaving(&self) -> bool {
+    pub(super) fn is_leaving(&self) -> bool {
         self.is_leaving.load(Relaxed)
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.share.counts().leaving -= usize::from(self.is_leaving());
+        self.share.counts.lock().leaving -= usize::from(self.is_leaving());
     }
 }
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.0.counts().waiting -= 1;
+        self.0.counts.lock().waiting -= 1;
     }
 }
 
