@@ -96,16 +96,20 @@ impl Error {
         self
     }
 
-    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+    pub(crate) fn set_kind(&mut self, kind: ErrorKind) {
         self.kind = kind;
-        self
+    }
+
+    /// Whether it counts against the message at hand, unless there is evidence of an outage.
+    pub(crate) fn blames_message(&self) -> bool {
+        matches!(self.kind, ErrorKind::Handler | ErrorKind::Rejected)
     }
 
     /// Whatever the handler said, it said it about a connection that is gone.
     pub(crate) fn on_lost_connection(mut self) -> Self {
         self.message = format!("the connection to Postgres was lost: {}", self.message);
-        let suspect = self.from_handler;
-        self.with_kind(ErrorKind::Unavailable).suspect_if(suspect)
+        (self.kind, self.suspect) = (ErrorKind::Unavailable, self.from_handler);
+        self
     }
 
     fn suspect_if(mut self, suspect: bool) -> Self {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::{
-    blame::decide::outage_wait,
+    blame::decide::OUTAGE_BACKOFF,
     context::{Context, Definition},
     jobs::{live, set_aside},
     maintenance::{keep_counting, keep_measuring, keep_pruning, note_backlog},
@@ -78,7 +78,10 @@ async fn run_sessions(
         let started = Instant::now();
         let error = match checked {
             // Once running, a refused login is more likely a passing fault than a wrong password.
-            Err(error) if has_run => error.with_kind(ErrorKind::Unavailable),
+            Err(mut error) if has_run => {
+                error.set_kind(ErrorKind::Unavailable);
+                error
+            }
             Err(error) => error,
             Ok(server) => {
                 has_run = true;
@@ -99,7 +102,8 @@ async fn run_sessions(
         } else {
             failures.saturating_add(1)
         };
-        stop.run_until_cancelled(sleep(outage_wait(failures))).await;
+        stop.run_until_cancelled(sleep(OUTAGE_BACKOFF.after(failures)))
+            .await;
     }
     info!(%consumer, "the consumer has stopped");
     Ok(())

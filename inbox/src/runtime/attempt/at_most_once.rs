@@ -10,10 +10,10 @@ use super::{
     handler::{Effect, supervise},
 };
 use crate::{
-    error::{Error, ErrorKind},
+    error::Error,
     message::Message,
     runtime::{
-        blame::decide::outage_wait,
+        blame::decide::{Fault, Next, OUTAGE_BACKOFF, Tries, decide},
         context::Context,
         report::tally::{Tally, announce_set_aside},
     },
@@ -102,14 +102,16 @@ pub(crate) async fn attempt(
     // Only the handler's own word counts here: a database error says nothing about the effect.
     let error = Error::wrapping(failure.kind, failure.source);
     let text = error.to_string();
-    let change = after_failure(begun, error.kind(), &text, context.config.hold_keys);
+    let (fault, config) = (Fault::Effect(error.kind()), &context.config);
+    let next = decide(fault, 1, &mut Tries::default(), config.retry);
+    let change = after_failure(begun, next, &text, config.hold_keys);
     persist(context, || waiting::conclude(store, &recorded_row, change)).await;
-    match error.kind() {
-        ErrorKind::Unavailable => {
+    match next {
+        Next::Outage => {
             *row = Some(recorded_row);
             return Err(error);
         }
-        ErrorKind::Rejected => tally.failed = 1,
+        Next::SetAside => tally.failed = 1,
         _ => tally.in_doubt = 1,
     }
     announce_set_aside(context, &message.record, &text);
@@ -117,27 +119,22 @@ pub(crate) async fn attempt(
 }
 
 /// What the row of a `begun` effect becomes once that has failed.
-fn after_failure<'a>(
-    begun: Change<'a>,
-    kind: ErrorKind,
-    error: &'a str,
-    hold_keys: bool,
-) -> Change<'a> {
+fn after_failure<'a>(begun: Change<'a>, next: Next, error: &'a str, hold_keys: bool) -> Change<'a> {
     let ended = Change {
         attempts_made: 0,
         busy_for: None,
         error,
         ..begun
     };
-    match kind {
+    match next {
         // It stays busy, since this process is about to try again.
-        ErrorKind::Unavailable => Change {
+        Next::Outage => Change {
             state: State::Waiting,
             attempts_made: -1,
             busy_for: begun.busy_for,
             ..ended
         },
-        ErrorKind::Rejected => Change {
+        Next::SetAside => Change {
             state: State::Failed,
             holds: hold_keys,
             ..ended
@@ -176,13 +173,14 @@ async fn persist<T, F: Future<Output = Result<T, Error>>>(
             Ok(_) => return,
             Err(error) => context.outages.report(&error),
         }
-        tokio::time::sleep(outage_wait(failures)).await;
+        tokio::time::sleep(OUTAGE_BACKOFF.after(failures)).await;
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{error::ErrorKind, runtime::blame::decide::RetryPolicy};
 
     #[test]
     fn an_effect_runs_again_only_if_it_certainly_did_not_happen() {
@@ -195,7 +193,13 @@ mod tests {
             error: UNREPORTED,
         };
         let after = |kind| {
-            let change = after_failure(begun, kind, "why", true);
+            let next = decide(
+                Fault::Effect(kind),
+                1,
+                &mut Tries::default(),
+                RetryPolicy::default(),
+            );
+            let change = after_failure(begun, next, "why", true);
             (
                 change.state,
                 change.holds,

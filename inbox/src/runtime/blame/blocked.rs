@@ -1,4 +1,4 @@
-//! Telling a slow handler from one that an outage kept waiting.
+//! Evidence that tells a slow handler from one that an outage kept waiting.
 //!
 //! A commit keeps its locks while it waits for a synchronous standby, so the handlers behind it
 //! time out on a connection that works. So do those that stage while the outbox is locked.
@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 use super::decide::LONGEST_OUTAGE_WAIT;
 use crate::{
     error::{Error, ErrorKind},
-    runtime::context::Context,
-    store::server,
+    store::{handle::Store, server},
 };
 
 /// A quicker failure waited for nothing, unless Postgres says so.
@@ -37,20 +36,28 @@ impl LastBlocker {
             .map(|(_, blocker)| blocker)
     }
 
-    /// Turns the failure of an attempt into an outage, if there is one.
-    pub(crate) async fn excuse(&self, context: &Context, error: Error, started: Instant) -> Error {
-        let spends_attempt = matches!(error.kind(), ErrorKind::Handler | ErrorKind::Rejected);
-        if !spends_attempt || (started.elapsed() < SHORTEST_WAIT && !error.is_server_timeout()) {
-            return error;
+    /// The outage, if there is one, that explains the `error` of an attempt that `started` then.
+    pub(crate) async fn find(
+        &self,
+        store: &Store,
+        handler_timeout: Duration,
+        error: &Error,
+        started: Instant,
+    ) -> Option<Error> {
+        if started.elapsed() < SHORTEST_WAIT && !error.is_server_timeout() {
+            return None;
         }
-        let standby_wait = STANDBY_WAIT.min(context.config.handler_timeout / 2);
-        let found = server::find_blocker(&context.store, standby_wait).await;
-        match found.map(|found| self.update(found, started)) {
-            Ok(Some(blocker)) => Error::new(ErrorKind::Unavailable, format!("{blocker}: {error}")),
-            Ok(None) => error,
+        match server::find_blocker(store, STANDBY_WAIT.min(handler_timeout / 2)).await {
+            Ok(found) => {
+                let blocker = self.update(found, started)?;
+                Some(Error::new(
+                    ErrorKind::Unavailable,
+                    format!("{blocker}: {error}"),
+                ))
+            }
             // A role that may never look must still be able to set a message aside.
-            Err(refusal) if is_lasting(&refusal) => error,
-            Err(outage) => outage,
+            Err(refusal) if is_lasting(&refusal) => None,
+            Err(outage) => Some(outage),
         }
     }
 }

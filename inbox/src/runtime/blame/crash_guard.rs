@@ -9,7 +9,7 @@
 
 use std::collections::HashMap;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::{
     error::Error,
@@ -20,31 +20,6 @@ use crate::{
         offsets::assignment,
     },
 };
-
-/// Crashes during a message's handler, all but the first with no other handler running.
-const CRASHES_TO_SET_ASIDE: i32 = 3;
-
-/// How a watched job is run.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Precaution {
-    Mark,
-    /// With no other handler running.
-    MarkAndRunAlone,
-    Split,
-    SetAside,
-}
-
-impl Precaution {
-    /// `crashes` are those of the job's first message.
-    pub(crate) fn after(crashes: i32, batch_size: usize) -> Self {
-        match crashes {
-            ..=0 => Self::Mark,
-            _ if batch_size > 1 => Self::Split,
-            CRASHES_TO_SET_ASIDE.. => Self::SetAside,
-            _ => Self::MarkAndRunAlone,
-        }
-    }
-}
 
 /// Knows what this process has written to Postgres that would be read as its crash.
 #[derive(Default)]
@@ -79,7 +54,7 @@ impl CrashGuard {
 
     /// Makes the mark on `record` this process's to clear.
     pub(crate) fn own_mark(&self, record: &Record, count: i32) {
-        self.written().marks.insert(Position::of(record), count);
+        self.0.lock().marks.insert(Position::of(record), count);
     }
 
     /// If this fails, the mark is cleared before it is read again, or when the session ends.
@@ -89,7 +64,7 @@ impl CrashGuard {
 
     /// For when no handler runs.
     pub(crate) async fn clear_marks(&self, store: &Store) -> Result<(), Error> {
-        let positions: Vec<_> = self.written().marks.keys().cloned().collect();
+        let positions: Vec<_> = self.0.lock().marks.keys().cloned().collect();
         for position in &positions {
             self.clear_at(store, position).await?;
         }
@@ -99,7 +74,7 @@ impl CrashGuard {
     /// For when no handler runs and no partition is assigned.
     pub(crate) async fn clear_marks_and_starts(&self, store: &Store) -> Result<(), Error> {
         self.clear_marks(store).await?;
-        let starts = self.written().starts.clone();
+        let starts = self.0.lock().starts.clone();
         for (partition, count) in starts {
             assignment::undo_starts(store, &partition, count).await?;
             self.forget_starts(&partition);
@@ -108,38 +83,22 @@ impl CrashGuard {
     }
 
     pub(crate) fn remember_starts<'a>(&self, partitions: impl Iterator<Item = &'a PartitionId>) {
-        let mut written = self.written();
+        let mut written = self.0.lock();
         for id in partitions {
             *written.starts.entry(id.clone()).or_default() += 1;
         }
     }
 
     pub(crate) fn forget_starts(&self, partition: &PartitionId) {
-        self.written().starts.remove(partition);
+        self.0.lock().starts.remove(partition);
     }
 
     async fn clear_at(&self, store: &Store, position: &Position) -> Result<(), Error> {
-        let count = self.written().marks.get(position).copied();
+        let count = self.0.lock().marks.get(position).copied();
         if let Some(count) = count {
             attempts::clear(store, position, count).await?;
-            self.written().marks.remove(position);
+            self.0.lock().marks.remove(position);
         }
         Ok(())
-    }
-
-    fn written(&self) -> MutexGuard<'_, Written> {
-        self.0.lock()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Precaution::{self, *};
-
-    #[test]
-    fn a_message_is_set_aside_only_after_crashes_that_it_met_alone() {
-        let after = |size| [0, 1, 2, 3].map(|crashes| Precaution::after(crashes, size));
-        assert_eq!(after(1), [Mark, MarkAndRunAlone, MarkAndRunAlone, SetAside]);
-        assert_eq!(after(2), [Mark, Split, Split, Split]);
     }
 }

@@ -1,15 +1,15 @@
-//! What follows a failed attempt.
+//! The rules for what follows a failure. They are all in [`decide`], which does no I/O.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use oncebox_core::Backoff;
 
-use crate::{
-    error::ErrorKind, runtime::report::activity::Failing, store::set_aside::row::AsideRow,
-};
+use crate::error::{Error, ErrorKind};
 
 /// However long an outage lasted, work resumes this soon after it.
-pub(crate) const LONGEST_OUTAGE_WAIT: Duration = Duration::from_secs(5);
+pub(super) const LONGEST_OUTAGE_WAIT: Duration = Duration::from_secs(5);
+pub(crate) const OUTAGE_BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(100), LONGEST_OUTAGE_WAIT);
 const CONFLICT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_secs(1));
 /// Beyond this many in a row, conflicts look like the message's own doing and spend attempts.
 const FREE_CONFLICTS: u32 = 100;
@@ -17,6 +17,8 @@ const FREE_CONFLICTS: u32 = 100;
 const SUSPECT_BEFORE_SENTINEL: u32 = 2;
 /// From this many in a row that spared the sentinel, they are the message's own.
 const SPARED_TO_BLAME: u32 = 3;
+/// Crashes during a message's handler, all but the first with no other handler running.
+const CRASHES_TO_SET_ASIDE: i32 = 3;
 
 #[derive(Clone, Copy)]
 pub(crate) struct RetryPolicy {
@@ -35,29 +37,27 @@ impl Default for RetryPolicy {
     }
 }
 
-/// What is known about a message between its attempts.
-#[derive(Clone, Default)]
-pub(crate) struct Progress {
-    pub(crate) tries: Tries,
-    pub(crate) row: Option<AsideRow>,
-    /// In a batch of set-aside messages, the rows of all but the first.
-    pub(crate) behind: Vec<AsideRow>,
-    /// Read once, so that a suspect goes on running alone after its mark is cleared.
-    pub(crate) crashes: Option<i32>,
-    pub(crate) failing: Option<Arc<Failing>>,
+/// What has gone wrong with a job.
+pub(crate) enum Fault<'a> {
+    /// This many processes ended while they handled its first message.
+    Crashes(i32),
+    /// An at-most-once effect was begun, and returned this.
+    Effect(ErrorKind),
+    /// An attempt failed. If the evidence moves the blame, [`decide`] changes the error to say so.
+    Attempt(&'a mut Error, Evidence),
 }
 
-/// How a message's attempts have gone so far.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Tries {
-    pub(crate) spent: u32,
-    conflicts: u32,
-    outages: u32,
-    /// Failures in a row that look like an outage, but may be the message's own doing.
-    suspect: u32,
+/// What is known about a failed attempt, besides its error.
+#[derive(Default)]
+pub(crate) struct Evidence {
+    /// It looks like an outage, but the message alone can have caused it, and a sentinel could tell.
+    pub(crate) suspect: bool,
+    pub(crate) sentinel_committed: bool,
+    /// An outage that kept every handler waiting meanwhile.
+    pub(crate) blocker: Option<Error>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Next {
     Again(Duration),
     /// Try again; the message is not to blame.
@@ -65,23 +65,64 @@ pub(crate) enum Next {
     /// Try the batch's messages again in smaller batches.
     Split,
     SetAside,
+    /// Set it aside, since its effect may have happened.
+    InDoubt,
 }
 
-impl RetryPolicy {
-    pub(crate) fn after(&self, error: ErrorKind, batch_size: usize, tries: &mut Tries) -> Next {
-        match error {
-            ErrorKind::Unavailable | ErrorKind::Setup => Next::Outage,
-            _ if batch_size > 1 => Next::Split,
-            ErrorKind::Conflict if tries.conflicts < FREE_CONFLICTS => {
-                tries.conflicts += 1;
-                Next::Again(CONFLICT_BACKOFF.after(tries.conflicts))
-            }
-            _ => {
-                tries.spent = tries.spent.saturating_add(1);
-                if error == ErrorKind::Rejected || tries.spent >= self.attempts {
-                    return Next::SetAside;
-                }
-                Next::Again(Backoff::new(self.first, self.longest).after(tries.spent))
+/// How a message's attempts have gone so far.
+#[derive(Default)]
+pub(crate) struct Tries {
+    pub(crate) spent: u32,
+    conflicts: u32,
+    outages: u32,
+    /// How many failures in a row were [suspect](Evidence::suspect).
+    suspect: u32,
+}
+
+/// Says what follows `fault` in a job of so many `messages`. The first rule that fits decides.
+pub(crate) fn decide(
+    fault: Fault<'_>,
+    messages: usize,
+    tries: &mut Tries,
+    policy: RetryPolicy,
+) -> Next {
+    let (error, evidence) = match fault {
+        Fault::Crashes(_) if messages > 1 => return Next::Split,
+        Fault::Crashes(CRASHES_TO_SET_ASIDE..) => return Next::SetAside,
+        Fault::Crashes(_) => return Next::Again(Duration::ZERO),
+        // With these two kinds, the handler says that the effect certainly did not happen.
+        Fault::Effect(ErrorKind::Unavailable) => return Next::Outage,
+        Fault::Effect(ErrorKind::Rejected) => return Next::SetAside,
+        Fault::Effect(_) => return Next::InDoubt,
+        Fault::Attempt(error, evidence) => (error, evidence),
+    };
+
+    // A seeming outage is the message's own doing if it keeps sparing the sentinel.
+    let sentinel_failed = tries.needs_sentinel() && !evidence.sentinel_committed;
+    tries.suspect = match evidence.suspect && !sentinel_failed {
+        true => tries.suspect.saturating_add(1),
+        false => 0,
+    };
+    if tries.suspect >= SUSPECT_BEFORE_SENTINEL + SPARED_TO_BLAME {
+        error.set_kind(ErrorKind::Handler);
+    }
+    // A handler's failure is an outage if something kept every handler waiting.
+    if let Some(blocker) = evidence.blocker.filter(|_| error.blames_message()) {
+        *error = blocker;
+    }
+
+    match error.kind() {
+        ErrorKind::Unavailable | ErrorKind::Setup => Next::Outage,
+        _ if messages > 1 => Next::Split,
+        ErrorKind::Conflict if tries.conflicts < FREE_CONFLICTS => {
+            tries.conflicts += 1;
+            Next::Again(CONFLICT_BACKOFF.after(tries.conflicts))
+        }
+        kind => {
+            tries.spent = tries.spent.saturating_add(1);
+            match kind == ErrorKind::Rejected || tries.spent >= policy.attempts {
+                true => Next::SetAside,
+                false => Next::Again(Backoff::new(policy.first, policy.longest).after(tries.spent)),
             }
         }
     }
@@ -96,79 +137,85 @@ impl Tries {
         self.suspect >= SUSPECT_BEFORE_SENTINEL
     }
 
-    /// Takes note of a failure, and returns whether a seeming outage is the message's own doing.
-    pub(crate) fn is_to_blame(&mut self, suspect: bool, sentinel_committed: bool) -> bool {
-        let unexplained = suspect && (sentinel_committed || !self.needs_sentinel());
-        self.suspect = if unexplained {
-            self.suspect.saturating_add(1)
-        } else {
-            0
-        };
-        self.suspect >= SUSPECT_BEFORE_SENTINEL + SPARED_TO_BLAME
-    }
-
+    /// Counts an outage, and returns how long to wait for its end.
     pub(crate) fn outage(&mut self) -> Duration {
         self.outages = self.outages.saturating_add(1);
-        outage_wait(self.outages)
+        OUTAGE_BACKOFF.after(self.outages)
     }
-}
-
-pub(crate) fn outage_wait(failures: u32) -> Duration {
-    Backoff::new(Duration::from_millis(100), LONGEST_OUTAGE_WAIT).after(failures)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{ErrorKind::*, Next::*, *};
+
+    fn judge(kind: ErrorKind, evidence: Evidence, messages: usize, tries: &mut Tries) -> Next {
+        let policy = RetryPolicy {
+            attempts: 2,
+            ..RetryPolicy::default()
+        };
+        let error = &mut Error::new(kind, "why");
+        decide(Fault::Attempt(error, evidence), messages, tries, policy)
+    }
+
+    fn after(kind: ErrorKind, messages: usize, tries: &mut Tries) -> Next {
+        judge(kind, Evidence::default(), messages, tries)
+    }
 
     #[test]
     fn endless_conflicts_end_but_endless_outages_do_not() {
         let ends = |kind| {
             let mut tries = Tries::default();
-            (0..1000).any(|_| RetryPolicy::default().after(kind, 1, &mut tries) == Next::SetAside)
+            (0..1000).any(|_| after(kind, 1, &mut tries) == Next::SetAside)
         };
-        assert!(ends(ErrorKind::Conflict));
-        assert!(!ends(ErrorKind::Unavailable) && !ends(ErrorKind::Setup));
+        assert!(ends(Conflict));
+        assert!(!ends(Unavailable) && !ends(Setup));
     }
 
     #[test]
     fn only_a_lone_messages_own_failures_spend_its_attempts() {
-        let policy = RetryPolicy {
-            attempts: 2,
-            ..RetryPolicy::default()
+        let tries = &mut Tries::default();
+        assert_eq!(after(Rejected, 2, tries), Split);
+        assert_eq!(after(Unavailable, 2, tries), Outage);
+        let blocked = Evidence {
+            blocker: Some(Error::new(Unavailable, "a lock")),
+            ..Evidence::default()
         };
-        let mut tries = Tries::default();
-        assert_eq!(
-            policy.after(ErrorKind::Rejected, 2, &mut tries),
-            Next::Split
-        );
-        assert_eq!(
-            policy.after(ErrorKind::Unavailable, 2, &mut tries),
-            Next::Outage
-        );
-        for kind in [ErrorKind::Conflict, ErrorKind::Handler] {
-            assert!(matches!(policy.after(kind, 1, &mut tries), Next::Again(_)));
+        assert_eq!(judge(Handler, blocked, 1, tries), Outage);
+        for kind in [Conflict, Handler] {
+            assert!(matches!(after(kind, 1, tries), Again(_)));
         }
         assert_eq!(tries.spent, 1);
-        assert_eq!(
-            policy.after(ErrorKind::Handler, 1, &mut tries),
-            Next::SetAside
-        );
-        assert_eq!(
-            policy.after(ErrorKind::Rejected, 1, &mut Tries::default()),
-            Next::SetAside
-        );
+        assert_eq!(after(Handler, 1, tries), Next::SetAside);
+        assert_eq!(after(Rejected, 1, &mut Tries::default()), Next::SetAside);
     }
 
     #[test]
     fn lost_connections_are_a_messages_fault_only_while_its_sentinel_lives() {
         let first_blamed = |sentinel_lives: fn(u32) -> bool| {
             let mut tries = Tries::default();
-            (1..100).find(|&n| tries.is_to_blame(true, tries.needs_sentinel() && sentinel_lives(n)))
+            (1..100).find(|&n| {
+                let evidence = Evidence {
+                    suspect: true,
+                    sentinel_committed: tries.needs_sentinel() && sentinel_lives(n),
+                    blocker: None,
+                };
+                judge(Unavailable, evidence, 1, &mut tries) != Outage
+            })
         };
         assert_eq!(first_blamed(|_| true), Some(5));
         assert_eq!(first_blamed(|_| false), None);
         // An outage that comes and goes.
         assert_eq!(first_blamed(|n| n % 4 != 0 && n % 4 != 1), None);
+    }
+
+    #[test]
+    fn a_message_is_set_aside_only_after_crashes_that_it_met_alone() {
+        let after = |size| {
+            let (tries, policy) = (&mut Tries::default(), RetryPolicy::default());
+            [1, 2, 3].map(|crashes| decide(Fault::Crashes(crashes), size, tries, policy))
+        };
+        let again = Again(Duration::ZERO);
+        assert_eq!(after(1), [again, again, Next::SetAside]);
+        assert_eq!(after(2), [Split; 3]);
     }
 }

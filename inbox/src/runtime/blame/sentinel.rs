@@ -1,22 +1,13 @@
-//! Telling a message that ends its own connection from an outage.
+//! Evidence that tells a message which ends its own connection from an outage.
 //!
 //! That other work commits between its attempts proves nothing: an outage may come and go. So a
 //! second transaction, the *sentinel*, stays open around the attempt. An outage takes both.
 
-use std::sync::Arc;
-
 use tokio::sync::Mutex;
 
-use super::decide::Progress;
 use crate::{
-    error::{Error, ErrorKind},
-    record::Record,
-    runtime::{
-        attempt::{handler::Handler, run::attempt},
-        context::Context,
-        report::tally::Tally,
-    },
-    store::server,
+    error::Error,
+    store::{handle::SessionStore, server},
 };
 
 #[derive(Default)]
@@ -26,57 +17,25 @@ pub(crate) struct Sentinel {
 }
 
 impl Sentinel {
-    /// Makes an attempt. A seeming outage that is shown to be the message's own becomes its failure.
-    pub(crate) async fn attempt(
+    /// Returns the result of `attempt`, and whether the sentinel committed.
+    pub(crate) async fn around<T: Default>(
         &self,
-        context: &Context,
-        records: &[Arc<Record>],
-        progress: &mut Progress,
-    ) -> Result<Tally, Error> {
-        let can_judge = records.len() == 1
-            && matches!(*context.handler, Handler::InTransaction(_))
-            && context.store.pool.max_size() > 1;
-        let (result, committed) = if can_judge && progress.tries.needs_sentinel() {
-            Box::pin(self.around_attempt(context, records, progress)).await
-        } else {
-            // Boxed, or a debug build copies it into every frame above, and nearly fills the stack.
-            let attempt = Box::pin(attempt(
-                context,
-                records,
-                &mut progress.row,
-                &progress.behind,
-            ));
-            (attempt.await, false)
-        };
-        result.map_err(|error| {
-            let suspect = can_judge && error.is_suspect();
-            match progress.tries.is_to_blame(suspect, committed) {
-                true => error.with_kind(ErrorKind::Handler),
-                false => error,
-            }
-        })
-    }
-
-    /// Also returns whether the sentinel committed.
-    async fn around_attempt(
-        &self,
-        context: &Context,
-        records: &[Arc<Record>],
-        progress: &mut Progress,
-    ) -> (Result<Tally, Error>, bool) {
+        store: &SessionStore,
+        attempt: impl Future<Output = Result<T, Error>>,
+    ) -> (Result<T, Error>, bool) {
         let _turn = self.turn.lock().await;
-        let (store, mut result) = (&context.store, None);
-        let (outcome, row) = (&mut result, &mut progress.row);
+        let mut result = None;
+        let outcome = &mut result;
         let sentinel = store
             .transaction(async move |tx| {
                 server::enter(store, tx).await?;
-                *outcome = Some(attempt(context, records, row, &[]).await);
+                *outcome = Some(attempt.await);
                 Ok(())
             })
             .await;
         match result {
             Some(result) => (result, sentinel.is_ok()),
-            None => (sentinel.map(|()| Tally::default()), false),
+            None => (sentinel.map(|()| T::default()), false),
         }
     }
 }

@@ -17,11 +17,11 @@ use crate::{
         attempt::run,
         blame::{
             blocked::LastBlocker,
-            crash_guard::Precaution,
-            decide::{Next, Progress},
+            decide::{Evidence, Fault, Next, decide},
             sentinel::Sentinel,
         },
         context::Context,
+        queue::buffer::Progress,
         report::tally::{Tally, announce_set_aside},
     },
     store::identity,
@@ -103,9 +103,12 @@ impl Executor {
             Some(crashes) => crashes,
             None => *progress.crashes.insert(guard.crashes(store, record).await?),
         };
-        let step = match Precaution::after(crashes, records.len()) {
-            Precaution::Split => return Ok(Step::Split),
-            Precaution::SetAside => {
+        let (tries, policy) = (&mut progress.tries, context.config.retry);
+        let next =
+            (crashes > 0).then(|| decide(Fault::Crashes(crashes), records.len(), tries, policy));
+        let step = match next {
+            Some(Next::Split) => return Ok(Step::Split),
+            Some(Next::SetAside) => {
                 let error = format!("the process died {crashes} times while handling this message");
                 let step = self
                     .give_up(record, progress, crashes.unsigned_abs(), &error)
@@ -113,11 +116,9 @@ impl Executor {
                 guard.own_mark(record, crashes);
                 Ok(step)
             }
-            precaution @ (Precaution::Mark | Precaution::MarkAndRunAlone) => {
-                let permits = match precaution {
-                    Precaution::MarkAndRunAlone => context.config.concurrency as u32,
-                    _ => 1,
-                };
+            _ => {
+                // After a crash, it runs alone.
+                let permits = next.map_or(1, |_| context.config.concurrency as u32);
                 let _permits = self.handlers.acquire_many(permits).await;
                 guard.mark(store, record, crashes).await?;
                 self.plain_step(records, progress).await
@@ -135,18 +136,45 @@ impl Executor {
         progress: &mut Progress,
     ) -> Result<Step, Error> {
         let (context, started) = (&*self.context, Instant::now());
-        let error = match self.sentinel.attempt(context, records, progress).await {
-            Ok(tally) => return Ok(self.finish(&tally).await),
-            Err(error) => self.last_blocker.excuse(context, error, started).await,
+        let (store, config) = (&context.store, &context.config);
+        let can_judge = || {
+            records.len() == 1 && !context.handler.is_at_most_once() && store.pool.max_size() > 1
         };
-        let (consumer, record, policy) = (context.name(), &records[0], context.config.retry);
+        // Boxed, or a debug build copies it into every frame above, and nearly fills the stack.
+        let attempt = Box::pin(run::attempt(
+            context,
+            records,
+            &mut progress.row,
+            &progress.behind,
+        ));
+        let (result, sentinel_committed) = match progress.tries.needs_sentinel() && can_judge() {
+            true => Box::pin(self.sentinel.around(store, attempt)).await,
+            false => (attempt.await, false),
+        };
+        let mut error = match result {
+            Ok(tally) => return Ok(self.finish(&tally).await),
+            Err(error) => error,
+        };
+        let mut evidence = Evidence {
+            suspect: error.is_suspect() && can_judge(),
+            sentinel_committed,
+            blocker: None,
+        };
+        if error.blames_message() || (evidence.suspect && sentinel_committed) {
+            let blocker = self
+                .last_blocker
+                .find(store, config.handler_timeout, &error, started);
+            evidence.blocker = blocker.await;
+        }
+        let (consumer, record, policy) = (context.name(), &records[0], config.retry);
+        let fault = Fault::Attempt(&mut error, evidence);
+        let next = decide(fault, records.len(), &mut progress.tries, policy);
         telemetry::failure(consumer, error.kind());
-        let next = policy.after(error.kind(), records.len(), &mut progress.tries);
         let attempt = progress.tries.spent;
         match next {
             Next::Outage => Err(error),
             Next::Split => Ok(Step::Split),
-            Next::SetAside => {
+            Next::SetAside | Next::InDoubt => {
                 self.give_up(record, progress, attempt, &error.to_string())
                     .await
             }

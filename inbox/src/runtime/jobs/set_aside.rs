@@ -22,7 +22,7 @@ use super::executor::Step;
 use crate::{
     error::Error,
     runtime::{
-        attempt::at_most_once::release_abandoned, blame::decide::Progress, session::Session,
+        attempt::at_most_once::release_abandoned, queue::buffer::Progress, session::Session,
     },
     store::set_aside::waiting,
 };

@@ -21,8 +21,8 @@ use crate::{
     record::Record,
     runtime::{
         attempt::handler::Handler,
-        blame::decide::Progress,
         context::{Context, Definition},
+        queue::buffer::Progress,
         queue::{buffer::Job, partition::Partition},
         session::Session,
     },

@@ -12,12 +12,29 @@ use std::{
 };
 
 use super::partition::{Load, Partition};
-use crate::{record::Record, runtime::blame::decide::Progress, time::now_millis};
+use crate::{
+    record::Record,
+    runtime::{blame::decide::Tries, report::activity::Failing},
+    store::set_aside::row::AsideRow,
+    time::now_millis,
+};
 
 /// One assignment of one partition. A job from an earlier one finds it gone.
 pub(crate) type AssignmentId = u64;
 /// Two keys with one hash only wait for each other.
 type LaneId = (AssignmentId, u64);
+
+/// What is known about a message between its attempts.
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub(crate) tries: Tries,
+    pub(crate) row: Option<AsideRow>,
+    /// In a batch of set-aside messages, the rows of all but the first.
+    pub(crate) behind: Vec<AsideRow>,
+    /// Read once, so that a suspect goes on running alone after its mark is cleared.
+    pub(crate) crashes: Option<i32>,
+    pub(crate) failing: Option<Arc<Failing>>,
+}
 
 pub(crate) struct Entry {
     pub(crate) record: Arc<Record>,
