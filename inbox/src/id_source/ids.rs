@@ -10,6 +10,7 @@ use crate::{
     error::{Error, ErrorKind},
     id::{MessageId, is_unique},
     message::Message,
+    record::Record,
 };
 
 /// Comes before the spelling of a source that takes tombstones.
@@ -78,6 +79,26 @@ impl Ids {
             within: local.map(|id| source.event_source(message, id).unwrap_or_default()),
             id: id.unwrap_or_else(|| message.record.position_id()),
         })
+    }
+
+    /// Makes a `consumer`'s message of `record`. Also returns where its id is unique, if not everywhere.
+    pub(crate) fn identify(
+        &self,
+        record: &Arc<Record>,
+        consumer: &Arc<str>,
+        bare: &Bare,
+    ) -> Result<(Message, Option<Vec<u8>>), Error> {
+        let mut message = Message::of(record.clone());
+        let found = self.find(&message)?;
+        if self.windowed && record.time.is_none() {
+            let problem = "the record has no timestamp, which a window needs";
+            return Err(Error::new(ErrorKind::Rejected, problem));
+        }
+        message.qualified = self.qualified(&found, &record.topic, bare);
+        message.id = found.id;
+        message.consumer = Some(consumer.clone());
+        message.windowed = self.windowed;
+        Ok((message, found.within))
     }
 
     /// The stored form of a message's id, unless that is bare.

@@ -25,8 +25,11 @@ use crate::{
     error::{Error, ErrorKind},
     message::Message,
     record::Record,
-    runtime::{Context, Known},
-    store::reruns::{self, Found, Search},
+    runtime::Context,
+    store::{
+        identity::Identity,
+        reruns::{self, Found, Search},
+    },
 };
 
 /// A live message waits behind the queued reruns of its key, so no more than this are queued at once.
@@ -148,10 +151,7 @@ fn find(member: &Member, reader: &mut Reader<'_>, search: &Search) -> Result<Fou
     let (offsets, gone) = remaining(reader, search)?;
     // Afresh, since another instance may have decided whose ids are bare.
     let known = in_postgres(member, async |context| {
-        context
-            .identity
-            .settle(&context.store, &context.config, None, false)
-            .await
+        context.settle_identity(None, false).await
     })?;
     let (mut messages, mut bytes, began) = (Vec::new(), 0, Instant::now());
     let visit = |record: &BorrowedMessage<'_>| {
@@ -204,7 +204,7 @@ fn remaining(reader: &Reader<'_>, search: &Search) -> Result<(Range<i64>, i64), 
 
 fn selected(
     member: &Member,
-    known: &Known,
+    known: &Identity,
     search: &Search,
     record: &BorrowedMessage<'_>,
 ) -> Option<Message> {
@@ -223,7 +223,10 @@ fn selected(
         ..FetchedRecord::from(record).into()
     });
     let context = &member.session.context;
-    let message = known.identify(&context.store, &context.config, &record);
+    let message = context
+        .config
+        .ids
+        .identify(&record, context.name(), &known.bare);
     let message = message.map_or_else(|_| Message::of(record), |(message, _)| message);
     let id = search.message_id.as_deref();
     id.is_none_or(|id| id == message.id.as_bytes())

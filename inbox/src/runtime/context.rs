@@ -2,23 +2,20 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
 use super::{
-    attempt::{
-        call::Sharing,
-        handler::Handler,
-        identity::{Identity, Known},
-    },
-    blame::crash_guard::CrashGuard,
+    attempt::{call::Sharing, handler::Handler},
+    blame::{blocked::LastBlocker, crash_guard::CrashGuard, sentinel::Sentinel},
     config::Config,
     report::{activity::Activity, health::Health, outages::Outages},
 };
 use crate::{
     error::Error,
-    message::Message,
-    record::Record,
     store::{
         handle::{SessionStore, Store},
-        set_aside::row::AsideRow,
+        identity::{self, Identity},
     },
 };
 
@@ -61,8 +58,13 @@ pub(crate) struct Context {
     pub(crate) crash_guard: Arc<CrashGuard>,
     pub(crate) outages: Outages,
     pub(crate) activity: Arc<Activity>,
-    pub(crate) identity: Identity,
+    /// What Postgres has said in this session. A restore can take it back.
+    identity: Mutex<Option<Arc<Identity>>>,
     pub(super) sharing: Sharing,
+    /// A permit for each handler that may run at once.
+    pub(super) handlers: Semaphore,
+    pub(super) sentinel: Sentinel,
+    pub(super) last_blocker: LastBlocker,
 }
 
 impl Context {
@@ -83,28 +85,35 @@ impl Context {
             outages: Outages::new(store.config.name.clone(), activity.clone()),
             activity,
             store: SessionStore::new(store, server, config.handler_timeout),
+            handlers: Semaphore::new(config.concurrency),
+            sentinel: Sentinel::default(),
+            last_blocker: LastBlocker::default(),
             config,
             handler,
             crash_guard,
-            identity: Identity::default(),
+            identity: Mutex::default(),
             sharing: Sharing::default(),
         }
     }
 
     /// It may need a connection, so call it outside any transaction.
-    pub(super) async fn known(&self) -> Result<Arc<Known>, Error> {
-        self.identity.known(&self.store, &self.config).await
+    pub(super) async fn identity(&self) -> Result<Arc<Identity>, Error> {
+        let known = self.identity.lock().clone();
+        match known {
+            Some(known) => Ok(known),
+            None => self.settle_identity(None, false).await,
+        }
     }
 
-    /// The same goes for this.
-    pub(super) async fn identify(
+    /// Asks Postgres afresh, through [`identity::settle`].
+    pub(crate) async fn settle_identity(
         &self,
-        record: &Arc<Record>,
-        row: Option<&AsideRow>,
-    ) -> Result<Message, Error> {
-        self.identity
-            .identify(&self.store, &self.config, record, row)
-            .await
+        source: Option<&[u8]>,
+        qualifies: bool,
+    ) -> Result<Arc<Identity>, Error> {
+        let settle = identity::settle(&self.store, &self.config.topics, source, qualifies);
+        let settled = Arc::new(Box::pin(settle).await?);
+        Ok(self.identity.lock().insert(settled).clone())
     }
 
     /// The consumer's name.

@@ -18,13 +18,12 @@ mod session;
 pub(crate) use self::{
     attempt::{
         handler::{Handler, Handling, InTransaction},
-        identity::Known,
         run::deliver,
     },
     config::Config,
     context::{Context, Definition},
     queue::{
-        buffer::AssignmentId,
+        job::AssignmentId,
         partition::{Load, Partition},
     },
     report::activity::Trouble,

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use super::{
     blame::decide::OUTAGE_BACKOFF,
     context::{Context, Definition},
-    jobs::{live, set_aside},
+    jobs::{job_loop, set_aside},
     maintenance::{keep_counting, keep_measuring, keep_pruning, note_backlog},
     report::{
         activity::{Activity, Backlog, Trouble},
@@ -118,7 +118,7 @@ async fn run_session<S: Source>(
     let (config, guard, store) = (&context.config, &context.crash_guard, &context.store);
     let prepare = async {
         // Before the first offset is stored, so that every backup with one also has this.
-        context.known().await?;
+        context.identity().await?;
         guard.clear_marks_and_starts(store).await
     };
     if let Err(error) = stop.run_until_cancelled(prepare).await? {
@@ -132,7 +132,7 @@ async fn run_session<S: Source>(
     };
     let mut tasks = JoinSet::new();
     for _ in 0..config.concurrency {
-        tasks.spawn(live::work(session.clone()));
+        tasks.spawn(job_loop::work(session.clone()));
     }
     tasks.spawn(set_aside::run(session.clone()));
 

@@ -4,15 +4,14 @@
 //! ends it. The next starts from the offsets that Postgres holds, and the inbox drops what is then
 //! read twice.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     context::Context,
-    jobs::executor::Executor,
     queue::{buffer::Buffer, scheduler::Scheduler},
 };
 use crate::error::Error;
@@ -21,7 +20,6 @@ use crate::error::Error;
 pub(crate) struct Session<S> {
     pub(crate) context: Arc<Context>,
     pub(crate) scheduler: Scheduler<S>,
-    pub(super) executor: Executor,
     /// Messages were queued in Postgres, and can run at once.
     pub(crate) queued: Notify,
     /// Begin nothing new.
@@ -34,13 +32,11 @@ pub(crate) struct Session<S> {
 
 impl<S> Session<S> {
     pub(super) fn new(context: Arc<Context>, stop: &CancellationToken) -> Self {
-        let stopping = stop.child_token();
         Self {
             scheduler: Scheduler::new(context.config.clone()),
-            executor: Executor::new(context.clone(), stopping.clone()),
             context,
             queued: Notify::new(),
-            stopping,
+            stopping: stop.child_token(),
             closing: CancellationToken::new(),
             failure: Mutex::default(),
         }
@@ -48,6 +44,11 @@ impl<S> Session<S> {
 
     pub(crate) fn buffer(&self) -> MutexGuard<'_, Buffer<S>> {
         self.scheduler.buffer()
+    }
+
+    /// Waits, but no longer than until the session stops.
+    pub(super) async fn rest(&self, wait: Duration) {
+        self.stopping.run_until_cancelled(sleep(wait)).await;
     }
 
     /// Ends the session. The first reason counts.

@@ -1,10 +1,12 @@
 //! The table `inbox_identity`: how a consumer tells its messages from each other, and from those
 //! of other databases.
 
+#![cfg(feature = "kafka")]
+
 use oncebox_core::Params;
 
 use super::handle::{SessionStore, Store};
-use crate::{error::Error, record::Record};
+use crate::{error::Error, id_source::Bare, record::Record};
 
 const SETTLE: &str = "
     select salt, bare_topic, bare_source, qualifies from {schema}.inbox_identify($1, $2, $3, $4, $5)";
@@ -16,8 +18,7 @@ const COUNT_OTHER_KEYS: &str = "
 pub(crate) struct Identity {
     /// Goes into the ids of the consumer's events.
     pub(crate) salt: Vec<u8>,
-    pub(crate) bare_topic: String,
-    pub(crate) bare_source: Option<Vec<u8>>,
+    pub(crate) bare: Bare,
     /// Whether instances that know only bare ids are shut out.
     pub(crate) qualifies: bool,
 }
@@ -41,8 +42,10 @@ pub(crate) async fn settle(
     let row = store.statement(SETTLE, params).await?.remove(0);
     Ok(Identity {
         salt: row.get(0)?,
-        bare_topic: row.get(1)?,
-        bare_source: row.get(2)?,
+        bare: Bare {
+            topic: row.get(1)?,
+            source: row.get(2)?,
+        },
         qualifies: row.get(3)?,
     })
 }
@@ -57,7 +60,6 @@ pub(crate) async fn count_other_keys(
         "offset {} of {}:{}",
         last.offset, last.topic, last.partition
     );
-    let copies = &(copies as i64);
-    let params: Params = &[&store.consumer(), copies, &place];
+    let params: Params = &[&store.consumer(), &(copies as i64), &place];
     store.statement(COUNT_OTHER_KEYS, params).await.map(drop)
 }

@@ -1,11 +1,11 @@
-//! Claims a message's id, and says whether the message is to be handled now.
+//! Makes a message of a record, claims its id, and says whether the message is to be handled now.
 //!
 //! Once a topic is made anew or truncated, another record can have the same offset and timestamp,
 //! and so the same id by position. But a mirror of the topic has the very same records there, and
 //! those must stay duplicates. So such a message is also claimed under a hash of its content,
 //! and goes by that if its position was taken.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use oncebox_core::Limits;
 
@@ -14,14 +14,53 @@ use crate::{
     message::Message,
     runtime::{
         context::Context,
+        queue::job::Entry,
         report::{doubtful_copies::report_if_doubtful, tally::Tally},
     },
     store::{
+        identity::Identity,
         ids::{self, Verdict},
         set_aside::{row::AsideRow, waiting},
     },
     transaction::Tx,
 };
+
+/// Finds an entry's id, and the form in which it is stored. The first id of its kind may change
+/// `identity`, which needs a connection, so call this outside any transaction.
+pub(super) async fn identify(
+    context: &Context,
+    identity: &mut Arc<Identity>,
+    entry: &Entry,
+) -> Result<Message, Error> {
+    let find = |identity: &Identity| {
+        context
+            .config
+            .ids
+            .identify(&entry.record, context.name(), &identity.bare)
+    };
+    let (mut message, within) = find(identity)?;
+    if let Some(row) = &entry.row {
+        // It was claimed before ids were qualified, and keeps the keys that it had.
+        if row.id == *message.id.stored() {
+            message.qualified = None;
+            return Ok(message);
+        }
+        if let Some(by_content) = message
+            .by_content()
+            .filter(|other| *other.stored_id() == row.id)
+        {
+            return Ok(by_content);
+        }
+    }
+    if within.is_some() && identity.bare.source.is_none() {
+        *identity = context.settle_identity(within.as_deref(), false).await?;
+        (message, _) = find(identity)?;
+    }
+    if message.qualified.is_some() && !identity.qualifies {
+        *identity = context.settle_identity(None, true).await?;
+    }
+    Ok(message)
+}
 
 /// Claims `messages`, stores those whose key is held, and returns the ones to handle now. If they
 /// are set aside, `row` is the first one's.

@@ -3,6 +3,6 @@
 pub(super) mod at_most_once;
 pub(super) mod call;
 pub(super) mod claim;
+pub(super) mod give_up;
 pub(super) mod handler;
-pub(super) mod identity;
 pub(super) mod run;

@@ -1,13 +1,11 @@
-//! One transaction's worth of work: claim messages and run the handler, or set a message aside.
+//! One transaction's worth of work: it claims messages, runs the handler and commits.
 
 use std::sync::Arc;
-
-use oncebox_core::Limits;
 
 use super::{
     at_most_once,
     call::Call,
-    claim::{admit, claim},
+    claim::{admit, identify},
     handler::{Handler, Handling, supervise},
 };
 use crate::{
@@ -18,55 +16,43 @@ use crate::{
     record::Record,
     runtime::{
         context::{Context, Definition},
+        queue::job::Entry,
         report::tally::Tally,
     },
     store::{
-        set_aside::{
-            row::{AsideRow, Change, State},
-            waiting,
-        },
+        set_aside::{row::AsideRow, waiting},
         sharing,
     },
 };
 
-/// Tries `records` once. If they are set aside, `row` is the first one's and `behind` has the others'.
-pub(crate) async fn attempt(
-    context: &Context,
-    records: &[Arc<Record>],
-    row: &mut Option<AsideRow>,
-    behind: &[AsideRow],
-) -> Result<Tally, Error> {
-    let mut messages = Vec::with_capacity(records.len());
-    for (place, record) in records.iter().enumerate() {
-        let row = place
-            .checked_sub(1)
-            .map_or(row.as_ref(), |at| behind.get(at));
-        messages.push(context.identify(record, row).await?);
+/// Tries `entries` once.
+pub(crate) async fn attempt(context: &Context, entries: &mut [Entry]) -> Result<Tally, Error> {
+    let mut identity = context.identity().await?;
+    let mut messages = Vec::with_capacity(entries.len());
+    for entry in &*entries {
+        messages.push(identify(context, &mut identity, entry).await?);
     }
     let handler = match &*context.handler {
         Handler::InTransaction(handler) => handler,
         Handler::AtMostOnce(effect) => {
-            return at_most_once::attempt(context, effect, messages, row).await;
+            let row = &mut entries[0].row;
+            return Box::pin(at_most_once::attempt(context, effect, messages, row)).await;
         }
     };
-    let (store, row) = (&context.store, row.as_ref());
-    let rows = || row.into_iter().chain(behind);
-    if !behind.is_empty()
-        && rows()
-            .zip(&messages)
-            .any(|(row, message)| row.id != *message.stored_id())
-    {
-        return Err(Error::new(
-            ErrorKind::Conflict,
-            "a message whose id has changed must be claimed alone",
-        ));
+    // Either all of the messages are set aside, or none is.
+    let rows = || entries.iter().filter_map(|entry| entry.row.as_ref());
+    let has_new_id = |(row, message): (&AsideRow, &Message)| row.id != *message.stored_id();
+    if messages.len() > 1 && rows().zip(&messages).any(has_new_id) {
+        let problem = "a message whose id has changed must be claimed alone";
+        return Err(Error::new(ErrorKind::Conflict, problem));
     }
+    let (store, row) = (&context.store, entries[0].row.as_ref());
     let seqs: Vec<_> = rows().map(|row| Some(row.seq)).collect();
-    let (config, known) = (&context.config, context.known().await?);
+    let config = &context.config;
     let call = Call {
         store,
         handler,
-        salt: &known.salt,
+        salt: &identity.salt,
         is_batch: !config.in_turn,
     };
     let custom_settings = match config.in_turn && messages.len() > 1 {
@@ -104,68 +90,13 @@ pub(crate) async fn attempt(
         .await
 }
 
-/// Commits a message's claim with a row that keeps it whole, unless it was handled meanwhile.
-pub(crate) async fn set_aside(
-    context: &Context,
-    record: &Arc<Record>,
-    row: Option<&AsideRow>,
-    attempts_made: u32,
-    error: &str,
-) -> Result<Tally, Error> {
-    let (store, holds) = (&context.store, context.config.hold_keys);
-    let change = Change {
-        state: State::Failed,
-        holds,
-        attempts_made: attempts_made.min(1 << 20).cast_signed(),
-        token: None,
-        busy_for: None,
-        error,
-    };
-    let message = match context.identify(record, row).await {
-        Err(error) if error.kind() != ErrorKind::Rejected => return Err(error),
-        found => found.ok(),
-    };
-    store
-        .transaction(async move |tx| {
-            let row = match row {
-                Some(row)
-                    if waiting::lock_if_runnable(store, tx, row, Limits::default()).await? =>
-                {
-                    if let Some(message) = message {
-                        waiting::reidentify(store, tx, row, &row.id, &message).await?;
-                    }
-                    row.clone()
-                }
-                Some(_) => return Ok(Tally::default()),
-                None => {
-                    let mut message = [message.unwrap_or_else(|| Message {
-                        id: record.position_id(),
-                        ..Message::of(record.clone())
-                    })];
-                    let mut tally = Tally::default();
-                    let verdict = claim(context, tx, &mut message, Limits::default()).await?[0];
-                    if tally.drops(verdict, &message[0]) {
-                        return Ok(tally);
-                    }
-                    waiting::insert(store, tx, &message[0]).await?
-                }
-            };
-            waiting::change(store, tx, &row, change).await?;
-            Ok(Tally {
-                failed: 1,
-                ..Tally::default()
-            })
-        })
-        .await
-}
-
 /// One attempt outside any session, with nothing to follow a failure.
 pub(crate) async fn deliver(
     definition: &Definition,
     record: Arc<Record>,
 ) -> Result<Outcome<()>, Error> {
     let context = Context::new(definition, definition.new_activity(), None);
-    let tally = attempt(&context, &[record], &mut None, &[]).await?;
+    let tally = attempt(&context, &mut [Entry::new(record, None)]).await?;
     if tally.processed + tally.duplicates == 0 {
         let problem =
             "the message is set aside: `Inbox::failed` lists it, or the one that holds its key";

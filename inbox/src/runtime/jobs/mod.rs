@@ -1,6 +1,6 @@
 //! Takes messages from a queue, and tries them until they are durable in Postgres.
 
-pub(super) mod executor;
-pub(super) mod live;
+mod failure;
+pub(super) mod job_loop;
 pub(super) mod set_aside;
 pub(super) mod stepper;

@@ -13,16 +13,18 @@ use std::{
 };
 
 use tokio::{
-    sync::Semaphore,
+    sync::{OwnedSemaphorePermit, Semaphore},
     task::JoinSet,
-    time::{sleep, timeout},
+    time::timeout,
 };
 
-use super::executor::Step;
+use super::job_loop::{self, Queue};
 use crate::{
     error::Error,
     runtime::{
-        attempt::at_most_once::release_abandoned, queue::buffer::Progress, session::Session,
+        attempt::at_most_once::release_abandoned,
+        queue::job::{Entry, Job, Step},
+        session::Session,
     },
     store::set_aside::waiting,
 };
@@ -35,22 +37,30 @@ const REST_PER_QUERY_TIME: u32 = 20;
 const LANES_AT_ONCE: usize = 256;
 
 /// What the lanes of one session share.
-struct Shared {
+#[derive(Clone)]
+pub(super) struct Shared {
     /// Whether other lanes may be waiting for a place.
-    crowded: AtomicBool,
+    crowded: Arc<AtomicBool>,
     /// As many as there are workers. So however many lanes run, live messages get half of the
     /// handlers and connections when they want them.
-    turns: Semaphore,
+    turns: Arc<Semaphore>,
 }
 
+impl Shared {
+    pub(super) fn new(workers: usize) -> Self {
+        Self {
+            crowded: Arc::default(),
+            turns: Semaphore::new(workers).into(),
+        }
+    }
+}
+
+/// Looks for lanes that can run, and runs the job loop on each in a task of its own.
 pub(crate) async fn run<S: Send + 'static>(session: Arc<Session<S>>) {
     let context = &session.context;
     let mut running = JoinSet::new();
     let mut lanes = HashSet::new();
-    let shared = Arc::new(Shared {
-        crowded: AtomicBool::new(false),
-        turns: Semaphore::new(context.config.concurrency),
-    });
+    let shared = Shared::new(context.config.concurrency);
     // Each search goes on after this lane, so that all get their turn.
     let mut last = Vec::new();
     while !session.stopping.is_cancelled() {
@@ -75,12 +85,10 @@ pub(crate) async fn run<S: Send + 'static>(session: Arc<Session<S>>) {
             }
             last.clone_from(&lane);
             if lanes.insert(lane.clone()) {
-                let (session, shared) = (session.clone(), shared.clone());
+                let mut lane = Lane::new(session.clone(), shared.clone(), lane);
                 running.spawn(async move {
-                    if let Err(error) = run_lane(&session, &lane, &shared).await {
-                        session.context.outages.report(&error);
-                    }
-                    lane
+                    job_loop::run(&lane.session.clone(), &mut lane).await;
+                    lane.name
                 });
             }
         }
@@ -98,77 +106,116 @@ pub(crate) async fn run<S: Send + 'static>(session: Arc<Session<S>>) {
     running.join_all().await;
 }
 
-/// Runs a lane's messages, oldest first, until it is empty, one needs an operator, or it meets an
-/// outage while other lanes may be waiting for a turn.
-async fn run_lane<S>(session: &Session<S>, lane: &[u8], shared: &Shared) -> Result<(), Error> {
-    let (store, config) = (&session.context.store, &session.context.config);
-    let pause = |wait| session.stopping.run_until_cancelled(sleep(wait));
-    let (mut batch, max_bytes) = (
-        BatchSize::up_to(config.batch_size),
-        config.buffer.bytes / LANES_AT_ONCE,
-    );
-    let mut watched = None;
-    loop {
-        let oldest = {
-            let _turn = shared.turns.acquire().await;
-            if session.stopping.is_cancelled() {
-                return Ok(());
+/// A lane's messages as a queue, oldest first. It ends when it is empty, when one needs an operator,
+/// or when it meets an outage while other lanes may be waiting for a turn.
+pub(super) struct Lane<S> {
+    session: Arc<Session<S>>,
+    shared: Shared,
+    pub(super) name: Vec<u8>,
+    batch: BatchSize,
+    /// The job to try again, before any other.
+    again: Option<Job>,
+    /// Held while its job runs.
+    turn: Option<OwnedSemaphorePermit>,
+    has_ended: bool,
+}
+
+impl<S> Lane<S> {
+    pub(super) fn new(session: Arc<Session<S>>, shared: Shared, name: Vec<u8>) -> Self {
+        Self {
+            batch: BatchSize::up_to(session.context.config.batch_size),
+            session,
+            shared,
+            name,
+            again: None,
+            turn: None,
+            has_ended: false,
+        }
+    }
+
+    /// Reads its next messages. If `others_run`, it first waits for those that are at work on its key.
+    pub(super) async fn read(&self, others_run: bool) -> Result<Option<Job>, Error> {
+        let (session, store) = (&self.session, &self.session.context.store);
+        let max_bytes = session.context.config.buffer.bytes / LANES_AT_ONCE;
+        let mut busy_since = None;
+        loop {
+            let oldest = {
+                let _turn = self.shared.turns.acquire().await;
+                if session.stopping.is_cancelled() {
+                    return Ok(None);
+                }
+                waiting::oldest_in_lane(store, &self.name, self.batch.messages, max_bytes).await?
+            };
+            let Some(first) = oldest.first() else {
+                return Ok(None);
+            };
+            // Postgres's clock may step, so the attempt is timed here, from when it was first seen.
+            if let Some(busy) = first.busy.filter(|_| others_run) {
+                busy_since.take_if(|(seen, _)| *seen != busy);
+                let (_, since) = busy_since.get_or_insert((busy, Instant::now()));
+                if since.elapsed() < busy.length {
+                    session.rest(POLL_INTERVAL).await;
+                    continue;
+                }
             }
-            waiting::oldest_in_lane(store, lane, batch.messages, max_bytes).await?
-        };
-        let Some(first) = oldest.first() else {
-            return Ok(());
-        };
-        // Postgres's clock may step, so the attempt is timed here, from when it was first seen.
-        if let Some(busy) = first.busy {
-            watched.take_if(|(seen, _)| *seen != busy);
-            let (_, since) = watched.get_or_insert((busy, Instant::now()));
-            if since.elapsed() < busy.length {
-                pause(POLL_INTERVAL).await;
+            if first.in_doubt {
+                release_abandoned(store, &first.row, first.token).await?;
                 continue;
             }
-        }
-        if first.in_doubt {
-            release_abandoned(store, &first.row, first.token).await?;
-            continue;
-        }
-        let (records, mut behind): (Vec<_>, Vec<_>) =
-            oldest.into_iter().map(|one| (one.record, one.row)).unzip();
-        let mut progress = Progress {
-            row: Some(behind.remove(0)),
-            behind,
-            ..Progress::default()
-        };
-        if records[0].rerun.is_some() {
-            // A live message that was claimed before the rerun was queued has not seen its hold.
-            let running = session.scheduler.await_running(&records[0]);
-            session.stopping.run_until_cancelled(running).await;
-        }
-        let next_size = loop {
-            let turn = shared.turns.acquire().await;
-            let (topic, partition) = (&records[0].topic, records[0].partition);
-            if session.stopping.is_cancelled() || !session.buffer().serves(topic, partition) {
-                return Ok(());
+            if others_run && first.record.rerun.is_some() {
+                // A live message that was claimed before the rerun was queued has not seen its hold.
+                let running = session.scheduler.await_running(&first.record);
+                session.stopping.run_until_cancelled(running).await;
             }
-            // Always watched: no offset would show that one of these keeps killing the process.
-            let step = session.executor.step(&records, &mut progress, true).await;
-            drop(turn);
-            match step {
-                Step::Later => continue,
-                Step::Done => break records.len() * 2,
-                Step::Gone => return Ok(()),
-                // A suspect stays until it is cleared or blamed, which takes a few attempts.
-                Step::Outage(wait)
-                    if shared.crowded.load(Relaxed) && !progress.tries.is_suspect() =>
-                {
-                    pause(wait.max(POLL_INTERVAL)).await;
-                    return Ok(());
-                }
-                Step::Again(wait) | Step::Outage(wait) if records.len() == 1 => pause(wait).await,
-                Step::Split | Step::Again(_) | Step::Outage(_) => break records.len() / 2,
-            };
+            let entries = oldest
+                .into_iter()
+                .map(|one| Entry::new(one.record, Some(one.row)));
+            return Ok(Some(Job::of_set_aside(entries.collect())));
+        }
+    }
+}
+
+impl<S> Queue for Lane<S> {
+    async fn take(&mut self) -> Option<Job> {
+        let session = &self.session;
+        let report = |error: &Error| session.context.outages.report(error);
+        let job = match self.again.take() {
+            Some(job) => job,
+            None if self.has_ended => return None,
+            None => self.read(true).await.inspect_err(report).ok()??,
         };
-        batch.resize(next_size, progress.crashes > Some(0));
+        let turn = self.shared.turns.clone().acquire_owned().await;
+        let record = &job.entries[0].record;
+        if session.stopping.is_cancelled()
+            || !session.buffer().serves(&record.topic, record.partition)
+        {
+            return None;
+        }
+        self.turn = turn.ok();
+        Some(job)
+    }
+
+    async fn give_back(&mut self, job: Job, step: Step) {
+        self.turn = None;
+        let (size, first) = (job.entries.len(), &job.entries[0]);
+        let crashed = first.crashes > Some(0);
+        match step {
+            Step::Later => self.again = Some(job),
+            Step::Done => self.batch.resize(size * 2, crashed),
+            Step::Gone => self.has_ended = true,
+            // A suspect stays until it is cleared or blamed, which takes a few attempts.
+            Step::Outage(wait)
+                if self.shared.crowded.load(Relaxed) && !first.tries.is_suspect() =>
+            {
+                self.session.rest(wait.max(POLL_INTERVAL)).await;
+                self.has_ended = true;
+            }
+            Step::Again(wait) | Step::Outage(wait) if size == 1 => {
+                self.session.rest(wait).await;
+                self.again = Some(job);
+            }
+            Step::Split | Step::Again(_) | Step::Outage(_) => self.batch.resize(size / 2, crashed),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
-//! The runtime, driven one transaction at a time and with no waiting, for the test kit.
+//! The job loop for the test kit: one job at a time, and with no waiting.
 //!
-//! It has a session's own buffer and executor. Only the tasks and their sleeps are left out.
+//! It runs on a session's own queues. Only the tasks and their sleeps are left out.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -12,18 +12,22 @@ use oncebox_core::Schema;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{executor::Step, live::run_job};
+use super::{
+    job_loop::{self, Queue, Worker},
+    set_aside::{Lane, Shared},
+};
 use crate::{
     error::{Error, ErrorKind},
     failure::Failure,
     message::Message,
     prune::prune,
-    record::Record,
     runtime::{
         attempt::handler::Handler,
         context::{Context, Definition},
-        queue::buffer::Progress,
-        queue::{buffer::Job, partition::Partition},
+        queue::{
+            job::{Job, Step},
+            partition::Partition,
+        },
         session::Session,
     },
     store::{server, set_aside::waiting},
@@ -35,10 +39,12 @@ const OUTAGES_TRIED: u32 = 10;
 #[allow(missing_docs, missing_debug_implementations, reason = "internal")]
 pub struct Stepper {
     definition: Definition,
-    session: Session<()>,
+    session: Arc<Session<()>>,
+    /// The set-aside lane that ran last.
+    lane: Option<Lane<()>>,
     /// They keep their lanes, as a job does that waits for its next attempt.
     stalled_jobs: Vec<Job>,
-    stalled_lanes: BTreeMap<Vec<u8>, (Arc<Record>, Progress)>,
+    stalled_lanes: BTreeMap<Vec<u8>, Job>,
 }
 
 #[allow(missing_docs, reason = "internal")]
@@ -47,7 +53,7 @@ impl Stepper {
         let activity = definition.new_activity();
         activity.gate.set(false);
         let context = Arc::new(Context::new(definition, activity, None));
-        let session = Session::new(context, &CancellationToken::new());
+        let session = Arc::new(Session::new(context, &CancellationToken::new()));
         for topic in &definition.config.topics {
             session
                 .buffer()
@@ -56,6 +62,7 @@ impl Stepper {
         Self {
             definition: definition.clone(),
             session,
+            lane: None,
             stalled_jobs: Vec::new(),
             stalled_lanes: BTreeMap::new(),
         }
@@ -126,63 +133,39 @@ impl Stepper {
 
     /// Takes the oldest job that can run to its end, or until it is split or stalled, and returns its last message.
     pub async fn step(&mut self) -> Option<Message> {
-        let mut job = self.session.buffer().take()?;
-        let (last, mut outages) = (job.entries.last()?.record.clone(), 0);
-        loop {
-            let step = run_job(&self.session, &mut job).await;
-            outages += u32::from(matches!(step, Step::Outage(_)));
-            match step {
-                Step::Done | Step::Gone => self.session.scheduler.finish(&job),
-                _ if job.entries.len() > 1 => self.session.scheduler.put_back(job, true),
-                _ if outages < OUTAGES_TRIED => continue,
-                _ => self.stalled_jobs.push(job),
-            }
-            return Some(Message::of(last));
-        }
+        let job = self.session.buffer().take()?;
+        let (last, stalled) =
+            OneJob::run(&self.session, &mut Worker::new(&self.session), job).await;
+        self.stalled_jobs.extend(stalled);
+        Some(last)
     }
 
-    /// The same for a set-aside message that nothing holds any more.
+    /// The same for set-aside messages that nothing holds any more.
     pub async fn step_set_aside(&mut self) -> Result<Option<Message>, Error> {
-        let (store, partitions) = (
-            &self.session.context.store,
-            self.session.buffer().served_partitions(),
-        );
-        let lanes =
-            waiting::runnable_lanes(store, &partitions, &[], self.stalled_lanes.len() + 1, false)
-                .await?;
-        let Some(lane) = lanes
+        let (session, stalled_lanes) = (&self.session, &mut self.stalled_lanes);
+        let (store, partitions) = (&session.context.store, session.buffer().served_partitions());
+        let most = stalled_lanes.len() + 1;
+        let names = waiting::runnable_lanes(store, &partitions, &[], most, false).await?;
+        let Some(name) = names
             .into_iter()
-            .find(|lane| !self.stalled_lanes.contains_key(lane))
+            .find(|name| !stalled_lanes.contains_key(name))
         else {
             return Ok(None);
         };
-        let Some(oldest) = waiting::oldest_in_lane(store, &lane, 1, 0).await?.pop() else {
+        self.lane.take_if(|lane| lane.name != name);
+        let new_lane = || Lane::new(session.clone(), Shared::new(1), name.clone());
+        let lane = self.lane.get_or_insert_with(new_lane);
+        let Some(job) = lane.read(false).await? else {
             return Ok(None);
         };
-        let (records, mut outages) = ([oldest.record], 0);
-        let mut progress = Progress {
-            row: Some(oldest.row),
-            ..Progress::default()
-        };
-        while outages < OUTAGES_TRIED {
-            match self
-                .session
-                .executor
-                .step(&records, &mut progress, false)
-                .await
-            {
-                Step::Done => return Ok(Some(Message::of(records[0].clone()))),
-                Step::Again(_) => {}
-                _ => outages += 1,
-            }
-        }
-        self.stalled_lanes
-            .insert(lane, (records[0].clone(), progress));
-        Ok(Some(Message::of(records[0].clone())))
+        let (last, stalled) = OneJob::run(session, lane, job).await;
+        stalled_lanes.extend(stalled.map(|job| (name, job)));
+        Ok(Some(last))
     }
 
     /// Lets the stalled messages try again.
     pub fn wake(&mut self) {
+        self.lane = None;
         self.stalled_lanes.clear();
         for job in self.stalled_jobs.drain(..) {
             self.session.scheduler.put_back(job, true);
@@ -191,16 +174,49 @@ impl Stepper {
 
     /// Each message that waits for an outage to end, and what it last met.
     pub fn stalled(&self) -> impl Iterator<Item = (Message, String)> {
-        let jobs = self.stalled_jobs.iter().flat_map(|job| &job.entries);
-        let all = jobs.map(|entry| (&entry.record, &entry.progress));
-        all.chain(
-            self.stalled_lanes
-                .values()
-                .map(|(record, progress)| (record, progress)),
-        )
-        .map(|(record, progress)| {
-            let text = progress.failing.as_ref().map(|failing| failing.text());
-            (Message::of(record.clone()), text.unwrap_or_default())
+        let jobs = self.stalled_jobs.iter().chain(self.stalled_lanes.values());
+        jobs.flat_map(|job| &job.entries).map(|entry| {
+            let text = entry.failing.as_ref().map(|failing| failing.text());
+            (Message::of(entry.record.clone()), text.unwrap_or_default())
         })
+    }
+}
+
+/// Hands out one job of `queue`, and does so again at once where `queue` would have waited.
+struct OneJob<'a, Q> {
+    queue: &'a mut Q,
+    job: Option<Job>,
+    outages: u32,
+}
+
+impl<'a, Q: Queue> OneJob<'a, Q> {
+    /// Returns the job's last message, and the job itself if it has stalled.
+    async fn run(session: &Session<()>, queue: &'a mut Q, job: Job) -> (Message, Option<Job>) {
+        let last = Message::of(job.entries[job.entries.len() - 1].record.clone());
+        let (job, outages) = (Some(job), 0);
+        let mut one = Self {
+            queue,
+            job,
+            outages,
+        };
+        job_loop::run(session, &mut one).await;
+        (last, one.job)
+    }
+}
+
+impl<Q: Queue> Queue for OneJob<'_, Q> {
+    async fn take(&mut self) -> Option<Job> {
+        self.job.take_if(|_| self.outages < OUTAGES_TRIED)
+    }
+
+    async fn give_back(&mut self, job: Job, step: Step) {
+        match step {
+            Step::Done => self.queue.give_back(job, step).await,
+            // A lane's job is watched. If someone else has locked its row, it must stall, or each search would find it again.
+            Step::Gone if !job.watched => self.queue.give_back(job, step).await,
+            _ if job.entries.len() > 1 => self.queue.give_back(job, Step::Split).await,
+            Step::Again(_) => self.job = Some(job),
+            _ => (self.job, self.outages) = (Some(job), self.outages + 1),
+        }
     }
 }

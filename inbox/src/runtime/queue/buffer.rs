@@ -11,64 +11,11 @@ use std::{
     sync::Arc,
 };
 
-use super::partition::{Load, Partition};
-use crate::{
-    record::Record,
-    runtime::{blame::decide::Tries, report::activity::Failing},
-    store::set_aside::row::AsideRow,
-    time::now_millis,
+use super::{
+    job::{AssignmentId, Entry, Job, LaneId},
+    partition::{Load, Partition},
 };
-
-/// One assignment of one partition. A job from an earlier one finds it gone.
-pub(crate) type AssignmentId = u64;
-/// Two keys with one hash only wait for each other.
-type LaneId = (AssignmentId, u64);
-
-/// What is known about a message between its attempts.
-#[derive(Default)]
-pub(crate) struct Progress {
-    pub(crate) tries: Tries,
-    pub(crate) row: Option<AsideRow>,
-    /// In a batch of set-aside messages, the rows of all but the first.
-    pub(crate) behind: Vec<AsideRow>,
-    /// Read once, so that a suspect goes on running alone after its mark is cleared.
-    pub(crate) crashes: Option<i32>,
-    pub(crate) failing: Option<Arc<Failing>>,
-}
-
-pub(crate) struct Entry {
-    pub(crate) record: Arc<Record>,
-    pub(crate) progress: Progress,
-    /// The largest batch that it may be part of.
-    pub(crate) batch_limit: usize,
-    lane: LaneId,
-    arrival: u64,
-}
-
-impl Entry {
-    fn load(&self) -> Load {
-        let Record {
-            key,
-            payload,
-            headers,
-            ..
-        } = &*self.record;
-        let bytes = [key, payload]
-            .into_iter()
-            .flatten()
-            .map(Vec::len)
-            .sum::<usize>()
-            + headers.len();
-        Load { messages: 1, bytes }
-    }
-}
-
-/// Records for one transaction, in the order they were read.
-pub(crate) struct Job {
-    pub(crate) entries: Vec<Entry>,
-    pub(crate) watched: bool,
-    lanes: Vec<LaneId>,
-}
+use crate::{record::Record, time::now_millis};
 
 pub(crate) struct Buffer<S> {
     pub(crate) partitions: BTreeMap<AssignmentId, Partition<S>>,
@@ -153,18 +100,17 @@ impl<S> Buffer<S> {
         let arrival = self.next_number();
         let lane = (assignment, order_key.unwrap_or(arrival));
         let entry = Entry {
-            record,
-            progress: Progress::default(),
             batch_limit,
             lane,
             arrival,
+            ..Entry::new(record, None)
         };
         let partition = self.partitions.get_mut(&assignment)?;
         // A timestamp in the future must not hide how long the record waits here.
         let time = now_millis().min(entry.record.time.unwrap_or(i64::MAX));
         partition.offsets.received(&entry.record, arrival, time);
-        partition.load.add(entry.load());
-        self.load.add(entry.load());
+        partition.load.add(Load::of(&entry.record));
+        self.load.add(Load::of(&entry.record));
         match self.lanes.entry(lane) {
             hash_map::Entry::Occupied(waiting) => waiting.into_mut().push_back(entry),
             hash_map::Entry::Vacant(vacant) => {
@@ -188,12 +134,7 @@ impl<S> Buffer<S> {
     }
 
     pub(crate) fn take(&mut self) -> Option<Job> {
-        let mut job = Job {
-            entries: Vec::new(),
-            watched: false,
-            lanes: Vec::new(),
-        };
-        let mut limit = usize::MAX;
+        let (mut job, mut limit) = (Job::default(), usize::MAX);
         while let Some(&Reverse((_, lane))) = self.ready.peek() {
             let watched = self.partitions[&lane.0].is_watched();
             let limit_of = |entry: &Entry| if watched { 1 } else { entry.batch_limit };
@@ -223,8 +164,8 @@ impl<S> Buffer<S> {
                 partition
                     .offsets
                     .finished(entry.record.offset, entry.arrival);
-                partition.load.subtract(entry.load());
-                self.load.subtract(entry.load());
+                partition.load.subtract(Load::of(&entry.record));
+                self.load.subtract(Load::of(&entry.record));
             }
         }
         for lane in &job.lanes {

@@ -54,6 +54,12 @@ pub(crate) struct Load {
 }
 
 impl Load {
+    pub(super) fn of(record: &Record) -> Self {
+        let parts = [&record.key, &record.payload].into_iter().flatten();
+        let bytes = parts.map(Vec::len).sum::<usize>() + record.headers.len();
+        Self { messages: 1, bytes }
+    }
+
     pub(crate) fn add(&mut self, other: Self) {
         self.messages += other.messages;
         self.bytes += other.bytes;

@@ -13,7 +13,10 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::buffer::{AssignmentId, Buffer, Job};
+use super::{
+    buffer::Buffer,
+    job::{AssignmentId, Job},
+};
 use crate::{message::Message, record::Record, runtime::config::Config};
 
 /// Reading goes on at this pressure, so that the source is not woken for each single record.

@@ -5,7 +5,11 @@ use std::sync::Arc;
 use tracing::error;
 
 use crate::{
-    message::Message, record::Record, runtime::context::Context, store::ids::Verdict, telemetry,
+    message::Message,
+    record::Record,
+    runtime::{context::Context, queue::job::Step},
+    store::{identity, ids::Verdict},
+    telemetry,
 };
 
 /// What a committed transaction did with its messages.
@@ -34,14 +38,21 @@ impl Tally {
         dropped
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.outcomes().iter().all(|(_, count)| *count == 0)
-    }
-
-    pub(crate) fn report(&self, consumer: &Arc<str>) {
-        for (outcome, count) in self.outcomes() {
-            telemetry::messages(consumer, outcome, count);
+    /// Counts it once its transaction has committed.
+    pub(crate) async fn report(self, context: &Context) -> Step {
+        if let Some(last) = self.other_keys.last() {
+            let count = identity::count_other_keys(&context.store, self.other_keys.len(), last);
+            if let Err(error) = Box::pin(count).await {
+                context.outages.report(&error);
+            }
         }
+        context.activity.note_finished();
+        let mut step = Step::Gone;
+        for (outcome, count) in self.outcomes().into_iter().filter(|(_, count)| *count > 0) {
+            telemetry::messages(context.name(), outcome, count);
+            step = Step::Done;
+        }
+        step
     }
 
     /// The values of the label `outcome` in metrics.
