@@ -12,11 +12,13 @@
 
 mod error;
 mod grants;
+mod rights;
 mod runner;
-mod scripts;
+mod script;
+mod steps;
 
 pub use error::Error;
-pub use grants::{Access, grants};
+pub use grants::{Access, grants, privileges};
 pub use oncebox_core::{InvalidSchema, Schema};
 pub use runner::migrate;
-pub use scripts::sql;
+pub use script::sql;

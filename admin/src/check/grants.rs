@@ -1,30 +1,25 @@
-//! Checks a role against the very statements that `oncebox sql --grants` prints.
+//! Checks a role against the list from which `oncebox sql --grants` prints.
 
-use oncebox_core::Schema;
 use oncebox_migrations::Access;
 
 use super::report::{CheckReport, Verdict};
-use crate::{
-    database::Database,
-    error::{Error, Result},
-};
+use crate::{database::Database, error::Result};
 
 /// Objects are found in the catalogs, since naming them needs the very rights in question.
 const MISSING: &str = "
     with me as (select coalesce($1, current_user::text) as role),
     home as (select oid, nspname from pg_namespace where nspname = $2),
-    wanted as (select * from unnest($3, $4, $5) as w (privilege, kind, name))
+    wanted as (select * from unnest($3, $4) as w (privilege, name))
     select role, array(
-        select format('%s on schema %s', privilege, nspname) from wanted, home
-        where kind = 'schema' and not has_schema_privilege(role, home.oid, privilege)
+        select format('usage on schema %s', nspname) from home where not has_schema_privilege(role, home.oid, 'usage')
         union all
-        select format('%s on %s', privilege, relname) from wanted, home, pg_class c
-        where relnamespace = home.oid and relkind in ('r', 'v') and (kind = 'all' or kind = 'table' and relname = name)
-            and not has_table_privilege(role, c.oid, privilege)
+        select distinct format('%s on %s', privilege, relname) from wanted, home, pg_class c
+        where relnamespace = home.oid and relname = name
+            and case when privilege <> 'execute' then not has_table_privilege(role, c.oid, privilege) end
         union all
-        select distinct format('%s on %s()', privilege, proname) from wanted, home, pg_proc p
-        where kind = 'function' and pronamespace = home.oid and proname = name
-            and not has_function_privilege(role, p.oid, privilege))
+        select distinct format('execute on %s()', proname) from wanted, home, pg_proc p
+        where privilege = 'execute' and pronamespace = home.oid and proname = name
+            and not has_function_privilege(role, p.oid, 'execute'))
     from me";
 
 pub(super) async fn check(
@@ -63,53 +58,11 @@ async fn missing(
     job: Access,
     role: Option<&str>,
 ) -> Result<(String, Vec<String>)> {
-    let script = oncebox_migrations::grants(&Schema::default(), job, "role")?;
-    let (privileges, kinds, names): (Vec<_>, Vec<_>, Vec<_>) = parse(&script)
-        .ok_or_else(|| Error::invalid("cannot read our own grants"))?
-        .into_iter()
-        .collect();
+    let wanted = oncebox_migrations::privileges(job);
+    let (privileges, names): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
+    let schema = database.schema.name();
     let row = database
-        .query_one(
-            MISSING,
-            &[&role, &database.schema.name(), &privileges, &kinds, &names],
-        )
+        .query_one(MISSING, &[&role, &schema, &privileges, &names])
         .await?;
     Ok((row.get(0)?, row.get(1)?))
-}
-
-/// Each privilege that a script grants, with the kind and bare name of its object.
-fn parse(script: &str) -> Option<Vec<(String, &'static str, String)>> {
-    let code = script.lines().filter(|line| !line.starts_with("--"));
-    let code = code
-        .flat_map(str::split_whitespace)
-        .collect::<Vec<_>>()
-        .join(" ");
-    let mut wanted = Vec::new();
-    for statement in code.split_terminator(';') {
-        let (privileges, objects) = statement
-            .trim()
-            .strip_prefix("grant ")?
-            .split_once(" on ")?;
-        let kind = ["schema", "function", "all"]
-            .into_iter()
-            .find(|kind| objects.starts_with(kind))
-            .unwrap_or("table");
-        // Every name follows a dot. A whole schema has none.
-        let mut names: Vec<_> = objects
-            .split('.')
-            .skip(1)
-            .filter_map(|rest| rest.split([',', '(', ' ']).next())
-            .collect();
-        if names.is_empty() {
-            names.push("");
-        }
-        for privilege in privileges.split(", ") {
-            wanted.extend(
-                names
-                    .iter()
-                    .map(|name| (privilege.to_owned(), kind, (*name).to_owned())),
-            );
-        }
-    }
-    Some(wanted)
 }

@@ -10,7 +10,7 @@ use crate::{error::Error, record::PartitionId, transaction::Tx};
 /// A gap is found again after a crash or a rebalance, and may have grown by then.
 const RECORD: &str = "
     with extended as (
-        update {schema}.inbox_own_gaps
+        update {schema}.inbox_gaps
         set first_offset = least(first_offset, $6), end_offset = greatest(end_offset, $7)
         where (consumer, topic, partition, topic_id, cause) = ($1, $2, $3, $4, $5)
           and case cause when 'corrupt' then end_offset is null
@@ -18,19 +18,19 @@ const RECORD: &str = "
                   and first_offset <= coalesce($7, $6) and coalesce(end_offset, first_offset) >= $6 end
         returning 1
     )
-    insert into {schema}.inbox_own_gaps (consumer, topic, partition, topic_id, cause, first_offset, end_offset)
+    insert into {schema}.inbox_gaps (consumer, topic, partition, topic_id, cause, first_offset, end_offset)
     select $1, $2, $3, $4, $5, $6, $7 where not exists (select from extended)";
 
 const READ_STOP: &str = "
-    select acknowledged_at is not null from {schema}.inbox_own_gaps
+    select acknowledged_at is not null from {schema}.inbox_gaps
     where (consumer, topic, partition) = ($1, $2, $3) and cause = 'corrupt' and end_offset is null";
 
 const END_STOP: &str = "
-    delete from {schema}.inbox_own_gaps
+    delete from {schema}.inbox_gaps
     where (consumer, topic, partition) = ($1, $2, $3) and cause = 'corrupt' and end_offset is null";
 
 const COUNT_OPEN: &str = "
-    select cause, count(*) from {schema}.inbox_own_gaps
+    select cause, count(*) from {schema}.inbox_gaps
     where consumer = $1 and (acknowledged_at is null or cause = 'corrupt' and end_offset is null)
     group by cause";
 

@@ -26,12 +26,11 @@ const CLAIM: &str = "
     on conflict do nothing
     returning case when $4 then {schema}.inbox_salt($1) else '' end, {schema}.inbox_enter(null, null)";
 
-/// The second column has the places, from 1, of the duplicates that lie below a window's floor.
 /// The limits are in an argument, since that is computed before the call.
 static ACCEPT: LazyLock<String> = LazyLock::new(|| {
     format!(
-        "select verdicts, nullif(current_setting('oncebox.below_floor', true), '')::integer[]
-        from {{schema}}.inbox_accept($1, $2, $3, $4, $5, $6, $7, case when {} then $8 end, $9, case when cardinality($10) > 0 then $10 end) as verdicts",
+        "select {{schema}}.inbox_accept(
+            $1, $2, $3, $4, $5, $6, $7, case when {} then $8 end, $9, case when cardinality($10) > 0 then $10 end)",
         Limits::expression(11)
     )
 });
@@ -137,13 +136,10 @@ pub(crate) async fn accept(
         0 => Verdict::Duplicate,
         1 => Verdict::New,
         2 => Verdict::Held,
-        _ => Verdict::OtherKey,
+        3 => Verdict::OtherKey,
+        _ => Verdict::BelowFloor,
     });
-    let mut verdicts: Vec<_> = verdicts.collect();
-    for place in row.get::<Option<Vec<i32>>>(1)?.unwrap_or_default() {
-        verdicts[place as usize - 1] = Verdict::BelowFloor;
-    }
-    Ok(verdicts)
+    Ok(verdicts.collect())
 }
 
 /// For `inbox_known_as`: the bare form of each id that is qualified. Empty if none is.

@@ -82,14 +82,15 @@ async fn a_missing_topic_is_a_stall_until_it_exists_and_a_gap_is_named() -> Resu
 }
 
 #[tokio::test]
-async fn a_role_with_the_first_releases_grants_works_and_says_once_what_it_lacks() -> Result<()> {
+async fn a_role_that_may_not_report_works_and_says_once_what_it_lacks() -> Result<()> {
     let (world, role) = (World::new(1).await?, unique_name("role"));
     let grants = format!(
         "create role {role} login; grant all on effects to {role};
         grant usage on schema oncebox to {role};
         grant select on oncebox.schema_version to {role};
         grant select, insert, update, delete on oncebox.inbox, oncebox.inbox_set_aside, oncebox.inbox_attempts to {role};
-        grant select, insert, update on oncebox.inbox_offsets, oncebox.inbox_identity to {role};
+        grant select, insert, update, delete on oncebox.inbox_offsets, oncebox.inbox_gaps to {role};
+        grant select, insert, update on oncebox.inbox_identity to {role};
         grant select, insert on oncebox.inbox_discarded to {role}"
     );
     world.db.execute(&grants).await?;
@@ -114,7 +115,7 @@ async fn a_role_with_the_first_releases_grants_works_and_says_once_what_it_lacks
         service.log()
     );
 
-    // The views that serve such a role show nothing to any other.
+    // The views for consumers of schema 2 show nothing to a role that may not write offsets.
     let revoke = format!("revoke insert on oncebox.inbox_offsets from {role}");
     world.db.execute(&revoke).await?;
     let stranger = world.db.database.as_user(&role, "none").connect().await?;

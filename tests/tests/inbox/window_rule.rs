@@ -30,21 +30,20 @@ fn now() -> i64 {
 /// Claims a batch of ids with their times.
 async fn accept(client: &Client, copies: &[(&str, i64)]) -> Result<Vec<Verdict>> {
     let (ids, times): (Vec<_>, Vec<_>) = copies.iter().map(|(i, t)| (i.as_bytes(), *t)).unzip();
-    let sql =
-        "select verdicts, coalesce(current_setting('oncebox.below_floor', true), '{}')::integer[]
-               from oncebox.inbox_accept('c', $1, $1, $2, $3, $4, null, null) as verdicts";
+    let key_hashes = vec![0; ids.len()];
+    let sql = "select oncebox.inbox_accept('c', $1, $1, $2, $3, $4, null, null, $5)";
     let row = client
-        .query_one(sql, &[&ids, &times, &WINDOW, &RETENTION])
+        .query_one(sql, &[&ids, &times, &WINDOW, &RETENTION, &key_hashes])
         .await?;
-    let (verdicts, below): (Vec<i32>, Vec<i32>) = (row.get(0), row.get(1));
+    let verdicts: Vec<i32> = row.get(0);
     assert_eq!(verdicts.len(), copies.len());
-    let verdict = |(verdict, place)| match (verdict, below.contains(&place)) {
-        (1, false) => New,
-        (0, false) => Duplicate,
-        (0, true) => BelowFloor,
-        other => panic!("release 1 would misread {other:?}"),
+    let verdict = |code| match code {
+        0 => Duplicate,
+        1 => New,
+        4 => BelowFloor,
+        other => panic!("unexpected verdict {other}"),
     };
-    Ok(verdicts.into_iter().zip(1..).map(verdict).collect())
+    Ok(verdicts.into_iter().map(verdict).collect())
 }
 
 async fn accept_one_id(
@@ -163,7 +162,7 @@ async fn future_times_silence_only_their_neighbourhood_and_take_bounded_room() -
 }
 
 #[tokio::test]
-async fn a_row_of_release_1_has_its_time_for_a_floor_but_never_a_future_one() -> Result<()> {
+async fn a_row_of_schema_1_has_its_time_for_a_floor_but_never_a_future_one() -> Result<()> {
     let db = Db::new().await?;
     let client = db.database.connect().await?;
     let (now, last) = (now(), now() - DAY);
@@ -191,13 +190,22 @@ async fn a_row_of_release_1_has_its_time_for_a_floor_but_never_a_future_one() ->
         assert_eq!(accept(&client, &[(id, time)]).await?, [verdict], "{id}");
     }
 
-    // What release 1's function writes, if it was called just before the migration.
+    // What a claim writes that was under way during the upgrade from schema 1.
     let late = last + 12 * HOUR;
     db.execute(&format!(
         "update oncebox.inbox set message_time = {late} where id = 'past'"
     ))
     .await?;
     assert_eq!(accept(&client, &[("past", late)]).await?, [Duplicate]);
+
+    // A consumer of schema 2 would take the verdict 4 for "held".
+    let old_call = "select verdicts, current_setting('oncebox.below_floor')::integer[]
+        from oncebox.inbox_accept('c', '{past,past}', '{k,k}', $1, $2, $3, null, null) as verdicts";
+    let times = [late, last - DAY];
+    let row = client
+        .query_one(old_call, &[&&times[..], &WINDOW, &RETENTION])
+        .await?;
+    assert_eq!((row.get(0), row.get(1)), (vec![0, 0], vec![2]));
     Ok(())
 }
 

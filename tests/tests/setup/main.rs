@@ -3,7 +3,6 @@
 mod bytes_as_text;
 mod claiming_from_sql;
 mod command_line;
-mod current_schema;
 mod migrating;
 mod nesting;
 mod scheduling;

@@ -51,7 +51,7 @@ async fn s1_sixteen_migrators_race_and_the_one_at_work_is_killed() -> Result<()>
     let row = client.query_one(names, &[]).await?;
     assert_eq!(
         (row.get::<_, Vec<&str>>(0), row.get::<_, Vec<&str>>(1)),
-        (vec!["shop"], vec!["install", "release_2", "release_3"])
+        (vec!["shop"], vec!["release_3"])
     );
     client
         .batch_execute("select oncebox.stage('t', 'k', 'v')")

@@ -47,7 +47,7 @@ const RETIRE_EARLIER_TOPICS: &str = concat!(
                or partition = any(assigned) and known.topic_id <> '00000000-0000-0000-0000-000000000000')
         order by topic, partition for update of known
     ), removed as (
-        delete from {schema}.inbox_own_offsets
+        delete from {schema}.inbox_offsets
         where consumer = $1 and (topic, partition) in (select topic, partition from earlier where is_gone)
     ), renewed as (
         update {schema}.inbox_offsets set starts = 0, first_partitions = 0, first_offset = 0
@@ -57,11 +57,11 @@ const RETIRE_EARLIER_TOPICS: &str = concat!(
         where consumer = $1 and (topic, partition) in (select topic, partition from earlier)
           and topic_id is distinct from '00000000-0000-0000-0000-000000000000'
     ), unstopped as (
-        delete from {schema}.inbox_own_gaps
+        delete from {schema}.inbox_gaps
         where consumer = $1 and (topic, partition) in (select topic, partition from earlier)
           and cause = 'corrupt' and end_offset is null
     )
-    insert into {schema}.inbox_own_gaps (consumer, topic, partition, topic_id, cause, first_offset)
+    insert into {schema}.inbox_gaps (consumer, topic, partition, topic_id, cause, first_offset)
     select $1, topic, partition, topic_id, 'recreated', next_offset from earlier
     returning topic, partition, first_offset"
 );
@@ -70,7 +70,7 @@ const RETIRE_EARLIER_TOPICS: &str = concat!(
 const ASSIGN: &str = concat!(
     given!(),
     ", unstopped as (
-        delete from {schema}.inbox_own_gaps as gap using given
+        delete from {schema}.inbox_gaps as gap using given
         where (gap.consumer, gap.topic, gap.partition) = ($1, given.topic, given.partition)
           and cause = 'corrupt' and end_offset is null and first_offset <> next_offset
     )
@@ -88,18 +88,18 @@ const ASSIGN: &str = concat!(
              where (mark.consumer, mark.topic, mark.partition) = ($1, known.topic, known.partition)
                and coalesce(mark.topic_id, known.topic_id) = known.topic_id)),
         exists (
-            select from {schema}.inbox_own_gaps as gap
+            select from {schema}.inbox_gaps as gap
             where (gap.consumer, gap.topic, gap.partition) = ($1, known.topic, known.partition)
               and cause = 'corrupt' and end_offset is null and first_offset = known.next_offset),
         exists (
-            select from {schema}.inbox_own_gaps as gap
+            select from {schema}.inbox_gaps as gap
             where (gap.consumer, gap.topic, gap.partition) = ($1, known.topic, known.partition)
               and cause in ('recreated', 'truncated'))"
 );
 
 /// Where brokers give topics no id, such a partition has left its offset instead of a gap.
 const VANISHED: &str = "
-    select partition from {schema}.inbox_own_gaps
+    select partition from {schema}.inbox_gaps
     where (consumer, topic) = ($1, $2) and partition >= $3 and cause = 'recreated'
     union
     select partition from {schema}.inbox_offsets_of($1) where topic = $2 and partition >= $3";

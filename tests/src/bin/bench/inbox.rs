@@ -259,9 +259,8 @@ pub(crate) async fn pgbench(lab: &Lab, handling: Handling) -> Result<Sample> {
         format!(
             "\\set round :round + 1\n\\set first (:round * {concurrency} + :client_id) * {batch}\n\
              begin;\n\
-             select verdicts, nullif(current_setting('oncebox.below_floor', true), '')::integer[] \
-             from oncebox.inbox_accept('pgbench', {ids}, {lanes}, {times}, null, 604800000, :server, \
-             case when {limits} then 30000 end, {times}, null) as verdicts;\n\
+             select oncebox.inbox_accept('pgbench', {ids}, {lanes}, {times}, null, 604800000, :server, \
+             case when {limits} then 30000 end, {times}, null);\n\
              insert into orders {orders};\n\
              \\startpipeline\nsavepoint oncebox;\ncommit;\n\\endpipeline\n"
         ),

@@ -18,19 +18,13 @@ async fn a_relay_waits_for_the_mend_and_then_publishes_in_order() -> Result<()> 
     stage(rig, topic, 6..=8).await?;
     assert!(faults(rig).await?[0].contains("oncebox.outbox_seq_seq is at 3"));
 
-    // A role with nothing but the grants of release 1.
+    // A role that may not read the sequences itself.
     let role = unique_name("relay");
     let grants = rig
         .oncebox(&format!("sql --grants --access relay --role {role}"))
         .await?;
-    let grants = grants
-        .split_inclusive(';')
-        .filter(|grant| !grant.contains("sequence"));
-    rig.sql(&format!(
-        "create role {role} login; {}",
-        grants.collect::<String>()
-    ))
-    .await?;
+    rig.sql(&format!("create role {role} login; {grants}"))
+        .await?;
     let (url, port) = (rig.database.as_user(&role, "p").url(), free_port()?);
     let relay = rig.relay(&format!("--database-url {url} --listen 127.0.0.1:{port}"))?;
     relay.wait_for_log("mend_sequences()").await?;

@@ -1,0 +1,103 @@
+-- Holding events and topics, and ending their holds.
+
+-- Holds events and topics. An event must match by id too: after a failover, its `seq` may be another's.
+create function {schema}.relay_hold(
+    old_stamp uuid, new_stamp uuid, seqs bigint[], ids uuid[], event_errors text[], topics text[], topic_errors text[]
+) returns boolean language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    if not {schema}.relay_restamp(old_stamp, new_stamp) then
+        return false;
+    end if;
+    insert into {schema}.outbox_held_event (seq, id, topic, key, error)
+    select o.seq, o.id, o.topic, o.key, e.error
+    from unnest(seqs, ids, event_errors) e (seq, id, error), lateral (
+        select * from {schema}.outbox where seq between e.seq and e.seq and id = e.id order by seq
+    ) o
+    on conflict do nothing;
+    insert into {schema}.outbox_held_topic (topic, error)
+    select * from unnest(topics, topic_errors)
+    on conflict do nothing;
+    return true;
+end $$;
+
+create function {schema}.relay_held_topics(after_topic text, most integer) returns setof text
+language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+    select topic from {schema}.outbox_held_topic
+    where topic >= coalesce(after_topic, '') and topic is distinct from after_topic order by topic limit most
+$$;
+
+create function {schema}.relay_pending_topics(after_seq bigint, most integer) returns setof text
+language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    select distinct topic from (select topic from {schema}.outbox where seq > after_seq order by seq limit most) pending
+$$;
+
+create function {schema}.relay_release_topics(old_stamp uuid, new_stamp uuid, topics text[])
+returns boolean language plpgsql
+set enable_seqscan = off set jit = off as $$
+begin
+    if not {schema}.relay_restamp(old_stamp, new_stamp) then
+        return false;
+    end if;
+    delete from {schema}.outbox_held_topic where topic = any (topics);
+    return true;
+end $$;
+
+-- Ends the holds of some events or of a whole topic; the new stamp makes the leader look again.
+-- With a reason, the events move to `outbox_discarded`: for a held topic, all that wait for it. That
+-- takes several calls while `unfinished`, since the relay waits for each.
+-- It takes only what the caller has counted: of events that share an id, those in `event_seqs`, and
+-- of a topic's events, `most` of those up to `last_seq`.
+create function {schema}.outbox_end_counted_holds(
+    event_ids uuid[], event_seqs bigint[], of_topic text, discard_reason text, last_seq bigint, most bigint,
+    out events bigint, out topics bigint, out unfinished boolean
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    chunk constant integer := 2000;
+    topic_error text;
+    seqs bigint[];
+begin
+    perform {schema}.relay_commit_durably();
+    perform from {schema}.relay_lease for update;
+    select error into topic_error from {schema}.outbox_held_topic where topic = of_topic;
+    topics := found::integer;
+    seqs := case when topics > 0 and discard_reason is not null
+        then array(
+            select seq from {schema}.outbox where topic = of_topic and seq <= last_seq order by seq limit least(chunk, most))
+        else array(
+            select seq from {schema}.outbox_held_event
+            where id in (select unnest(event_ids)) and (event_seqs is null or seq in (select unnest(event_seqs)))
+                or topic = of_topic and seq <= last_seq
+            order by seq limit case when discard_reason is not null then least(chunk, most) end)
+    end;
+    events := cardinality(seqs);
+    unfinished := discard_reason is not null and events = chunk and events is distinct from most;
+
+    if discard_reason is not null then
+        insert into {schema}.outbox_discarded
+            (staged_at, record_time, id, partition, topic, key, headers, payload, error, reason)
+        select staged_at, record_time, id, partition, topic, key, headers, payload, coalesce(
+            (select error from {schema}.outbox_held_event h where h.seq between s and s order by h.seq),
+            topic_error), discard_reason
+        from unnest(seqs) s, lateral (select * from {schema}.outbox where seq between s and s order by seq) o;
+        delete from {schema}.outbox where ctid = any (array(
+            select (select ctid from {schema}.outbox where seq between s and s order by seq) from unnest(seqs) s));
+    end if;
+    delete from {schema}.outbox_held_event where ctid = any (array(
+        select (select ctid from {schema}.outbox_held_event where seq between s and s order by seq) from unnest(seqs) s));
+    -- While the topic stays held, there is nothing new for the leader to see.
+    if events + topics > 0 and not (unfinished and topics > 0) then
+        delete from {schema}.outbox_held_topic where topic = of_topic;
+        update {schema}.relay_lease set stamp = gen_random_uuid();
+    end if;
+end $$;

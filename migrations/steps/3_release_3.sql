@@ -1,0 +1,69 @@
+-- What the consumer has seen of the log: its leader epoch, its end and its furthest record.
+alter table {schema}.inbox_offsets add column landmarks jsonb;
+
+-- Set where recovery has split a batch: 'decided', 'committed TOPIC PARTITION OFFSET EPOCH' for events
+-- that their partition may hold undecided, or 'aborted TOPIC' where aborted records may be undecided.
+-- Relays of schema 2 send the events of such a record again.
+alter table {schema}.relay_batch add column state text;
+
+-- The clock -------------------------------------------------------------------------------------
+
+-- How much time has really passed, should Postgres's clock step. Times are milliseconds since 1970.
+
+-- One row: the last look at the clock.
+create table {schema}.clock_look (
+    -- Random, so that the row can be copied into a schema that has one.
+    id uuid primary key default gen_random_uuid(),
+    seen_ms bigint not null,
+    -- What the clock of the process that looked said.
+    witness_ms bigint not null,
+    -- About the longest of the recent times between two looks.
+    usual_gap_ms bigint not null
+);
+
+-- Readings that the clock may have jumped over. They do not overlap, and end before the last look.
+create table {schema}.clock_skip (
+    from_ms bigint primary key,
+    to_ms bigint not null,
+    -- The length of all earlier ones together.
+    earlier_ms bigint not null
+);
+
+-- `seen_ms` in seconds, for claims. Reading a sequence is cheap, and conflicts with no transaction.
+create sequence {schema}.clock_seen minvalue 0;
+select setval('{schema}.clock_seen', floor(date_part('epoch', now()))::bigint);
+-- Every claim reads it, and it holds only the time.
+grant select on {schema}.clock_seen to public;
+
+-- How far ahead `busy_until` was when it was set.
+alter table {schema}.inbox_set_aside add column busy_for_ms bigint;
+-- True if its message was handled only after it had been set aside, and otherwise null.
+alter table {schema}.inbox add column was_set_aside boolean;
+
+-- Which message is which ------------------------------------------------------------------------
+
+alter table {schema}.inbox
+    -- Of the accepted copy's key, or of its lack. Null if whoever claimed the id named no topic.
+    add column key_hash integer,
+    -- A hash for each topic on which its handler has set a timer, and for each name that it has cancelled.
+    add column timers integer[];
+-- Whether events get new ids while idempotency keys stay.
+alter table {schema}.inbox_rerun add column new_event_ids boolean not null default false;
+-- The timestamp of the message that set it, if neither has a key.
+alter table {schema}.outbox_timer add column chain_time bigint;
+
+-- How a consumer tells its messages from each other, and from those of other databases.
+create table {schema}.inbox_identity (
+    consumer text collate "C" primary key,
+    -- Goes into the ids of its events.
+    salt bytea not null,
+    -- Whose ids it stores bare: those of a CloudEvents source, or of the topic if the source is empty.
+    bare_topic text,
+    bare_source bytea,
+    -- Whether it has met an id that it stores with its topic or source.
+    qualifies boolean not null default false,
+    -- Copies that it skipped although their key was not the first copy's, and the last of them.
+    other_keys bigint not null default 0,
+    other_key_at timestamptz,
+    other_key_record text
+);
