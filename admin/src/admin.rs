@@ -4,28 +4,29 @@ use std::{fmt, time::Duration};
 
 use oncebox_connect::{kafka::Settings, postgres::Target};
 use oncebox_core::Schema;
+use oncebox_inbox::{
+    Pruned,
+    store::{
+        history::Action,
+        known_ids,
+        set_aside::stored::{self, List},
+    },
+};
 
 use crate::{
     audit::{self, report::AuditReport},
     check::{self, options::CheckOptions, report::CheckReport},
     consumers::{self, names, status::ConsumerStatus},
     error::{Error, ErrorKind, Result},
-    failed::{
-        events::FailedEvents,
-        messages::{self, FailedMessages},
-    },
+    failed::{events::FailedEvents, messages::FailedMessages},
     gaps::calls::Gaps,
-    history::{
-        self,
-        list::{HistoryEntry, HistoryFilter},
-        record::Action,
-    },
+    history::{self, HistoryEntry, HistoryFilter},
     kafka::Kafka,
     listing::Page,
     pause::{self, Paused},
     pool::Pool,
     progress::Progress,
-    prune::{self, Pruned},
+    prune,
     replay::{self, ReplayFilter, ReplayPlan},
     reruns::calls::Reruns,
     status::Status,
@@ -131,8 +132,7 @@ impl Admin {
         if !versions.is_empty() {
             let action = Action::new("migrate", serde_json::json!({ "versions": versions }));
             let (database, count) = (self.pool.get().await?, versions.len() as u64);
-            let begun = self.pool.author.begin(&database, action).await?;
-            begun.finish(count).await?;
+            action.begin(&*database).await?.finish(count).await?;
         }
         Ok(versions)
     }
@@ -186,7 +186,7 @@ impl Admin {
 
     /// What operators have done, newest first.
     pub async fn history(&self, filter: HistoryFilter) -> Result<Page<HistoryEntry>> {
-        history::list::list(&*self.pool.get().await?, filter).await
+        history::list(&*self.pool.get().await?, filter).await
     }
 
     /// Tries the connections, grants and settings. It changes nothing and never disturbs a running
@@ -219,9 +219,9 @@ impl Admin {
         FailedMessages { pool, consumer }
     }
 
-    /// The names of the consumers that have set messages aside.
+    /// The names of the consumers that have failed messages.
     pub async fn consumers_with_failures(&self) -> Result<Vec<String>> {
-        messages::consumers_with_failures(&*self.pool.get().await?).await
+        stored::consumers(&*self.pool.get().await?, List::Failed).await
     }
 
     /// The offsets that consumers never read, or cannot read.
@@ -240,23 +240,23 @@ impl Admin {
     /// Stops publishing until [`resume`](Self::resume), also across restarts. It returns once
     /// nothing more can reach Kafka, or says that something still might.
     pub async fn pause(&self) -> Result<Paused> {
-        pause::pause(&*self.pool.get().await?, &self.pool.author).await
+        pause::pause(&*self.pool.get().await?).await
     }
 
     /// Starts publishing again, and returns whether it was paused.
     pub async fn resume(&self) -> Result<bool> {
-        pause::resume(&*self.pool.get().await?, &self.pool.author).await
+        pause::set_paused(&*self.pool.get().await?, false).await
     }
 
     /// Stops a consumer's handlers until [`resume_consumer`](Self::resume_consumer), also across
     /// restarts. It returns once every running instance has confirmed that, or after 40 seconds.
     pub async fn pause_consumer(&self, consumer: &str) -> Result<Paused> {
-        consumers::pause::pause(&*self.pool.get().await?, &self.pool.author, consumer).await
+        consumers::pause::pause(&*self.pool.get().await?, consumer).await
     }
 
     /// Lets a consumer go on, and returns whether it was paused.
     pub async fn resume_consumer(&self, consumer: &str) -> Result<bool> {
-        consumers::pause::resume(&*self.pool.get().await?, &self.pool.author, consumer).await
+        consumers::pause::set_paused(&*self.pool.get().await?, consumer, false).await
     }
 
     /// Counts the kept events that match, and changes nothing. It fails if none does.
@@ -273,23 +273,23 @@ impl Admin {
         plan: &ReplayPlan,
         progress: impl FnMut(Progress) + Send,
     ) -> Result<u64> {
-        replay::run(&*self.pool.get().await?, &self.pool.author, plan, progress).await
+        replay::run(&*self.pool.get().await?, plan, progress).await
     }
 
     /// The names of the consumers whose message ids the inbox holds.
     pub async fn consumers_with_ids(&self) -> Result<Vec<String>> {
-        names::with_ids(&*self.pool.get().await?).await
+        known_ids::consumers(&*self.pool.get().await?).await
     }
 
     /// Forgets a consumer's expired message ids.
     pub async fn prune(&self, consumer: &str) -> Result<Pruned> {
-        prune::prune(&self.pool, consumer).await
+        prune::prune(&*self.pool.get().await?, consumer).await
     }
 
     /// Declares that a consumer no longer reads `topic`, so that pruning stops waiting for it.
     /// It fails if the consumer never read it.
     pub async fn forget_topic(&self, consumer: &str, topic: &str) -> Result<()> {
-        prune::forget_topic(&self.pool, consumer, topic).await
+        prune::forget_topic(&*self.pool.get().await?, consumer, topic).await
     }
 }
 

@@ -17,8 +17,7 @@ const DEFAULT_KAFKA_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct AdminBuilder {
     database: Result<Target>,
     schema: Schema,
-    /// The first bad setting waits here for `build`.
-    kafka: Result<Settings>,
+    kafka: Settings,
     kafka_timeout: Duration,
 }
 
@@ -28,7 +27,7 @@ impl Admin {
         AdminBuilder {
             database: Target::parse(database_url).map_err(Error::from),
             schema: Schema::default(),
-            kafka: Ok(Settings::default()),
+            kafka: Settings::default(),
             kafka_timeout: DEFAULT_KAFKA_TIMEOUT,
         }
     }
@@ -55,27 +54,27 @@ impl AdminBuilder {
     }
 
     /// Sets a Kafka client property.
-    pub fn kafka_setting(self, key: &str, value: &str) -> Self {
-        self.change_kafka(|kafka| kafka.set(key, value))
+    pub fn kafka_setting(mut self, key: &str, value: &str) -> Self {
+        self.kafka.set(key, value);
+        self
     }
 
     /// Reads Kafka client properties from a file, in librdkafka's or Java's spelling.
-    pub fn kafka_config(self, path: impl Into<PathBuf>) -> Self {
-        self.change_kafka(|kafka| kafka.load_file(&path.into()))
+    pub fn kafka_config(mut self, path: impl Into<PathBuf>) -> Self {
+        self.kafka.load_file(&path.into());
+        self
     }
 
     /// Supplies tokens for `sasl.mechanism=OAUTHBEARER`. `source` runs outside the async runtime, so it may block.
     pub fn oauth_tokens(
-        self,
+        mut self,
         source: impl Fn() -> Result<OAuthToken, Box<dyn std::error::Error + Send + Sync>>
         + Send
         + Sync
         + 'static,
     ) -> Self {
-        self.change_kafka(|kafka| {
-            kafka.set_token_source(source);
-            Ok(())
-        })
+        self.kafka.set_token_source(source);
+        self
     }
 
     /// How long to wait for each answer from Kafka: 15 seconds by default.
@@ -89,7 +88,7 @@ impl AdminBuilder {
     /// # Errors
     /// For the first setting that is wrong.
     pub fn build(self) -> Result<Admin> {
-        let (admin, kafka) = (Admin::from_parts(self.database?, self.schema)?, self.kafka?);
+        let (admin, kafka) = (Admin::from_parts(self.database?, self.schema)?, self.kafka);
         kafka.check()?;
         if !(Duration::from_secs(1)..=Duration::from_secs(300)).contains(&self.kafka_timeout) {
             let problem = "the Kafka timeout must be between 1s and 5m";
@@ -99,16 +98,5 @@ impl AdminBuilder {
             Some(_) => admin.with_kafka(kafka, self.kafka_timeout),
             None => admin,
         })
-    }
-
-    fn change_kafka(
-        mut self,
-        change: impl FnOnce(&mut Settings) -> Result<(), oncebox_connect::Error>,
-    ) -> Self {
-        self.kafka = self.kafka.and_then(|mut kafka| {
-            change(&mut kafka)?;
-            Ok(kafka)
-        });
-        self
     }
 }

@@ -7,12 +7,15 @@ use std::{
 
 use oncebox_connect::postgres::{Session, Target};
 use oncebox_core::{Params, Row, Schema};
+use oncebox_inbox::store::{Author, Runner};
 
 use crate::error::{Error, ErrorKind, Result};
 
 pub(crate) struct Database {
     session: Session,
     pub(crate) schema: Schema,
+    /// Under whom its actions are recorded.
+    pub(crate) author: Author,
     deadline: Duration,
     is_checked: bool,
     failed: AtomicBool,
@@ -24,6 +27,7 @@ impl Database {
         Ok(Self {
             session: Session::connect(target).await?,
             schema: schema.clone(),
+            author: Author::default(),
             deadline: Session::DEFAULT_DEADLINE,
             is_checked: false,
             failed: AtomicBool::new(false),
@@ -64,24 +68,20 @@ impl Database {
         )
         .await??)
     }
+}
 
-    /// Runs one statement in a transaction of its own, with `{schema}` filled in.
-    pub(crate) async fn query(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
+impl Runner for Database {
+    type Error = Error;
+
+    async fn rows(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
         let mut connection = self.session.connection();
         let rows = in_time(self.deadline, connection.query(&self.schema, sql, params)).await;
         self.failed.store(!matches!(rows, Ok(Ok(_))), Relaxed);
         Ok(rows??)
     }
 
-    pub(crate) async fn query_one(&self, sql: &str, params: Params<'_>) -> Result<Row> {
-        let row = self.query(sql, params).await?.pop();
-        row.ok_or_else(|| Error::new(ErrorKind::Postgres, "Postgres returned no row"))
-    }
-
-    /// The first column of each row, for a statement without parameters.
-    pub(crate) async fn query_texts(&self, sql: &str) -> Result<Vec<String>> {
-        let rows = self.query(sql, &[]).await?;
-        rows.iter().map(|row| Ok(row.get(0)?)).collect()
+    fn author(&self) -> Author {
+        self.author.clone()
     }
 }
 

@@ -44,6 +44,7 @@ mod replay;
 mod reruns;
 mod selection;
 mod status;
+mod store;
 mod text;
 mod timers;
 mod trace;
@@ -65,22 +66,21 @@ pub use failed::{
     event::{EventDetails, EventState, FailedEvent},
     events::{EndedHolds, FailedEvents},
     filter::FailedFilter,
-    message::{FailedMessage, MessageDetails, MessageState},
+    message::{MessageState, SetAsideDetails, SetAsideSummary},
     messages::FailedMessages,
 };
 pub use gaps::{
     calls::{GapFilter, Gaps},
     gap::{Gap, GapCause, GapList},
 };
-pub use history::list::{HistoryEntry, HistoryFilter};
+pub use history::{HistoryEntry, HistoryFilter};
 pub use listing::{Contents, Page};
 pub use oncebox_connect::{OAuthToken, PasswordSource};
 pub use oncebox_core::{InvalidSchema, Schema};
-pub use oncebox_inbox::MessageId;
+pub use oncebox_inbox::{MessageId, Pruned};
 pub use oncebox_migrations::Access;
 pub use pause::Paused;
 pub use progress::Progress;
-pub use prune::Pruned;
 pub use replay::{ReplayFilter, ReplayPlan};
 pub use reruns::{
     calls::Reruns,

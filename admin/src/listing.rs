@@ -1,8 +1,12 @@
 //! What all lists share: a page of items, and the contents of one.
 
+use oncebox_core::{Row, headers};
 use serde::{Serialize, Serializer};
 
-use crate::text::{as_bytes, json_bytes};
+use crate::{
+    error::Result,
+    text::{as_bytes, json_bytes},
+};
 
 /// The start of a list.
 #[derive(Clone, Debug, Serialize)]
@@ -20,6 +24,14 @@ impl<T> Page<T> {
         let more = items.len() > limit as usize;
         items.truncate(limit as usize);
         Self { items, more }
+    }
+
+    /// The same for rows, each of which `read` makes into an item.
+    pub(crate) fn of_rows(rows: &[Row], limit: u32, read: fn(&Row) -> Result<T>) -> Result<Self> {
+        Ok(Self::new(
+            rows.iter().map(read).collect::<Result<_>>()?,
+            limit,
+        ))
     }
 }
 
@@ -39,6 +51,15 @@ pub struct Contents {
 }
 
 impl Contents {
+    /// From the columns `headers` and `payload`.
+    pub(crate) fn from_row(row: &Row) -> Result<Self> {
+        let stored = row.named::<Option<&[u8]>>("headers")?.unwrap_or_default();
+        Ok(Self::new(
+            headers::decode(stored).flatten(),
+            row.named("payload")?,
+        ))
+    }
+
     pub(crate) fn new<'a>(
         headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
         payload: Option<&[u8]>,

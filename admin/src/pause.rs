@@ -2,23 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use oncebox_inbox::store::Runner;
+use oncebox_inbox::store::history::Action;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
     database::Database,
     error::{Error, ErrorKind, Result},
-    history::record::{Action, Author},
+    store::lease,
 };
 
-/// The new stamp makes the leader notice.
-const SET_PAUSED: &str = "update {schema}.relay_lease
-    set paused_at = case when $1 then now() end, stamp = gen_random_uuid()
-    where (paused_at is not null) <> $1 and {schema}.relay_commit_durably() is not null
-    returning true";
-const UNSETTLED: &str = "select exists (select from {schema}.relay_batch where bounds <> '{}'),
-    exists (select from {schema}.relay_lease where expires_at > now()),
-    exists (select from {schema}.relay_lease)";
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How a pause took effect.
@@ -33,13 +27,13 @@ pub struct Paused {
     pub settled: bool,
 }
 
-pub(crate) async fn pause(database: &Database, author: &Author) -> Result<Paused> {
-    let changed = set_paused(database, author, true).await?;
+pub(crate) async fn pause(database: &Database) -> Result<Paused> {
+    let changed = set_paused(database, true).await?;
     let started = Instant::now();
     loop {
-        let row = database.query_one(UNSETTLED, &[]).await?;
-        let (unsettled, led): (bool, bool) = (row.get(0)?, row.get(1)?);
-        if !row.get::<bool>(2)? {
+        let row = database.row(lease::BATCHES, &[]).await?;
+        let (unsettled, led): (bool, bool) = (row.named("unsettled")?, row.named("leading")?);
+        if !row.named::<bool>("has_lease")? {
             return Err(Error::new(
                 ErrorKind::Schema,
                 "cannot pause, since the table relay_lease was emptied: insert a row with DEFAULT VALUES",
@@ -53,15 +47,12 @@ pub(crate) async fn pause(database: &Database, author: &Author) -> Result<Paused
     }
 }
 
-pub(crate) async fn resume(database: &Database, author: &Author) -> Result<bool> {
-    set_paused(database, author, false).await
-}
-
-async fn set_paused(database: &Database, author: &Author, paused: bool) -> Result<bool> {
+/// Returns whether that is a change.
+pub(crate) async fn set_paused(database: &Database, paused: bool) -> Result<bool> {
     let action = Action::new(if paused { "pause" } else { "resume" }, json!({}));
     let set = async {
-        let changed = database.query(SET_PAUSED, &[&paused]).await?;
+        let changed = database.rows(lease::SET_PAUSED, &[&paused]).await?;
         Ok(changed.len() as u64)
     };
-    Ok(author.record(database, action, set).await? > 0)
+    Ok(action.record(database, set).await? > 0)
 }

@@ -3,19 +3,18 @@
 use std::time::Duration;
 
 use deadpool::managed::{self, Manager, Metrics, Object, PoolError, RecycleError, RecycleResult};
-use oncebox_connect::postgres::{self, Session, Target};
+use oncebox_connect::postgres::{Session, Target};
 use oncebox_core::Schema;
-use oncebox_inbox::Inbox;
+use oncebox_inbox::store::Author;
+use oncebox_inbox::store::Runner;
 
 use crate::{
     database::{Database, in_time},
     error::{Error, ErrorKind, Result},
-    history::record::Author,
 };
 
 /// Enough that four long calls, such as traces or replays, do not hold up the others.
-const DATABASE_CONNECTIONS: usize = 5;
-const INBOX_CONNECTIONS: usize = 2;
+const CONNECTIONS: usize = 5;
 
 /// With hidden rows, a status would look well and an action would find nothing to do.
 const REQUIRE_ALL_ROWS: &str =
@@ -24,8 +23,6 @@ const REQUIRE_ALL_ROWS: &str =
 #[derive(Clone)]
 pub(crate) struct Pool {
     databases: managed::Pool<Connector>,
-    /// An [`Inbox`] runs its own statements, and takes only a driver's pool.
-    for_inboxes: deadpool_postgres::Pool,
     /// Under whom this clone's actions are recorded.
     pub(crate) author: Author,
     /// How long this clone waits for a connection, and for each statement.
@@ -34,14 +31,12 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub(crate) fn new(target: Target, schema: Schema) -> Result<Self> {
-        let for_inboxes = postgres::pool(&target, INBOX_CONNECTIONS)?;
         let databases = managed::Pool::builder(Connector { target, schema })
-            .max_size(DATABASE_CONNECTIONS)
+            .max_size(CONNECTIONS)
             .build()
             .map_err(|error| Error::new(ErrorKind::Settings, error))?;
         Ok(Self {
             databases,
-            for_inboxes,
             author: Author::default(),
             deadline: Session::DEFAULT_DEADLINE,
         })
@@ -63,8 +58,9 @@ impl Pool {
             other => Error::new(ErrorKind::Postgres, other),
         })?;
         database.set_deadline(self.deadline);
+        database.author = self.author.clone();
         database.check_schema_once().await?;
-        database.query(REQUIRE_ALL_ROWS, &[]).await?;
+        database.rows(REQUIRE_ALL_ROWS, &[]).await?;
         Ok(database)
     }
 
@@ -73,19 +69,6 @@ impl Pool {
         let mut database = Database::connect(self.target(), self.schema()).await?;
         database.set_deadline(self.deadline);
         Ok(database)
-    }
-
-    pub(crate) async fn inbox(&self, consumer: &str) -> Result<Inbox> {
-        // Our own connection explains a failure better than the driver's pool does.
-        drop(self.get().await?);
-        Ok(self.inbox_unchecked(consumer))
-    }
-
-    /// For a caller that holds one of our connections already.
-    pub(crate) fn inbox_unchecked(&self, consumer: &str) -> Inbox {
-        Inbox::new(self.for_inboxes.clone(), consumer)
-            .schema(self.schema().clone())
-            .operator_timeout(self.deadline)
     }
 }
 

@@ -1,48 +1,35 @@
-//! Forgetting expired message ids. The inbox does the work.
+//! Forgetting expired message ids. The inbox's store does the work.
 
-use serde::Serialize;
+use oncebox_core::Witness;
+use oncebox_inbox::{
+    Pruned,
+    store::{check_name, history::Action, offsets::progress, pruning},
+};
 use serde_json::json;
 
 use crate::{
+    database::Database,
     error::{Error, Result},
-    history::record::Action,
-    pool::Pool,
 };
 
-/// What pruning did for one consumer.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Pruned {
-    /// How many ids were forgotten.
-    pub ids: u64,
-    /// A topic that the consumer has not caught up with for over an hour. No further ids expire
-    /// until it has, or until [`Admin::forget_topic`](crate::Admin::forget_topic).
-    pub held_back_by: Option<String>,
-}
-
-pub(crate) async fn prune(pool: &Pool, consumer: &str) -> Result<Pruned> {
-    let database = pool.get().await?;
+pub(crate) async fn prune(database: &Database, consumer: &str) -> Result<Pruned> {
+    check_name(consumer)?;
     let action = Action::new("prune", json!({})).of(consumer);
-    let begun = pool.author.begin(&database, action).await?;
-    let pruned = pool.inbox_unchecked(consumer).prune().await?;
+    let begun = action.begin(database).await?;
+    let pruned = pruning::prune(database, consumer, &Witness::default()).await?;
     begun.finish(pruned.ids).await?;
-    Ok(Pruned {
-        ids: pruned.ids,
-        held_back_by: pruned.held_back_by,
-    })
+    Ok(pruned)
 }
 
-pub(crate) async fn forget_topic(pool: &Pool, consumer: &str, topic: &str) -> Result<()> {
-    let database = pool.get().await?;
+pub(crate) async fn forget_topic(database: &Database, consumer: &str, topic: &str) -> Result<()> {
+    check_name(consumer)?;
     let action = Action::new("prune", json!({ "forget_topic": topic })).of(consumer);
-    let forget = async {
-        let was_read = pool.inbox_unchecked(consumer).forget_topic(topic).await?;
-        Ok(was_read.into())
-    };
-    match pool.author.record(&database, action, forget).await? > 0 {
-        true => Ok(()),
-        false => Err(Error::not_found(format!(
+    let begun = action.begin(database).await?;
+    let was_read = progress::forget_topic(database, consumer, topic).await?;
+    begun.finish(was_read.into()).await?;
+    was_read.then_some(()).ok_or_else(|| {
+        Error::not_found(format!(
             "consumer {consumer:?} has never read the topic {topic:?}"
-        ))),
-    }
+        ))
+    })
 }

@@ -2,26 +2,19 @@
 
 use std::time::SystemTime;
 
-use oncebox_core::{Param, headers::ORIGINAL_TIME};
+use oncebox_core::Param;
+use oncebox_inbox::store::Runner;
+use oncebox_inbox::store::history::Action;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
     database::Database,
     error::{Error, Result},
-    history::record::{Action, Author},
     progress::Progress,
+    store::kept,
     text::{exact_timestamp, json_bytes},
 };
-
-const MATCHES: &str = "from {schema}.outbox_published
-    where ($1 is null or topic = $1) and ($2 is null or key = $2)
-        and ($3 is null or published_at >= $3) and ($4 is null or published_at < $4)";
-/// An audit would otherwise take a replayed copy for the original.
-const NOTE_REPLAY: &str = "
-    insert into {schema}.outbox_replay (topic, key, since, until, last_number) values ($1, $2, $3, $4, $5)";
-/// Each chunk is one transaction, so keep it short even if events are large.
-const CHUNK: u32 = 2000;
 
 /// Which kept events to replay. Each condition narrows it, and it needs at least one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -58,7 +51,7 @@ impl ReplayFilter {
         self
     }
 
-    /// The parameters of [`MATCHES`], and then `more`.
+    /// The parameters that select kept events, and then `more`.
     fn params<'a>(&'a self, more: &[&'a dyn Param]) -> Vec<&'a dyn Param> {
         let own: &[&dyn Param] = &[&self.topic, &self.key, &self.since, &self.until];
         [own, more].concat()
@@ -93,12 +86,10 @@ pub(crate) async fn plan(database: &Database, filter: ReplayFilter) -> Result<Re
     if filter == ReplayFilter::default() {
         return Err(Error::invalid("a replay needs a topic, a key or a time"));
     }
-    let survey =
-        format!("select topic, count(*), max(number) {MATCHES} group by topic order by topic");
     let (mut topics, mut last_number) = (Vec::new(), None::<i64>);
-    for row in database.query(&survey, &filter.params(&[])).await? {
-        topics.push((row.get(0)?, row.get::<i64>(1)? as u64));
-        last_number = last_number.max(row.get(2)?);
+    for row in database.rows(&kept::survey(), &filter.params(&[])).await? {
+        topics.push((row.named("topic")?, row.named::<i64>("count")? as u64));
+        last_number = last_number.max(row.named("last_number")?);
     }
     let last_number = last_number.ok_or_else(|| {
         Error::not_found(
@@ -114,7 +105,6 @@ pub(crate) async fn plan(database: &Database, filter: ReplayFilter) -> Result<Re
 
 pub(crate) async fn run(
     database: &Database,
-    author: &Author,
     plan: &ReplayPlan,
     mut report: impl FnMut(Progress),
 ) -> Result<u64> {
@@ -125,32 +115,17 @@ pub(crate) async fn run(
         "since": filter.since.map(exact_timestamp),
         "until": filter.until.map(exact_timestamp),
     });
-    let action = Action::new("replay", selection);
-    let begun = author.begin(database, action).await?;
+    let begun = Action::new("replay", selection).begin(database).await?;
     let params = filter.params(&[&last]);
-    database.query(NOTE_REPLAY, &params).await?;
-    // In `record_time`, the time of staging would count as chosen. It goes first, since a copy of a
-    // record has its own already.
-    let copy = format!(
-        "with chunk as (select * {MATCHES} and number > $5 and number <= $6 order by number limit {CHUNK}),
-        staged as (
-            insert into {{schema}}.outbox (id, record_time, partition, replayed, topic, key, headers, payload)
-            select id, record_time, partition, true, topic, key, case when record_time is null
-                then int4send(length(name)) || name || int4send(length(ms)) || ms || coalesce(headers, '')
-                else headers end, payload
-            from chunk, convert_to('{ORIGINAL_TIME}', 'UTF8') name,
-                convert_to(round(date_part('epoch', date_trunc('milliseconds', staged_at)) * 1000)::bigint::text, 'UTF8') ms
-            order by number)
-        select max(number), count(*) from chunk"
-    );
+    database.rows(kept::NOTE_REPLAY, &params).await?;
     let (mut done, total) = (0, plan.events());
     let mut copied_to = Some(0i64);
     while let Some(after) = copied_to {
         report(Progress { done, total });
         let params = filter.params(&[&after, &last]);
-        let row = database.query_one(&copy, &params).await?;
-        copied_to = row.get(0)?;
-        done += row.get::<i64>(1)? as u64;
+        let row = database.row(&kept::replay_step(), &params).await?;
+        copied_to = row.named("last_number")?;
+        done += row.named::<i64>("count")? as u64;
         begun.count(done).await?;
     }
     begun.finish(done).await

@@ -37,13 +37,3 @@ impl<Id: Serialize> Selection<Id> {
         }
     }
 }
-
-/// Whatever is given up needs a reason, for the record.
-pub(crate) fn check_reason(reason: &str) -> Result<&str> {
-    match reason.trim() {
-        "" => Err(Error::invalid(
-            "the reason is blank: say why, in a few words",
-        )),
-        _ => Ok(reason),
-    }
-}

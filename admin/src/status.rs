@@ -1,46 +1,20 @@
 //! The state of the relay, the outbox and the consumers. These structs are also the JSON of `status`.
 
-use serde::{Serialize, Serializer};
+use oncebox_core::Row;
+use oncebox_inbox::store::{Runner, gaps::review::Scope};
+use serde::Serialize;
 
 use crate::{
     consumers::{read::read, status::ConsumerStatus},
     database::Database,
     error::Result,
-    gaps::{gap::GapList, store::Scope},
+    gaps::gap::GapList,
+    store::{holds, lease, outbox},
     timers::summary::TimerStatus,
 };
 
 /// `gaps list` shows more.
 const GAPS_SHOWN: u32 = 20;
-
-/// A lease that lasts longer than it was taken for has not been renewed since the clock went back.
-const RELAY: &str = "select
-    case when expires_at > now() and (expires_at - clock_timestamp() > duration) is not true then holder_label end,
-    date_part('epoch', now() - paused_at), problem, default_name
-    from {schema}.relay_lease";
-
-/// Counts the oldest 100,000 rows, and judges the rest by about 2,000 pages.
-const PENDING: &str = "
-    with head as materialized (select seq, topic, staged_at from {schema}.outbox order by seq limit 100000),
-    sampling as (
-        select least(100, 100.0 * 2000 * current_setting('block_size')::integer
-            / greatest(pg_relation_size('{schema}.outbox'), 1))::real as percent
-    ), seen as (
-        select topic, staged_at, 1::float8 as weight from head
-        union all
-        select topic, staged_at, 100 / (select percent from sampling)
-        from {schema}.outbox tablesample system ((select percent from sampling))
-        where (select count(*) from head) = 100000 and seq > (select max(seq) from head)
-    ), by_topic as (
-        select topic, sum(weight)::bigint as events, max(weight) > 1 as estimated, min(staged_at) as oldest
-        from seen group by topic
-    )
-    select topic, coalesce(events, 0), coalesce(estimated, false), date_part('epoch', now() - oldest), error
-    from by_topic full join {schema}.outbox_held_topic using (topic)
-    order by 2 desc, topic";
-
-/// An event without a key holds only itself.
-const HELD_KEYS: &str = "select count(distinct (topic, key, case when key is null then seq end)) from {schema}.outbox_held_event";
 
 /// What keeps vacuum from the outbox's dead rows. Other roles' start times need `pg_read_all_stats`.
 const OLDEST_TRANSACTION: &str = "select date_part('epoch', now() - began), who from (
@@ -67,10 +41,8 @@ pub struct Status {
     pub held_keys: i64,
     /// The timers that have not fired.
     pub timers: TimerStatus,
-    /// Each consumer that reads Kafka or has set messages aside, by name. JSON has them whole in
-    /// `consumer_states`, and in `consumers` with the three fields that were released.
-    #[serde(flatten, serialize_with = "as_both_lists")]
-    #[cfg_attr(feature = "console", schema(value_type = ConsumerLists))]
+    /// Each consumer that reads Kafka or has set messages aside, by name.
+    #[serde(rename = "consumer_states")]
     pub consumers: Vec<ConsumerStatus>,
     /// The first 20 gaps that wait for an operator.
     #[serde(flatten)]
@@ -122,38 +94,9 @@ pub struct OpenTransaction {
     pub who: String,
 }
 
-/// The consumers, in the released form and whole.
-#[derive(Serialize)]
-#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
-struct ConsumerLists {
-    consumers: Vec<ConsumerCounts>,
-    consumer_states: Vec<ConsumerStatus>,
-}
-
-#[derive(Serialize)]
-#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
-struct ConsumerCounts {
-    name: String,
-    set_aside: i64,
-    waiting: i64,
-}
-
-fn as_both_lists<S: Serializer>(consumers: &[ConsumerStatus], to: S) -> Result<S::Ok, S::Error> {
-    let counts = |one: &ConsumerStatus| ConsumerCounts {
-        name: one.name.clone(),
-        set_aside: one.set_aside,
-        waiting: one.waiting,
-    };
-    let lists = ConsumerLists {
-        consumers: consumers.iter().map(counts).collect(),
-        consumer_states: consumers.to_vec(),
-    };
-    lists.serialize(to)
-}
-
 impl Status {
     pub(crate) async fn read(database: &Database) -> Result<Self> {
-        let oldest_transaction = match database.query(OLDEST_TRANSACTION, &[]).await?.first() {
+        let oldest_transaction = match database.rows(OLDEST_TRANSACTION, &[]).await?.first() {
             Some(row) => Some(OpenTransaction {
                 seconds: row.get(0)?,
                 who: row.get(1)?,
@@ -163,10 +106,10 @@ impl Status {
         Ok(Self {
             relay: RelayStatus::read(database).await?,
             pending: pending(database).await?,
-            held_keys: database.query_one(HELD_KEYS, &[]).await?.get(0)?,
+            held_keys: database.value(holds::COUNT_KEYS, &[]).await?,
             timers: TimerStatus::read(database).await?,
             consumers: read(database, None).await?,
-            gaps: Scope::default().list(database, false, GAPS_SHOWN).await?,
+            gaps: GapList::read(database, Scope::default(), false, GAPS_SHOWN).await?,
             oldest_transaction,
         })
     }
@@ -174,32 +117,28 @@ impl Status {
 
 impl RelayStatus {
     pub(crate) async fn read(database: &Database) -> Result<Self> {
-        let Some(row) = database.query(RELAY, &[]).await?.pop() else {
+        let Some(row) = database.rows(lease::READ, &[]).await?.pop() else {
             return Ok(Self::default());
         };
         Ok(Self {
-            leader: row.get(0)?,
-            paused_seconds: row.get(1)?,
-            problem: row.get(2)?,
-            default_name: row.get(3)?,
+            leader: row.named("leader")?,
+            paused_seconds: row.named("paused_seconds")?,
+            problem: row.named("problem")?,
+            default_name: row.named("default_name")?,
         })
     }
 }
 
 pub(crate) async fn pending(database: &Database) -> Result<Vec<PendingTopic>> {
-    let read = |row: &oncebox_core::Row| {
+    let read = |row: &Row| {
         Ok(PendingTopic {
-            topic: row.get(0)?,
-            events: row.get(1)?,
-            estimated: row.get(2)?,
-            oldest_seconds: row.get(3)?,
-            held: row.get(4)?,
+            topic: row.named("topic")?,
+            events: row.named("events")?,
+            estimated: row.named("estimated")?,
+            oldest_seconds: row.named("oldest_seconds")?,
+            held: row.named("error")?,
         })
     };
-    database
-        .query(PENDING, &[])
-        .await?
-        .iter()
-        .map(read)
-        .collect()
+    let rows = database.rows(outbox::BY_TOPIC, &[]).await?;
+    rows.iter().map(read).collect()
 }

@@ -76,12 +76,6 @@ fn in_range(time: SystemTime) -> SystemTime {
     )
 }
 
-/// Since 1970, as Kafka counts.
-pub(crate) fn millis(time: SystemTime) -> i64 {
-    let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
-    since.as_millis().try_into().unwrap_or(i64::MAX)
-}
-
 pub(crate) fn as_time<S: Serializer>(time: &SystemTime, to: S) -> Result<S::Ok, S::Error> {
     exact_timestamp(*time).serialize(to)
 }

@@ -1,9 +1,8 @@
 //! How many events have passed through the outbox, by Postgres's own statistics.
 
-use crate::{database::Database, error::Result};
+use oncebox_inbox::store::Runner;
 
-const READ: &str = "select pg_stat_get_tuples_inserted(outbox), pg_stat_get_tuples_deleted(outbox)
-    from cast('{schema}.outbox' as regclass) as outbox";
+use crate::{database::Database, error::Result, store::outbox};
 
 /// The outbox's counters. They lag by a few seconds, and start again after a crash or a failover.
 #[derive(Clone, Copy, Debug)]
@@ -17,10 +16,10 @@ pub struct Traffic {
 
 impl Traffic {
     pub(crate) async fn read(database: &Database) -> Result<Self> {
-        let row = database.query_one(READ, &[]).await?;
+        let row = database.row(outbox::TRAFFIC, &[]).await?;
         Ok(Self {
-            entered: row.get(0)?,
-            left: row.get(1)?,
+            entered: row.named("entered")?,
+            left: row.named("departed")?,
         })
     }
 }

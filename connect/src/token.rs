@@ -9,7 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::renewal::{Renewal, Secret};
 
@@ -68,22 +68,22 @@ impl Tokens {
     /// Blocks if it is the one that asks the source. `None` while another asks, and there is no token.
     pub(crate) fn get(&self) -> Option<Result<Secret, String>> {
         let Some(_asking) = self.asking.try_lock() else {
-            return self.known().unexpired(None).map(Ok);
+            return self.known.lock().unexpired(None).map(Ok);
         };
-        if self.known().is_due(None) {
+        if self.known.lock().is_due(None) {
             let answer = match catch_unwind(AssertUnwindSafe(|| (self.source)())) {
                 Ok(Ok(token)) => Ok((token.value, token.expires_at)),
                 Ok(Err(error)) => Err(error.to_string()),
                 Err(_) => Err("the token callback panicked".to_owned()),
             };
-            self.known().note("a token for Kafka", answer);
+            self.known.lock().note("a token for Kafka", answer);
         }
-        Some(self.known().current(None))
+        Some(self.known.lock().current(None))
     }
 
     /// Why there is no token, if that is so.
     pub(crate) fn lack(&self) -> Option<String> {
-        let known = self.known();
+        let known = self.known.lock();
         match known.current(None) {
             Err(reason) if !reason.is_empty() => Some(reason),
             _ if known.unexpired(None).is_none() && self.asking.is_locked() => {
@@ -93,13 +93,9 @@ impl Tokens {
         }
     }
 
-    fn known(&self) -> MutexGuard<'_, Renewal> {
-        self.known.lock()
-    }
-
     /// Has the token renewed early, since it may have been revoked.
     pub(crate) fn note_refusal(&self) {
-        let mut known = self.known();
+        let mut known = self.known.lock();
         if (known.asked.as_ref()).is_some_and(|(at, _)| at.elapsed() > INTERVAL_AFTER_REFUSAL)
             && let Some((_, renew_at)) = &mut known.latest
         {
@@ -146,7 +142,7 @@ mod tests {
                 gate.wait();
                 assert_eq!(meanwhile, (has_token, has_token));
             });
-            let mut known = tokens.known();
+            let mut known = tokens.known.lock();
             (known.asked, known.latest.as_mut().unwrap().1) = (None, SystemTime::UNIX_EPOCH);
         }
     }

@@ -1,8 +1,19 @@
 //! What an error from Postgres, a pooler or a driver says about its cause.
 
-use std::error::Error as StdError;
+use std::{
+    error::Error as StdError,
+    io::{
+        self, Cursor,
+        ErrorKind::{InvalidData, InvalidInput, Other, UnexpectedEof},
+    },
+};
 
-use tokio_postgres::error::{DbError, Severity};
+use deadpool_postgres::PoolError;
+use futures_util::FutureExt;
+use tokio_postgres::{
+    Config, NoTls,
+    error::{DbError, Severity},
+};
 
 use crate::sqlstate::SqlClass;
 
@@ -80,23 +91,64 @@ pub fn is_unreachable(error: &(dyn StdError + 'static)) -> bool {
         use sqlx::Error::{Io, PoolClosed, PoolTimedOut};
         return matches!(error, Io(_) | PoolClosed | PoolTimedOut);
     }
-    if let Some(error) = error.downcast_ref::<deadpool_postgres::PoolError>() {
-        use deadpool_postgres::PoolError;
+    if let Some(error) = error.downcast_ref::<PoolError>() {
         return matches!(error, PoolError::Closed | PoolError::Timeout(_));
     }
-    // The driver keeps its kinds private.
-    let kinds = ["error communicating", "error connecting", "timeout waiting"];
-    error
-        .downcast_ref::<tokio_postgres::Error>()
-        .is_some_and(|error| {
-            let text = error.to_string();
-            error.is_closed() || kinds.iter().any(|kind| text.starts_with(kind))
-        })
+    let Some(error) = error.downcast_ref::<tokio_postgres::Error>() else {
+        return false;
+    };
+    let cause = error.source().and_then(|cause| cause.downcast_ref());
+    // The driver keeps its own kinds private. Where the cause does not tell, we have it make an
+    // error of the kind in question, so that we depend on none of its words.
+    let is_like = |sample: tokio_postgres::Error| sample.to_string() == error.to_string();
+    match cause.map(io::Error::kind) {
+        // A value that cannot be encoded or decoded can cause these too.
+        Some(InvalidInput | InvalidData | UnexpectedEof | Other) => {
+            error_of_a_broken_stream().is_some_and(is_like)
+        }
+        Some(_) => true,
+        None => error.is_closed() || is_like(tokio_postgres::Error::__private_api_timeout()),
+    }
+}
+
+fn error_of_a_broken_stream() -> Option<tokio_postgres::Error> {
+    let (mut config, takes_no_byte) = (Config::new(), Cursor::new(Box::<[u8]>::default()));
+    let connecting = config.user("nobody").connect_raw(takes_no_byte, NoTls);
+    connecting.now_or_never()?.err()
 }
 
 #[cfg(test)]
 mod tests {
+    use std::net::TcpListener;
+
     use super::*;
+
+    #[tokio::test]
+    async fn a_server_out_of_reach_is_an_outage_and_a_bad_value_is_none() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let error_as = async |user: &str| {
+            let mut config = Config::new();
+            config.host("127.0.0.1").port(port).user(user);
+            config.connect(NoTls).await.map(drop).unwrap_err()
+        };
+        let bad_value = error_as("a NUL: \0").await;
+        assert!(!is_unreachable(&bad_value));
+        // `?` wraps any of the driver's errors like this.
+        assert!(!is_unreachable(&PoolError::Backend(bad_value)));
+        drop(listener);
+        assert!(is_unreachable(&error_as("shop").await));
+
+        // The header of a message, and then the stream ends.
+        let cut_short = tokio::io::join(&b"R\0\0\0\x08"[..], tokio::io::sink());
+        let mut config = Config::new();
+        let ended = config.user("shop").connect_raw(cut_short, NoTls).await;
+        assert!(is_unreachable(&ended.map(drop).unwrap_err()));
+        // What our own pools report while they have no password.
+        assert!(is_unreachable(
+            &tokio_postgres::Error::__private_api_timeout()
+        ));
+    }
 
     #[test]
     fn a_catch_all_code_is_an_outage_only_from_a_pooler() {

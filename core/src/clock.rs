@@ -1,8 +1,10 @@
 //! Vouching for the time that passes on Postgres's clock. Whoever prunes does this first.
 
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::Instant;
 
 use parking_lot::Mutex;
+
+use crate::time::{millis, now_millis};
 
 /// Remembers this process's last look at one database's clock.
 #[derive(Debug, Default)]
@@ -15,9 +17,8 @@ impl Witness {
     /// Its parameters. They are taken before it is sent, so they never overstate what has passed.
     pub fn testimony(&self) -> [Option<i64>; 3] {
         let last = *self.0.lock();
-        let millis = |time: Duration| time.as_millis() as i64;
         [
-            Some(UNIX_EPOCH.elapsed().map_or(0, millis)),
+            Some(now_millis()),
             last.map(|(seen_ms, _)| seen_ms),
             last.map(|(_, at)| millis(at.elapsed())),
         ]

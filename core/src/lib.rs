@@ -30,6 +30,7 @@ mod shutdown;
 mod sqlstate;
 mod standalone;
 mod tag;
+pub mod time;
 #[cfg(feature = "opentelemetry")]
 pub mod trace_context;
 mod transaction;

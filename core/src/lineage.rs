@@ -6,7 +6,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use uuid::{Builder, Uuid};
 
 use crate::{
@@ -118,13 +118,18 @@ impl Lineage {
     /// If the running handler gives `id` to an event, the event gets a new one for this `rerun`.
     pub fn renew(id: Uuid, rerun: Uuid) {
         let hash = hash_of(&[Some(id.as_bytes()), Some(rerun.as_bytes())]);
-        let _ =
-            CURRENT.try_with(|current| current.state().renewed.insert(id, id_from(&hash, None)));
+        let _ = CURRENT.try_with(|current| {
+            current
+                .state
+                .lock()
+                .renewed
+                .insert(id, id_from(&hash, None))
+        });
     }
 
     pub fn event_id(&self, event: &Child<'_>) -> Option<Uuid> {
         if let Some(id) = event.id {
-            return Some(*self.state().renewed.get(&id).unwrap_or(&id));
+            return Some(*self.state.lock().renewed.get(&id).unwrap_or(&id));
         }
         let parent = &self.parents[self.place_of(event.cause)?];
         Some(self.next_id(parent, event, None, parent.renewal))
@@ -154,7 +159,7 @@ impl Lineage {
 
     /// Has the inbox remember what the messages are about to do to timers.
     pub async fn note_timers(&self, mut connection: Connection<'_>) -> Result<(), DatabaseError> {
-        let mut timers = std::mem::take(&mut self.state().timers);
+        let mut timers = std::mem::take(&mut self.state.lock().timers);
         let Some((schema, consumer)) = &self.inbox else {
             return Ok(());
         };
@@ -174,7 +179,8 @@ impl Lineage {
     fn touch_timer(&self, place: Option<usize>, what: [&str; 3]) -> TimerOrigin {
         let kind = i32::from_be_bytes(start_of(&hash_of(&what.map(|text| Some(text.as_bytes())))));
         let places = place.map_or(0..self.parents.len(), |place| place..place + 1);
-        self.state()
+        self.state
+            .lock()
             .timers
             .extend(places.clone().map(|at| (at, kind)));
         let lacks_kind = |parent: &Parent| {
@@ -213,15 +219,11 @@ impl Lineage {
             child.type_name,
             timer_name.map(str::as_bytes),
         ]);
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let count = state.counts.entry(description).or_default();
         *count += 1;
         let hash = hash_of(&[Some(&description), Some(&count.to_be_bytes())]);
         id_from(&hash, parent.millis)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
     }
 }
 

@@ -2,31 +2,34 @@
 
 use std::time::Duration;
 
+use oncebox_core::{Params, Row};
+
 use crate::{
     error::Error,
     inbox::Inbox,
     pool::Pool,
     store::{
-        history,
-        set_aside::failed::{self, Selection, SetAside},
+        Runner,
+        handle::Store,
+        history::Reason,
+        set_aside::{
+            failed::{self, Decision, Selection, SetAside},
+            stored::List,
+        },
     },
 };
 
-impl<P: Pool> Inbox<P> {
-    /// How long each statement of the calls below may take.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn operator_timeout(mut self, timeout: Duration) -> Self {
-        self.config.operator_timeout = timeout;
-        self
-    }
+/// Generous, since one statement may retry or discard millions of messages.
+const TIMEOUT: Duration = Duration::from_secs(600);
 
+impl<P: Pool> Inbox<P> {
     /// The oldest `limit` selected messages that failed or are in doubt.
     ///
     /// # Errors
     /// If Postgres fails.
     pub async fn failed(&self, selection: &Selection, limit: u32) -> Result<Vec<SetAside>, Error> {
-        failed::list(&self.store(), selection, limit).await
+        let list = (&*self.config.name, List::Failed);
+        failed::list(&Patient(self.store()), list, selection, limit, true).await
     }
 
     /// Has the running consumer try the selected messages again, and then those that wait behind
@@ -35,8 +38,7 @@ impl<P: Pool> Inbox<P> {
     /// # Errors
     /// If Postgres fails.
     pub async fn retry(&self, selection: &Selection) -> Result<u64, Error> {
-        let (store, work) = (self.store(), self.release(selection, None));
-        history::record(&store, "failed retry", &selection.to_json(), None, work).await
+        self.decide(selection, Decision::Retry).await
     }
 
     /// Gives up on the selected messages, which releases those that wait behind them. A copy of
@@ -44,20 +46,11 @@ impl<P: Pool> Inbox<P> {
     /// Returns how many were selected.
     ///
     /// # Errors
-    /// If Postgres fails.
+    /// If the reason is blank, or Postgres fails.
     pub async fn discard(&self, selection: &Selection, reason: &str) -> Result<u64, Error> {
-        let (store, reason) = (self.store(), Some(reason));
-        let work = self.release(selection, reason);
-        history::record(&store, "failed discard", &selection.to_json(), reason, work).await
-    }
-
-    /// Retries, or with a `reason` discards, for a caller that writes the history itself.
-    #[doc(hidden)]
-    pub async fn release(&self, selection: &Selection, reason: Option<&str>) -> Result<u64, Error> {
-        match reason {
-            Some(reason) => failed::discard(&self.store(), selection, reason).await,
-            None => failed::retry(&self.store(), selection).await,
-        }
+        let reason = reason.replace('\0', "");
+        let decision = Decision::Discard(Reason::new(&reason)?);
+        self.decide(selection, decision).await
     }
 
     /// The copies of the last `limit` selected messages that were discarded.
@@ -69,6 +62,29 @@ impl<P: Pool> Inbox<P> {
         selection: &Selection,
         limit: u32,
     ) -> Result<Vec<SetAside>, Error> {
-        failed::list_discarded(&self.store(), selection, limit).await
+        let list = (&*self.config.name, List::Discarded);
+        failed::list(&Patient(self.store()), list, selection, limit, true).await
+    }
+
+    async fn decide(&self, selection: &Selection, decision: Decision<'_>) -> Result<u64, Error> {
+        let (store, name) = (self.store(), &*self.config.name);
+        let action = decision.action(selection.to_json()).of(name);
+        let begun = action.begin(&store).await?;
+        let (patient, retention) = (Patient(store.clone()), Some(self.config.retention));
+        let count = failed::decide(&patient, name, selection, decision, retention).await?;
+        // The action has succeeded even if this fails. Its entry then shows as unfinished.
+        let _ = begun.finish(count).await;
+        Ok(count)
+    }
+}
+
+/// Gives each statement [`TIMEOUT`].
+struct Patient(Store);
+
+impl Runner for Patient {
+    type Error = Error;
+
+    async fn rows(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>, Error> {
+        self.0.statement_within(TIMEOUT, sql, params).await
     }
 }

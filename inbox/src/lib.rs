@@ -51,9 +51,9 @@ mod record;
 mod routes;
 #[cfg(feature = "kafka")]
 mod runtime;
-mod store;
+#[doc(hidden)]
+pub mod store;
 mod telemetry;
-mod time;
 mod transaction;
 
 #[cfg(feature = "kafka")]
@@ -76,7 +76,6 @@ pub use oncebox_core::{
 };
 pub use pool::Pool;
 pub use process::{Outcome, Response};
-pub use prune::Pruned;
 pub use pruner::Pruner;
 #[cfg(feature = "kafka")]
 pub use routes::{Routes, TypeSource};
@@ -85,5 +84,8 @@ pub use runtime::Health;
 #[cfg(feature = "kafka")]
 #[doc(hidden)]
 pub use runtime::Stepper;
-pub use store::set_aside::failed::{Selection, SetAside};
+pub use store::{
+    pruning::Pruned,
+    set_aside::failed::{Selection, SetAside},
+};
 pub use transaction::Isolation;

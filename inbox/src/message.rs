@@ -16,6 +16,7 @@ use oncebox_core::{
     headers,
     lineage::{Lineage, Parent},
     payload,
+    time::{millis, time_from_millis},
 };
 use serde::Deserialize;
 use uuid::Uuid;
@@ -24,7 +25,6 @@ use crate::{
     error::{Error, ErrorKind},
     id::{MessageId, is_unique, millis_in},
     record::{Record, Rerun},
-    time::{millis, time_from_millis},
 };
 
 /// A Kafka record. A consumer makes these; [`Message::new`] is for your tests.

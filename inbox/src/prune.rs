@@ -6,20 +6,12 @@ use crate::{
     error::Error,
     inbox::Inbox,
     pool::Pool,
-    store::{attempts, clock, handle::Store, ids, offsets::progress},
-    telemetry,
+    store::{
+        handle::Store,
+        offsets::progress,
+        pruning::{self, Pruned},
+    },
 };
-
-/// What [`Inbox::prune`] did.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Pruned {
-    /// How many ids were forgotten.
-    pub ids: u64,
-    /// A topic that the consumer has not caught up with for over an hour. Until it has, or until
-    /// [`Inbox::forget_topic`], no further ids expire.
-    pub held_back_by: Option<String>,
-}
 
 impl<P: Pool> Inbox<P> {
     /// Forgets this consumer's expired ids, in small transactions. A Kafka consumer does this by
@@ -37,7 +29,7 @@ impl<P: Pool> Inbox<P> {
     /// # Errors
     /// If Postgres fails.
     pub async fn forget_topic(&self, topic: &str) -> Result<bool, Error> {
-        progress::forget_topic(&self.store(), topic).await
+        progress::forget_topic(&self.store(), &self.config.name, topic).await
     }
 }
 
@@ -47,18 +39,5 @@ pub(crate) fn interval(retention: Duration) -> Duration {
 }
 
 pub(crate) async fn prune(store: &Store) -> Result<Pruned, Error> {
-    let went_back = clock::look(store).await?;
-    attempts::prune(store).await?;
-    let horizon = progress::horizon(store, went_back).await?;
-    let (mut total, mut next_ms) = (0, Some(0));
-    while let Some(from_ms) = next_ms {
-        let count;
-        (count, next_ms) = ids::prune(store, from_ms, horizon.until_ms).await?;
-        total += count;
-        telemetry::pruned(&store.config.name, count);
-    }
-    Ok(Pruned {
-        ids: total,
-        held_back_by: horizon.held_back_by,
-    })
+    pruning::prune(store, &store.config.name, &store.witness).await
 }

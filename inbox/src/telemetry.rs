@@ -50,8 +50,8 @@ pub(crate) fn handler_time(consumer: &Arc<str>, time: Duration) {
     histogram!("oncebox_inbox_handler_seconds", "consumer" => consumer.clone()).record(time);
 }
 
-pub(crate) fn pruned(consumer: &Arc<str>, count: u64) {
-    counter!("oncebox_inbox_pruned_total", "consumer" => consumer.clone()).increment(count);
+pub(crate) fn pruned(consumer: &str, count: u64) {
+    counter!("oncebox_inbox_pruned_total", "consumer" => consumer.to_owned()).increment(count);
 }
 
 pub(crate) fn lag(consumer: &Arc<str>, topic: &Arc<str>, partition: i32, offsets: i64) {

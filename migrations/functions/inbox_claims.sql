@@ -134,7 +134,7 @@ begin
                     floor_ms := case when known.message_time <= now_ms then known.message_time
                         else least(now_ms, floor(date_part('epoch', known.expires_at) * 1000) - retention_ms) end;
                 elsif known.message_time > accepted[cardinality(accepted)] then
-                    -- Written without the list, by a claim that was under way during the upgrade from schema 1.
+                    -- Rows of schema 1 can have a `message_time` that is missing from the list.
                     accepted := accepted || known.message_time;
                 end if;
 
@@ -177,7 +177,7 @@ begin
                 end if;
             end loop;
             if key_hashes is null then
-                -- Such a consumer would take 4 for "held", and reads these places from a setting.
+                -- Consumers of schema 2 know no verdict 4. They get 0, and read its places from this setting.
                 perform set_config('oncebox.below_floor', array_positions(verdicts, 4)::text, true);
                 verdicts := array_replace(verdicts, 4, 0);
             end if;

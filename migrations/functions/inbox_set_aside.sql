@@ -25,7 +25,7 @@ as $$
     limit max_lanes
 $$;
 
--- A lane's oldest message unless it needs an operator, and those that simply wait right behind it.
+-- A lane's oldest message unless its handler has failed, and those that simply wait right behind it.
 create function {schema}.inbox_oldest_in_lane(
     consumer_name text, of_lane bytea, max_messages bigint, max_bytes bigint, with_busy boolean default false
 ) returns setof {schema}.inbox_set_aside language sql stable

@@ -5,7 +5,8 @@
 -- for the order that only the right index gives, with sorting turned off, and writes "=" as a range
 -- so that the order still counts. Rows are then deleted by their address.
 
--- Records the next events as a batch: those of `lane_topics` or, unless `only_these`, of all others.
+-- Records the next events of a track as a batch. The function's name stays, since relays of schema 2 call it.
+-- The events are those of `lane_topics` or, unless `only_these`, of all others.
 -- The stamp is replaced exactly when `examined` > 0.
 --
 -- The hint says: every row below `hint_next` that `hint_snapshot` could see has been examined. So

@@ -159,7 +159,7 @@ begin
     return standing;
 end $$;
 
--- The same for `schedule`, which knows nothing of a message.
+-- The same for `schedule`, which knows nothing of a message, and for services of schema 2.
 create function {schema}.outbox_put_timer(
     new_due_at timestamptz, new_id uuid, new_partition integer, new_name text, new_topic text,
     new_key bytea, new_headers bytea, new_payload bytea, keep_first boolean

@@ -69,13 +69,15 @@ pub fn privileges(access: Access) -> Vec<(&'static str, &'static str)> {
 
 /// SQL for an upgrade from version `from`, which gives each job's new rights to the roles that do the job.
 pub(crate) fn pass_on(from: u32) -> String {
-    // A role does a job if it has this privilege on this table. The outbox comes first, since a relay
-    // can gain its privilege. The last is for roles that may only look.
-    let jobs: [(_, _, Rights); 5] = [
+    // A role does a job if it has this privilege on this table. The outbox comes first, since an upgrade
+    // from schema 1 lets the relay insert there. The last three are for roles that only prune or look.
+    let jobs: [(_, _, Rights); 7] = [
         ("INSERT", "outbox", Access::Outbox.rights()),
         ("INSERT", "inbox", Access::Inbox.rights()),
         ("INSERT", "relay_batch", Access::Relay.rights()),
         ("INSERT", "outbox_discarded", Access::Operator.rights()),
+        ("DELETE", "inbox", &[EVERY_JOB, INBOX_UPKEEP, CLOCK]),
+        ("DELETE", "outbox_published", &[EVERY_JOB, CLOCK]),
         ("SELECT", "outbox_discarded", &[EVERY_JOB, READING]),
     ];
     let block = |(privilege, table, rights)| {

@@ -1,15 +1,25 @@
-//! Runs the script in one transaction, and one migrator at a time.
+//! Runs an upgrade in one transaction, and one migrator at a time. refinery takes no lock of its own.
 
 use std::time::Duration;
 
-use oncebox_core::{Connection, Limits, SCHEMA_VERSION, Schema};
-use tokio_postgres::{Client, IsolationLevel};
+use oncebox_core::{Connection, Limits, Row, Schema};
+use refinery::{Migration, Runner};
+use refinery_core::traits::r#async::{AsyncMigrate, AsyncQuery, AsyncTransaction};
+use time::OffsetDateTime;
+use tokio_postgres::{Client, IsolationLevel, Transaction};
 
 use crate::{
     Error,
-    script::{PREAMBLE, sql},
+    script::{HISTORY, LATEST, PREAMBLE, after_steps, before_recorded_steps},
     steps,
 };
+
+/// The last column says whether the functions call the schema by another name.
+const READ_HISTORY: &str = "
+    select version, coalesce(name, ''), coalesce(checksum, ''), exists (
+        select from pg_proc where pronamespace = '{schema}'::regnamespace and proname = 'relay_restamp'
+            and strpos(prosrc, '{schema}.') = 0)
+    from {schema}.schema_history order by version";
 
 /// Brings the schema up to date, and returns the versions that this call applied.
 ///
@@ -41,12 +51,72 @@ pub async fn migrate(client: &mut Client, schema: &Schema) -> Result<Vec<u32>, E
     tx.batch_execute("set local lock_timeout = '10s'").await?;
     tx.batch_execute(&schema.render(PREAMBLE)).await?;
 
-    let from = steps::last_applied(Connection::Tokio(tx.client()), schema).await?;
-    let pending = Vec::from_iter(from + 1..=SCHEMA_VERSION as u32);
-    if !pending.is_empty() {
-        tx.batch_execute(&sql(schema, from)?).await?;
-    }
-    schema.check_version(Connection::Tokio(tx.client())).await?;
+    let mut connection = Connection::Tokio(tx.client());
+    let rows = connection.query(schema, READ_HISTORY, &[]).await?;
+    let history = rows.iter().map(|row| step_of(row, schema));
+    let mut history = history.collect::<Result<Vec<_>, _>>()?;
+    let from = history.last().map_or(0, |last| last.version() as u32);
+    history.retain(|row| steps::is_former(schema, row).is_none());
+
+    tx.batch_execute(&schema.render(&before_recorded_steps(from)))
+        .await?;
+    // Missing steps are those of a newer release. The version check judges whether that is safe.
+    let mut runner = Runner::new(&steps::recorded(schema)).set_abort_missing(false);
+    runner.set_migration_table_name(schema.render(HISTORY));
+    let ran = runner.run_async(&mut Locked(&tx, history)).await;
+    ran.map_err(|error| match error.kind() {
+        refinery::error::Kind::Connection(_, cause) => Error::new(cause.to_string()),
+        _ => not_ours(schema, &error.to_string()),
+    })?;
+    tx.batch_execute(&schema.render(&after_steps(from))).await?;
+    schema.check_version(connection).await?;
     tx.commit().await?;
-    Ok(pending)
+    Ok(Vec::from_iter(from + 1..=LATEST))
+}
+
+fn step_of(row: &Row, schema: &Schema) -> Result<Migration, Error> {
+    let (version, checksum) = (row.get::<i32>(0)?.max(0), row.get::<&str>(2)?.parse());
+    let wrong = || not_ours(schema, &format!("step {version} is not this release's"));
+    let (name, any_date) = (row.get(1)?, OffsetDateTime::UNIX_EPOCH);
+    let step = Migration::applied(version as _, name, any_date, checksum.map_err(|_| wrong())?);
+    match row.get(3)? || steps::is_former(schema, &step) == Some(false) {
+        true => Err(wrong()),
+        false => Ok(step),
+    }
+}
+
+fn not_ours(schema: &Schema, symptom: &str) -> Error {
+    Error::new(format!(
+        "cannot migrate: {symptom}: schema \"{schema}\" was renamed or its history was edited, so undo that"
+    ))
+}
+
+/// refinery's view of our transaction, with the history that was read under its lock.
+struct Locked<'a>(&'a Transaction<'a>, Vec<Migration>);
+
+impl AsyncTransaction for Locked<'_> {
+    type Error = Error;
+
+    async fn execute<'a, T: Iterator<Item = &'a str> + Send + 'a>(
+        &'a mut self,
+        queries: T,
+    ) -> Result<usize, Error> {
+        let queries = Vec::from_iter(queries);
+        self.0.batch_execute(&queries.join("\n;")).await?;
+        Ok(queries.len())
+    }
+}
+
+impl AsyncQuery<Vec<Migration>> for Locked<'_> {
+    async fn query<'a>(&'a mut self, _: &'a str) -> Result<Vec<Migration>, Error> {
+        Ok(self.1.clone())
+    }
+}
+
+impl AsyncMigrate for Locked<'_> {
+    /// The preamble has made the table. refinery's own statement needs the right to create it even
+    /// when it exists.
+    fn assert_migrations_table_query(_: &str) -> String {
+        String::new()
+    }
 }

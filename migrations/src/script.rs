@@ -1,9 +1,10 @@
-//! The SQL that installs or upgrades the schema. [`migrate`](crate::migrate) runs the same script
-//! that `oncebox sql` prints.
+//! The SQL that installs or upgrades the schema: the locks, the steps, the functions and the rights.
 
 use oncebox_core::{SCHEMA_VERSION, Schema};
 
 use crate::{Error, grants, steps};
+
+pub(crate) const LATEST: u32 = SCHEMA_VERSION as u32;
 
 macro_rules! functions {
     ($($file:literal)*) => {
@@ -18,6 +19,9 @@ const FUNCTIONS: &str = functions!(
     "inbox_claims" "inbox_identity" "inbox_offsets" "inbox_set_aside" "inbox_pruning" "inbox_reports"
     "inbox_reruns"
 );
+
+/// Our own history, apart from that of an application that uses refinery too.
+pub(crate) const HISTORY: &str = "{schema}.schema_history";
 
 /// Creates the schema and its history, asking for the right to do so only if they are missing.
 pub(crate) const PREAMBLE: &str = "\
@@ -44,33 +48,55 @@ end $$;
 /// # Errors
 /// If `from` is newer than this release knows.
 pub fn sql(schema: &Schema, from: u32) -> Result<String, Error> {
-    const LATEST: u32 = SCHEMA_VERSION as u32;
-    let parts = match from {
-        // Replacing nothing, it fails on an application's function that has the name of one of ours.
-        0 => vec![
-            PREAMBLE.into(),
-            steps::after(schema, from),
-            FUNCTIONS.into(),
-        ],
-        1..LATEST => vec![
-            include_str!("../locks.sql").into(),
-            steps::after(schema, from),
-            include_str!("../retired.sql").into(),
-            // A function that is replaced keeps its grants, and whatever of the user's depends on it.
-            FUNCTIONS
-                .replace("\ncreate function", "\ncreate or replace function")
-                .replace("\ncreate view", "\ncreate or replace view"),
-            grants::pass_on(from),
-        ],
-        LATEST => Vec::new(),
-        _ => {
-            return Err(Error::new(format!(
-                "there is no schema version {from}: this release knows versions up to {LATEST}"
-            )));
+    if from > LATEST {
+        return Err(Error::new(format!(
+            "there is no schema version {from}: this release knows versions up to {LATEST}"
+        )));
+    }
+    let preamble = if from == 0 { PREAMBLE } else { "" };
+    let mut script = format!("-- oncebox: schema version {from} to {LATEST}.\n");
+    script += &schema.render(&(preamble.to_owned() + &before_recorded_steps(from)));
+    for step in steps::recorded(schema) {
+        if step.version() as u32 > from {
+            script += &format!(
+                "\n{}\ninsert into {} (version, name, applied_on, checksum)\n\
+                 values ({}, '{}', to_char(now() at time zone 'UTC', 'YYYY-MM-DD\"T\"HH24:MI:SS\"Z\"'), '{}');\n",
+                step.sql().unwrap_or_default(),
+                schema.render(HISTORY),
+                step.version(),
+                step.name(),
+                step.checksum(),
+            );
         }
-    };
-    let script = schema.render(&parts.join("\n"));
-    Ok(format!(
-        "-- oncebox: schema version {from} to {LATEST}.\n{script}"
-    ))
+    }
+    Ok(script + &schema.render(&after_steps(from)))
+}
+
+pub(crate) fn before_recorded_steps(from: u32) -> String {
+    // Built before the locks are taken, this index holds up nobody but an operator who discards.
+    let index = "create index inbox_discarded_id on {schema}.inbox_discarded (id);\n";
+    let (locks, steps) = (include_str!("../locks.sql"), steps::unrecorded(from));
+    match from {
+        1 => format!("{index}{locks}{steps}"),
+        2..LATEST => format!("{locks}{steps}"),
+        _ => steps,
+    }
+}
+
+pub(crate) fn after_steps(from: u32) -> String {
+    match from {
+        // A plain `create` fails if the application has a function of the same name, rather than replace it.
+        0 => FUNCTIONS.into(),
+        1..LATEST => {
+            // A function that is replaced keeps its grants, and whatever of the user's depends on it.
+            let functions = FUNCTIONS
+                .replace("\ncreate function", "\ncreate or replace function")
+                .replace("\ncreate view", "\ncreate or replace view");
+            let (retired, rights) = (include_str!("../retired.sql"), grants::pass_on(from));
+            // Checking a function's body would wait for the tables that it reads, while we hold others.
+            let check = "set local check_function_bodies to";
+            format!("\n{retired}{check} off;\n{functions}{check} default;\n\n{rights}")
+        }
+        _ => String::new(),
+    }
 }

@@ -25,7 +25,6 @@
 mod complete;
 mod error;
 mod event;
-mod insert;
 mod outbox;
 mod schedule;
 mod staged;

@@ -1,9 +1,11 @@
 //! Staging.
 
-use oncebox_core::{Schema, Transaction, lineage::Lineage};
+use oncebox_core::{
+    Connection, DatabaseError, Params, Schema, Transaction, lineage::Lineage, time::millis_of,
+};
 use uuid::Uuid;
 
-use crate::{Error, Event, insert::insert};
+use crate::{Error, Event};
 
 /// Just under what a broker accepts by default, so that Kafka takes whatever was staged.
 const DEFAULT_MAX_EVENT_BYTES: usize = 1_000_000;
@@ -13,6 +15,19 @@ const HIGHEST_MAX_EVENT_BYTES: usize = 8 << 20;
 const MAX_CALL_BYTES: usize = 256 << 20;
 /// A generous allowance for an event's other parameters.
 const EVENT_OVERHEAD_BYTES: usize = 64;
+
+/// The usual case, kept short because an unnamed statement is parsed on every call.
+const PLAIN: &str =
+    "insert into {schema}.outbox (id, topic, key, headers, payload) values ($1, $2, $3, $4, $5)";
+
+/// The filter runs once, before the first row draws its `seq`.
+const GENERAL: &str = "\
+    insert into {schema}.outbox (id, topic, key, headers, payload, partition, record_time)
+    select id, topic, key, headers, payload, partition, to_timestamp(millis / 1000) + millis % 1000 * interval '1 ms'
+    from unnest($1, $2, $3, $4, $5, $6, $7) with ordinality
+        as event (id, topic, key, headers, payload, partition, millis, position)
+    where (select cardinality($8) = 0 or {schema}.lock_keys($8, $9))
+    order by position";
 
 /// Stages events and sets timers in your transactions. Holds no connection, and is cheap to clone.
 ///
@@ -135,4 +150,59 @@ impl Default for Outbox {
     fn default() -> Self {
         Self::new()
     }
+}
+
+/// Inserts `events` under `ids`, in order, with one statement. Going through the SQL function
+/// `stage` instead would cost a writer about a quarter of its rate.
+async fn insert(
+    schema: &Schema,
+    mut connection: Connection<'_>,
+    ids: &[Uuid],
+    events: &[Event],
+) -> Result<(), DatabaseError> {
+    if let ([id], [event]) = (ids, events)
+        && event.partition.is_none()
+        && event.timestamp.is_none()
+        && !event.lock_key
+    {
+        let params: Params = &[
+            id,
+            &event.topic,
+            &event.key.as_deref(),
+            &headers(event),
+            &event.payload.as_deref(),
+        ];
+        return connection.query(schema, PLAIN, params).await.map(drop);
+    }
+    let (locked_topics, locked_keys) = keys_to_lock(events);
+    let params: Params = &[
+        &ids,
+        &column(events, |event| event.topic.as_str()),
+        &column(events, |event| event.key.as_deref()),
+        &column(events, headers),
+        &column(events, |event| event.payload.as_deref()),
+        &column(events, |event| event.partition),
+        &column(events, |event| event.timestamp.map(millis_of)),
+        &locked_topics,
+        &locked_keys,
+    ];
+    connection.query(schema, GENERAL, params).await.map(drop)
+}
+
+/// The arguments of the SQL function `lock_keys`.
+pub(crate) fn keys_to_lock<'a>(
+    events: impl IntoIterator<Item = &'a Event>,
+) -> (Vec<&'a str>, Vec<Option<&'a [u8]>>) {
+    let locking = events.into_iter().filter(|event| event.lock_key);
+    locking
+        .map(|event| (event.topic.as_str(), event.key.as_deref()))
+        .unzip()
+}
+
+pub(crate) fn column<'a, R, T>(rows: &'a [R], field: impl Fn(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(field).collect()
+}
+
+pub(crate) fn headers(event: &Event) -> Option<&[u8]> {
+    Some(&event.headers[..]).filter(|headers| !headers.is_empty())
 }

@@ -10,8 +10,7 @@ use uuid::Uuid;
 
 use crate::{
     error::Error,
-    insert::{column, headers, keys_to_lock},
-    outbox::{Outbox, check_call_size},
+    outbox::{Outbox, check_call_size, column, headers, keys_to_lock},
     staged::Staged,
     timer::{Timer, is_name},
 };

@@ -15,7 +15,7 @@ use crate::{
 /// Sets up a [`Relay`]. Each method matches a flag of `oncebox relay`.
 #[must_use]
 pub struct RelayBuilder {
-    /// The first bad setting waits here for `build`.
+    /// A bad connection string waits here for `build`.
     config: Result<Config, Error>,
     lease: Option<Duration>,
 }
@@ -23,25 +23,13 @@ pub struct RelayBuilder {
 impl Relay {
     /// Starts from a Postgres connection string and Kafka's `HOST:PORT,...`.
     pub fn builder(database_url: impl AsRef<str>, brokers: impl AsRef<str>) -> RelayBuilder {
-        RelayBuilder::new(database_url.as_ref(), brokers.as_ref())
+        let database = Target::parse(database_url.as_ref()).map_err(Error::from);
+        RelayBuilder::from_parts(database, kafka::Settings::default())
+            .kafka_setting("bootstrap.servers", brokers.as_ref())
     }
 }
 
 impl RelayBuilder {
-    fn new(database_url: &str, brokers: &str) -> Self {
-        let mut kafka = kafka::Settings::default();
-        let config = (|| {
-            if !brokers.is_empty() {
-                kafka.set("bootstrap.servers", brokers)?;
-            }
-            Ok(Config::new(Target::parse(database_url)?, kafka))
-        })();
-        Self {
-            config,
-            lease: None,
-        }
-    }
-
     pub(crate) fn from_parts(database: Result<Target, Error>, kafka: kafka::Settings) -> Self {
         let config = database.map(|database| Config::new(database, kafka));
         Self {
@@ -104,12 +92,12 @@ impl RelayBuilder {
 
     /// Sets a Kafka client property. [`build`](Self::build) refuses one that would break a promise.
     pub fn kafka_setting(self, key: &str, value: &str) -> Self {
-        self.try_with(|config| Ok(config.kafka.set(key, value)?))
+        self.with(|config| config.kafka.set(key, value))
     }
 
     /// Reads Kafka client properties from a file, in librdkafka's or Java's spelling.
     pub fn kafka_config(self, path: impl Into<PathBuf>) -> Self {
-        self.try_with(|config| Ok(config.kafka.load_file(&path.into())?))
+        self.with(|config| config.kafka.load_file(&path.into()))
     }
 
     /// Supplies tokens for `sasl.mechanism=OAUTHBEARER`. `source` runs on a thread of its own, so it may block.
@@ -145,19 +133,10 @@ impl RelayBuilder {
         Ok(config)
     }
 
-    fn with(self, change: impl FnOnce(&mut Config)) -> Self {
-        self.try_with(|config| {
+    fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
+        if let Ok(config) = &mut self.config {
             change(config);
-            Ok(())
-        })
-    }
-
-    fn try_with(self, change: impl FnOnce(&mut Config) -> Result<(), Error>) -> Self {
-        Self {
-            config: self
-                .config
-                .and_then(|mut config| change(&mut config).map(|()| config)),
-            ..self
         }
+        self
     }
 }

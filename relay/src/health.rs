@@ -6,7 +6,7 @@ use std::{
 };
 
 use metrics::Label;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 /// A live view of a relay, for a health check. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -28,7 +28,7 @@ struct State {
 impl Health {
     /// Whether this relay holds the lease.
     pub fn is_leader(&self) -> bool {
-        self.state().leader
+        self.state.lock().leader
     }
 
     /// What is wrong, if the relay has made no progress within its timeout.
@@ -36,7 +36,7 @@ impl Health {
     /// Progress is publishing a batch, finding nothing to publish, or finding that another relay
     /// leads without trouble. So a standby and a paused relay are healthy, and held keys do not count.
     pub fn problem(&self) -> Option<String> {
-        let state = self.state();
+        let state = self.state.lock();
         if let Some((_, alarm)) = state.alarm.filter(|(until, _)| Instant::now() < *until) {
             return Some(alarm.to_owned());
         }
@@ -67,24 +67,20 @@ impl Health {
 
     pub(crate) fn set_leader(&self, leader: bool) {
         metrics::gauge!("oncebox_relay_leader", self.labels.iter()).set(u8::from(leader));
-        self.state().leader = leader;
+        self.state.lock().leader = leader;
     }
 
     pub(crate) fn note_progress(&self) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.last_progress = Some(Instant::now());
         state.last_problem = None;
     }
 
     pub(crate) fn note_problem(&self, problem: String) {
-        self.state().last_problem = Some(problem);
+        self.state.lock().last_problem = Some(problem);
     }
 
     pub(crate) fn raise_alarm(&self, alarm: &'static str, period: Duration) {
-        self.state().alarm = Some((Instant::now() + period, alarm));
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
+        self.state.lock().alarm = Some((Instant::now() + period, alarm));
     }
 }

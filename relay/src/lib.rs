@@ -32,6 +32,7 @@ mod outage;
 mod publish;
 mod refusal;
 mod relay;
+mod standing;
 mod store;
 mod supervisor;
 mod telemetry;

@@ -40,7 +40,7 @@ pub(crate) struct Supervisor<H: Host> {
     led: Option<bool>,
     watch: Option<Watch>,
     fencings: Vec<Instant>,
-    /// It does these itself only while it waits for an earlier backend.
+    /// Updates the gauges while it waits for an earlier backend.
     chores: Chores,
 }
 
@@ -135,9 +135,9 @@ impl<H: Host> Supervisor<H> {
     ) -> Result<Option<Lease>, Error> {
         let lease = connections
             .control
-            .take_lease(&self.leader.identity, &mut self.watch)
+            .take_lease(self.leader.standing.identity(), &mut self.watch)
             .await?;
-        self.leader.health.set_leader(lease.taken);
+        self.leader.health().set_leader(lease.taken);
         if self.led.replace(lease.taken) != Some(lease.taken) {
             tracing::info!(
                 "{}",
@@ -167,7 +167,7 @@ impl<H: Host> Supervisor<H> {
                 self.fencings.retain(|at| at.elapsed() < RIVAL_WINDOW);
                 self.fencings.push(Instant::now());
                 if self.fencings.len() >= RIVAL_FENCINGS {
-                    self.leader.health.raise_alarm(RIVAL, RIVAL_WINDOW);
+                    self.leader.health().raise_alarm(RIVAL, RIVAL_WINDOW);
                     self.report(&Error::new(ErrorKind::Kafka, RIVAL)).await;
                     return Ok(Backoff::new(RIVAL_WAIT, RIVAL_WAIT).after(1));
                 }
@@ -201,7 +201,7 @@ impl<H: Host> Supervisor<H> {
             // The chores have no connection of their own meanwhile.
             (self
                 .chores
-                .only_measure(&connections.control, &self.leader.health))
+                .only_measure(&connections.control, self.leader.health()))
             .await;
             let problem = format!("an earlier statement has not ended: {backend}");
             let error = connections.control.error(problem);
@@ -232,11 +232,10 @@ impl<H: Host> Supervisor<H> {
 
     /// Returns how long to wait.
     async fn report(&mut self, error: &Error) -> Duration {
-        let wait = self.leader.outage.note(error, H::LONGEST_WAIT);
-        self.leader.health.note_problem(error.to_string());
+        let wait = self.leader.standing.note_failure(error, H::LONGEST_WAIT);
         // A standby may have a better path to whatever is failing.
-        let give_up = self.leader.health.is_leader()
-            && self.leader.outage.duration() >= self.leader.config.lease;
+        let give_up = self.leader.health().is_leader()
+            && self.leader.standing.failing_for() >= self.leader.config.lease;
         if give_up || self.connections.is_some() {
             // If this fails too, the lease runs out by itself.
             let _ = self.tell_others(error, give_up).await;
@@ -244,13 +243,13 @@ impl<H: Host> Supervisor<H> {
         if !give_up {
             return wait;
         }
-        self.leader.health.set_leader(false);
+        self.leader.health().set_leader(false);
         wait + H::STANDBY_INTERVAL * 2
     }
 
     async fn tell_others(&mut self, error: &Error, give_up: bool) -> Result<(), Error> {
         let connections = self.take_connections().await?;
-        let (control, me) = (&connections.control, &self.leader.identity);
+        let (control, me) = (&connections.control, self.leader.standing.identity());
         let mut result = control.note_problem(me, Some(&error.to_string())).await;
         if give_up && result.is_ok() {
             result = control.release_lease(me).await;
@@ -265,7 +264,7 @@ impl<H: Host> Supervisor<H> {
                 self.take_connections()
                     .await?
                     .control
-                    .release_lease(&self.leader.identity)
+                    .release_lease(self.leader.standing.identity())
                     .await
             };
             if !matches!(timeout(H::STOP_TIMEOUT, release).await, Ok(Ok(()))) {
@@ -274,8 +273,8 @@ impl<H: Host> Supervisor<H> {
                 );
             }
         }
-        self.leader.health.set_leader(false);
+        self.leader.health().set_leader(false);
         self.connections = None;
-        self.leader.threads.wait_for_all(THREADS_TIMEOUT).await;
+        self.leader.await_producers(THREADS_TIMEOUT).await;
     }
 }

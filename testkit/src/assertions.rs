@@ -5,7 +5,7 @@ use std::fmt::{self, Debug};
 use oncebox_core::{Codec, EventType, IntoKey, headers};
 use oncebox_inbox::Message;
 
-use crate::report::{Report, Stuck};
+use crate::report::{Failure, Report};
 
 impl Report {
     /// The published events of one type, such as `let paid: Vec<OrderPaid> = report.events();`.
@@ -86,24 +86,29 @@ impl Report {
     /// Exactly these messages are set aside, each given as its consumer's name and a part of its error.
     #[track_caller]
     pub fn assert_set_aside(&self, expected: &[(&str, &str)]) -> &Self {
-        self.assert_stuck("set aside", &self.set_aside, expected)
+        self.assert_failures("set aside", self.set_aside_failures(), expected)
     }
 
     /// Exactly these messages wait for an outage to end, given in the same way.
     #[track_caller]
     pub fn assert_stalled(&self, expected: &[(&str, &str)]) -> &Self {
-        self.assert_stuck("stalled", &self.stalled, expected)
+        self.assert_failures("stalled", self.stalled_failures(), expected)
     }
 
     #[track_caller]
-    fn assert_stuck(&self, what: &str, found: &[Stuck], expected: &[(&str, &str)]) -> &Self {
+    fn assert_failures(
+        &self,
+        what: &str,
+        mut left: Vec<Failure<'_>>,
+        expected: &[(&str, &str)],
+    ) -> &Self {
         // The longest text first, since a shorter one may fit its message too.
-        let (mut left, mut wanted): (Vec<_>, _) = (found.iter().collect(), expected.to_vec());
+        let mut wanted = expected.to_vec();
         wanted.sort_by_key(|(_, text)| std::cmp::Reverse(text.len()));
         let all_found = wanted.iter().all(|(consumer, text)| {
             let place = left
                 .iter()
-                .position(|stuck| stuck.consumer == *consumer && stuck.error.contains(text));
+                .position(|(name, _, error)| name == consumer && error.contains(text));
             place.map(|place| left.remove(place)).is_some()
         });
         if !all_found || !left.is_empty() {

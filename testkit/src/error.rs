@@ -27,6 +27,7 @@ macro_rules! from {
 }
 
 from!(
+    DatabaseError,
     oncebox_connect::Error,
     oncebox_inbox::Error,
     oncebox_migrations::Error,

@@ -19,7 +19,7 @@ use crate::{
     error::{Error, Result},
     log::kind,
     mail::Mail,
-    report::{Report, Stuck},
+    report::{Report, Stalled},
     tables::Tables,
 };
 
@@ -234,12 +234,12 @@ impl Kit {
     async fn report(&mut self) -> Result<Report> {
         let mut stalled = Vec::new();
         for consumer in &self.carrier.consumers {
-            let stuck = |(message, error)| Stuck {
+            let of_consumer = |(message, error)| Stalled {
                 consumer: consumer.name().to_owned(),
                 message,
                 error,
             };
-            stalled.extend(consumer.stalled().map(stuck));
+            stalled.extend(consumer.stalled().map(of_consumer));
         }
         Ok(Report {
             published: self.carrier.log.messages.clone(),

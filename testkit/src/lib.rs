@@ -44,4 +44,4 @@ mod tables;
 pub use error::Error;
 pub use kit::Kit;
 pub use provider::Provider;
-pub use report::{Report, Stuck, WaitingTimer};
+pub use report::{Report, Stalled, WaitingTimer};

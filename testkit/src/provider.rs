@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 /// Stands in for a payment, mail or SMS provider. A rollback does not undo its effects, and it drops a
@@ -20,7 +20,7 @@ impl<T> Provider<T> {
 
     /// Has the effect, unless an earlier call had this key.
     pub fn call(&self, idempotency_key: Option<Uuid>, effect: T) {
-        let (effects, keys) = &mut *self.lock();
+        let (effects, keys) = &mut *self.0.lock();
         if idempotency_key.is_none_or(|key| keys.insert(key)) {
             effects.push(effect);
         }
@@ -31,11 +31,7 @@ impl<T> Provider<T> {
     where
         T: Clone,
     {
-        self.lock().0.clone()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, (Vec<T>, HashSet<Uuid>)> {
-        self.0.lock()
+        self.0.lock().0.clone()
     }
 }
 

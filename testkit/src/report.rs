@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, time::Duration};
 
-use oncebox_inbox::Message;
+use oncebox_inbox::{Message, SetAside};
 
 use crate::log::kind;
 
@@ -18,9 +18,9 @@ pub struct Report {
     /// The timers that have not fired, with the next first.
     pub timers: Vec<WaitingTimer>,
     /// The messages that wait for an operator.
-    pub set_aside: Vec<Stuck>,
+    pub set_aside: Vec<SetAside>,
     /// The messages whose handlers keep meeting an outage.
-    pub stalled: Vec<Stuck>,
+    pub stalled: Vec<Stalled>,
     pub(crate) topics_read: BTreeSet<String>,
     pub(crate) seed: Option<u64>,
 }
@@ -37,16 +37,37 @@ pub struct WaitingTimer {
     pub message: Message,
 }
 
-/// A message that a consumer has not handled.
+/// A message whose handler keeps meeting an outage.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Stuck {
+pub struct Stalled {
     /// The consumer's name.
     pub consumer: String,
     /// The message.
     pub message: Message,
     /// Why its last attempt failed.
     pub error: String,
+}
+
+/// A consumer's name, a message, and its error.
+pub(crate) type Failure<'a> = (&'a str, &'a Message, &'a str);
+
+impl Report {
+    pub(crate) fn set_aside_failures(&self) -> Vec<Failure<'_>> {
+        Vec::from_iter(
+            self.set_aside
+                .iter()
+                .map(|one| (&*one.consumer, &one.message, &*one.error)),
+        )
+    }
+
+    pub(crate) fn stalled_failures(&self) -> Vec<Failure<'_>> {
+        Vec::from_iter(
+            self.stalled
+                .iter()
+                .map(|one| (&*one.consumer, &one.message, &*one.error)),
+        )
+    }
 }
 
 impl fmt::Display for Report {
@@ -61,19 +82,17 @@ impl fmt::Display for Report {
                 .map_or("a timer".to_owned(), |name| format!("{name:?}"));
             format!("{name} in {wait}: {}", describe(&timer.message))
         };
-        let stuck = |stuck: &Stuck| {
-            format!(
-                "for {}: {}\n    {}",
-                stuck.consumer,
-                describe(&stuck.message),
-                stuck.error
-            )
+        let lines = |failures: Vec<Failure<'_>>| {
+            let line = |(consumer, message, error)| {
+                format!("for {consumer}: {}\n    {error}", describe(message))
+            };
+            failures.into_iter().map(line).collect()
         };
         let sections: [(_, Vec<_>); 4] = [
             ("published", self.published.iter().map(describe).collect()),
             ("timers", self.timers.iter().map(timer).collect()),
-            ("set aside", self.set_aside.iter().map(stuck).collect()),
-            ("stalled", self.stalled.iter().map(stuck).collect()),
+            ("set aside", lines(self.set_aside_failures())),
+            ("stalled", lines(self.stalled_failures())),
         ];
         for (title, lines) in sections {
             writeln!(f, "{title}: {}", lines.len())?;

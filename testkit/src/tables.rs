@@ -2,14 +2,23 @@
 
 use std::time::{Duration, SystemTime};
 
-use oncebox_core::{Schema, headers};
-use oncebox_inbox::Message;
-use tokio_postgres::{Client, Row};
+use oncebox_core::{Connection, Params, Row, Schema, headers};
+use oncebox_inbox::{
+    Message, Selection, SetAside,
+    store::{
+        Runner,
+        set_aside::{
+            failed,
+            stored::{self, List},
+        },
+    },
+};
+use tokio_postgres::Client;
 use uuid::Uuid;
 
 use crate::{
-    error::Result,
-    report::{Stuck, WaitingTimer},
+    error::{Error, Result},
+    report::WaitingTimer,
 };
 
 const FIRE: &str = "
@@ -25,9 +34,6 @@ const TAKE: &str = "
 const TIMERS: &str = "
     select topic, key, payload, headers, due_at, id, name, date_part('epoch', due_at - clock_timestamp())
     from {schema}.outbox_timer order by due_at, seq";
-const SET_ASIDE: &str = "
-    select topic, key, payload, headers, to_timestamp(coalesce(message_time, 0) / 1000.0), null::uuid, consumer, error
-    from {schema}.inbox_set_aside where state <> 'waiting' and busy_until < now() order by seq";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Tables<'a> {
@@ -53,8 +59,8 @@ impl Tables<'_> {
         let timer = |row: &Row| {
             Ok(WaitingTimer {
                 message: message(row)?,
-                name: row.try_get(6)?,
-                due_in: Duration::try_from_secs_f64(row.try_get(7)?).unwrap_or_default(),
+                name: row.get(6)?,
+                due_in: Duration::try_from_secs_f64(row.get(7)?).unwrap_or_default(),
             })
         };
         self.query(&format!("{TIMERS} limit {limit}"))
@@ -64,44 +70,51 @@ impl Tables<'_> {
             .collect()
     }
 
-    pub(crate) async fn set_aside(self) -> Result<Vec<Stuck>> {
-        let stuck = |row: &Row| {
-            Ok(Stuck {
-                message: message(row)?,
-                consumer: row.try_get(6)?,
-                error: row.try_get::<_, Option<_>>(7)?.unwrap_or_default(),
-            })
-        };
-        self.query(SET_ASIDE).await?.iter().map(stuck).collect()
+    pub(crate) async fn set_aside(self) -> Result<Vec<SetAside>> {
+        let (mut all, every) = (Vec::new(), Selection::all());
+        for consumer in stored::consumers(&self, List::Failed).await? {
+            all.extend(
+                failed::list(&self, (&consumer, List::Failed), &every, u32::MAX, true).await?,
+            );
+        }
+        all.sort_by_key(|one| one.id);
+        Ok(all)
     }
 
     async fn query(self, sql: &str) -> Result<Vec<Row>> {
-        Ok(self
-            .client
-            .query_typed(&self.schema.render(sql), &[])
+        self.rows(sql, &[]).await
+    }
+}
+
+impl Runner for Tables<'_> {
+    type Error = Error;
+
+    async fn rows(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
+        Ok(Connection::Tokio(self.client)
+            .query(self.schema, sql, params)
             .await?)
     }
 }
 
 fn message(row: &Row) -> Result<Message> {
-    let (topic, stored): (&str, Option<&[u8]>) = (row.try_get(0)?, row.try_get(3)?);
+    let (topic, stored): (&str, Option<&[u8]>) = (row.get(0)?, row.get(3)?);
     let stored = stored.unwrap_or_default();
-    let mut message = match row.try_get::<_, Option<&[u8]>>(2)? {
+    let mut message = match row.get::<Option<&[u8]>>(2)? {
         Some(payload) => Message::new(topic, payload),
         None => Message::tombstone(topic),
     };
     message = row
-        .try_get::<_, Option<&[u8]>>(1)?
+        .get::<Option<&[u8]>>(1)?
         .into_iter()
         .fold(message, Message::with_key);
     // As the relay does: a copy brings its own id.
     let has_id = headers::decode(stored)
         .flatten()
         .any(|(name, _)| name == headers::ID.as_bytes());
-    if let Some(id) = row.try_get::<_, Option<Uuid>>(5)?.filter(|_| !has_id) {
+    if let Some(id) = row.get::<Option<Uuid>>(5)?.filter(|_| !has_id) {
         message = message.with_header(headers::ID, id.to_string());
     }
     Ok(message
         .with_stored_headers(stored)
-        .with_timestamp(row.try_get::<_, SystemTime>(4)?))
+        .with_timestamp(row.get::<SystemTime>(4)?))
 }

@@ -1,25 +1,10 @@
-//! The audit's statements: kept events, and which of them were replayed.
+//! Reads the kept events, and which of them were replayed.
 
-use oncebox_core::{Params, Row, headers};
+use oncebox_core::{Params, Row, headers, time::millis_of};
+use oncebox_inbox::store::Runner;
 use uuid::Uuid;
 
-use crate::{database::Database, error::Result, text::millis};
-
-const LAST: &str = "select coalesce(max(number), 0) from {schema}.outbox_published";
-
-/// Pages by number alone, so that no statement's cost depends on how rare the topic is.
-const PAGE_END: &str = "
-    select max(number) from (
-        select number from {schema}.outbox_published where number > $1 and number <= $2 order by number limit 5000
-    ) as page";
-
-const PAGE: &str = "
-    select number, id, headers, key, partition, payload is null, staged_at, record_time, published_at, (
-        select count(*) from {schema}.outbox_replay as replay
-        where kept.number <= last_number
-            and (replay.topic is null or replay.topic = kept.topic) and (replay.key is null or replay.key = kept.key)
-            and (since is null or published_at >= since) and (until is null or published_at < until))
-    from {schema}.outbox_published as kept where topic = $1 and number > $2 and number <= $3 order by number";
+use crate::{database::Database, error::Result, store::kept};
 
 /// A published event. Times are in milliseconds since 1970.
 pub(super) struct Kept {
@@ -39,31 +24,31 @@ pub(super) struct Kept {
 
 impl Kept {
     fn from_row(row: &Row) -> Result<Self> {
-        let stored = row.get::<Option<&[u8]>>(2)?.unwrap_or_default();
+        let stored = row.named::<Option<&[u8]>>("headers")?.unwrap_or_default();
         let copied = headers::decode(stored)
             .flatten()
             .filter(|(name, _)| *name == headers::ID.as_bytes());
-        let staged_at = row.get(6)?;
+        let staged_at = row.named("staged_at")?;
         Ok(Self {
-            number: row.get(0)?,
+            number: row.named("number")?,
             id: match copied.last() {
                 Some((_, id)) => id.map(Vec::from),
-                None => Some(row.get::<Uuid>(1)?.to_string().into_bytes()),
+                None => Some(row.named::<Uuid>("id")?.to_string().into_bytes()),
             },
-            key: row.get(3)?,
-            partition: row.get(4)?,
-            tombstone: row.get(5)?,
-            staged_at: millis(staged_at).min(millis(row.get(8)?)),
-            record_time: (row.get::<Option<_>>(7)?.map(millis))
+            key: row.named("key")?,
+            partition: row.named("partition")?,
+            tombstone: row.named("tombstone")?,
+            staged_at: millis_of(staged_at).min(millis_of(row.named("published_at")?)),
+            record_time: (row.named::<Option<_>>("record_time")?.map(millis_of))
                 .or_else(|| headers::original_time(stored))
-                .unwrap_or(millis(staged_at)),
-            replays: row.get(9)?,
+                .unwrap_or(millis_of(staged_at)),
+            replays: row.named("replays")?,
         })
     }
 }
 
 pub(super) async fn last_number(database: &Database) -> Result<i64> {
-    Ok(database.query_one(LAST, &[]).await?.get(0)?)
+    Ok(database.row(kept::LAST, &[]).await?.get(0)?)
 }
 
 /// Visits a topic's kept events up to number `last`, in the order of publishing.
@@ -75,12 +60,12 @@ pub(super) async fn for_each(
 ) -> Result<()> {
     let mut after = 0i64;
     loop {
-        let page = database.query_one(PAGE_END, &[&after, &last]).await?;
+        let page = database.row(kept::PAGE_END, &[&after, &last]).await?;
         let Some(end) = page.get::<Option<i64>>(0)? else {
             return Ok(());
         };
         let params: Params = &[&topic, &after, &end];
-        for row in database.query(PAGE, params).await? {
+        for row in database.rows(kept::PAGE, params).await? {
             visit(Kept::from_row(&row)?);
         }
         after = end;

@@ -2,7 +2,8 @@
 
 use std::{collections::HashMap, time::SystemTime};
 
-use oncebox_connect::kafka::{Lookup, Reader, last_header, original_time};
+use oncebox_connect::kafka::{Lookup, Scanner, last_header, original_time};
+use oncebox_core::time::millis_of;
 use rdkafka::{Message, message::BorrowedMessage};
 
 use super::{
@@ -11,9 +12,8 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    kafka::Kafka,
+    kafka::{Kafka, Pass},
     progress::Progress,
-    text::millis,
 };
 
 pub(super) fn scan(
@@ -44,25 +44,22 @@ pub(super) fn scan(
     let (mut report, mut places, mut scanned) =
         (AuditReport::default(), HashMap::new(), Vec::new());
 
-    let reader = Reader::open(&cluster, topic).map_err(Error::kafka)?;
-    let ranges = (0..partitions)
-        .map(|partition| reader.offsets(partition))
-        .collect::<Result<Vec<_>, _>>()?;
-    let sizes = ranges.iter().map(|range| (range.end - range.start) as u64);
-    let (mut done, total) = (0, sizes.sum());
-    progress(Progress { done, total });
+    let scanner = Scanner::open(&cluster).map_err(Error::kafka)?;
+    let spans = (0..partitions).map(|number| scanner.whole(topic, number));
+    let mut pass = Pass::over(
+        &spans.collect::<Result<Vec<_>, _>>()?,
+        &scanner,
+        &mut progress,
+    );
     for number in 0..partitions {
         // Retention may have moved on while the other partitions were read.
-        let offsets = reader.offsets(number)?;
-        let (mut position, end) = (offsets.start, offsets.end);
+        let span = scanner.whole(topic, number)?;
         let mut partition = Partition {
-            start: offsets.start,
+            start: span.offsets.start,
             ..Partition::default()
         };
         let mut visit = |message: &BorrowedMessage<'_>| {
             let (offset, time) = (message.offset(), original_time(message));
-            done += (offset + 1 - std::mem::replace(&mut position, offset + 1)) as u64;
-            progress(Progress { done, total });
             partition.first.get_or_insert(Record { offset, time });
             if let Some(key) = message.key().filter(|_| compacted != Some(false)) {
                 let record = Record { offset, time };
@@ -71,7 +68,7 @@ pub(super) fn scan(
             report.records += 1;
             let Some(id) = last_header(message, c"id") else {
                 report.without_id += 1;
-                return;
+                return true;
             };
             let place = places.entry(digest(id)).or_insert(Place {
                 partition: number,
@@ -82,14 +79,14 @@ pub(super) fn scan(
             if place.copies > 1 {
                 report.duplicated.add(id);
             }
+            true
         };
-        reader.read(number, offsets, &mut visit)?;
+        pass.read(&span, &mut visit)?;
         if compacted == Some(true) {
             // A record that came during the read may have replaced one before it was reached.
-            let added = end..reader.offsets(number)?.end;
-            if !added.is_empty() {
-                reader.read(number, added, &mut visit)?;
-            }
+            let mut added = scanner.whole(topic, number)?;
+            added.offsets.start = span.offsets.end;
+            pass.read(&added, &mut visit)?;
         }
         scanned.push(partition);
     }
@@ -100,7 +97,7 @@ pub(super) fn scan(
         compaction: match (compacted, tombstones_last) {
             (Some(false), _) => Compaction::Off,
             (Some(true), Some(ms)) => Compaction::On {
-                tombstones_before: millis(SystemTime::now()).saturating_sub(ms),
+                tombstones_before: millis_of(SystemTime::now()).saturating_sub(ms),
             },
             _ => Compaction::Unknown,
         },

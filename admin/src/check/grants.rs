@@ -1,5 +1,6 @@
 //! Checks a role against the list from which `oncebox sql --grants` prints.
 
+use oncebox_inbox::store::Runner;
 use oncebox_migrations::Access;
 
 use super::report::{CheckReport, Verdict};
@@ -62,7 +63,7 @@ async fn missing(
     let (privileges, names): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
     let schema = database.schema.name();
     let row = database
-        .query_one(MISSING, &[&role, &schema, &privileges, &names])
+        .row(MISSING, &[&role, &schema, &privileges, &names])
         .await?;
     Ok((row.get(0)?, row.get(1)?))
 }

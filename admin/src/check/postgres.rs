@@ -1,6 +1,7 @@
 //! Checks of the server's settings, the schema's version, its sequences and its timers.
 
 use oncebox_core::SCHEMA_VERSION;
+use oncebox_inbox::store::Runner;
 
 use super::report::{CheckReport, Verdict};
 use crate::{database::Database, error::ErrorKind, timers::summary::TimerStatus};
@@ -49,7 +50,7 @@ const TROUBLES: [(&str, Verdict, &str); 7] = [
 pub(super) async fn check_server(database: &Database, report: &mut CheckReport) {
     let conditions = TROUBLES.map(|(condition, ..)| condition).join(", ");
     let row = database
-        .query_one(&format!("select array[{conditions}]"), &[])
+        .row(&format!("select array[{conditions}]"), &[])
         .await;
     let Some(found) = report.require(
         "durability",
@@ -86,7 +87,7 @@ pub(super) async fn check_schema(database: &Database, report: &mut CheckReport) 
 }
 
 pub(super) async fn check_sequences(database: &Database, report: &mut CheckReport) {
-    let faults = database.query_texts(SEQUENCE_FAULTS).await;
+    let faults = database.values::<String>(SEQUENCE_FAULTS, &[]).await;
     let Some(faults) = report.require("sequences", faults) else {
         return;
     };
@@ -110,7 +111,7 @@ pub(super) async fn check_timers(database: &Database, report: &mut CheckReport) 
             "timers",
             format_args!(
                 "some have been due for {seconds:.0} s: see `{list}`. They wait while no relay publishes, \
-                 while one of the first release leads, and while an open transaction has them locked"
+                 and while an open transaction has them locked"
             ),
         );
     }

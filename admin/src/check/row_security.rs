@@ -1,6 +1,7 @@
 //! Checks that no policy hides rows of our tables from a role that uses them.
 
 use oncebox_core::Row;
+use oncebox_inbox::store::Runner;
 
 use super::report::{CheckReport, Verdict};
 use crate::{database::Database, error::Result};
@@ -15,7 +16,7 @@ const HIDDEN: &str = "
 pub(super) async fn check(database: &Database, role: Option<&str>, report: &mut CheckReport) {
     const NAME: &str = "row security";
     let read = |row: &Row| Ok((row.get(0)?, row.get(1)?, row.get(2)?));
-    let rows = database.query(HIDDEN, &[&role]).await;
+    let rows = database.rows(HIDDEN, &[&role]).await;
     let rows: Result<Vec<(bool, String, String)>> =
         rows.and_then(|rows| rows.iter().map(read).collect());
     let Some(rows) = report.require(NAME, rows) else {

@@ -11,7 +11,7 @@ use super::{
     problem::{Problem, Result},
 };
 use crate::{
-    failed::filter::FailedFilter, history::list::HistoryFilter, timers::calls::TimerFilter,
+    failed::filter::FailedFilter, history::HistoryFilter, timers::calls::TimerFilter,
     trace::query::TraceQuery,
 };
 

@@ -2,50 +2,26 @@
 
 use std::time::{Duration, Instant};
 
-use oncebox_core::Params;
+use oncebox_inbox::store::{history::Action, offsets::progress, reports};
 use serde_json::json;
 
 use super::{
     names,
-    read::{IS_RUNNING, is_unreported},
+    read::{is_reported, running},
+    settings::Settings,
+    status::{ConsumerState, Instance},
 };
-use crate::{
-    database::Database,
-    error::Result,
-    history::record::{Action, Author},
-    pause::Paused,
-};
+use crate::{database::Database, error::Result, pause::Paused};
 
-const PAUSE: &str = "
-    insert into {schema}.inbox_consumer as known (consumer, paused_at) values ($1, now())
-    on conflict (consumer) do update set paused_at = now() where known.paused_at is null
-    returning {schema}.inbox_enter(null, null)";
-const RESUME: &str = "
-    update {schema}.inbox_consumer set paused_at = null where consumer = $1 and paused_at is not null
-    returning {schema}.inbox_enter(null, null)";
 /// Longer than a handler may take by default.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(40);
 const REBALANCE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) async fn pause(database: &Database, author: &Author, consumer: &str) -> Result<Paused> {
-    let changed = change(database, author, "pause", PAUSE, consumer).await?;
-    // The first is null if no instance is running.
-    let confirmed = format!(
-        "select bool_and(state = 'paused' and (reported_at > paused_at) is true), not exists (
-            select from {{schema}}.inbox_offsets join {{schema}}.inbox_consumer using (consumer)
-            where consumer = $1 and topic = any (topics) and {})
-        from {{schema}}.inbox_instance join {{schema}}.inbox_consumer using (consumer)
-        where consumer = $1 and {IS_RUNNING}",
-        is_unreported()
-    );
-    let (params, started): (Params, _) = (&[&consumer], Instant::now());
+pub(crate) async fn pause(database: &Database, consumer: &str) -> Result<Paused> {
+    let changed = set_paused(database, consumer, true).await?;
+    let started = Instant::now();
     loop {
-        let row = database.query_one(&confirmed, params).await?;
-        let (settled, timeout) = match (row.get(0)?, row.get(1)?) {
-            (None, _) => (false, Duration::ZERO),
-            (Some(false), _) => (false, CONFIRM_TIMEOUT),
-            (Some(true), has_every_partition) => (has_every_partition, REBALANCE_TIMEOUT),
-        };
+        let (settled, timeout) = look(database, consumer).await?;
         if settled || started.elapsed() >= timeout {
             return Ok(Paused { changed, settled });
         }
@@ -53,22 +29,30 @@ pub(crate) async fn pause(database: &Database, author: &Author, consumer: &str) 
     }
 }
 
-pub(crate) async fn resume(database: &Database, author: &Author, consumer: &str) -> Result<bool> {
-    change(database, author, "resume", RESUME, consumer).await
+/// Whether every partition's owner has confirmed the pause, and otherwise how long that is worth waiting for.
+async fn look(database: &Database, consumer: &str) -> Result<(bool, Duration)> {
+    let running = running(database, consumer).await?;
+    let settings = Settings::read(database, Some(consumer)).await?.pop();
+    let Some(settings) = settings.filter(|_| !running.is_empty()) else {
+        return Ok((false, Duration::ZERO));
+    };
+    let has_confirmed = |instance: &Instance| {
+        let is_later = |paused_at| instance.reported_at > paused_at;
+        instance.state == ConsumerState::Paused && settings.paused_at.is_some_and(is_later)
+    };
+    if !running.iter().all(has_confirmed) {
+        return Ok((false, CONFIRM_TIMEOUT));
+    }
+    let partitions = progress::extents(database, consumer).await?;
+    let mut read = partitions.iter().filter(|one| settings.reads(&one.topic));
+    let all_owned = read.all(|one| is_reported(&running, &one.topic, one.number));
+    Ok((all_owned, REBALANCE_TIMEOUT))
 }
 
-async fn change(
-    database: &Database,
-    author: &Author,
-    name: &str,
-    sql: &str,
-    consumer: &str,
-) -> Result<bool> {
+/// Returns whether that is a change.
+pub(crate) async fn set_paused(database: &Database, consumer: &str, paused: bool) -> Result<bool> {
     names::check(database, consumer).await?;
-    let action = Action::new(name, json!({})).of(consumer);
-    let set = async {
-        let changed = database.query(sql, &[&consumer]).await?;
-        Ok(changed.len() as u64)
-    };
-    Ok(author.record(database, action, set).await? > 0)
+    let action = Action::new(if paused { "pause" } else { "resume" }, json!({})).of(consumer);
+    let set = reports::set_paused(database, consumer, paused);
+    Ok(action.record(database, set).await? > 0)
 }

@@ -2,104 +2,88 @@
 
 use std::{collections::BTreeSet, time::SystemTime};
 
-use oncebox_core::{Params, Row, Schema};
-use uuid::Uuid;
+use oncebox_core::{Row, Schema};
+use oncebox_inbox::store::{gaps::review, reports, reruns::requests, set_aside::stored};
 
 use super::status::{ConsumerState, ConsumerStatus, Instance};
 use crate::{database::Database, error::Result};
 
-/// Whether a row of `inbox_instance` is of a running instance. One reports every five seconds.
-pub(crate) const IS_RUNNING: &str =
-    "(state <> 'gone' and reported_at - now() between '-20 s' and '20 s')";
-
-/// Whether a row with `topic` and `partition` is of a partition that no running instance of the
-/// consumer in parameter `$1` reports. Its owner may be of the first release, or lack the grants.
-pub(crate) fn is_unreported() -> String {
-    format!(
-        "topic || ':' || partition not in (
-            select unnest(partitions) from {{schema}}.inbox_instance where consumer = $1 and {IS_RUNNING})"
-    )
-}
-
-const CONSUMERS: &str = "
-    select consumer, count(*) filter (where state <> 'waiting'), count(*) filter (where state = 'waiting'),
-        (select count(*) from {schema}.inbox_gaps as gap where gap.consumer = known.consumer
-            and (acknowledged_at is null or cause = 'corrupt' and end_offset is null)),
-        (select paused_at from {schema}.inbox_consumer as own where own.consumer = known.consumer),
-        coalesce(array_agg(distinct rerun) filter (where state = 'waiting' and rerun is not null), '{}'),
-        array(
-            select distinct id from {schema}.inbox_rerun_partition join {schema}.inbox_rerun as request on id = rerun
-            where request.consumer = known.consumer and not done),
-        (select other_keys from {schema}.inbox_identity as own where own.consumer = known.consumer),
-        (select other_key_record from {schema}.inbox_identity as own
-         where own.consumer = known.consumer and other_key_at > now() - interval '7 days')
-    from (
-        select consumer, state, rerun from {schema}.inbox_set_aside
-        union all
-        select consumer, null, null from {schema}.inbox_offsets
-        union all
-        select consumer, null, null from {schema}.inbox_consumer
-    ) known where $1 is null or consumer = $1 group by consumer order by consumer";
-
 /// Every consumer that reads Kafka or has set messages aside, or one.
 pub(crate) async fn read(database: &Database, name: Option<&str>) -> Result<Vec<ConsumerStatus>> {
-    let instances = format!(
-        "select * from (
-            select consumer, {IS_RUNNING} as running, host, release, topics, id_source, partitions, lag,
-                oldest_ms / 1000.0::float8, state, since, reason, started_at, reported_at,
-                row_number() over (partition by consumer order by reported_at desc) as place
-            from {{schema}}.inbox_instance where $1 is null or consumer = $1
-        ) as reports where place = 1 or reported_at > now() - interval '1 hour'
-        order by running desc, case when running then started_at end, reported_at desc"
-    );
-    let name: Params = &[&name];
-    let (instances, schema) = (database.query(&instances, name).await?, &database.schema);
+    let (instances, schema) = (reports::instances(database, name).await?, &database.schema);
+    // Before the counts, so that a rerun whose search ends between the two is seen in its queue.
+    let searching = requests::searching(database).await?;
+    let set_aside = stored::count(database, name).await?;
+    let gaps = review::count_open(database, name).await?;
+    let names: Vec<_> = set_aside.iter().map(|one| &*one.consumer).collect();
     let mut consumers = Vec::new();
-    for row in database.query(CONSUMERS, name).await? {
-        let (queued, searching): (Vec<Uuid>, Vec<Uuid>) = (row.get(5)?, row.get(6)?);
-        let reruns = BTreeSet::from_iter(queued.into_iter().chain(searching));
+    for row in reports::consumers(database, name, &names).await? {
+        let name: &str = row.named("consumer")?;
+        let is_own = |row: &&Row| row.named("consumer").is_ok_and(|own: &str| own == name);
+        let counts = set_aside.iter().find(|one| one.consumer == name);
+        let counts = counts.cloned().unwrap_or_default();
+        let mut reruns = BTreeSet::from_iter(counts.reruns);
+        for search in searching.iter().filter(is_own) {
+            reruns.insert(search.named("id")?);
+        }
+        let gaps = gaps.iter().filter(|open| open.consumer == name);
+        let reports = instances.iter().filter(is_own);
         let mut consumer = ConsumerStatus {
-            name: row.get(0)?,
-            set_aside: row.get(1)?,
-            waiting: row.get(2)?,
+            name: name.to_owned(),
+            set_aside: counts.failed + counts.in_doubt,
+            waiting: counts.waiting,
             state: ConsumerState::Gone,
             paused: false,
             since: None,
             reason: None,
             lag: None,
             oldest_seconds: None,
-            gaps: row.get(3)?,
-            other_keys: row.get::<Option<_>>(7)?.unwrap_or(0),
+            gaps: gaps.map(|open| open.count).sum(),
+            other_keys: row.named("other_keys")?,
             reruns: reruns.into_iter().collect(),
-            instances: Vec::new(),
+            instances: reports
+                .map(|row| instance(row, schema))
+                .collect::<Result<_>>()?,
         };
-        for report in &instances {
-            if report.get::<&str>(0)? == consumer.name {
-                consumer.instances.push(instance(report, schema)?);
-            }
-        }
-        sum_up(&mut consumer, row.get(4)?, row.get(8)?, schema);
+        let (paused_at, record) = (row.named("paused_at")?, row.named("other_key_record")?);
+        sum_up(&mut consumer, paused_at, record, schema);
         consumers.push(consumer);
     }
     Ok(consumers)
 }
 
+/// A consumer's instances that are running.
+pub(crate) async fn running(database: &Database, name: &str) -> Result<Vec<Instance>> {
+    let mut instances = Vec::new();
+    for row in reports::instances(database, Some(name)).await? {
+        instances.push(instance(&row, &database.schema)?);
+    }
+    instances.retain(|instance| instance.state != ConsumerState::Gone);
+    Ok(instances)
+}
+
+/// Whether one of these has the partition. If none has, its owner may lack the grants to report.
+pub(crate) fn is_reported(instances: &[Instance], topic: &str, partition: i32) -> bool {
+    let name = format!("{topic}:{partition}");
+    instances.iter().any(|one| one.partitions.contains(&name))
+}
+
 fn instance(row: &Row, schema: &Schema) -> Result<Instance> {
     let mut instance = Instance {
-        host: row.get(2)?,
-        release: row.get(3)?,
-        topics: row.get(4)?,
-        id_source: row.get(5)?,
-        partitions: row.get(6)?,
-        lag: row.get(7)?,
-        oldest_seconds: row.get(8)?,
-        state: ConsumerState::from_stored(row.get(9)?),
-        since: row.get(10)?,
-        reason: row.get(11)?,
-        started_at: row.get(12)?,
-        reported_at: row.get(13)?,
+        host: row.named("host")?,
+        release: row.named("release")?,
+        topics: row.named("topics")?,
+        id_source: row.named("id_source")?,
+        partitions: row.named("partitions")?,
+        lag: row.named("lag")?,
+        oldest_seconds: row.named("oldest_seconds")?,
+        state: ConsumerState::from_stored(row.named("state")?),
+        since: row.named("since")?,
+        reason: row.named("reason")?,
+        started_at: row.named("started_at")?,
+        reported_at: row.named("reported_at")?,
     };
-    if !row.get::<bool>(1)? && instance.state != ConsumerState::Gone {
+    if !row.named::<bool>("running")? && instance.state != ConsumerState::Gone {
         (instance.state, instance.since) = (ConsumerState::Gone, instance.reported_at);
         instance.reason = Some(format!(
             "it no longer reports, so it has died, cannot reach Postgres or lacks a grant: {}",
@@ -132,7 +116,7 @@ fn sum_up(
             reasons.extend(worst.reason.clone());
         }
         None => reasons.push(format!(
-            "it has never reported, so it is not running, runs the first release or lacks a grant: {}",
+            "it has never reported, so it is not running or lacks a grant: {}",
             how_to_check(schema)
         )),
     }

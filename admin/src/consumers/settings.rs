@@ -1,17 +1,11 @@
 //! What a consumer has said about how it reads, which lets us find ids as it does.
 
+use std::time::SystemTime;
+
 use oncebox_core::Row;
-use oncebox_inbox::{Bare, Ids, Message, MessageId};
+use oncebox_inbox::{Bare, Ids, Message, MessageId, store::reports};
 
 use crate::{database::Database, error::Result};
-
-const READ: &str = "
-    select consumer, coalesce(topics, array(
-            select distinct topic from {schema}.inbox_offsets as read where read.consumer = known.consumer)),
-        id_source, window_ms, retention_ms, at_most_once, bare_topic, bare_source
-    from (select consumer from {schema}.inbox_offsets union select consumer from {schema}.inbox_consumer) as known
-    left join {schema}.inbox_consumer using (consumer) left join {schema}.inbox_identity using (consumer)
-    where $1 is null or consumer = $1 order by 1";
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -24,6 +18,7 @@ pub(crate) struct Settings {
     pub(crate) window_ms: Option<i64>,
     pub(crate) retention_ms: Option<i64>,
     pub(crate) at_most_once: bool,
+    pub(crate) paused_at: Option<SystemTime>,
 }
 
 /// A record's id for one consumer.
@@ -45,7 +40,7 @@ impl ConsumerId {
 impl Settings {
     /// Those of every Kafka consumer, or of one.
     pub(crate) async fn read(database: &Database, name: Option<&str>) -> Result<Vec<Self>> {
-        let rows = database.query(READ, &[&name]).await?;
+        let rows = reports::consumers(database, name, &[]).await?;
         rows.iter().map(Self::from_row).collect()
     }
 
@@ -59,20 +54,21 @@ impl Settings {
     }
 
     fn from_row(row: &Row) -> Result<Self> {
-        let id_source: Option<&str> = row.get(2)?;
-        let window_ms: Option<i64> = row.get(3)?;
+        let id_source: Option<&str> = row.named("id_source")?;
+        let window_ms: Option<i64> = row.named("window_ms")?;
         Ok(Self {
-            name: row.get(0)?,
-            topics: row.get(1)?,
+            name: row.named("consumer")?,
+            topics: row.named("topics")?,
             has_reported: id_source.is_some(),
             id_source: id_source.and_then(|text| Ids::reported(text, window_ms.is_some())),
             bare: Bare {
-                topic: row.get::<Option<_>>(6)?.unwrap_or_default(),
-                source: row.get(7)?,
+                topic: row.named("bare_topic")?,
+                source: row.named("bare_source")?,
             },
             window_ms,
-            retention_ms: row.get(4)?,
-            at_most_once: row.get::<Option<bool>>(5)? == Some(true),
+            retention_ms: row.named("retention_ms")?,
+            at_most_once: row.named("at_most_once")?,
+            paused_at: row.named("paused_at")?,
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use oncebox_core::{Params, Row};
+use oncebox_inbox::store::Runner;
 use serde::Serialize;
 
 use super::filter::{CAUSE, FailedFilter};
@@ -53,9 +54,8 @@ pub(super) async fn list(
         filter.most_counted.map_or(i64::MAX, i64::from),
         filter.page_clause()
     );
-    let rows = database.query(&sql, &filter.params(more)).await?;
-    let causes = rows.iter().map(cause).collect::<Result<_>>()?;
-    Ok(Page::new(causes, filter.limit))
+    let rows = database.rows(&sql, &filter.params(more)).await?;
+    Page::of_rows(&rows, filter.limit, cause)
 }
 
 fn cause(row: &Row) -> Result<FailureCause> {

@@ -1,6 +1,7 @@
 //! Lists, retries and discards what the relay holds.
 
-use oncebox_core::{Params, Row, headers};
+use oncebox_core::{Params, Row};
+use oncebox_inbox::store::{Runner, history::Reason, set_aside::failed::Decision};
 use serde::Serialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -15,37 +16,11 @@ use super::{
 use crate::{
     database::Database,
     error::{Error, Result},
-    history::record::Action,
     listing::{Contents, Page},
     pool::Pool,
     progress::Progress,
-    selection::check_reason,
+    store::{holds, outbox},
 };
-
-const HELD: &str = "
-    select 'held_topic' as state, null::uuid as id, topic, null::bytea as key, held_at as at, error,
-        null as reason, 0 as place
-    from {schema}.outbox_held_topic
-    union all
-    select 'held', id, topic, key, held_at, error, null, seq from {schema}.outbox_held_event";
-const DISCARDED: &str = "
-    select 'discarded' as state, id, topic, key, discarded_at as at, error, reason, -number as place
-    from {schema}.outbox_discarded";
-const BEHIND_TOPIC: &str =
-    "select count(*), coalesce(max(seq), 0) from {schema}.outbox where topic = $1";
-const SHOW: &str = "
-    select 'held', h.id, h.topic, h.key, held_at, error, null, staged_at, partition, headers, payload
-    from {schema}.outbox_held_event h join {schema}.outbox using (seq) where h.id = $1
-    union all
-    select 'discarded', id, topic, key, discarded_at, error, reason || ' (' || discarded_by || ')',
-        staged_at, partition, headers, payload
-    from {schema}.outbox_discarded where id = $1";
-const NOT_HELD: &str =
-    "select id from unnest($1) id except select id from {schema}.outbox_held_event";
-const BY_IDS: &str = "
-    select array_agg(id order by seq), array_agg(seq order by seq)
-    from {schema}.outbox_held_event where id in (select unnest($1))";
-const END_HOLDS: &str = "select * from {schema}.outbox_end_counted_holds($1, $2, $3, $4, $5, $6)";
 
 /// The outbox's failures. [`Admin::failed_events`](crate::Admin::failed_events) makes it.
 #[derive(Clone, Copy)]
@@ -69,14 +44,9 @@ impl FailedEvents<'_> {
     pub async fn list(self, filter: FailedFilter) -> Result<Page<FailedEvent>> {
         let (rows, page) = (filter.apply_to(source(&filter)), filter.page_clause());
         let sql = format!("select * {rows} order by place, topic {page}");
-        let rows = self
-            .pool
-            .get()
-            .await?
-            .query(&sql, &filter.params(&[]))
-            .await?;
-        let events = rows.iter().map(summary).collect::<Result<_>>()?;
-        Ok(Page::new(events, filter.limit))
+        let database = self.pool.get().await?;
+        let rows = database.rows(&sql, &filter.params(&[])).await?;
+        Page::of_rows(&rows, filter.limit, summary)
     }
 
     /// The same, counted by what went wrong, with the commonest first.
@@ -87,20 +57,20 @@ impl FailedEvents<'_> {
     /// One held or discarded event, with its headers and payload.
     pub async fn show(self, id: Uuid) -> Result<EventDetails> {
         let database = self.pool.get().await?;
-        let rows = database.query(SHOW, &[&id]).await?;
+        let rows = database.rows(holds::SHOW, &[&id]).await?;
         let row = rows.first().ok_or_else(|| self.unknown(id))?;
-        let headers = headers::decode(row.get::<Option<&[u8]>>(9)?.unwrap_or_default());
         Ok(EventDetails {
             summary: summary(row)?,
-            staged_at: row.get(7)?,
-            partition: row.get(8)?,
-            contents: Contents::new(headers.flatten(), row.get(10)?),
+            staged_at: row.named("staged_at")?,
+            partition: row.named("partition")?,
+            contents: Contents::from_row(row)?,
         })
     }
 
     /// The later events of a held event's key.
     pub async fn behind(self, id: Uuid) -> Result<Behind> {
-        Behind::event(&*self.pool.get().await?, id).await
+        let database = self.pool.get().await?;
+        Behind::from_row(&database.row(holds::BEHIND, &[&id]).await?)
     }
 
     /// Counts the events and topics for a retry or a discard, and changes nothing.
@@ -112,13 +82,12 @@ impl FailedEvents<'_> {
             Choice::Ids(ids) => ids,
             Choice::Matching(filter) => return matching(&database, &filter).await,
         };
-        let params: Params = &[&ids];
-        if let Some(row) = database.query(NOT_HELD, params).await?.first() {
-            return Err(self.unknown(row.get(0)?));
+        if let Some(id) = database.values(holds::NOT_HELD, &[&ids]).await?.first() {
+            return Err(self.unknown(*id));
         }
         ids.sort_unstable();
         ids.dedup();
-        let row = database.query_one(BY_IDS, &[&ids]).await?;
+        let row = database.row(holds::WITH_IDS, &[&ids]).await?;
         counted(&row, json!({ "ids": ids }))
     }
 
@@ -130,7 +99,7 @@ impl FailedEvents<'_> {
         chosen: &Chosen<Uuid>,
         progress: impl FnMut(Progress) + Send,
     ) -> Result<EndedHolds> {
-        self.end_holds(chosen, None, progress).await
+        self.end_holds(chosen, Decision::Retry, progress).await
     }
 
     /// Gives events up, in steps, and lets the rest of each key go on. Copies are kept.
@@ -142,21 +111,20 @@ impl FailedEvents<'_> {
         reason: &str,
         progress: impl FnMut(Progress) + Send,
     ) -> Result<EndedHolds> {
-        let reason = Some(check_reason(reason)?);
-        self.end_holds(chosen, reason, progress).await
+        let decision = Decision::Discard(Reason::new(reason)?);
+        self.end_holds(chosen, decision, progress).await
     }
 
-    /// Retries, or with a `reason` discards.
     async fn end_holds(
         self,
         chosen: &Chosen<Uuid>,
-        reason: Option<&str>,
+        decision: Decision<'_>,
         mut progress: impl FnMut(Progress),
     ) -> Result<EndedHolds> {
-        let (name, (total, last_seq), topics) = match (reason, chosen.behind_topic) {
-            (None, _) => ("failed retry", (chosen.count(), 0), &chosen.topics[..]),
-            (Some(_), Some(events)) => ("failed discard", events, &chosen.topics[..]),
-            (Some(_), None) => ("failed discard", (chosen.count(), 0), &[][..]),
+        let (reason, (total, last_seq), topics) = match (decision, chosen.behind_topic) {
+            (Decision::Retry, _) => (None, (chosen.count(), 0), &chosen.topics[..]),
+            (Decision::Discard(why), Some(events)) => (Some(why), events, &chosen.topics[..]),
+            (Decision::Discard(why), None) => (Some(why), (chosen.count(), 0), &[][..]),
         };
         if chosen.ids.is_empty() && topics.is_empty() {
             let what = match chosen.selection["topic"].as_str() {
@@ -167,8 +135,8 @@ impl FailedEvents<'_> {
             return Err(Error::not_found(format!("{what}: see `{command}`")));
         }
         let database = self.pool.get().await?;
-        let action = Action::new(name, chosen.selection.clone()).because(reason);
-        let begun = self.pool.author.begin(&database, action).await?;
+        let action = decision.action(chosen.selection.clone());
+        let begun = action.begin(&*database).await?;
         let events = chosen.ids.chunks(STEP).zip(chosen.seqs.chunks(STEP));
         let mut steps: Vec<_> = events.map(|events| (events, None)).collect();
         steps.extend(topics.iter().map(|topic| (Default::default(), Some(topic))));
@@ -181,11 +149,11 @@ impl FailedEvents<'_> {
                     &ids,
                     &seqs,
                     &topic,
-                    &reason,
+                    &reason.map(Reason::text),
                     &last_seq,
                     &total.saturating_sub(done).cast_signed(),
                 ];
-                let row = database.query_one(END_HOLDS, params).await?;
+                let row = database.row(holds::END, params).await?;
                 done += row.get::<i64>(0)? as u64;
                 unfinished = row.get(2)?;
                 topics += u64::from(!unfinished && row.get::<i64>(1)? > 0);
@@ -211,47 +179,54 @@ impl FailedEvents<'_> {
 }
 
 fn source(filter: &FailedFilter) -> &'static str {
-    if filter.discarded { DISCARDED } else { HELD }
+    if filter.discarded {
+        holds::DISCARDED
+    } else {
+        holds::HELD
+    }
 }
 
 async fn matching(database: &Database, filter: &FailedFilter) -> Result<Chosen<Uuid>> {
     let sql = format!(
-        "select array_agg(id order by place) filter (where id is not null),
-            array_agg(place order by place) filter (where id is not null),
-            coalesce(array_agg(topic) filter (where id is null), '{{}}') {}",
-        filter.apply_to(HELD)
+        "select array_agg(id order by place) filter (where id is not null) as ids,
+            array_agg(place order by place) filter (where id is not null) as seqs,
+            coalesce(array_agg(topic) filter (where id is null), '{{}}') as topics {}",
+        filter.apply_to(holds::HELD)
     );
-    let row = database.query_one(&sql, &filter.params(&[])).await?;
+    let row = database.row(&sql, &filter.params(&[])).await?;
     let mut chosen = counted(&row, filter.to_json())?;
-    chosen.topics = row.get(2)?;
+    chosen.topics = row.named("topics")?;
     if filter.is_whole_topic() && !chosen.topics.is_empty() {
-        let topic: Params = &[&filter.topic];
-        let row = database.query_one(BEHIND_TOPIC, topic).await?;
-        chosen.behind_topic = Some((row.get::<i64>(0)?.unsigned_abs(), row.get(1)?));
+        let row = database.row(outbox::OF_TOPIC, &[&filter.topic]).await?;
+        chosen.behind_topic = Some((
+            row.named::<i64>("count")?.unsigned_abs(),
+            row.named("last_seq")?,
+        ));
     }
     Ok(chosen)
 }
 
-/// From a row that begins with the events' ids and their `seq`s.
 fn counted(row: &Row, selection: Value) -> Result<Chosen<Uuid>> {
-    let mut chosen = Chosen::of_ids(row.get::<Option<_>>(0)?.unwrap_or_default(), selection);
-    chosen.seqs = row.get::<Option<_>>(1)?.unwrap_or_default();
+    let mut chosen = Chosen::of_ids(
+        row.named::<Option<_>>("ids")?.unwrap_or_default(),
+        selection,
+    );
+    chosen.seqs = row.named::<Option<_>>("seqs")?.unwrap_or_default();
     Ok(chosen)
 }
 
-/// Reads the columns that every listing starts with.
 fn summary(row: &Row) -> Result<FailedEvent> {
     Ok(FailedEvent {
-        state: match row.get(0)? {
+        state: match row.named("state")? {
             "held" => EventState::Held,
             "held_topic" => EventState::HeldTopic,
             _ => EventState::Discarded,
         },
-        id: row.get(1)?,
-        topic: row.get(2)?,
-        key: row.get(3)?,
-        since: row.get(4)?,
-        error: row.get(5)?,
-        reason: row.get(6)?,
+        id: row.named("id")?,
+        topic: row.named("topic")?,
+        key: row.named("key")?,
+        since: row.named("at")?,
+        error: row.named("error")?,
+        reason: row.named("reason")?,
     })
 }

@@ -11,7 +11,7 @@ use crate::{
     text::{as_bytes, as_second, json_bytes},
 };
 
-/// What has become of a [`FailedMessage`].
+/// What has become of a [`SetAsideSummary`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -40,7 +40,7 @@ impl MessageState {
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
-pub struct FailedMessage {
+pub struct SetAsideSummary {
     /// Names it in a [`Selection`](crate::Selection). It is not the message's own id.
     pub id: i64,
     /// What has become of it.
@@ -84,16 +84,16 @@ pub struct FailedMessage {
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
-pub struct MessageDetails {
+pub struct SetAsideDetails {
     /// What a list shows.
     #[serde(flatten)]
-    pub summary: FailedMessage,
+    pub summary: SetAsideSummary,
     /// Its headers and payload.
     #[serde(flatten)]
     pub contents: Contents,
 }
 
-impl FailedMessage {
+impl SetAsideSummary {
     pub(super) fn new(failed: SetAside) -> Self {
         let message = &failed.message;
         Self {
@@ -120,11 +120,11 @@ impl FailedMessage {
     }
 }
 
-impl MessageDetails {
+impl SetAsideDetails {
     pub(super) fn new(failed: SetAside) -> Self {
         Self {
             contents: Contents::new(failed.message.headers(), failed.message.payload()),
-            summary: FailedMessage::new(failed),
+            summary: SetAsideSummary::new(failed),
         }
     }
 }

@@ -1,7 +1,16 @@
 //! Lists, retries and discards what a consumer has set aside.
 
-use oncebox_core::Params;
-use oncebox_inbox::Selection as InboxSelection;
+use oncebox_inbox::{
+    Selection,
+    store::{
+        Runner,
+        history::Reason,
+        set_aside::{
+            failed::{self, Decision},
+            stored::{self, List},
+        },
+    },
+};
 use serde_json::json;
 
 use super::{
@@ -9,32 +18,16 @@ use super::{
     causes::{self, FailureCause},
     chosen::{Choice, Chosen, STEP},
     filter::FailedFilter,
-    message::{FailedMessage, MessageDetails},
+    message::{SetAsideDetails, SetAsideSummary},
 };
 use crate::{
     database::Database,
     error::{Error, Result},
-    history::record::Action,
     listing::Page,
     pool::Pool,
     progress::Progress,
-    selection::check_reason,
     text::printable,
 };
-
-const SET_ASIDE: &str = "
-    select seq, topic, key, coalesce(error, '') as error, set_aside_at as at from {schema}.inbox_set_aside
-    where consumer = $6 and state <> 'waiting' and busy_until < now()";
-const DISCARDED: &str = "
-    select seq, topic, key, coalesce(error, '') as error, discarded_at as at from {schema}.inbox_discarded
-    where consumer = $6";
-const NOT_FAILED: &str = "
-    select given from unnest($2) as given where not exists (
-        select from {schema}.inbox_set_aside
-        where seq = given and consumer = $1 and state <> 'waiting' and busy_until < now())
-    limit 1";
-const CONSUMERS: &str =
-    "select consumer from {schema}.inbox_set_aside where state <> 'waiting' group by 1 order by 1";
 
 /// One consumer's failures. [`Admin::failed_messages`](crate::Admin::failed_messages) makes it.
 #[derive(Clone, Copy)]
@@ -45,75 +38,60 @@ pub struct FailedMessages<'a> {
 
 impl FailedMessages<'_> {
     /// Set-aside messages, oldest first; or discarded ones.
-    pub async fn list(self, filter: FailedFilter) -> Result<Page<FailedMessage>> {
-        let (source, order) = match filter.discarded {
-            true => (DISCARDED, "at desc, seq desc"),
-            false => (SET_ASIDE, "seq"),
-        };
-        let rest = format!("order by {order} {}", filter.page_clause());
-        let page = Page::new(self.ids(source, &filter, &rest).await?, filter.limit);
-        let inbox = self.pool.inbox_unchecked(self.consumer);
-        let selection = InboxSelection::ids(page.items).without_contents();
-        let messages = match filter.discarded {
-            true => inbox.discarded(&selection, filter.limit).await?,
-            false => inbox.failed(&selection, filter.limit).await?,
-        };
+    pub async fn list(self, filter: FailedFilter) -> Result<Page<SetAsideSummary>> {
+        let database = &*self.pool.get().await?;
+        let ids = self
+            .matching(database, &filter, &filter.page_clause())
+            .await?;
+        let page = Page::new(ids, filter.limit);
+        let (list, selection) = (
+            (self.consumer, list_of(&filter)),
+            Selection::ids(page.items),
+        );
+        let messages = failed::list(database, list, &selection, filter.limit, false).await?;
         Ok(Page {
-            items: messages.into_iter().map(FailedMessage::new).collect(),
+            items: messages.into_iter().map(SetAsideSummary::new).collect(),
             more: page.more,
         })
     }
 
     /// The same messages, counted by what went wrong, with the commonest first.
     pub async fn by_cause(self, filter: FailedFilter) -> Result<Page<FailureCause>> {
-        let source = if filter.discarded {
-            DISCARDED
-        } else {
-            SET_ASIDE
-        };
-        let consumer: Params = &[&self.consumer];
-        causes::list(&*self.pool.get().await?, source, &filter, consumer).await
+        let database = self.pool.get().await?;
+        causes::list(&database, &source(&filter), &filter, &[&self.consumer]).await
     }
 
     /// One set-aside or discarded message, with its headers and payload.
-    pub async fn show(self, id: i64) -> Result<MessageDetails> {
-        let inbox = self.pool.inbox(self.consumer).await?;
-        let selection = InboxSelection::ids([id]);
-        let found = match inbox.failed(&selection, 1).await?.pop() {
-            Some(failed) => Some(failed),
-            None => inbox.discarded(&selection, 1).await?.pop(),
-        };
-        found
-            .map(MessageDetails::new)
-            .ok_or_else(|| self.unknown(id))
+    pub async fn show(self, id: i64) -> Result<SetAsideDetails> {
+        let (database, selection) = (&*self.pool.get().await?, Selection::ids([id]));
+        for list in [List::Failed, List::Discarded] {
+            let found = failed::list(database, (self.consumer, list), &selection, 1, true);
+            if let Some(message) = found.await?.pop() {
+                return Ok(SetAsideDetails::new(message));
+            }
+        }
+        Err(self.unknown(id))
     }
 
     /// The later messages of a set-aside message's key.
     pub async fn behind(self, id: i64) -> Result<Behind> {
-        Behind::message(&*self.pool.get().await?, self.consumer, id).await
+        Behind::from_row(&stored::behind(&*self.pool.get().await?, self.consumer, id).await?)
     }
 
     /// Counts the messages for a retry or a discard, and changes nothing.
     pub async fn choose(self, choice: impl Into<Choice<i64>>) -> Result<Chosen<i64>> {
         let choice = choice.into();
         choice.check()?;
+        let database = &*self.pool.get().await?;
         let mut ids = match choice {
             Choice::Ids(ids) => ids,
             Choice::Matching(filter) => {
-                let ids = self.ids(SET_ASIDE, &filter, "order by seq").await?;
+                let ids = self.matching(database, &filter, "").await?;
                 return Ok(Chosen::of_ids(ids, filter.to_json()));
             }
         };
-        let params: Params = &[&self.consumer, &ids];
-        if let Some(row) = self
-            .pool
-            .get()
-            .await?
-            .query(NOT_FAILED, params)
-            .await?
-            .pop()
-        {
-            return Err(self.unknown(row.get(0)?));
+        if let Some(id) = failed::find_unknown(database, self.consumer, &ids).await? {
+            return Err(self.unknown(id));
         }
         ids.sort_unstable();
         ids.dedup();
@@ -130,7 +108,7 @@ impl FailedMessages<'_> {
         chosen: &Chosen<i64>,
         progress: impl FnMut(Progress) + Send,
     ) -> Result<u64> {
-        self.release(chosen, None, progress).await
+        self.decide(chosen, Decision::Retry, progress).await
     }
 
     /// Gives messages up, in steps, and returns how many. The rest of each key goes on, and copies
@@ -141,15 +119,14 @@ impl FailedMessages<'_> {
         reason: &str,
         progress: impl FnMut(Progress) + Send,
     ) -> Result<u64> {
-        let reason = Some(check_reason(reason)?);
-        self.release(chosen, reason, progress).await
+        let decision = Decision::Discard(Reason::new(reason)?);
+        self.decide(chosen, decision, progress).await
     }
 
-    /// Retries, or with a `reason` discards.
-    async fn release(
+    async fn decide(
         self,
         chosen: &Chosen<i64>,
-        reason: Option<&str>,
+        decision: Decision<'_>,
         mut progress: impl FnMut(Progress),
     ) -> Result<u64> {
         if chosen.ids.is_empty() {
@@ -160,33 +137,32 @@ impl FailedMessages<'_> {
             let command = self.list_command();
             return Err(Error::not_found(format!("{what}: see `{command}`")));
         }
-        let (database, inbox) = (
-            self.pool.get().await?,
-            self.pool.inbox_unchecked(self.consumer),
-        );
-        let name = reason.map_or("failed retry", |_| "failed discard");
-        let action = Action::new(name, chosen.selection.clone());
-        let action = action.of(self.consumer).because(reason);
-        let begun = self.pool.author.begin(&database, action).await?;
+        let database = &*self.pool.get().await?;
+        let action = decision.action(chosen.selection.clone()).of(self.consumer);
+        let begun = action.begin(database).await?;
         let (mut done, total) = (0, chosen.count());
         for step in chosen.ids.chunks(STEP) {
             progress(Progress { done, total });
-            let selection = InboxSelection::ids(step.iter().copied());
-            done += inbox.release(&selection, reason).await?;
+            let selection = Selection::ids(step.iter().copied());
+            done += failed::decide(database, self.consumer, &selection, decision, None).await?;
             begun.count(done).await?;
         }
         progress(Progress { done, total });
         begun.finish(done).await
     }
 
-    async fn ids(self, source: &str, filter: &FailedFilter, rest: &str) -> Result<Vec<i64>> {
-        let sql = format!(
-            "select array(select seq {} {rest})",
-            filter.apply_to(source)
-        );
-        let params = filter.params(&[&self.consumer]);
-        let row = self.pool.get().await?.query_one(&sql, &params).await?;
-        Ok(row.get(0)?)
+    /// The ids of the messages that match, in the order of their list.
+    async fn matching(
+        self,
+        database: &Database,
+        filter: &FailedFilter,
+        page: &str,
+    ) -> Result<Vec<i64>> {
+        let (rows, order) = (filter.apply_to(&source(filter)), list_of(filter).order());
+        let sql = format!("select array(select seq {rows} order by {order} {page})");
+        database
+            .value(&sql, &filter.params(&[&self.consumer]))
+            .await
     }
 
     fn unknown(self, id: i64) -> Error {
@@ -202,6 +178,17 @@ impl FailedMessages<'_> {
     }
 }
 
-pub(crate) async fn consumers_with_failures(database: &Database) -> Result<Vec<String>> {
-    database.query_texts(CONSUMERS).await
+fn list_of(filter: &FailedFilter) -> List {
+    match filter.discarded {
+        true => List::Discarded,
+        false => List::Failed,
+    }
+}
+
+/// The messages of the consumer in `$6`, as [`FailedFilter::apply_to`] takes them.
+fn source(filter: &FailedFilter) -> String {
+    let list = list_of(filter).query();
+    format!(
+        "select seq, topic, key, coalesce(error, '') as error, at from ({list}) as listed where consumer = $6"
+    )
 }

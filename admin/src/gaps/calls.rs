@@ -1,12 +1,16 @@
 //! Lists gaps, and acts on those that an operator has chosen.
 
-use super::{gap::GapList, store::Scope};
+use oncebox_inbox::store::{
+    gaps::review::Scope,
+    history::{Action, Reason},
+};
+
+use super::gap::GapList;
 use crate::{
     database::Database,
     error::{Error, Result},
-    history::record::Action,
     pool::Pool,
-    selection::{Selection, check_reason},
+    selection::Selection,
 };
 
 /// Which gaps to list. By default, 100 of those that wait for an operator or stop a partition.
@@ -70,42 +74,41 @@ impl<'a> Gaps<'a> {
             topic: filter.topic.as_deref(),
             ids: &[],
         };
-        let database = self.pool.get().await?;
-        scope.list(&database, filter.all, filter.limit).await
+        GapList::read(&*self.pool.get().await?, scope, filter.all, filter.limit).await
     }
 
     /// Takes gaps out of the status and the metric, and returns how many. Their records are kept.
     pub async fn acknowledge(self, selection: Selection<i64>, reason: &str) -> Result<u64> {
-        let (reason, database) = (check_reason(reason)?, self.pool.get().await?);
-        let scope = self.checked(&database, &selection, false).await?;
-        let action = self.action("gaps ack", &selection).because(reason);
-        let work = scope.acknowledge(&database, false, reason);
-        self.pool.author.record(&database, action, work).await
+        self.give_up("gaps ack", false, &selection, reason).await
     }
 
     /// Has the running consumer read stopped partitions again, and returns how many.
     pub async fn retry(self, selection: Selection<i64>) -> Result<u64> {
-        let database = self.pool.get().await?;
-        let scope = self.checked(&database, &selection, true).await?;
-        let (action, work) = (
-            self.action("gaps retry", &selection),
-            scope.retry(&database),
-        );
-        self.pool.author.record(&database, action, work).await
+        let database = &*self.pool.get().await?;
+        let scope = self.checked(database, &selection, true).await?;
+        let action = Action::new("gaps retry", selection.to_json()).of(self.consumer);
+        action.record(database, scope.retry(database)).await
     }
 
     /// Has the running consumer give up the corrupt batches at which partitions are stopped, and
     /// returns how many.
     pub async fn skip(self, selection: Selection<i64>, reason: &str) -> Result<u64> {
-        let (reason, database) = (check_reason(reason)?, self.pool.get().await?);
-        let scope = self.checked(&database, &selection, true).await?;
-        let action = self.action("gaps skip", &selection).because(reason);
-        let work = scope.acknowledge(&database, true, reason);
-        self.pool.author.record(&database, action, work).await
+        self.give_up("gaps skip", true, &selection, reason).await
     }
 
-    fn action(self, name: &'a str, selection: &Selection<i64>) -> Action<'a> {
-        Action::new(name, selection.to_json()).of(self.consumer)
+    /// With `stopped`, acknowledges the gaps that stop a partition, and otherwise the others.
+    async fn give_up(
+        self,
+        command: &str,
+        stopped: bool,
+        selection: &Selection<i64>,
+        reason: &str,
+    ) -> Result<u64> {
+        let (reason, database) = (Reason::new(reason)?, &*self.pool.get().await?);
+        let scope = self.checked(database, selection, stopped).await?;
+        let action = Action::new(command, selection.to_json()).of(self.consumer);
+        let work = scope.acknowledge(database, stopped, reason);
+        action.because(reason).record(database, work).await
     }
 
     /// Fails unless every id names an open gap that is `stopped`, or is not, so that a typo changes nothing.
@@ -122,7 +125,7 @@ impl<'a> Gaps<'a> {
             ids,
         };
         let command = |text: &str| database.schema.command(text);
-        let found = scope.list(database, false, u32::MAX).await?.gaps;
+        let found = GapList::read(database, scope, false, u32::MAX).await?.gaps;
         for id in ids {
             let place = found.binary_search_by(|gap| (stopped, *id).cmp(&(gap.stopped, gap.id)));
             let error = match place {

@@ -1,6 +1,10 @@
 //! A gap. These types are also the JSON of `gaps list` and `status`.
 
+use oncebox_core::Row;
+use oncebox_inbox::store::gaps::review::Scope;
 use serde::{Serialize, Serializer};
+
+use crate::{database::Database, error::Result};
 
 /// Offsets that a consumer never read, or cannot read.
 #[derive(Clone, Debug, Serialize)]
@@ -63,7 +67,7 @@ impl GapCause {
         }
     }
 
-    pub(super) fn from_stored(name: &str) -> Self {
+    fn from_stored(name: &str) -> Self {
         use GapCause::*;
 
         let mut known = [Deleted, Truncated, Recreated, Skipped, Corrupt].into_iter();
@@ -89,4 +93,36 @@ pub struct GapList {
     /// How many there would be without the limit.
     #[serde(rename = "gap_count")]
     pub count: i64,
+}
+
+impl GapList {
+    /// The open gaps in `scope`, or `all`.
+    pub(crate) async fn read(
+        database: &Database,
+        scope: Scope<'_>,
+        all: bool,
+        limit: u32,
+    ) -> Result<Self> {
+        let rows = scope.list(database, all, limit).await?;
+        Ok(Self {
+            count: rows.first().map_or(Ok(0), |row| row.named("count"))?,
+            gaps: rows.iter().map(gap).collect::<Result<_>>()?,
+        })
+    }
+}
+
+fn gap(row: &Row) -> Result<Gap> {
+    Ok(Gap {
+        id: row.named("id")?,
+        consumer: row.named("consumer")?,
+        topic: row.named("topic")?,
+        partition: row.named("partition")?,
+        cause: GapCause::from_stored(row.named("cause")?),
+        first_offset: row.named("first_offset")?,
+        end_offset: row.named("end_offset")?,
+        stopped: row.named("stopped")?,
+        seconds: row.named("seconds")?,
+        acknowledged_by: row.named("acknowledged_by")?,
+        reason: row.named("reason")?,
+    })
 }

@@ -2,4 +2,3 @@
 
 pub(crate) mod calls;
 pub(crate) mod gap;
-pub(crate) mod store;

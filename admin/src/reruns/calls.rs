@@ -1,7 +1,16 @@
 //! Begins, watches and cancels a consumer's reruns.
 
-use oncebox_core::Params;
-use oncebox_inbox::MessageId;
+use oncebox_core::{Params, time::millis_of};
+use oncebox_inbox::{
+    MessageId,
+    store::Runner,
+    store::{
+        history::{Action, selection_text},
+        offsets::progress::{self, Extent},
+        reruns::requests,
+        set_aside::queued,
+    },
+};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -14,33 +23,13 @@ use crate::{
     consumers::{names, settings::Settings},
     database::Database,
     error::{Error, Result},
-    history::record::{Action, selection_text},
     kafka::Kafka,
     pool::Pool,
     progress::Progress,
-    text::{millis, printable},
+    text::printable,
 };
 
 const REQUEST: &str = "select * from {schema}.inbox_request_rerun($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13::jsonb, $14)";
-const HAS_READ: &str = "
-    select exists (select from {schema}.inbox_offsets where consumer = $1 and topic = any ($2))";
-const ACKNOWLEDGE: &str =
-    "update {schema}.inbox_rerun set acknowledged = true where id = $1 and consumer = $2";
-/// The request's row first, as in a step of the search, which this so waits for.
-const CANCEL: &str = "
-    with request as (update {schema}.inbox_rerun set cancelled = true where id = $1 returning id)
-    update {schema}.inbox_rerun_partition set done = true, problem = null
-    where rerun = (select id from request) and not done returning {schema}.inbox_enter(null, null)";
-/// The newest first, so that a key's reruns end early and skip none. A locked one is running.
-const UNQUEUE: &str = "
-    with removed as (
-        delete from {schema}.inbox_set_aside where seq = any (array(
-            select seq from {schema}.inbox_set_aside where rerun = $1 and state = 'waiting'
-                and seq between (select first_seq from {schema}.inbox_rerun where id = $1)
-                and (select last_seq from {schema}.inbox_rerun where id = $1)
-            order by seq desc limit 2000 for update skip locked))
-        returning 1)
-    select count(*), {schema}.inbox_enter(null, null) from removed";
 
 /// One consumer's reruns. [`Admin::reruns`](crate::Admin::reruns) makes it.
 #[derive(Clone, Copy)]
@@ -70,14 +59,14 @@ impl Reruns<'_> {
     pub async fn begin(self, request: &RerunRequest) -> Result<Rerun> {
         let database = self.pool.get().await?;
         self.checked(&database, request).await?;
-        let (author, selection) = (&self.pool.author, selection_text(request.to_json()));
+        let (author, selection) = (&database.author, selection_text(request.to_json()));
         let params: Params = &[
             &self.consumer,
             &request.topic,
             &request.key,
             &request.id.as_ref().map(MessageId::as_bytes),
-            &request.since.map(millis),
-            &request.until.map(millis),
+            &request.since.map(millis_of),
+            &request.until.map(millis_of),
             &request.new_ids,
             &request.repeat_effects,
             &author.actor,
@@ -87,7 +76,7 @@ impl Reruns<'_> {
             &request.counted.offsets.as_ref().map(ToString::to_string),
             &request.new_event_ids,
         ];
-        let row = database.query_one(REQUEST, params).await?;
+        let row = database.row(REQUEST, params).await?;
         let (id, outcome): (Uuid, &str) = (row.get(0)?, row.get(1)?);
         if outcome == "similar" {
             let command = |flag| {
@@ -114,39 +103,33 @@ impl Reruns<'_> {
 
     /// Notes that an operator has seen how a rerun went, so that the same request begins another.
     pub async fn acknowledge(self, id: Uuid) -> Result<()> {
-        let params: Params = &[&id, &self.consumer];
-        let database = self.pool.get().await?;
-        database.query(ACKNOWLEDGE, params).await.map(drop)
+        requests::acknowledge(&*self.pool.get().await?, self.consumer, id).await
     }
 
     /// Ends a rerun's search, and returns how many queued messages it took back. Those that are
     /// running, or have failed, stay.
     pub async fn cancel(self, id: Uuid) -> Result<u64> {
-        let database = self.pool.get().await?;
-        Rerun::read(&database, self.consumer, id).await?;
+        let database = &*self.pool.get().await?;
+        Rerun::read(database, self.consumer, id).await?;
         let action = Action::new("reprocess --cancel", json!({ "rerun": id })).of(self.consumer);
-        let cancel = async {
-            let (params, mut total): (Params, _) = (&[&id], 0);
-            database.query(CANCEL, params).await?;
-            loop {
-                let row = database.query_one(UNQUEUE, params).await?;
-                match row.get::<i64>(0)? {
-                    0 => return Ok(total),
-                    removed => total += removed.unsigned_abs(),
-                }
-            }
-        };
-        self.pool.author.record(&database, action, cancel).await
+        let begun = action.begin(database).await?;
+        requests::end_search(database, id).await?;
+        begun.finish(queued::take_back(database, id).await?).await
     }
 
-    async fn checked(self, database: &Database, request: &RerunRequest) -> Result<Settings> {
+    /// Returns the consumer, and the partitions that the request covers.
+    async fn checked(
+        self,
+        database: &Database,
+        request: &RerunRequest,
+    ) -> Result<(Settings, Vec<Extent>)> {
         let name = self.consumer;
         names::check(database, name).await?;
         let consumer = Settings::read(database, Some(name)).await?.pop();
         let consumer = consumer.filter(|c| c.has_reported).ok_or_else(|| {
             Error::invalid(format!(
                 "consumer {name:?} has never reported, so it cannot run messages again: it must read \
-                 Kafka, run a release after the first, and pass `{}`",
+                 Kafka, and pass `{}`",
                 database.schema.command("check --access inbox --role ROLE")
             ))
         })?;
@@ -155,9 +138,10 @@ impl Reruns<'_> {
             .topic
             .clone()
             .map_or(consumer.topics.clone(), |t| vec![t]);
-        let params: Params = &[&name, &topics];
-        match database.query_one(HAS_READ, params).await?.get(0)? {
-            true => Ok(consumer),
+        let mut read = progress::extents(database, name).await?;
+        read.retain(|partition| topics.contains(&partition.topic));
+        match !read.is_empty() {
+            true => Ok((consumer, read)),
             false => Err(Error::not_found(format!(
                 "consumer {name:?} has not read {} yet, so there is nothing to run again",
                 topics.join(" or ")

@@ -3,16 +3,14 @@
 use std::{
     collections::HashMap,
     hash::{BuildHasher, RandomState},
-    ops::ControlFlow,
-    time::SystemTime,
+    mem,
 };
 
-use oncebox_connect::kafka::{Lookup, Reader, ffi::FetchedRecord, original_time};
-use oncebox_core::Params;
-use oncebox_inbox::{Message, MessageId};
+use oncebox_connect::kafka::{Filter, Lookup, Scanner, Span, ffi::FetchedRecord, original_time};
+use oncebox_core::{Params, time::millis_of};
+use oncebox_inbox::{Message, MessageId, store::Runner, store::offsets::progress::Extent};
 use rdkafka::{Message as _, message::BorrowedMessage};
 use tokio::sync::mpsc;
-use uuid::Uuid;
 
 use super::{
     request::RerunRequest,
@@ -22,35 +20,19 @@ use crate::{
     consumers::settings::{ConsumerId, Settings},
     database::Database,
     error::{Error, Result},
-    kafka::{Kafka, on_own_thread},
+    kafka::{Kafka, Pass, on_own_thread},
     progress::Progress,
-    text::millis,
 };
 
-const PARTITIONS: &str = "
-    select topic, partition, topic_id, coalesce(first_offset, next_offset), next_offset, clock_timestamp()
-    from {schema}.inbox_offsets where consumer = $1 and topic = any ($2) and topic = coalesce($3, topic)
-    order by 1, 2";
 const VERDICTS: &str = "
     select {schema}.inbox_rerun_verdicts($1, $2, $3, $4, $5, $6, $7, {schema}.inbox_known_as($1, $8, $13), $9, $10, $11, $12)";
 const STEP: usize = 5000;
 /// Bounds the memory. Copies with one timestamp that lie further apart are counted twice.
 const REMEMBERED: usize = 1_500_000;
 
-#[derive(Clone)]
-struct Partition {
-    topic: String,
-    number: i32,
-    topic_id: Option<Uuid>,
-    first_read: i64,
-    reached: i64,
-    asked_at: SystemTime,
-}
-
 /// Selected records of one partition. An id is `None` if it is missing, or cannot be found here.
 #[derive(Default)]
 struct Step {
-    partition: usize,
     ids: Vec<Option<Vec<u8>>>,
     bare_ids: Vec<Option<Vec<u8>>>,
     offsets: Vec<i64>,
@@ -60,11 +42,10 @@ struct Step {
 pub(super) async fn run(
     database: &Database,
     kafka: Kafka,
-    consumer: Settings,
+    (consumer, partitions): (Settings, Vec<Extent>),
     request: &RerunRequest,
     progress: impl FnMut(Progress) + Send + 'static,
 ) -> Result<RerunForecast> {
-    let partitions = partitions(database, &consumer, request).await?;
     let (steps, mut found) = mpsc::channel(2);
     let scan = Scan {
         consumer: consumer.clone(),
@@ -74,9 +55,8 @@ pub(super) async fn run(
     };
     let judge = async move {
         let (mut counts, mut copies) = (RerunCounts::default(), Copies::default());
-        while let Some(step) = found.recv().await {
-            let verdicts =
-                verdicts(database, &consumer, &partitions[step.partition], &step).await?;
+        while let Some((partition, step)) = found.recv().await {
+            let verdicts = verdicts(database, &consumer, &partitions[partition], &step).await?;
             for ((verdict, id), time) in verdicts.iter().zip(&step.ids).zip(&step.times) {
                 let runs = matches!(verdict.as_str(), "handled" | "forgotten");
                 let is_copy = runs && copies.is_copy(id, time.unwrap_or(0), verdict, &consumer);
@@ -95,30 +75,10 @@ pub(super) async fn run(
     Ok(forecast)
 }
 
-async fn partitions(
-    database: &Database,
-    consumer: &Settings,
-    request: &RerunRequest,
-) -> Result<Vec<Partition>> {
-    let params: Params = &[&consumer.name, &consumer.topics, &request.topic];
-    let read = |row: &oncebox_core::Row| {
-        Ok(Partition {
-            topic: row.get(0)?,
-            number: row.get(1)?,
-            topic_id: row.get(2)?,
-            first_read: row.get(3)?,
-            reached: row.get(4)?,
-            asked_at: row.get(5)?,
-        })
-    };
-    let rows = database.query(PARTITIONS, params).await?;
-    rows.iter().map(read).collect()
-}
-
 async fn verdicts(
     database: &Database,
     consumer: &Settings,
-    partition: &Partition,
+    partition: &Extent,
     step: &Step,
 ) -> Result<Vec<String>> {
     if consumer.id_source.is_none() {
@@ -139,7 +99,7 @@ async fn verdicts(
         &consumer.retention_ms,
         &step.bare_ids,
     ];
-    Ok(database.query_one(VERDICTS, params).await?.get(0)?)
+    Ok(database.row(VERDICTS, params).await?.get(0)?)
 }
 
 /// Stands in for a rerun's claims: the last counted time of each message, by its hash.
@@ -169,8 +129,9 @@ impl Copies {
 struct Scan {
     consumer: Settings,
     request: RerunRequest,
-    partitions: Vec<Partition>,
-    steps: mpsc::Sender<Step>,
+    partitions: Vec<Extent>,
+    /// Each with its index in `partitions`.
+    steps: mpsc::Sender<(usize, Step)>,
 }
 
 impl Scan {
@@ -178,8 +139,8 @@ impl Scan {
     fn read(self, kafka: &Kafka, mut report: impl FnMut(Progress)) -> Result<RerunForecast> {
         let cluster = kafka.connect().map_err(Error::kafka)?;
         let admin = cluster.admin().map_err(Error::kafka)?;
-        let mut reader = Reader::open(&cluster, "").map_err(Error::kafka)?;
-        let reached = |one: &Partition| (format!("{}:{}", one.topic, one.number), one.reached);
+        let scanner = Scanner::open(&cluster).map_err(Error::kafka)?;
+        let reached = |one: &Extent| (format!("{}:{}", one.topic, one.number), one.reached);
         let mut forecast = RerunForecast {
             counts: RerunCounts::default(),
             exact: self.consumer.id_source.is_some(),
@@ -189,7 +150,12 @@ impl Scan {
                 offsets: Some(self.partitions.iter().map(reached).collect()),
             },
         };
-        let mut ranges = Vec::new();
+        let filter = Filter {
+            key: self.request.key.clone(),
+            since_ms: self.request.since.map(millis_of),
+            until_ms: self.request.until.map(millis_of),
+        };
+        let mut spans = Vec::new();
         for of_topic in self.partitions.chunk_by(|a, b| a.topic == b.topic) {
             let topic = &of_topic[0].topic;
             let count = match cluster.look_up(topic)? {
@@ -202,76 +168,47 @@ impl Scan {
             if policy.is_some_and(|policy| policy.contains("compact")) {
                 forecast.compacted.push(topic.clone());
             }
-            reader.switch_to(topic);
-            for partition in of_topic {
-                let (mut offsets, mut gone) = (0..0, partition.reached);
-                if partition.number < count {
-                    let span = reader.span(partition.number, self.request.since.map(millis))?;
-                    let cut_off = partition.reached - reader.offsets(partition.number)?.end;
-                    (gone, offsets) = (span.gone() + cut_off.max(0), span.offsets);
-                }
-                forecast.counts.add_gone(topic, partition.number, gone);
-                ranges.push(offsets);
+            for Extent {
+                number, reached, ..
+            } in of_topic
+            {
+                let span = match *number < count {
+                    true => scanner.since((topic, *number), filter.since_ms, *reached)?,
+                    false => Span::lost((topic, *number), 0..*reached),
+                };
+                forecast.counts.add_gone(topic, *number, span.gone);
+                spans.push(span);
             }
         }
-        let sizes = ranges
-            .iter()
-            .map(|range| (range.end - range.start).max(0) as u64);
-        let (mut before, total) = (0, sizes.sum());
-        for (index, (partition, offsets)) in self.partitions.iter().zip(ranges).enumerate() {
-            let (new_step, start) = (
-                || Step {
-                    partition: index,
-                    ..Step::default()
-                },
-                offsets.start,
-            );
-            let mut step = new_step();
-            reader.switch_to(&partition.topic);
-            let end = reader.read_until(partition.number, offsets, |record| {
-                let done = before + (record.offset() - start) as u64;
-                report(Progress { done, total });
-                self.add_if_selected(record, &mut step);
+        let mut pass = Pass::over(&spans, &scanner, &mut report);
+        for (partition, span) in spans.iter().enumerate() {
+            let mut step = Step::default();
+            pass.read(span, |record| {
+                if filter.selects(record) {
+                    self.add_if_wanted_id(record, &mut step);
+                }
                 if step.ids.len() == STEP {
-                    let _ = self
-                        .steps
-                        .blocking_send(std::mem::replace(&mut step, new_step()));
+                    let _ = self.steps.blocking_send((partition, mem::take(&mut step)));
                 }
-                match self.steps.is_closed() {
-                    true => ControlFlow::Break(()),
-                    false => ControlFlow::Continue(()),
-                }
+                !self.steps.is_closed()
             })?;
-            before += (end - start).max(0) as u64;
-            if self.steps.blocking_send(step).is_err() {
+            if self.steps.blocking_send((partition, step)).is_err() {
                 break;
             }
         }
         Ok(forecast)
     }
 
-    fn add_if_selected(&self, record: &BorrowedMessage<'_>, step: &mut Step) {
-        let (request, time) = (&self.request, original_time(record));
-        let is_wanted = request
-            .key
-            .as_deref()
-            .is_none_or(|key| record.key() == Some(key))
-            && request
-                .since
-                .is_none_or(|since| time >= Some(millis(since)))
-            && request.until.is_none_or(|until| time < Some(millis(until)));
-        if !is_wanted {
-            return;
-        }
+    fn add_if_wanted_id(&self, record: &BorrowedMessage<'_>, step: &mut Step) {
         let id = self
             .consumer
             .id_of(&Message::from(FetchedRecord::from(record)));
         let is_its_id = |wanted: &MessageId| id.as_ref().is_some_and(|id| id.seen == *wanted);
-        if self.consumer.id_source.is_none() || request.id.as_ref().is_none_or(is_its_id) {
+        if self.consumer.id_source.is_none() || self.request.id.as_ref().is_none_or(is_its_id) {
             step.bare_ids.push(id.as_ref().and_then(ConsumerId::bare));
             step.ids.push(id.map(|id| id.stored));
             step.offsets.push(record.offset());
-            step.times.push(time);
+            step.times.push(original_time(record));
         }
     }
 }

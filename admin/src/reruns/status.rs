@@ -1,41 +1,23 @@
 //! How far a rerun has come. These structs are also the JSON of `reprocess`.
 
-use std::time::SystemTime;
+use std::{collections::BTreeMap, time::SystemTime};
 
-use oncebox_core::Params;
+use oncebox_inbox::store::{reruns::requests, set_aside::queued};
 use serde::Serialize;
 use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{
-    consumers::read::{IS_RUNNING, is_unreported},
+    consumers::{
+        read::{is_reported, running},
+        settings::Settings,
+        status::{ConsumerState, Instance},
+    },
     database::Database,
     error::{Error, Result},
     progress::Progress,
     text::as_time,
 };
-
-const PARTITIONS: &str = "
-    select topic, partition, done, gone, problem, verdicts::text,
-        coalesce(next_offset - start_offset, 0), greatest(coalesce(end_offset - start_offset, reached - first_offset), 0)
-    from {schema}.inbox_rerun_partition where rerun = $1 order by 1, 2";
-
-/// A lane's messages are held if its oldest has failed.
-const QUEUE: &str = "
-    select coalesce(sum(waiting) filter (where not held), 0)::bigint,
-        coalesce(sum(waiting) filter (where held), 0)::bigint, coalesce(sum(failed), 0)::bigint
-    from (
-        select count(*) filter (where state = 'waiting' or busy_until > now()) as waiting,
-            count(*) filter (where state <> 'waiting' and busy_until <= now()) as failed,
-            coalesce('failed' = (
-                select state from {schema}.inbox_set_aside as head
-                where (head.consumer, head.lane) = (queued.consumer, queued.lane) and holds order by seq limit 1
-            ), false) as held
-        from {schema}.inbox_set_aside as queued
-        where rerun = $1 and seq between (select first_seq from {schema}.inbox_rerun where id = $1)
-            and (select last_seq from {schema}.inbox_rerun where id = $1)
-        group by consumer, lane
-    ) as lanes";
 
 /// What became of the records that a rerun selects.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -167,27 +149,8 @@ impl Rerun {
     }
 
     pub(super) async fn read(database: &Database, consumer: &str, id: Uuid) -> Result<Self> {
-        let request = format!(
-            "select requested_at, new_ids, cancelled, case
-                when paused_at is not null then 'the consumer is paused'
-                when not exists (select from {{schema}}.inbox_instance where consumer = $1 and {IS_RUNNING})
-                    then 'no instance of the consumer is running'
-                else coalesce((
-                    select 'the consumer is stalled: ' || reason from {{schema}}.inbox_instance
-                    where consumer = $1 and {IS_RUNNING} and state = 'stalled' limit 1
-                ), (
-                    select format('no instance that reports has the partition %s:%s', topic, partition)
-                    from {{schema}}.inbox_rerun_partition where rerun = $2 and not done and {} limit 1
-                )) end, new_event_ids
-            from {{schema}}.inbox_rerun left join {{schema}}.inbox_consumer using (consumer)
-            where id = $2 and consumer = $1",
-            is_unreported()
-        );
-        let params: Params = &[&consumer, &id];
-        let request = database
-            .query(&request, params)
+        let request = requests::read(database, consumer, id)
             .await?
-            .pop()
             .ok_or_else(|| {
                 let history = database.schema.command("history");
                 Error::not_found(format!(
@@ -195,42 +158,79 @@ impl Rerun {
                 ))
             })?;
         // Before the queue, or a step between the two could make it look finished.
-        let partitions = database.query(PARTITIONS, &params[1..]).await?;
-        let queue = database.query_one(QUEUE, &params[1..]).await?;
-        let count = |column| queue.get::<i64>(column).map(i64::unsigned_abs);
+        let partitions = requests::partitions(database, id).await?;
+        let queue = queued::count(database, id).await?;
+        let count = |column| queue.named::<i64>(column).map(i64::unsigned_abs);
         let mut rerun = Self {
             id,
-            requested_at: request.get(0)?,
+            requested_at: request.named("requested_at")?,
             resumed: false,
-            new_ids: request.get(1)?,
+            new_ids: request.named("new_ids")?,
             new_event_ids: request.named("new_event_ids")?,
-            cancelled: request.get(2)?,
+            cancelled: request.named("cancelled")?,
             searched: true,
             progress: Progress { done: 0, total: 0 },
             counts: RerunCounts::default(),
-            queued: count(0)?,
-            held: count(1)?,
-            failed: count(2)?,
-            problem: request.get(3)?,
+            queued: count("queued")?,
+            held: count("held")?,
+            failed: count("failed")?,
+            problem: None,
         };
+        let mut unsearched = Vec::new();
         for row in &partitions {
-            let (topic, partition): (&str, i32) = (row.get(0)?, row.get(1)?);
-            rerun.searched &= row.get::<bool>(2)?;
-            rerun.counts.add_gone(topic, partition, row.get(3)?);
-            let problem = row.get::<Option<&str>>(4)?;
+            let (topic, partition): (&str, i32) = (row.named("topic")?, row.named("partition")?);
+            if !row.named::<bool>("done")? {
+                unsearched.push((topic, partition));
+            }
+            rerun.counts.add_gone(topic, partition, row.named("gone")?);
+            let problem = row.named::<Option<&str>>("problem")?;
             let problem = problem.map(|text| format!("cannot search {topic}:{partition}: {text}"));
             rerun.problem = rerun.problem.or(problem);
-            let verdicts: std::collections::BTreeMap<&str, u64> =
-                serde_json::from_str(row.get(5)?).unwrap_or_default();
+            let verdicts: BTreeMap<&str, u64> =
+                serde_json::from_str(row.named("verdicts")?).unwrap_or_default();
             for (verdict, records) in verdicts {
                 rerun.counts.add(verdict, records);
             }
-            rerun.progress.done += row.get::<i64>(6)?.max(0) as u64;
-            rerun.progress.total += row.get::<i64>(7)? as u64;
+            rerun.progress.done += row.named::<i64>("searched")?.unsigned_abs();
+            rerun.progress.total += row.named::<i64>("total")?.unsigned_abs();
         }
-        if rerun.is_finished() {
-            rerun.problem = None;
-        }
+        rerun.searched = unsearched.is_empty();
+        rerun.problem = match rerun.is_finished() {
+            true => None,
+            false => hindrance(database, consumer, &unsearched)
+                .await?
+                .or(rerun.problem),
+        };
         Ok(rerun)
     }
+}
+
+/// What keeps the consumer from running messages, or from searching these partitions.
+async fn hindrance(
+    database: &Database,
+    consumer: &str,
+    unsearched: &[(&str, i32)],
+) -> Result<Option<String>> {
+    let settings = Settings::read(database, Some(consumer)).await?;
+    if settings.iter().any(|one| one.paused_at.is_some()) {
+        return Ok(Some("the consumer is paused".to_owned()));
+    }
+    let running = running(database, consumer).await?;
+    if running.is_empty() {
+        return Ok(Some("no instance of the consumer is running".to_owned()));
+    }
+    let is_stalled = |one: &&Instance| one.state == ConsumerState::Stalled;
+    if let Some(reason) = running
+        .iter()
+        .filter(is_stalled)
+        .find_map(|one| one.reason.as_ref())
+    {
+        return Ok(Some(format!("the consumer is stalled: {reason}")));
+    }
+    let unowned = unsearched
+        .iter()
+        .find(|(topic, number)| !is_reported(&running, topic, *number));
+    Ok(unowned.map(|(topic, number)| {
+        format!("no instance that reports has the partition {topic}:{number}")
+    }))
 }

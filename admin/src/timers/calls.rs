@@ -1,14 +1,17 @@
 //! Listing, cancelling and firing timers.
 
 use oncebox_core::Params;
+use oncebox_inbox::store::Runner;
 
 use super::{
-    change::{Change, ChangedTimers},
+    change::{ChangedTimers, change},
     chosen::{ChosenTimers, find},
-    summary::OVERDUE,
-    timer::{COLUMNS, ScheduledTimer, TimerDetails},
+    timer::{ScheduledTimer, TimerDetails},
 };
-use crate::{error::Result, listing::Page, pool::Pool, progress::Progress, selection::Selection};
+use crate::{
+    error::Result, listing::Page, pool::Pool, progress::Progress, selection::Selection,
+    store::timers,
+};
 
 /// The timers that have not fired. From [`Admin::timers`](crate::Admin::timers).
 ///
@@ -75,13 +78,6 @@ impl TimerFilter {
 impl Timers<'_> {
     /// In the order in which they fire.
     pub async fn list(&self, filter: TimerFilter) -> Result<Page<ScheduledTimer>> {
-        let sql = format!(
-            "select {COLUMNS} from {{schema}}.outbox_timer
-            where ($1 is null or topic = $1) and ($2 is null or key = $2)
-                and ($3 is null or starts_with(name, $3))
-                and (not $4 or {OVERDUE})
-            order by due_at, seq limit $5"
-        );
         let params: Params = &[
             &filter.topic,
             &filter.key,
@@ -89,18 +85,13 @@ impl Timers<'_> {
             &filter.overdue,
             &(i64::from(filter.limit) + 1),
         ];
-        let rows = self.pool.get().await?.query(&sql, params).await?;
-        let timers = rows
-            .iter()
-            .map(ScheduledTimer::from_row)
-            .collect::<Result<_>>()?;
-        Ok(Page::new(timers, filter.limit))
+        let rows = self.pool.get().await?.rows(&timers::list(), params).await?;
+        Page::of_rows(&rows, filter.limit, ScheduledTimer::from_row)
     }
 
     /// One timer, with its headers and payload.
     pub async fn show(&self, name_or_id: &str) -> Result<TimerDetails> {
-        let columns = format!("{COLUMNS}, partition, headers, payload");
-        let rows = find(&*self.pool.get().await?, &columns, &[name_or_id.to_owned()]).await?;
+        let rows = find(&*self.pool.get().await?, &[name_or_id.to_owned()], true).await?;
         TimerDetails::from_row(&rows[0])
     }
 
@@ -117,7 +108,7 @@ impl Timers<'_> {
         chosen: &ChosenTimers,
         progress: impl FnMut(Progress) + Send,
     ) -> Result<ChangedTimers> {
-        Change::CANCEL.apply(self.pool, chosen, progress).await
+        change(self.pool, "timers cancel", timers::CANCEL, chosen, progress).await
     }
 
     /// Moves timers to the outbox now, in the order of their due times. It goes in steps, as
@@ -127,6 +118,6 @@ impl Timers<'_> {
         chosen: &ChosenTimers,
         progress: impl FnMut(Progress) + Send,
     ) -> Result<ChangedTimers> {
-        Change::FIRE.apply(self.pool, chosen, progress).await
+        change(self.pool, "timers fire", timers::FIRE, chosen, progress).await
     }
 }

@@ -1,10 +1,10 @@
 //! Cancels or fires timers, in steps.
 
-use oncebox_core::Params;
+use oncebox_inbox::store::{Runner, history::Action};
 use serde::Serialize;
 
 use super::chosen::ChosenTimers;
-use crate::{error::Result, history::record::Action, pool::Pool, progress::Progress};
+use crate::{error::Result, pool::Pool, progress::Progress};
 
 /// The outcome of cancelling or firing.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -18,53 +18,30 @@ pub struct ChangedTimers {
     pub missed: u64,
 }
 
-pub(super) struct Change {
-    command: &'static str,
-    /// Takes the timers' due times and `seq`s, and returns how many it changed.
-    sql: &'static str,
-}
-
-impl Change {
-    /// It waits for no lock, so it cannot make a deadlock that aborts the application's transaction.
-    pub(super) const CANCEL: Self = Self {
-        command: "timers cancel",
-        sql: "with cancelled as (
-            delete from {schema}.outbox_timer where ctid = any (array(
-                select t.ctid from unnest($1, $2) as listed (due_at, seq), lateral (
-                    select ctid from {schema}.outbox_timer where (due_at, seq) = (listed.due_at, listed.seq)
-                    for update skip locked) t))
-            returning 1)
-        select count(*) from cancelled",
-    };
-    pub(super) const FIRE: Self = Self {
-        command: "timers fire",
-        sql: "select {schema}.outbox_fire_timers_now($1, $2)",
-    };
-
-    pub(super) async fn apply(
-        self,
-        pool: &Pool,
-        chosen: &ChosenTimers,
-        mut progress: impl FnMut(Progress),
-    ) -> Result<ChangedTimers> {
-        let (database, total) = (pool.get().await?, chosen.count());
-        let action = Action::new(self.command, chosen.selection.clone());
-        let begun = pool.author.begin(&database, action).await?;
-        let (mut timers, mut done, mut last) = (0, 0, None);
-        loop {
-            progress(Progress { done, total });
-            let keys = chosen.step(&database, done, last).await?;
-            if keys.is_empty() {
-                begun.finish(timers).await?;
-                let missed = done - timers;
-                return Ok(ChangedTimers { timers, missed });
-            }
-            (done, last) = (done + keys.len() as u64, keys.last().copied());
-            let (due_ats, seqs): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
-            let params: Params = &[&due_ats, &seqs];
-            let row = database.query_one(self.sql, params).await?;
-            timers += row.get::<i64>(0)?.unsigned_abs();
-            begun.count(timers).await?;
+/// Runs `sql` on the chosen timers, and records that under `command`.
+pub(super) async fn change(
+    pool: &Pool,
+    command: &str,
+    sql: &str,
+    chosen: &ChosenTimers,
+    mut progress: impl FnMut(Progress),
+) -> Result<ChangedTimers> {
+    let (database, total) = (pool.get().await?, chosen.count());
+    let action = Action::new(command, chosen.selection.clone());
+    let begun = action.begin(&*database).await?;
+    let (mut timers, mut done, mut last) = (0, 0, None);
+    loop {
+        progress(Progress { done, total });
+        let keys = chosen.step(&database, done, last).await?;
+        if keys.is_empty() {
+            begun.finish(timers).await?;
+            let missed = done - timers;
+            return Ok(ChangedTimers { timers, missed });
         }
+        (done, last) = (done + keys.len() as u64, keys.last().copied());
+        let (due_ats, seqs): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
+        let changed: i64 = database.value(sql, &[&due_ats, &seqs]).await?;
+        timers += changed.unsigned_abs();
+        begun.count(timers).await?;
     }
 }

@@ -3,6 +3,7 @@
 use std::{borrow::Borrow, collections::HashMap, sync::Arc, time::SystemTime};
 
 use oncebox_core::{Params, Row};
+use oncebox_inbox::store::Runner;
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -10,15 +11,11 @@ use crate::{
     database::Database,
     error::{Error, Result},
     selection::Selection,
+    store::timers,
 };
 
 /// Each step is one transaction, so keep it short even if events are large.
 const STEP: u64 = 2000;
-const COUNT_TOPIC: &str = "select count(*), max(seq) from {schema}.outbox_timer where topic = $1";
-const NEXT_OF_TOPIC: &str = "
-    select due_at, seq from {schema}.outbox_timer
-    where topic = $1 and seq <= $2 and (due_at, seq) > (coalesce($3, '-infinity'), coalesce($4, 0))
-    order by due_at, seq limit $5";
 
 /// A timer's due time and its `seq`. One that is replaced gets another.
 pub(super) type Key = (SystemTime, i64);
@@ -48,17 +45,17 @@ impl ChosenTimers {
     pub(super) async fn read(database: &Database, selection: &Selection<String>) -> Result<Self> {
         let (which, count) = match selection.parts()? {
             (names, None) => {
-                let mut keys = keys_of(&find(database, "id, name, due_at, seq", names).await?)?;
+                let mut keys = keys_of(&find(database, names, false).await?)?;
                 keys.sort_unstable();
                 keys.dedup();
                 let count = keys.len() as u64;
                 (Which::Listed(keys), count)
             }
             (_, Some(topic)) => {
-                let row = database.query_one(COUNT_TOPIC, &[&topic]).await?;
+                let row = database.row(timers::OF_TOPIC, &[&topic]).await?;
                 let none = || Error::not_found(format!("no timer waits for the topic {topic:?}"));
-                let last_seq = row.get::<Option<i64>>(1)?.ok_or_else(none)?;
-                let (topic, count) = (topic.to_owned(), row.get::<i64>(0)?);
+                let last_seq = row.named::<Option<i64>>("last_seq")?.ok_or_else(none)?;
+                let (topic, count) = (topic.to_owned(), row.named::<i64>("count")?);
                 (Which::OfTopic { topic, last_seq }, count.unsigned_abs())
             }
         };
@@ -83,7 +80,7 @@ impl ChosenTimers {
             Which::OfTopic { topic, last_seq } => {
                 let (due_at, seq) = last.unzip();
                 let params: Params = &[topic, last_seq, &due_at, &seq, &size.cast_signed()];
-                keys_of(&database.query(NEXT_OF_TOPIC, params).await?)
+                keys_of(&database.rows(timers::NEXT_OF_TOPIC, params).await?)
             }
         }
     }
@@ -94,17 +91,18 @@ fn keys_of(rows: &[impl Borrow<Row>]) -> Result<Vec<Key>> {
     rows.iter().map(Borrow::borrow).map(key).collect()
 }
 
-/// A row for each of `given`, or an error. `columns` must have `id` and `name`.
+/// A row for each of `given`, or an error.
 pub(super) async fn find(
     database: &Database,
-    columns: &str,
     given: &[String],
+    with_contents: bool,
 ) -> Result<Vec<Arc<Row>>> {
-    let select =
-        |column| format!("select {columns} from {{schema}}.outbox_timer where {column} = any ($1)");
     // A name can look like an id, so names come first.
     let mut by_name = HashMap::<String, _>::new();
-    for row in database.query(&select("name"), &[&given]).await? {
+    for row in database
+        .rows(&timers::find_by("name"), &[&given, &with_contents])
+        .await?
+    {
         by_name.insert(row.named("name")?, Arc::new(row));
     }
     let as_id = |text: &String| text.trim().parse::<Uuid>().ok();
@@ -112,7 +110,10 @@ pub(super) async fn find(
     let (ids, mut by_id): (Vec<_>, HashMap<Uuid, _>) =
         (unnamed.filter_map(as_id).collect(), HashMap::new());
     if !ids.is_empty() {
-        for row in database.query(&select("id"), &[&ids]).await? {
+        for row in database
+            .rows(&timers::find_by("id"), &[&ids, &with_contents])
+            .await?
+        {
             by_id.insert(row.named("id")?, Arc::new(row));
         }
     }

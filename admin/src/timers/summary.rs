@@ -1,14 +1,9 @@
 //! How many timers wait, and whether they are fired in time.
 
+use oncebox_inbox::store::Runner;
 use serde::Serialize;
 
-use crate::{database::Database, error::Result};
-
-/// A relay that keeps up fires a timer long before this.
-pub(super) const OVERDUE: &str =
-    "due_at < now() - interval '5 s' and scheduled_at < now() - interval '5 s'";
-/// Counting more would slow `status` down.
-const MOST_COUNTED: i64 = 100_000;
+use crate::{database::Database, error::Result, store::timers};
 
 /// The timers that have not fired.
 #[derive(Clone, Debug, Serialize)]
@@ -27,18 +22,9 @@ pub struct TimerStatus {
 
 impl TimerStatus {
     pub(crate) async fn read(database: &Database) -> Result<Self> {
-        let sql = format!(
-            "select (select count(*) from (select from {{schema}}.outbox_timer limit {MOST_COUNTED}) counted),
-                (select reltuples::bigint from pg_class where oid = '{{schema}}.outbox_timer'::regclass),
-                count(*), date_part('epoch', now() - min(greatest(due_at, scheduled_at)))
-            from (
-                select due_at, scheduled_at from {{schema}}.outbox_timer where {OVERDUE}
-                order by due_at, seq limit {MOST_COUNTED}
-            ) overdue"
-        );
-        let row = database.query_one(&sql, &[]).await?;
-        let (counted, estimate): (i64, i64) = (row.get(0)?, row.get(1)?);
-        let estimated = counted == MOST_COUNTED;
+        let row = database.row(&timers::summary(), &[]).await?;
+        let (counted, estimate): (i64, i64) = (row.named("counted")?, row.named("estimate")?);
+        let estimated = counted == timers::MOST_COUNTED;
         Ok(Self {
             waiting: if estimated {
                 estimate.max(counted)
@@ -46,8 +32,8 @@ impl TimerStatus {
                 counted
             },
             estimated,
-            overdue: row.get(2)?,
-            overdue_seconds: row.get(3)?,
+            overdue: row.named("overdue")?,
+            overdue_seconds: row.named("overdue_seconds")?,
         })
     }
 }

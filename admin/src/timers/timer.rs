@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use oncebox_core::{Row, headers};
+use oncebox_core::Row;
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -11,10 +11,6 @@ use crate::{
     listing::Contents,
     text::{as_bytes, as_second},
 };
-
-/// What [`ScheduledTimer::from_row`] reads.
-pub(super) const COLUMNS: &str =
-    "id, name, topic, key, due_at, date_part('epoch', due_at - now()), scheduled_at";
 
 /// A timer that has not fired.
 #[derive(Clone, Debug, Serialize)]
@@ -61,28 +57,23 @@ pub struct TimerDetails {
 impl ScheduledTimer {
     pub(super) fn from_row(row: &Row) -> Result<Self> {
         Ok(Self {
-            id: row.get(0)?,
-            name: row.get(1)?,
-            topic: row.get(2)?,
-            key: row.get(3)?,
-            due_at: row.get(4)?,
-            due_in_seconds: row.get(5)?,
-            scheduled_at: row.get(6)?,
+            id: row.named("id")?,
+            name: row.named("name")?,
+            topic: row.named("topic")?,
+            key: row.named("key")?,
+            due_at: row.named("due_at")?,
+            due_in_seconds: row.named("due_in_seconds")?,
+            scheduled_at: row.named("scheduled_at")?,
         })
     }
 }
 
 impl TimerDetails {
-    /// The row has `partition`, `headers` and `payload` after the [`COLUMNS`].
     pub(super) fn from_row(row: &Row) -> Result<Self> {
-        let stored: Option<&[u8]> = row.named("headers")?;
         Ok(Self {
             summary: ScheduledTimer::from_row(row)?,
             partition: row.named("partition")?,
-            contents: Contents::new(
-                headers::decode(stored.unwrap_or_default()).flatten(),
-                row.named("payload")?,
-            ),
+            contents: Contents::from_row(row)?,
         })
     }
 }

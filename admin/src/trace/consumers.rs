@@ -3,7 +3,11 @@
 use std::{collections::HashMap, time::SystemTime};
 
 use oncebox_core::Params;
-use oncebox_inbox::MessageId;
+use oncebox_inbox::{
+    MessageId,
+    store::Runner,
+    store::{known_ids, offsets::progress},
+};
 
 use super::{
     found::{Found, Position},
@@ -11,24 +15,15 @@ use super::{
     timeline::{Place, Step, StepState},
 };
 use crate::{
-    consumers::{
-        names,
-        settings::{ConsumerId, Settings},
-    },
+    consumers::settings::{ConsumerId, Settings},
     database::Database,
     error::Result,
 };
 
-const OFFSETS: &str = "
-    select topic, partition, coalesce(first_offset, next_offset), next_offset from {schema}.inbox_offsets where consumer = $1";
 /// Under a window, the times belong to this occurrence only if it is the id's only one.
 const FATES: &str = "
     select fate, case when occurrences = 1 then handled_at end, case when occurrences = 1 then rerun_at end
     from {schema}.inbox_fates($1, {schema}.inbox_known_as($1, $2, $6), $3, $4, $5) order by place";
-const ACCEPTED: &str = "
-    select consumer, handled_at from {schema}.inbox where consumer = any ($1) and id = $2
-        and not exists (select from {schema}.inbox_set_aside where id = $2 and consumer = inbox.consumer)
-        and not exists (select from {schema}.inbox_discarded where id = $2 and consumer = inbox.consumer)";
 
 /// What one consumer's inbox says about one record.
 struct Fate {
@@ -83,13 +78,15 @@ pub(super) async fn add_steps(
 
 /// For an id without a record: the inboxes that have handled a message with it.
 pub(super) async fn of_id_alone(database: &Database, id: &MessageId) -> Result<Vec<Step>> {
-    let (names, id) = (names::with_ids(database).await?, id.stored().into_owned());
-    let params: Params = &[&names, &id];
     let mut steps = Vec::new();
-    for row in database.query(ACCEPTED, params).await? {
+    for row in known_ids::handled(database, &id.stored()).await? {
         steps.push(Step {
-            consumer: Some(row.get(0)?),
-            ..Step::new(Place::Consumer, StepState::Processed, row.get(1)?)
+            consumer: Some(row.named("consumer")?),
+            ..Step::new(
+                Place::Consumer,
+                StepState::Processed,
+                row.named("handled_at")?,
+            )
         });
     }
     Ok(steps)
@@ -104,9 +101,9 @@ impl<'a> Inbox<'a> {
             twins: HashMap::new(),
         };
         // The offsets first: an id that is absent afterwards was then not merely late.
-        for row in database.query(OFFSETS, &[&consumer.name]).await? {
-            let partition = (row.get(0)?, row.get(1)?);
-            inbox.offsets.insert(partition, (row.get(2)?, row.get(3)?));
+        for read in progress::extents(database, &consumer.name).await? {
+            let offsets = (read.first_read, read.reached);
+            inbox.offsets.insert((read.topic, read.number), offsets);
         }
         let records: Vec<_> = (found.iter())
             .filter_map(|found| {
@@ -128,10 +125,7 @@ impl<'a> Inbox<'a> {
             &consumer.retention_ms,
             &bare_ids,
         ];
-        for ((at, id), row) in records
-            .into_iter()
-            .zip(database.query(FATES, params).await?)
-        {
+        for ((at, id), row) in records.into_iter().zip(database.rows(FATES, params).await?) {
             let fate = Fate {
                 id: id.clone(),
                 name: row.get(0)?,

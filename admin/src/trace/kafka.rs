@@ -2,13 +2,12 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
-    ops::{ControlFlow, Range},
     sync::Weak,
     time::{Duration, Instant, UNIX_EPOCH},
 };
 
-use oncebox_connect::kafka::{Cluster, Reader, ffi::FetchedRecord, original_time};
-use oncebox_core::headers;
+use oncebox_connect::kafka::{Cluster, Scanner, ffi::FetchedRecord, original_time};
+use oncebox_core::{headers, time::millis_of};
 use oncebox_inbox::{Bare, Ids, Message};
 use rdkafka::{Message as _, message::BorrowedMessage};
 
@@ -20,10 +19,9 @@ use super::{
 use crate::{
     consumers::settings::Settings,
     error::{Error, Result},
-    kafka::Kafka,
+    kafka::{Kafka, Pass},
     key_hash::KeyHash,
     progress::Progress,
-    text::millis,
 };
 
 /// Beyond the topics that this database knows of, a search takes no more than this.
@@ -76,16 +74,15 @@ impl Search {
         outcome: &mut Outcome,
     ) -> Result<()> {
         let cluster = kafka.connect().map_err(Error::kafka)?;
-        let (notes, since) = (&mut outcome.not_searched, millis(self.query.since));
+        let (notes, since) = (&mut outcome.not_searched, millis_of(self.query.since));
         let partitions = self.partitions(&cluster, notes)?;
-        let mut reader = Reader::open(&cluster, "").map_err(Error::kafka)?;
+        let scanner = Scanner::open(&cluster).map_err(Error::kafka)?;
         let (mut spans, mut deleted) = (Vec::new(), BTreeMap::<_, i64>::new());
         for (topic, partition) in partitions.into_iter().take_while(|_| !self.should_stop()) {
-            reader.switch_to(&topic);
-            match reader.span(partition, Some(since)) {
+            match scanner.since((&topic, partition), Some(since), 0) {
                 Ok(span) => {
-                    *deleted.entry(topic.clone()).or_default() += span.gone();
-                    spans.push((topic, partition, span.offsets));
+                    *deleted.entry(topic).or_default() += span.gone;
+                    spans.push(span);
                 }
                 Err(error) => notes.push(format!("Partition {partition} of {topic}: {error}.")),
             }
@@ -95,30 +92,23 @@ impl Search {
                 "The first {offsets} offsets of what was read of {topic}, which Kafka has deleted."
             ));
         }
-        let size = |offsets: &Range<i64>| (offsets.end - offsets.start).max(0) as u64;
-        let (mut before, total) = (0, spans.iter().map(|span| size(&span.2)).sum());
-        for (topic, partition, offsets) in spans.into_iter().take_while(|_| !self.should_stop()) {
-            reader.switch_to(&topic);
+        let mut pass = Pass::over(&spans, &scanner, progress);
+        for span in spans.into_iter().take_while(|_| !self.should_stop()) {
             let mut last = VecDeque::new();
-            let read = reader.read_until(partition, offsets.clone(), |record| {
-                let done = before + (record.offset() - offsets.start) as u64;
-                progress(Progress { done, total });
+            let read = pass.read(&span, |record| {
                 last.extend(self.if_wanted(record));
                 // One more than the limit shows that there are more.
                 if last.len() > self.query.limit as usize + 1 {
                     last.pop_front();
                 }
-                match self.should_stop() {
-                    true => ControlFlow::Break(()),
-                    false => ControlFlow::Continue(()),
-                }
+                !self.should_stop()
             });
-            before += size(&offsets);
+            let (topic, partition) = (span.topic, span.partition);
             match read {
                 Ok(end_offset) => outcome.searched.push(Searched {
                     topic,
                     partition,
-                    first_offset: offsets.start,
+                    first_offset: span.offsets.start,
                     end_offset,
                 }),
                 Err(error) => notes.push(format!("Partition {partition} of {topic}: {error}.")),

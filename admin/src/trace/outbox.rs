@@ -1,6 +1,7 @@
 //! Finds events among the timers, the pending and discarded events, and the kept ones.
 
 use oncebox_core::{Params, Row};
+use oncebox_inbox::store::Runner;
 use uuid::Uuid;
 
 use super::{
@@ -8,41 +9,14 @@ use super::{
     query::TraceQuery,
     timeline::{Place, Step, StepState},
 };
-use crate::{database::Database, error::Result};
+use crate::{
+    database::Database,
+    error::Result,
+    store::{holds, kept, outbox, timers, traced::Traced},
+};
 
-/// Each has the state, its time, the error, a detail and the event's own time; and then the table
-/// and its order. They are read in the order in which an event moves, so that none slips between.
-const TABLES: [(&str, &str, &str); 4] = [
-    (
-        "'scheduled', due_at, null, 'as ' || name, due_at",
-        "{schema}.outbox_timer",
-        "due_at desc, seq desc",
-    ),
-    (
-        "case when coalesce(hold.error, topic_error) is null then 'pending' else 'held' end, staged_at,
-        coalesce(hold.error, topic_error),
-        case when hold.held_seq < event.seq then 'behind ' || hold.held_id
-            when hold.error is null and topic_error is not null then 'with its whole topic' end, staged_at",
-        "{schema}.outbox as event
-        left join lateral (
-            select seq as held_seq, id as held_id, error from {schema}.outbox_held_event as held
-            where held.seq = event.seq or held.topic collate \"C\" = event.topic and held.seq < event.seq
-                and substr(held.key, 1, 1024) = substr(event.key, 1, 1024) and held.key = event.key
-            order by held.seq = event.seq desc, held.seq limit 1) as hold on true
-        left join (select topic, error as topic_error from {schema}.outbox_held_topic) as topics using (topic)",
-        "seq desc",
-    ),
-    (
-        "'discarded', discarded_at, error, reason || ' (' || discarded_by || ')', staged_at",
-        "{schema}.outbox_discarded",
-        "number desc",
-    ),
-    (
-        "'published', published_at, null, null, staged_at",
-        "(select * from {schema}.outbox_published where published_at >= $7) as kept",
-        "number desc",
-    ),
-];
+/// In the order in which an event moves, so that none slips between two of them.
+const TABLES: [Traced; 4] = [timers::TRACED, outbox::TRACED, holds::TRACED, kept::TRACED];
 
 /// The value of the header `first_cause`, which follows its name and its length.
 const FIRST_CAUSE: &str = r"(
@@ -72,14 +46,15 @@ pub(super) async fn find(
         &query.since,
     ];
     let mut found = Vec::new();
-    for (step, table, order) in TABLES {
+    for table in TABLES {
+        let (step, from, order) = (table.step, table.from, table.newest_first);
         let sql = format!(
-            "select id, topic, key, headers, case when $5 then payload end, {step} from {table}
+            "select id, topic, key, headers, case when $5 then payload end as payload, {step} from {from}
             where ($1 is null or topic = $1)
                 and (key = $2 or id = any ($3) or cardinality($4) > 0 and {FIRST_CAUSE} = any ($4))
             order by {order} limit $6"
         );
-        for row in database.query(&sql, params).await?.iter().rev() {
+        for row in database.rows(&sql, params).await?.iter().rev() {
             found.push(from_row(row, query)?);
         }
     }
@@ -88,17 +63,17 @@ pub(super) async fn find(
 
 fn from_row(row: &Row, query: &TraceQuery) -> Result<Found> {
     let parts = Parts {
-        topic: row.get(1)?,
-        key: row.get(2)?,
-        headers: row.get::<Option<&[u8]>>(3)?.unwrap_or_default(),
-        payload: query.contents.then_some(row.get(4)?),
+        topic: row.named("topic")?,
+        key: row.named("key")?,
+        headers: row.named::<Option<&[u8]>>("headers")?.unwrap_or_default(),
+        payload: query.contents.then_some(row.named("payload")?),
     };
-    let (id, time) = (row.get::<Uuid>(0)?.to_string(), row.get(6)?);
-    let state = StepState::from_stored(row.get(5)?);
+    let (id, time) = (row.named::<Uuid>("id")?.to_string(), row.named("at")?);
+    let state = StepState::from_stored(row.named("state")?);
     let step = Step {
-        error: row.get(7)?,
-        detail: row.get(8)?,
+        error: row.named("error")?,
+        detail: row.named("detail")?,
         ..Step::new(Place::Outbox, state, Some(time))
     };
-    Ok(Found::new(parts, Some(id.as_bytes()), row.get(9)?).with_step(step))
+    Ok(Found::new(parts, Some(id.as_bytes()), row.named("time")?).with_step(step))
 }

@@ -26,8 +26,6 @@ use crate::{
     text::timestamp,
 };
 
-const KNOWN_TOPICS: &str = "select distinct topic from {schema}.inbox_offsets";
-
 struct Tracer<'a> {
     database: &'a Database,
     kafka: Result<Kafka>,
@@ -153,7 +151,9 @@ impl Tracer<'_> {
     async fn find(&mut self, wanted: &Wanted) -> Result<Vec<Found>> {
         let mut found = outbox::find(self.database, wanted, &self.query).await?;
         let stored = set_aside::find(self.database, wanted, &self.query).await?;
-        let mut known_topics = BTreeSet::from_iter(self.database.query_texts(KNOWN_TOPICS).await?);
+        let mut known_topics = BTreeSet::from_iter(
+            oncebox_inbox::store::offsets::progress::topics(self.database).await?,
+        );
         known_topics.extend(found.iter().filter_map(|one| one.event.topic.clone()));
         let caller = Arc::new(());
         let search = Search {

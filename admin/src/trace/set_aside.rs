@@ -3,8 +3,9 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use oncebox_core::{Params, Row};
-use oncebox_inbox::MessageId;
+use oncebox_core::Row;
+use oncebox_inbox::{MessageId, store::set_aside::stored};
+use uuid::Uuid;
 
 use super::{
     found::{Found, Parts, Position, Wanted},
@@ -12,20 +13,6 @@ use super::{
     timeline::{Place, Step, StepState},
 };
 use crate::{consumers::settings::ConsumerId, database::Database, error::Result};
-
-const ROWS: &str = "
-    select consumer, coalesce(handler_id, id), topic, partition, kafka_offset, message_time, key, headers,
-        case when $1 then payload end, state, at, error, detail, rerun is not null, seq, id
-    from (
-        select consumer, id, handler_id, topic, partition, kafka_offset, message_time, key, headers, payload, rerun, seq,
-            case when busy_until > now() then 'waiting' else state end as state, set_aside_at as at,
-            case when busy_until <= now() then error end as error, null as detail
-        from {schema}.inbox_set_aside
-        union all
-        select consumer, id, handler_id, topic, partition, kafka_offset, message_time, key, headers, payload, rerun, seq,
-            'discarded', discarded_at, error, reason || ' (' || discarded_by || ')'
-        from {schema}.inbox_discarded
-    ) as stored";
 
 pub(super) struct Stored {
     pub(super) consumer: String,
@@ -41,26 +28,21 @@ pub(super) async fn find(
     wanted: &Wanted,
     query: &TraceQuery,
 ) -> Result<Vec<Found>> {
-    let sql = format!(
-        "{ROWS} where ($2 is null or topic = $2) and (key = $3 or id = any ($4) or handler_id = any ($4)) order by seq desc limit $5"
+    let as_stored = |id: &Vec<u8>| MessageId::from(id).stored().into_owned();
+    let ids: Vec<_> = wanted.ids.iter().map(as_stored).collect();
+    let (key, limit) = (
+        (wanted.topic.as_deref(), wanted.key.as_deref()),
+        i64::from(query.limit) + 1,
     );
-    let stored = |id: &Vec<u8>| MessageId::from(id).stored().into_owned();
-    let ids: Vec<_> = wanted.ids.iter().map(stored).collect();
-    let params: Params = &[
-        &query.contents,
-        &wanted.topic,
-        &wanted.key,
-        &ids,
-        &(i64::from(query.limit) + 1),
-    ];
+    let rows = stored::with_key_or_id(database, key, &ids, query.contents, limit).await?;
     let mut all = Vec::new();
-    for row in database.query(&sql, params).await?.iter().rev() {
+    for row in rows.iter().rev() {
         let stored = Stored::from_row(row)?;
         let parts = Parts {
             topic: &stored.position.topic,
-            key: row.get(6)?,
-            headers: row.get(7)?,
-            payload: query.contents.then_some(row.get(8)?),
+            key: row.named("key")?,
+            headers: row.named("headers")?,
+            payload: query.contents.then_some(row.named("payload")?),
         };
         let since_1970 = Duration::from_millis(stored.position.time.unwrap_or(0).max(0) as u64);
         let time = UNIX_EPOCH.checked_add(since_1970).unwrap_or(UNIX_EPOCH);
@@ -74,52 +56,52 @@ pub(super) async fn find(
 
 /// The rows of these records, and of their copies.
 pub(super) async fn of_records(database: &Database, found: &[Found]) -> Result<Vec<Stored>> {
-    let sql = format!(
-        "{ROWS} where (topic, partition, kafka_offset) in (select * from unnest($2, $3, $4))
-            or id in (select unnest($5)) order by seq"
-    );
     let positions = found.iter().filter_map(|found| found.position.as_ref());
-    let (topics, partitions, offsets): (Vec<_>, Vec<_>, Vec<_>) = positions
-        .map(|at| (&at.topic, at.partition, at.offset))
+    let places = positions
+        .map(|at| (&*at.topic, at.partition, at.offset))
         .collect();
     let ids = found.iter().flat_map(|found| &found.consumer_ids);
     let ids: Vec<_> = ids
         .flat_map(|(_, id)| id.bare().into_iter().chain([id.stored.clone()]))
         .collect();
-    let params: Params = &[&false, &topics, &partitions, &offsets, &ids];
-    let rows = database.query(&sql, params).await?;
+    let rows = stored::with_place_or_id(database, places, &ids).await?;
     rows.iter().map(Stored::from_row).collect()
 }
 
 impl Stored {
     fn from_row(row: &Row) -> Result<Self> {
-        let (state, is_rerun) = (StepState::from_stored(row.get(9)?), row.get(13)?);
-        let number: i64 = row.get(14)?;
-        let detail = match (state, row.get::<Option<String>>(12)?) {
+        let state = StepState::from_stored(row.named("state")?);
+        let is_rerun = row.named::<Option<Uuid>>("rerun")?.is_some();
+        let number: i64 = row.named("seq")?;
+        let detail = match (state, row.named::<Option<String>>("signed_reason")?) {
             (_, Some(reason)) => reason,
             (StepState::Waiting, _) => "it runs once the earlier messages of its key have".into(),
             _ => format!("set aside as {number}"),
         };
         let step = Step {
-            error: row.get(11)?,
+            error: row.named("error")?,
             detail: Some(if is_rerun {
                 format!("its rerun: {detail}")
             } else {
                 detail
             }),
-            ..Step::new(Place::Consumer, state, Some(row.get(10)?))
+            ..Step::new(Place::Consumer, state, Some(row.named("at")?))
         };
         Ok(Self {
-            consumer: row.get(0)?,
+            consumer: row.named("consumer")?,
             id: ConsumerId {
-                seen: row.get::<Vec<u8>>(1)?.into(),
-                stored: row.get(15)?,
+                seen: row
+                    .named::<Option<&[u8]>>("handler_id")?
+                    .unwrap_or(row.named("id")?)
+                    .to_vec()
+                    .into(),
+                stored: row.named("id")?,
             },
             position: Position {
-                topic: row.get(2)?,
-                partition: row.get(3)?,
-                offset: row.get(4)?,
-                time: row.get(5)?,
+                topic: row.named("topic")?,
+                partition: row.named("partition")?,
+                offset: row.named("kafka_offset")?,
+                time: row.named("message_time")?,
             },
             is_rerun,
             step,

@@ -27,8 +27,7 @@ pub struct Admin {
 
 impl Admin {
     pub(super) fn connect(settings: &Settings, timeout: Duration) -> Result<Self, Error> {
-        let mut client = settings.config(Role::Producer, &[("client.id", "oncebox")]);
-        client.set("allow.auto.create.topics", "false");
+        let client = settings.config(Role::Producer, &[]);
         Ok(Self {
             client: settings
                 .context()

@@ -18,10 +18,8 @@ use crate::error::Error;
 
 /// The user's settings over these defaults, for [`create`].
 pub(super) fn config(settings: &Settings, defaults: &[(&str, &str)]) -> ClientConfig {
-    let defaults = [&[("client.id", "oncebox")], defaults].concat();
-    let mut config = settings.config(Role::Producer, &defaults);
+    let mut config = settings.config(Role::Producer, defaults);
     config
-        .set("allow.auto.create.topics", "false")
         // librdkafka refuses transactions with more than five.
         .remove("max.in.flight.requests.per.connection");
     config

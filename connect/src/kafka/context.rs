@@ -67,17 +67,6 @@ impl Context {
         self.create(config, self.clone())
     }
 
-    /// The OAUTHBEARER token, and when it expires. Blocks.
-    pub fn token(&self) -> Result<(String, std::time::SystemTime), String> {
-        let tokens = self.tokens.as_ref().ok_or("no token source is set")?;
-        loop {
-            match tokens.get() {
-                Some(token) => return token,
-                None => std::thread::sleep(crate::token::AWAITED_INTERVAL),
-            }
-        }
-    }
-
     /// The latest connection, TLS or SASL failure, to explain a call that only timed out.
     pub fn last_error(&self) -> Option<String> {
         // A client goes on offering its expired token, and the broker's refusal would hide the cause.

@@ -3,28 +3,16 @@
 
 mod admin;
 pub mod advice;
-mod brokers;
 mod cancellation;
 mod client;
 mod cluster;
 mod context;
 pub mod ffi;
 mod fleet_topic;
-mod ignored;
-mod jaas;
-mod java;
-mod keys;
 mod marker_topic;
-mod member;
-mod oauth;
-mod oidc;
 mod own_topic;
-mod properties;
-mod reader;
+mod scanner;
 mod settings;
-mod stores;
-#[cfg(test)]
-mod tests;
 pub mod transactional_id;
 
 pub use admin::{Admin, BROKER_DEFAULT};
@@ -34,6 +22,5 @@ pub use context::Context;
 pub use ffi::{LoggedIn, Right, last_header, original_time};
 pub use fleet_topic::FleetTopic;
 pub use marker_topic::MarkerTopic;
-pub use member::{MemberBuilder, MemberSettings};
-pub use reader::{Reader, Span, is_unreadable};
-pub use settings::{Role, Settings, creation_error};
+pub use scanner::{Filter, Scanner, Span, assign, is_unreadable};
+pub use settings::{Purpose, Role, Settings, creation_error};

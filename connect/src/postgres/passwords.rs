@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::{
     io::AsyncReadExt,
     process::{Child, Command},
@@ -67,21 +67,20 @@ impl PasswordSource {
         let _asking = match self.asking.try_lock() {
             Ok(asking) => asking,
             Err(_) => {
-                if let Some((password, _)) = self.known().unexpired(refused) {
+                if let Some((password, _)) = self.known.lock().unexpired(refused) {
                     return Ok(password);
                 }
                 self.asking.lock().await
             }
         };
-        if self.known().is_due(refused) {
+        if self.known.lock().is_due(refused) {
             let answer = self.ask(limit).await;
-            self.known().note("a password for Postgres", answer);
+            self.known.lock().note("a password for Postgres", answer);
         }
-        self.known().current(refused).map(|(password, _)| password)
-    }
-
-    fn known(&self) -> MutexGuard<'_, Renewal> {
-        self.known.lock()
+        self.known
+            .lock()
+            .current(refused)
+            .map(|(password, _)| password)
     }
 
     async fn ask(&self, limit: Duration) -> Result<Secret, String> {
@@ -183,7 +182,7 @@ mod tests {
 
     /// As if the shortest interval had passed.
     async fn later(source: &PasswordSource, refused: Option<&str>) -> Result<String, String> {
-        source.known().asked = None;
+        source.known.lock().asked = None;
         source.get(refused, LIMIT).await
     }
 
@@ -207,9 +206,9 @@ mod tests {
     async fn a_password_outlives_a_failed_renewal() {
         let source = counting(Duration::from_secs(3600), 1);
         source.get(None, LIMIT).await.unwrap();
-        source.known().latest.as_mut().unwrap().1 = SystemTime::UNIX_EPOCH;
+        source.known.lock().latest.as_mut().unwrap().1 = SystemTime::UNIX_EPOCH;
         assert_eq!(later(&source, None).await.as_deref(), Ok("1"));
-        assert!(source.known().asked.as_ref().unwrap().1.is_some());
+        assert!(source.known.lock().asked.as_ref().unwrap().1.is_some());
     }
 
     #[tokio::test]

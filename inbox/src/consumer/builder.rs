@@ -5,7 +5,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use oncebox_connect::{OAuthToken, kafka::MemberBuilder};
+use oncebox_connect::{
+    OAuthToken,
+    kafka::{Purpose, Settings},
+};
 
 use super::{
     running::Consumer,
@@ -30,7 +33,7 @@ pub struct ConsumerBuilder<P> {
     inbox: Inbox<P>,
     pub(crate) config: Config,
     pub(crate) tombstones: Option<Tombstones>,
-    kafka: MemberBuilder,
+    kafka: Settings,
     start_at_end: bool,
     shared: Option<usize>,
 }
@@ -38,11 +41,13 @@ pub struct ConsumerBuilder<P> {
 impl Consumer {
     /// Starts a consumer's settings. Its group is named after the inbox.
     pub fn builder<P: Pool>(inbox: Inbox<P>, brokers: impl Into<String>) -> ConsumerBuilder<P> {
+        let mut kafka = Settings::new(Purpose::Consumer);
+        kafka.set("bootstrap.servers", &brokers.into());
         ConsumerBuilder {
             config: Config::for_pool_size(inbox.store().pool.max_size()),
             inbox,
             tombstones: None,
-            kafka: MemberBuilder::new(brokers.into()),
+            kafka,
             start_at_end: false,
             shared: None,
         }
@@ -165,10 +170,10 @@ impl<P: Pool> ConsumerBuilder<P> {
         self
     }
 
-    /// A librdkafka setting, such as `security.protocol`, `group.id` or `group.protocol`. Those that
+    /// A setting in librdkafka's or Java's spelling, such as `security.protocol`, `group.id` or `group.protocol`. Those that
     /// would break a promise are refused when the consumer is built.
     pub fn kafka_setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.kafka.set(name.into(), value.into());
+        self.kafka.set(&name.into(), &value.into());
         self
     }
 
@@ -181,9 +186,9 @@ impl<P: Pool> ConsumerBuilder<P> {
     /// ignored. A `group.id` other than the inbox's name is refused unless `kafka_setting` gives one,
     /// since consumers that shared a group would each miss messages.
     ///
-    /// The file is read when the consumer is built, which names the line of any mistake.
+    /// Building the consumer names the line of any mistake in the file.
     pub fn kafka_config(mut self, path: impl Into<PathBuf>) -> Self {
-        self.kafka.load_file(path.into());
+        self.kafka.load_file(&path.into());
         self
     }
 
@@ -199,6 +204,13 @@ impl<P: Pool> ConsumerBuilder<P> {
         self.kafka.set_token_source(move || {
             source().map(|(token, expiry)| OAuthToken::new(token, expiry))
         });
+        self
+    }
+
+    /// For `oncebox dedup`, whose relay has the same settings.
+    #[doc(hidden)]
+    pub fn kafka_settings(mut self, settings: Settings) -> Self {
+        self.kafka = settings;
         self
     }
 
@@ -229,7 +241,7 @@ impl<P: Pool> ConsumerBuilder<P> {
         if let Some(problem) = self.config.problem(store.config.retention) {
             return Err(invalid(problem));
         }
-        let kafka = self.kafka.build(&store.config.name);
+        let kafka = self.kafka.for_group(&store.config.name);
         let kafka = kafka.map_err(|error| invalid(error.to_string()))?;
         Ok(Consumer::new(
             Definition::new(store, self.config, handler),

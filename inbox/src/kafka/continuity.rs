@@ -10,6 +10,7 @@ mod tests;
 
 use std::{collections::VecDeque, mem, time::Duration};
 
+use oncebox_core::time::{millis, now_millis};
 use uuid::Uuid;
 
 use crate::{
@@ -18,7 +19,6 @@ use crate::{
         gaps::{Cause, Gap},
         offsets::landmarks::{Forgotten, Landmarks, Place},
     },
-    time::{millis, now_millis},
 };
 
 #[derive(Default)]

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use oncebox_connect::kafka::{ffi::FetchQueue, is_unreadable};
+use oncebox_connect::kafka::{Role, assign, creation_error, ffi::FetchQueue, is_unreadable};
 use rdkafka::{
-    Offset, TopicPartitionList,
+    Offset,
     consumer::{BaseConsumer, Consumer},
-    error::{KafkaResult, RDKafkaErrorCode as Code},
+    error::RDKafkaErrorCode as Code,
 };
 use tracing::info;
 
@@ -131,8 +131,10 @@ fn end_of_damage(
 /// With a new client each time, since one that has met a corrupt batch loses its position.
 fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Result<Found, Error> {
     let (session, settings) = (&client.context().session, &client.context().settings);
-    let mut config = settings.config_without_membership();
+    let mut config = settings.consumer_config(Role::Reader);
     config
+        // librdkafka wants a group even to assign. The probe never joins it.
+        .set("group.id", settings.get("group.id").unwrap_or_default())
         .set("enable.partition.eof", "true")
         .set("auto.offset.reset", "error")
         // An aborted batch must show itself, or the damage behind it would pass for its own.
@@ -144,15 +146,10 @@ fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Resu
     let probe = settings
         .context()
         .into_client::<BaseConsumer<_>>(&config)
-        .map_err(failed)?;
+        .map_err(|error| unavailable("look for corrupt records", &creation_error(error)))?;
     let mut fetched = FetchQueue::new(probe.client());
     fetched.take_over(topic, *partition);
-    let assign = || -> KafkaResult<()> {
-        let mut list = TopicPartitionList::new();
-        list.add_partition_offset(topic, *partition, Offset::Offset(offset))?;
-        probe.assign(&list)
-    };
-    assign().map_err(failed)?;
+    assign(&probe, topic, *partition, Offset::Offset(offset)).map_err(failed)?;
     let (began, mut silent_polls, mut empty_at) = (Instant::now(), 0, None);
     while began.elapsed() < PROBE_TIMEOUT && !session.stopping.is_cancelled() {
         // Serves the client's log.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
-use oncebox_connect::kafka::MemberSettings;
+use oncebox_connect::kafka::Settings;
 use parking_lot::Mutex;
 use rdkafka::{
     ClientContext,
@@ -21,7 +21,7 @@ pub(super) type Client = BaseConsumer<Member>;
 
 pub(super) struct Member {
     pub(super) session: Arc<Session>,
-    pub(super) settings: Arc<MemberSettings>,
+    pub(super) settings: Arc<Settings>,
     tokio: Handle,
     /// Held while committing, so that an older offset cannot land after a newer one.
     pub(super) committing: Mutex<()>,
@@ -31,7 +31,7 @@ pub(super) struct Member {
 impl Member {
     pub(super) fn new(
         session: Arc<Session>,
-        settings: Arc<MemberSettings>,
+        settings: Arc<Settings>,
         tokio: Handle,
         topic_ids: TopicIds,
     ) -> Self {

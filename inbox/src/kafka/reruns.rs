@@ -5,16 +5,15 @@
 //! message there. Each step is queued together with the offset that it reached.
 
 use std::{
-    ops::{ControlFlow, Range},
     sync::{Arc, atomic::Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
 
 use futures_util::FutureExt;
-use oncebox_connect::kafka::{Reader, ffi::FetchedRecord, original_time};
+use oncebox_connect::kafka::{Cluster, Filter, Scanner, Span, ffi::FetchedRecord};
 use oncebox_core::Backoff;
-use rdkafka::{Message as _, consumer::Consumer, message::BorrowedMessage};
+use rdkafka::{consumer::Consumer, message::BorrowedMessage};
 
 use super::{
     lookup::LOOKUP_TIMEOUT,
@@ -62,17 +61,17 @@ pub(super) fn keep_searching(client: &Client) {
 /// The clients exist only while there is something to search.
 fn search_all(member: &Member) -> Result<(), Error> {
     let mut searches = open_searches(member)?;
-    let Some(first) = searches.first() else {
+    if searches.is_empty() {
         return Ok(());
-    };
-    let cluster = member.settings.cluster(LOOKUP_TIMEOUT).map_err(outage)?;
-    let mut reader = Reader::open(&cluster, &first.topic).map_err(outage)?;
+    }
+    let cluster = Cluster::connect(&member.settings, LOOKUP_TIMEOUT).map_err(outage)?;
+    let scanner = Scanner::open(&cluster).map_err(outage)?;
     let mut idle_rounds = 0u32;
     while !searches.is_empty() {
         idle_rounds = idle_rounds.saturating_add(1);
         let mut rest = FULL_QUEUE_REST.after(idle_rounds);
         for of_one_rerun in searches.chunk_by(|a, b| a.rerun.id == b.rerun.id) {
-            match take_turn(member, &mut reader, of_one_rerun)? {
+            match take_turn(member, &scanner, of_one_rerun)? {
                 Turn::Moved => (rest, idle_rounds) = (Duration::ZERO, 0),
                 Turn::Failed if !rest.is_zero() => rest = FAILURE_REST,
                 Turn::Failed | Turn::QueueIsFull => {}
@@ -103,7 +102,7 @@ enum Turn {
 }
 
 /// Takes one step in the first of a rerun's partitions that allows it.
-fn take_turn(member: &Member, reader: &mut Reader<'_>, searches: &[Search]) -> Result<Turn, Error> {
+fn take_turn(member: &Member, scanner: &Scanner<'_>, searches: &[Search]) -> Result<Turn, Error> {
     let rerun = searches[0].rerun.id;
     let queued = in_postgres(member, async move |context| {
         reruns::runnable(&context.store, rerun, QUEUE_MESSAGES).await
@@ -112,7 +111,7 @@ fn take_turn(member: &Member, reader: &mut Reader<'_>, searches: &[Search]) -> R
         return Ok(Turn::QueueIsFull);
     }
     for search in searches {
-        let (found, search) = (find(member, reader, search), search.clone());
+        let (found, search) = (find(member, scanner, search), search.clone());
         match found {
             Ok(found) => {
                 in_postgres(member, async move |context| {
@@ -131,93 +130,61 @@ fn take_turn(member: &Member, reader: &mut Reader<'_>, searches: &[Search]) -> R
     Ok(Turn::Failed)
 }
 
-fn find(member: &Member, reader: &mut Reader<'_>, search: &Search) -> Result<Found, Error> {
+fn find(member: &Member, scanner: &Scanner<'_>, search: &Search) -> Result<Found, Error> {
     if member.session.context.handler.is_at_most_once() && !search.repeats_effects {
         return Err(outage(
             "the consumer is at-most-once, and this rerun was not allowed to repeat its effects",
         ));
     }
     let topic = member.topic_ids.track([&search.topic].into_iter())?[&search.topic];
-    if differ(search.topic_id, topic.id) || search.partition >= topic.partitions {
-        let remaining = search.remaining.clone().unwrap_or(0..search.reached);
-        return Ok(Found {
-            messages: Vec::new(),
-            searched: remaining.end..remaining.end,
-            end: remaining.end,
-            gone: (remaining.end - remaining.start).max(0),
-        });
-    }
-    reader.switch_to(&search.topic);
-    let (offsets, gone) = remaining(reader, search)?;
+    let (place, filter) = ((&*search.topic, search.partition), filter_of(search));
+    let is_lost = differ(search.topic_id, topic.id) || search.partition >= topic.partitions;
+    let span = match search.remaining.clone() {
+        wanted if is_lost => Ok(Span::lost(place, wanted.unwrap_or(0..search.reached))),
+        Some(wanted) => scanner.rest(place, wanted),
+        None => scanner.since(place, search.since_ms, search.reached),
+    };
+    let span = span.map_err(outage)?;
     // Afresh, since another instance may have decided whose ids are bare.
     let known = in_postgres(member, async |context| {
         context.settle_identity(None, false).await
     })?;
     let (mut messages, mut bytes, began) = (Vec::new(), 0, Instant::now());
     let visit = |record: &BorrowedMessage<'_>| {
-        if let Some(message) = selected(member, &known, search, record) {
+        if filter.selects(record)
+            && let Some(message) = with_wanted_id(member, &known, search, record)
+        {
             bytes += record.key_len() + record.payload_len() + message.record.headers.len();
             messages.push(message);
         }
         let is_full = messages.len() >= STEP_MESSAGES || bytes >= STEP_BYTES;
-        match is_full || began.elapsed() >= STEP_TIME || member.session.stopping.is_cancelled() {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
-        }
+        !is_full && began.elapsed() < STEP_TIME && !member.session.stopping.is_cancelled()
     };
-    let next = reader.read_until(search.partition, offsets.clone(), visit);
-    let next = next.map_err(outage)?;
+    let next = scanner.read(&span, visit).map_err(outage)?;
     // The records name their topic only by name.
     member.topic_ids.check()?;
     Ok(Found {
         messages,
-        searched: offsets.start.min(next)..next,
-        end: offsets.end,
-        gone,
+        searched: span.offsets.start.min(next)..next,
+        end: span.offsets.end,
+        gone: span.gone,
     })
 }
 
-/// What is left to search, and how many offsets Kafka has deleted before that or cut off after it.
-fn remaining(reader: &Reader<'_>, search: &Search) -> Result<(Range<i64>, i64), Error> {
-    if let Some(wanted) = &search.remaining {
-        let log = reader.offsets(search.partition).map_err(outage)?;
-        let start = wanted.start.max(log.start).min(wanted.end);
-        let end = wanted.end.min(log.end);
-        return Ok((
-            start..end,
-            start - wanted.start + wanted.end - end.max(start),
-        ));
+fn filter_of(search: &Search) -> Filter {
+    Filter {
+        key: search.key.clone(),
+        since_ms: search.since_ms,
+        until_ms: search.until_ms,
     }
-    let span = reader.span(search.partition, search.since_ms);
-    let span = span.map_err(outage)?;
-    let mut gone = span.gone();
-    if span.offsets.end < search.reached {
-        // A new leader can show less for a moment, and the search would end too soon.
-        let end = reader.offsets(search.partition).map_err(outage)?.end;
-        if end >= search.reached {
-            return Err(outage("the partition's end is not known yet"));
-        }
-        gone += search.reached - end;
-    }
-    Ok((span.offsets, gone))
 }
 
-fn selected(
+fn with_wanted_id(
     member: &Member,
     known: &Identity,
     search: &Search,
     record: &BorrowedMessage<'_>,
 ) -> Option<Message> {
-    let time = original_time(record);
-    let is_wanted = search
-        .key
-        .as_deref()
-        .is_none_or(|key| record.key() == Some(key))
-        && search.since_ms.is_none_or(|since| time >= Some(since))
-        && search.until_ms.is_none_or(|until| time < Some(until));
-    if !is_wanted {
-        return None;
-    }
     let record = Arc::new(Record {
         rerun: Some(search.rerun),
         ..FetchedRecord::from(record).into()

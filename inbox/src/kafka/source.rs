@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, thread};
 
-use oncebox_connect::kafka::{LoggedIn, MemberSettings};
+use oncebox_connect::kafka::{LoggedIn, Role, Settings, creation_error};
 use rdkafka::consumer::Consumer;
 use tokio::{runtime::Handle, sync::oneshot};
 
@@ -20,12 +20,12 @@ use crate::{
 
 #[derive(Clone)]
 pub(crate) struct KafkaSource {
-    settings: Arc<MemberSettings>,
+    settings: Arc<Settings>,
     start_at_end: bool,
 }
 
 impl KafkaSource {
-    pub(crate) fn new(settings: MemberSettings, start_at_end: bool) -> Self {
+    pub(crate) fn new(settings: Settings, start_at_end: bool) -> Self {
         Self {
             settings: settings.into(),
             start_at_end,
@@ -65,17 +65,12 @@ impl Source for KafkaSource {
 /// Joins the group, and feeds the session until that closes.
 fn run(source: &KafkaSource, session: &Arc<Session>, tokio: Handle) -> Result<(), Error> {
     let settings = &source.settings;
-    let refused = |error| {
-        Error::new(
-            ErrorKind::Setup,
-            format!("cannot start the Kafka client: {error}"),
-        )
-    };
+    let refused = |error| Error::new(ErrorKind::Setup, creation_error(error).to_string());
     let topic_ids = TopicIds::new(session, settings).map_err(refused)?;
     let member = Member::new(session.clone(), settings.clone(), tokio, topic_ids);
     let client: LoggedIn<Client> = settings
         .context()
-        .create(&settings.config(), member)
+        .create(&settings.consumer_config(Role::Member), member)
         .map_err(refused)?;
     if source.start_at_end {
         start::store_ends_if_first(&client)?;

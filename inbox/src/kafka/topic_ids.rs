@@ -10,10 +10,10 @@ use std::{
 };
 
 use oncebox_connect::kafka::{
-    Context, LoggedIn, MemberSettings,
+    Context, LoggedIn, Role, Settings,
     ffi::{Described, Topic, describe_topics},
 };
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rdkafka::{
     consumer::{BaseConsumer, Consumer},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
@@ -49,11 +49,10 @@ struct Known {
 }
 
 impl TopicIds {
-    pub(super) fn new(session: &Arc<Session>, settings: &MemberSettings) -> KafkaResult<Self> {
-        let mut config = settings.config_without_membership();
+    pub(super) fn new(session: &Arc<Session>, settings: &Settings) -> KafkaResult<Self> {
+        let mut config = settings.consumer_config(Role::Reader);
         // Otherwise the first open transaction would pass for the end of the log.
         config.set("isolation.level", "read_uncommitted");
-        config.remove("group.id");
         let topic_ids = Self {
             session: session.clone(),
             client: settings.context().into_client(&config)?,
@@ -73,7 +72,7 @@ impl TopicIds {
     }
 
     pub(super) fn saw_new_topic(&self) -> bool {
-        self.known().saw_new_topic
+        self.known.lock().saw_new_topic
     }
 
     /// Describes topics that are about to be read, and tracks them from now on.
@@ -93,7 +92,11 @@ impl TopicIds {
                     let doing = format!("look up the id of {name}");
                     unavailable(&doing, KafkaError::MetadataFetch(code))
                 })?;
-            self.known().ids.entry(name.clone()).or_insert(topic.id);
+            self.known
+                .lock()
+                .ids
+                .entry(name.clone())
+                .or_insert(topic.id);
             topics.insert(name, topic);
         }
         Ok(topics)
@@ -102,7 +105,7 @@ impl TopicIds {
     /// Succeeds if no tracked topic has given its name to another. One that is merely gone passes,
     /// since what was fetched from it is still worth handling.
     pub(super) fn check(&self) -> Result<(), Error> {
-        let names: Vec<_> = self.known().ids.keys().cloned().collect();
+        let names: Vec<_> = self.known.lock().ids.keys().cloned().collect();
         self.describe(&names).map(drop)
     }
 
@@ -123,7 +126,7 @@ impl TopicIds {
         let described = self
             .ask(names, LOOKUP_TIMEOUT)
             .map_err(|error| unavailable("look up the topics' ids", self.explain(&error)))?;
-        let mut known = self.known();
+        let mut known = self.known.lock();
         let is_new = |name: &&String| match (known.ids.get(*name), described.get(*name)) {
             (Some(id), Some(Ok(topic))) => differ(*id, topic.id),
             _ => false,
@@ -142,25 +145,21 @@ impl TopicIds {
         let Some(name) = names.first() else {
             return Ok(Described::new());
         };
-        if self.known().brokers.is_empty() {
+        if self.known.lock().brokers.is_empty() {
             self.serve();
             let cluster = self.client.fetch_metadata(Some(name), longest)?;
             let mut brokers: Vec<_> = cluster.brokers().iter().map(|b| b.id()).collect();
             fastrand::shuffle(&mut brokers);
             brokers.sort_by_key(|id| *id != cluster.orig_broker_id());
-            self.known().brokers = brokers.into();
+            self.known.lock().brokers = brokers.into();
         }
         let (broker, is_last) = {
-            let brokers = &self.known().brokers;
+            let brokers = &self.known.lock().brokers;
             (brokers.front().copied(), brokers.len() == 1)
         };
         let broker = broker.ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::AllBrokersDown))?;
         let timeout = if is_last { longest } else { BROKER_TIMEOUT };
         describe_topics(self.client.client(), broker, names, timeout)
-            .inspect_err(|_| self.known().brokers.retain(|id| *id != broker))
-    }
-
-    fn known(&self) -> MutexGuard<'_, Known> {
-        self.known.lock()
+            .inspect_err(|_| self.known.lock().brokers.retain(|id| *id != broker))
     }
 }

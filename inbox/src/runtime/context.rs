@@ -58,7 +58,7 @@ pub(crate) struct Context {
     pub(crate) crash_guard: Arc<CrashGuard>,
     pub(crate) outages: Outages,
     pub(crate) activity: Arc<Activity>,
-    /// What Postgres has said in this session. A restore can take it back.
+    /// The consumer's salt and whose ids are bare. Cached for one session, since a restore can change them.
     identity: Mutex<Option<Arc<Identity>>>,
     pub(super) sharing: Sharing,
     /// A permit for each handler that may run at once.

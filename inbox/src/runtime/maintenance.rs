@@ -2,6 +2,7 @@
 
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
+use oncebox_core::time::now_millis;
 use tokio::time::sleep;
 use tracing::warn;
 
@@ -11,7 +12,6 @@ use crate::{
     prune::{interval, prune},
     store::{gaps, offsets::progress, reruns, set_aside::waiting},
     telemetry,
-    time::now_millis,
 };
 
 const COUNT_INTERVAL: Duration = Duration::from_secs(10);

@@ -24,8 +24,6 @@ const CLEAR: &str = "
     select set_config('synchronous_commit', 'off', true)
     from {schema}.inbox_clear_attempt($1, $2, $3, $4, $5, $6)";
 
-const PRUNE: &str = "select from {schema}.inbox_prune_attempts($1)";
-
 /// The record that a mark is about.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Position {
@@ -69,9 +67,4 @@ pub(crate) async fn mark(store: &Store, at: &Position, unfinished: i32) -> Resul
 
 pub(crate) async fn clear(store: &Store, at: &Position, at_most: i32) -> Result<(), Error> {
     at.run(store, CLEAR, &[&at_most]).await.map(drop)
-}
-
-/// Deletes the marks that nobody came back for.
-pub(crate) async fn prune(store: &Store) -> Result<(), Error> {
-    store.statement(PRUNE, &[&store.consumer()]).await.map(drop)
 }

@@ -2,17 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use oncebox_core::{Connection, Params, Row, Schema};
+use oncebox_core::{Connection, Params, Row, Schema, time::millis};
 
 use crate::{
     error::{Error, ErrorKind},
-    time::millis,
     transaction::Isolation,
 };
 
-const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
-/// Generous, since one statement may retry or discard millions of messages.
-const DEFAULT_OPERATOR_TIMEOUT: Duration = Duration::from_secs(600);
+pub(super) const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 /// The name is part of every index entry.
 const MAX_NAME_BYTES: usize = 200;
 
@@ -25,7 +22,6 @@ pub(crate) struct InboxConfig {
     pub(crate) isolation: Option<Isolation>,
     /// Whether the user has said that no id comes again.
     pub(crate) derives_from_any_id: bool,
-    pub(crate) operator_timeout: Duration,
 }
 
 impl InboxConfig {
@@ -36,23 +32,16 @@ impl InboxConfig {
             retention: DEFAULT_RETENTION,
             isolation: None,
             derives_from_any_id: false,
-            operator_timeout: DEFAULT_OPERATOR_TIMEOUT,
         }
     }
 
     pub(crate) fn validate(&self) -> Result<(), Error> {
-        let problem = if !(1..=MAX_NAME_BYTES).contains(&self.name.len())
-            || self.name.contains(char::is_control)
-        {
-            format!(
-                "a consumer's name must be 1 to {MAX_NAME_BYTES} bytes, without control characters"
-            )
-        } else if self.retention.as_millis() == 0 {
-            "a retention of zero would remember no id: give it a length".to_owned()
-        } else {
-            return Ok(());
-        };
-        Err(Error::new(ErrorKind::Invalid, problem))
+        check_name(&self.name)?;
+        if self.retention.as_millis() == 0 {
+            let problem = "a retention of zero would remember no id: give it a length";
+            return Err(Error::new(ErrorKind::Invalid, problem));
+        }
+        Ok(())
     }
 
     pub(super) fn consumer(&self) -> &str {
@@ -72,4 +61,15 @@ impl InboxConfig {
     ) -> Result<Vec<Row>, Error> {
         Ok(connection.query(&self.schema, sql, params).await?)
     }
+}
+
+/// Fails unless a consumer can have this name.
+pub fn check_name(name: &str) -> Result<(), Error> {
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control) {
+        return Ok(());
+    }
+    let problem = format!(
+        "a consumer's name must be 1 to {MAX_NAME_BYTES} bytes, without control characters"
+    );
+    Err(Error::new(ErrorKind::Invalid, problem))
 }

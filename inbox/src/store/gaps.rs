@@ -1,9 +1,11 @@
-//! The table `inbox_gaps`: offsets that a consumer never read, or cannot read. The
-//! consumer reaches it through a view, which needs no grant of its own.
+//! The table `inbox_gaps`: offsets that a consumer never read, or cannot read.
+
+pub mod review;
 
 use oncebox_core::{Params, Row};
 use uuid::Uuid;
 
+use self::review::STOPS;
 use super::handle::{SessionStore, Store};
 use crate::{error::Error, record::PartitionId, transaction::Tx};
 
@@ -20,19 +22,6 @@ const RECORD: &str = "
     )
     insert into {schema}.inbox_gaps (consumer, topic, partition, topic_id, cause, first_offset, end_offset)
     select $1, $2, $3, $4, $5, $6, $7 where not exists (select from extended)";
-
-const READ_STOP: &str = "
-    select acknowledged_at is not null from {schema}.inbox_gaps
-    where (consumer, topic, partition) = ($1, $2, $3) and cause = 'corrupt' and end_offset is null";
-
-const END_STOP: &str = "
-    delete from {schema}.inbox_gaps
-    where (consumer, topic, partition) = ($1, $2, $3) and cause = 'corrupt' and end_offset is null";
-
-const COUNT_OPEN: &str = "
-    select cause, count(*) from {schema}.inbox_gaps
-    where consumer = $1 and (acknowledged_at is null or cause = 'corrupt' and end_offset is null)
-    group by cause";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Cause {
@@ -107,7 +96,7 @@ pub(crate) async fn stop_action(
     store: &Store,
     partition: &PartitionId,
 ) -> Result<StopAction, Error> {
-    let rows = on_partition(store, READ_STOP, partition).await?;
+    let rows = on_stop(store, "select acknowledged_at is not null", partition).await?;
     Ok(match rows.first().map(|row| row.get(0)).transpose()? {
         None => StopAction::Retry,
         Some(true) => StopAction::Skip,
@@ -116,27 +105,27 @@ pub(crate) async fn stop_action(
 }
 
 pub(crate) async fn end_stop(store: &Store, partition: &PartitionId) -> Result<(), Error> {
-    on_partition(store, END_STOP, partition).await.map(drop)
+    on_stop(store, "delete", partition).await.map(drop)
 }
 
 /// How many gaps of each cause wait for an operator.
 pub(crate) async fn count_open(store: &Store) -> Result<[(&'static str, i64); 5], Error> {
-    let mut counts = Cause::ALL.map(|cause| (cause.name(), 0));
-    for row in store.statement(COUNT_OPEN, &[&store.consumer()]).await? {
-        let cause: String = row.get(0)?;
-        if let Some((_, count)) = counts.iter_mut().find(|(name, _)| *name == cause) {
-            *count = row.get(1)?;
-        }
-    }
-    Ok(counts)
+    let open = review::count_open(store, Some(store.consumer())).await?;
+    Ok(Cause::ALL.map(Cause::name).map(|cause| {
+        let found = open.iter().find(|open| open.cause == cause);
+        (cause, found.map_or(0, |open| open.count))
+    }))
 }
 
-async fn on_partition(
+/// Runs `verb` on the gap that stops a partition.
+async fn on_stop(
     store: &Store,
-    sql: &str,
+    verb: &str,
     (topic, partition): &PartitionId,
 ) -> Result<Vec<Row>, Error> {
-    store
-        .statement(sql, &[&store.consumer(), &&**topic, partition])
-        .await
+    let sql = format!(
+        "{verb} from {{schema}}.inbox_gaps where (consumer, topic, partition) = ($1, $2, $3) and {STOPS}"
+    );
+    let params: Params = &[&store.consumer(), &&**topic, partition];
+    store.statement(&sql, params).await
 }

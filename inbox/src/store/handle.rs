@@ -2,13 +2,12 @@
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
-use oncebox_core::{Connection, Limits, Params, Row, Witness};
+use oncebox_core::{Connection, Limits, Params, Row, Witness, time::millis};
 
-use super::config::InboxConfig;
+use super::{config::InboxConfig, runner::Runner};
 use crate::{
     error::Error,
     pool::{AnyPool, Limiter},
-    time::millis,
     transaction::{Tx, within},
 };
 
@@ -29,7 +28,7 @@ impl Store {
         self.statement_within(STATEMENT_TIMEOUT, sql, params).await
     }
 
-    pub(super) async fn statement_within(
+    pub(crate) async fn statement_within(
         &self,
         timeout: Duration,
         sql: &str,
@@ -44,6 +43,14 @@ impl Store {
 
     pub(super) fn consumer(&self) -> &str {
         self.config.consumer()
+    }
+}
+
+impl Runner for Store {
+    type Error = Error;
+
+    async fn rows(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>, Error> {
+        self.statement(sql, params).await
     }
 }
 

@@ -1,28 +1,136 @@
-//! The table `operator_history`, for the actions that a program takes through an `Inbox`.
+//! The table `operator_history`. An action is recorded before it changes anything, so that one which
+//! is killed is on record too.
 
-use oncebox_core::Params;
+use std::time::SystemTime;
+
+use oncebox_core::{Params, Row};
 use serde_json::Value;
+use uuid::Uuid;
 
-use super::handle::Store;
-use crate::error::Error;
+use super::{reruns::requests::OUTCOME, runner::Runner};
+use crate::error::{Error, ErrorKind};
 
-const BEGIN: &str = "select {schema}.history_begin(null, $2, $1, $3, $4)";
-const FINISH: &str = "select from {schema}.history_count($1, $2, true)";
+const BEGIN: &str = "select {schema}.history_begin($1, $2, $3, $4, $5)";
 
-/// Records an action, runs it, and records the count that it returns.
-pub(crate) async fn record(
-    store: &Store,
-    action: &str,
-    selection: &Value,
-    reason: Option<&str>,
-    work: impl Future<Output = Result<u64, Error>>,
-) -> Result<u64, Error> {
-    let (selection, reason) = (selection.to_string(), reason.map(|r| r.replace('\0', "")));
-    let params: Params = &[&store.consumer(), &action, &selection, &reason.as_deref()];
-    let entry: uuid::Uuid = store.statement(BEGIN, params).await?.remove(0).get(0)?;
-    let count = work.await?;
-    let params: Params = &[&entry, &count.cast_signed()];
-    // The action has succeeded, and its entry then shows as unfinished.
-    let _ = store.statement(FINISH, params).await;
-    Ok(count)
+/// Its commit waits for the disk, and so for all of the action that it counts.
+const COUNT: &str = "select {schema}.history_count($1, $2, $3),
+    case current_setting('synchronous_commit') when 'off' then set_config('synchronous_commit', 'on', true) end";
+
+/// What an operator is about to do.
+#[derive(Debug)]
+pub struct Action<'a> {
+    /// The command that does it.
+    name: &'a str,
+    consumer: Option<&'a str>,
+    selection: Value,
+    /// Wins over the author's.
+    reason: Option<&'a str>,
+}
+
+/// An action that is on record, and has not finished.
+#[derive(Debug)]
+pub struct Begun<'a, R> {
+    runner: &'a R,
+    id: Uuid,
+}
+
+impl<'a> Action<'a> {
+    pub fn new(name: &'a str, selection: Value) -> Self {
+        Self {
+            name,
+            consumer: None,
+            selection,
+            reason: None,
+        }
+    }
+
+    pub fn of(mut self, consumer: impl Into<Option<&'a str>>) -> Self {
+        self.consumer = consumer.into();
+        self
+    }
+
+    pub fn because(mut self, reason: impl Into<Option<Reason<'a>>>) -> Self {
+        self.reason = reason.into().map(Reason::text);
+        self
+    }
+
+    pub async fn begin<R: Runner>(self, runner: &R) -> Result<Begun<'_, R>, R::Error> {
+        let (author, selection) = (runner.author(), selection_text(self.selection));
+        let (actor, reason) = (&author.actor, self.reason.or(author.reason.as_deref()));
+        let params: Params = &[actor, &self.name, &self.consumer, &selection, &reason];
+        let id = runner.value(BEGIN, params).await?;
+        Ok(Begun { runner, id })
+    }
+
+    /// For an action of one step, whose `work` returns its count.
+    pub async fn record<R: Runner>(
+        self,
+        runner: &R,
+        work: impl Future<Output = Result<u64, R::Error>>,
+    ) -> Result<u64, R::Error> {
+        let begun = self.begin(runner).await?;
+        begun.finish(work.await?).await
+    }
+}
+
+impl<R: Runner> Begun<'_, R> {
+    pub async fn count(&self, so_far: u64) -> Result<(), R::Error> {
+        self.write(so_far, false).await
+    }
+
+    /// Returns `count`.
+    pub async fn finish(self, count: u64) -> Result<u64, R::Error> {
+        self.write(count, true).await.map(|()| count)
+    }
+
+    async fn write(&self, count: u64, finished: bool) -> Result<(), R::Error> {
+        let params: Params = &[&self.id, &count.cast_signed(), &finished];
+        self.runner.rows(COUNT, params).await.map(drop)
+    }
+}
+
+/// Why something is given up. It is never blank.
+#[derive(Clone, Copy, Debug)]
+pub struct Reason<'a>(&'a str);
+
+impl<'a> Reason<'a> {
+    pub fn new(text: &'a str) -> Result<Self, Error> {
+        let blank = "the reason is blank: say why, in a few words";
+        match text.trim() {
+            "" => Err(Error::new(ErrorKind::Invalid, blank)),
+            _ => Ok(Self(text)),
+        }
+    }
+
+    pub fn text(self) -> &'a str {
+        self.0
+    }
+}
+
+/// The selection as JSON, without null or false fields.
+pub fn selection_text(mut selection: Value) -> String {
+    if let Some(fields) = selection.as_object_mut() {
+        fields.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
+    }
+    selection.to_string()
+}
+
+/// The newest first. A rerun outlives its command, so its count comes from `inbox_rerun_partition`.
+pub async fn list<R: Runner>(
+    runner: &R,
+    consumer: Option<&str>,
+    since: Option<SystemTime>,
+    limit: i64,
+) -> Result<Vec<Row>, R::Error> {
+    let sql = format!(
+        "select id, began_at, actor, role, action, consumer, selection::text, reason,
+            coalesce(rerun.count, entry.count) as count, coalesce(rerun.finished, entry.finished) as finished
+        from (
+            select * from {{schema}}.operator_history
+            where ($1 is null or consumer = $1) and ($2 is null or began_at >= $2)
+            order by began_at desc limit $3
+        ) as entry, lateral ({OUTCOME} where rerun = entry.id) as rerun
+        order by began_at desc"
+    );
+    runner.rows(&sql, &[&consumer, &since, &limit]).await
 }

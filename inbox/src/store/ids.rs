@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::LazyLock, time::Duration};
 
-use oncebox_core::{Connection, Limits, Params};
+use oncebox_core::{Connection, Limits, Params, time::millis};
 
 use super::{
     config::InboxConfig,
@@ -13,12 +13,8 @@ use crate::{
     error::{Error, ErrorKind},
     id::MessageId,
     message::Message,
-    time::millis,
     transaction::Tx,
 };
-
-/// Small enough that a claim which meets a row being deleted waits only milliseconds.
-const PRUNE_ROWS: i64 = 2000;
 
 const CLAIM: &str = "
     insert into {schema}.inbox (consumer, id, expires_at)
@@ -44,9 +40,7 @@ const READ_RESPONSE: &str = "
     select request_hash is not distinct from $3, response from {schema}.inbox_response($1, $2)
     where (select {schema}.require_all_rows('{schema}.inbox'))";
 
-const PRUNE: &str = "select ids, next_ms from {schema}.inbox_prune($1, $2, $3, $4)";
-
-/// What a consumer's claim found. As large as Postgres's answer, whose memory it takes over.
+/// What a consumer's claim found. `repr(i32)` lets `collect` reuse the memory of Postgres's answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(i32)]
 pub(crate) enum Verdict {
@@ -184,15 +178,4 @@ pub(crate) async fn read_response(
         Some(row) if row.get::<bool>(0)? => StoredResponse::Found(row.get(1)?),
         Some(_) => StoredResponse::ForAnotherRequest,
     })
-}
-
-/// Deletes some ids that expired between two times. Returns how many, and where to go on if there may be more.
-pub(crate) async fn prune(
-    store: &Store,
-    from_ms: i64,
-    until_ms: Option<i64>,
-) -> Result<(u64, Option<i64>), Error> {
-    let params: Params = &[&store.consumer(), &from_ms, &until_ms, &PRUNE_ROWS];
-    let batch = store.statement(PRUNE, params).await?.remove(0);
-    Ok((batch.get::<i64>(0)?.unsigned_abs(), batch.get(1)?))
 }

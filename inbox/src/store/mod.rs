@@ -1,16 +1,24 @@
-//! All of the inbox's SQL, with one home for each table. Nothing here decides or logs anything.
+//! All SQL on the inbox's tables, with one home for each. Nothing here decides or logs anything.
+//!
+//! The public part is for `oncebox-admin` and `oncebox-testkit`, and can change in any release. It runs
+//! on their own connections, through [`Runner`]. Where it returns rows, they read the columns by name.
 
 pub(crate) mod attempts;
-pub(crate) mod clock;
 pub(crate) mod config;
-pub(crate) mod gaps;
+pub mod gaps;
 pub(crate) mod handle;
-pub(crate) mod history;
+pub mod history;
 pub(crate) mod identity;
 pub(crate) mod ids;
-pub(crate) mod offsets;
-pub(crate) mod reports;
-pub(crate) mod reruns;
+pub mod known_ids;
+pub mod offsets;
+pub mod pruning;
+pub mod reports;
+pub mod reruns;
+mod runner;
 pub(crate) mod server;
-pub(crate) mod set_aside;
+pub mod set_aside;
 pub(crate) mod sharing;
+
+pub use config::check_name;
+pub use runner::{Author, Runner};

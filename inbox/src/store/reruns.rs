@@ -1,23 +1,20 @@
 //! The tables `inbox_rerun*`: which records an operator wants handled again, and how far they are found.
 
+pub mod requests;
+
 use std::{ops::Range, sync::Arc, time::Duration};
 
-use oncebox_core::{Param, Params, Row};
+use oncebox_core::{Param, Params, Row, time::millis};
 use uuid::Uuid;
 
+use self::requests::OPEN_SEARCHES;
 use super::{
     handle::{SessionStore, Store},
     ids::bare_ids,
+    runner::Runner,
     set_aside::row::lane_of,
 };
-use crate::{error::Error, message::Message, record::Rerun, time::millis, transaction::Tx};
-
-const OPEN_SEARCHES: &str = "
-    select id, new_ids, search.topic, partition, topic_id, key, message_id, since_ms, until_ms,
-        reached, next_offset, end_offset, repeats_effects, new_event_ids
-    from {schema}.inbox_rerun_partition as search join {schema}.inbox_rerun on id = rerun
-    where consumer = $1 and not done and (search.topic, partition) in (select * from unnest($2, $3))
-    order by requested_at, id, search.topic, partition";
+use crate::{error::Error, message::Message, record::Rerun, transaction::Tx};
 
 const QUEUE: &str = "
     select {schema}.inbox_queue_reruns(
@@ -65,23 +62,24 @@ pub(crate) struct Found {
 
 impl Search {
     fn from_row(row: &Row) -> Result<Self, Error> {
-        let (next, end) = (row.get::<Option<i64>>(10)?, row.get::<Option<i64>>(11)?);
+        let next: Option<i64> = row.named("next_offset")?;
+        let end: Option<i64> = row.named("end_offset")?;
         Ok(Self {
             rerun: Rerun {
-                id: row.get(0)?,
-                new_ids: row.get(1)?,
-                new_event_ids: row.get(13)?,
+                id: row.named("id")?,
+                new_ids: row.named("new_ids")?,
+                new_event_ids: row.named("new_event_ids")?,
             },
-            topic: row.get(2)?,
-            partition: row.get(3)?,
-            topic_id: row.get::<Option<Uuid>>(4)?.unwrap_or_default(),
-            key: row.get(5)?,
-            message_id: row.get(6)?,
-            since_ms: row.get(7)?,
-            until_ms: row.get(8)?,
-            reached: row.get(9)?,
+            topic: row.named("topic")?,
+            partition: row.named("partition")?,
+            topic_id: row.named::<Option<Uuid>>("topic_id")?.unwrap_or_default(),
+            key: row.named("key")?,
+            message_id: row.named("message_id")?,
+            since_ms: row.named("since_ms")?,
+            until_ms: row.named("until_ms")?,
+            reached: row.named("reached")?,
             remaining: next.zip(end).map(|(next, end)| next..end),
-            repeats_effects: row.get(12)?,
+            repeats_effects: row.named("repeats_effects")?,
         })
     }
 
@@ -95,10 +93,15 @@ pub(crate) async fn open_searches(
     store: &Store,
     partitions: &[(Arc<str>, i32)],
 ) -> Result<Vec<Search>, Error> {
-    let (topics, numbers): (Vec<&str>, Vec<_>) =
-        partitions.iter().map(|(t, p)| (&**t, Some(*p))).unzip();
+    let sql = format!(
+        "select id, new_ids, search.topic, partition, topic_id, key, message_id, since_ms, until_ms,
+            reached, next_offset, end_offset, repeats_effects, new_event_ids
+        from {OPEN_SEARCHES} where consumer = $1 and (search.topic, partition) in (select * from unnest($2, $3))
+        order by requested_at, id, search.topic, partition"
+    );
+    let (topics, numbers): (Vec<&str>, Vec<_>) = partitions.iter().map(|(t, p)| (&**t, *p)).unzip();
     let params: Params = &[&store.consumer(), &topics, &numbers];
-    let rows = store.statement(OPEN_SEARCHES, params).await?;
+    let rows = store.statement(&sql, params).await?;
     rows.iter().map(Search::from_row).collect()
 }
 
@@ -111,13 +114,9 @@ pub(crate) async fn queue(
     window: Option<Duration>,
 ) -> Result<Option<usize>, Error> {
     let messages = &found.messages;
-    let stored: Vec<_> = messages.iter().map(Message::stored_id).collect();
-    let stored = stored
-        .iter()
-        .map(|id| Some(&**id).filter(|id| !id.is_empty()));
-    let stored: Vec<_> = stored.collect();
+    let stored = |m| Some(Message::stored_id(m)).filter(|id| !id.is_empty());
+    let stored: Vec<_> = messages.iter().map(stored).collect();
     let lanes: Vec<_> = messages.iter().map(|m| lane_of(&m.record)).collect();
-    let lanes: Vec<_> = lanes.iter().map(|lane| Some(&lane[..])).collect();
     let bytes = |read: fn(&Message) -> Option<&[u8]>| messages.iter().map(read).collect::<Vec<_>>();
     let (ids, headers) = (
         bytes(|message| Some(message.id.as_bytes())),
@@ -125,10 +124,8 @@ pub(crate) async fn queue(
     );
     let (keys, payloads) = (bytes(Message::key), bytes(Message::payload));
     let idempotency_keys: Vec<_> = messages.iter().map(Message::idempotency_key).collect();
-    let offsets: Vec<_> = messages.iter().map(|m| Some(m.offset())).collect();
+    let offsets: Vec<_> = messages.iter().map(Message::offset).collect();
     let times: Vec<_> = messages.iter().map(|m| m.record.time).collect();
-    let bare_ids = bare_ids(messages);
-    let bare_ids: Vec<_> = bare_ids.iter().map(Option::as_deref).collect();
     let step: Params = &[
         &search.remaining.as_ref().map(|offsets| offsets.start),
         &found.searched.start,
@@ -148,10 +145,10 @@ pub(crate) async fn queue(
         &payloads,
         &headers,
         &store.consumer(),
-        &bare_ids,
+        &bare_ids(messages),
     ];
     let params = [&search.place()[..], step].concat();
-    let queued: Option<i32> = store.statement(QUEUE, &params).await?.remove(0).get(0)?;
+    let queued: Option<i32> = store.value(QUEUE, &params).await?;
     Ok(queued.map(|queued| queued as usize))
 }
 
@@ -163,7 +160,6 @@ pub(crate) async fn begin(
     messages: &[Message],
 ) -> Result<Vec<Option<Vec<i32>>>, Error> {
     let ids: Vec<_> = messages.iter().map(Message::stored_id).collect();
-    let ids: Vec<_> = ids.iter().map(|id| Some(&**id)).collect();
     let params: Params = &[&store.consumer(), &ids];
     let rows = store.query(tx, BEGIN, params).await?;
     rows.iter().map(|row| Ok(row.get(0)?)).collect()
@@ -172,8 +168,7 @@ pub(crate) async fn begin(
 /// How many of a rerun's last `most` queued messages can run without an operator.
 pub(crate) async fn runnable(store: &Store, rerun: Uuid, most: usize) -> Result<usize, Error> {
     let params: Params = &[&rerun, &(most as i64)];
-    let row = store.statement(RUNNABLE, params).await?.remove(0);
-    Ok(row.get::<i64>(0)? as usize)
+    Ok(store.value::<i64>(RUNNABLE, params).await? as usize)
 }
 
 pub(crate) async fn note_problem(store: &Store, search: &Search, text: &str) -> Result<(), Error> {
@@ -183,7 +178,6 @@ pub(crate) async fn note_problem(store: &Store, search: &Search, text: &str) -> 
 
 /// Deletes the claims of the reruns that have ended.
 pub(crate) async fn prune(store: &Store) -> Result<(), Error> {
-    let params: Params = &[&store.consumer()];
-    while store.statement(PRUNE, params).await?.remove(0).get(0)? {}
+    while store.value(PRUNE, &[&store.consumer()]).await? {}
     Ok(())
 }

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use oncebox_core::Params;
+use oncebox_core::{Params, time::millis};
 
 use super::handle::{STATEMENT_TIMEOUT, SessionStore, Store};
 use crate::{
     error::Error,
-    time::millis,
     transaction::{Tx, within},
 };
 

@@ -6,7 +6,7 @@ use oncebox_admin::AuditReport;
 use super::{
     connection::DatabaseArgs,
     kafka_args::KafkaArgs,
-    output::{Findings, bar, count, print, print_json},
+    output::{Findings, count, print, print_json, progress},
 };
 
 const EXAMPLES: &str = "\
@@ -33,7 +33,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     let admin = database.admin_with(&args.kafka)?;
-    let report = admin.audit(&args.topic, bar("Reading")).await?;
+    let report = admin.audit(&args.topic, progress("Reading")).await?;
     if args.json {
         print_json(&report)?;
     } else {

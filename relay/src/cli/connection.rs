@@ -6,7 +6,7 @@ use anyhow::Result;
 use oncebox_admin::Admin;
 use oncebox_connect::{PasswordSource, kafka, postgres::Target};
 use oncebox_core::Schema;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::{
     kafka_args::{KafkaArgs, KafkaSources},
@@ -138,7 +138,7 @@ impl DatabaseArgs {
     }
 
     pub(super) fn kafka(&self, kafka: &KafkaArgs) -> Result<kafka::Settings, Error> {
-        let (kafka, mut logins) = (kafka.under(&self.entry), self.logins());
+        let (kafka, mut logins) = (kafka.under(&self.entry), self.logins.lock());
         let files = contents(kafka.files());
         if let Some((_, settings)) = logins.kafka.get(&kafka).filter(|(old, _)| *old == files) {
             return Ok(settings.clone());
@@ -146,10 +146,6 @@ impl DatabaseArgs {
         let settings = kafka.settings()?;
         logins.kafka.insert(kafka, (files, settings.clone()));
         Ok(settings)
-    }
-
-    fn logins(&self) -> MutexGuard<'_, Logins> {
-        self.logins.lock()
     }
 
     pub(super) fn target(&self) -> Result<Target, Error> {
@@ -180,7 +176,7 @@ impl DatabaseArgs {
                 return Ok(target.with_password(read_secret("--database-password-file", file)?));
             }
             (None, Some(command), false) => {
-                let made = &mut self.logins().by_command;
+                let made = &mut self.logins.lock().by_command;
                 made.entry(command.clone())
                     .or_insert_with(|| PasswordSource::command(command))
                     .clone()

@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 use anyhow::Result;
 use deadpool_postgres::Transaction;
 use humantime::Duration;
-use oncebox_connect::{kafka::Role, postgres};
+use oncebox_connect::{kafka::Purpose, postgres};
 use oncebox_core::headers::ORIGINAL_TIME;
 use oncebox_inbox::{Consumer, Failure, IdSource, Inbox, Isolation, Message, Service, Tombstones};
 use oncebox_outbox::{ErrorKind, Event, Outbox};
@@ -22,7 +22,6 @@ Examples:
   oncebox dedup --from orders --to orders-once --id header:id
   oncebox dedup --from alerts --to alerts-once --id json:/alert/name --window 30m";
 
-const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 const CONNECTIONS: usize = 5;
 const BATCH_MESSAGES: usize = 1000;
 
@@ -64,11 +63,12 @@ enum TombstoneChoice {
     Skip,
 }
 
-pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
+pub(super) async fn run(mut args: Args, database: &DatabaseArgs) -> Result<()> {
     let signal = crate::shutdown_signal();
     if args.from == args.to {
         return Err(Error::settings("--from and --to must be different topics").into());
     }
+    args.publishing.kafka.purpose = Purpose::Both;
     let outbox = Outbox::new()
         .schema(database.schema.clone())
         .max_event_bytes(usize::MAX);
@@ -98,20 +98,10 @@ fn consumer(args: &Args, database: &DatabaseArgs, outbox: Outbox) -> Result<Cons
         .schema(database.schema.clone())
         .isolation(Isolation::ReadCommitted)
         .retention(*args.retention);
-    let kafka = database.kafka(&args.publishing.kafka)?;
-    let tokens = kafka.context();
     let mut builder = Consumer::builder(inbox, "")
+        .kafka_settings(database.kafka(&args.publishing.kafka)?)
         .topic(&args.from)
-        .id(args.id.clone())
-        .oauth_tokens(move || Ok(tokens.token()?));
-    if let Some(extensions) = kafka.get(EXTENSIONS) {
-        builder = builder.kafka_setting(EXTENSIONS, extensions);
-    }
-    let config = kafka.config(Role::Consumer, &[]);
-    // The map's own values have placeholders for the passwords.
-    for name in config.config_map().into_keys() {
-        builder = builder.kafka_setting(name, config.get(name).unwrap_or_default());
-    }
+        .id(args.id.clone());
     if let Some(window) = args.window {
         builder = builder.window(*window);
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use oncebox_connect::kafka;
+use oncebox_connect::kafka::{self, Purpose};
 
 use super::{outboxes::Entry, secrets::read_secret};
 use crate::Error;
@@ -37,11 +37,13 @@ pub(super) struct KafkaArgs {
         value_name = "FILE"
     )]
     kafka_password_file: Option<PathBuf>,
+    #[arg(skip)]
+    pub(super) purpose: Purpose,
 }
 
 /// Where the Kafka settings come from. A later source wins.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct KafkaSources(Vec<Source>);
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct KafkaSources(Vec<Source>, Purpose);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Source {
@@ -54,7 +56,7 @@ enum Source {
 impl KafkaArgs {
     /// The flags, then the defaults, and then the entry's own settings.
     pub(super) fn under(&self, entry: &Entry) -> KafkaSources {
-        let mut sources = KafkaSources::default();
+        let mut sources = KafkaSources(Vec::new(), self.purpose);
         sources.add(self.clone());
         for layer in entry.defaults.as_deref().into_iter().chain([entry]) {
             let properties = layer.kafka.iter();
@@ -65,6 +67,7 @@ impl KafkaArgs {
                     .map(|(key, value)| format!("{key}={value}"))
                     .collect(),
                 kafka_password_file: layer.kafka_password_file.clone(),
+                purpose: self.purpose,
             });
         }
         sources
@@ -108,25 +111,26 @@ impl KafkaSources {
     }
 
     pub(super) fn settings(&self) -> Result<kafka::Settings, Error> {
-        let mut settings = kafka::Settings::default();
+        let mut settings = kafka::Settings::new(self.1);
         for source in &self.0 {
             match source {
-                Source::Properties(file) => settings.load_file(file)?,
+                Source::Properties(file) => settings.load_file(file),
                 Source::Property(property) => {
                     // The text is not quoted back: it could be a misplaced secret.
                     let (key, value) = property.split_once('=').ok_or_else(|| {
                         Error::settings("-X takes KEY=VALUE, as in -X security.protocol=SSL")
                     })?;
-                    settings.set(key, value)?;
+                    settings.set(key, value);
                 }
                 Source::Password(file) => {
                     settings.set(
                         "sasl.password",
                         &read_secret("--kafka-password-file", file)?,
-                    )?;
+                    );
                 }
             }
         }
+        settings.check_each()?;
         Ok(settings)
     }
 }

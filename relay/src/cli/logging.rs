@@ -8,7 +8,7 @@ use super::output::printable;
 
 /// Below these levels tokio-postgres logs payloads, and the others log what a login sends or signs.
 const ALWAYS: &str = "tokio_postgres=warn,aws=error,hyper=warn,ureq=warn";
-const DEFAULT_FILTER: &str = "info";
+const DEFAULT_FILTER: &str = "info,refinery_core=warn";
 
 #[derive(clap::Args)]
 #[group(id = "logging")]

@@ -107,25 +107,16 @@ pub(super) fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
-/// Draws a bar on standard error, only on a terminal, from the first report until it is dropped.
-pub(super) fn bar(what: &'static str) -> impl FnMut(Progress) + Send {
-    let mut bar = None;
-    move |Progress { done, total, .. }| {
-        let bar = bar.get_or_insert_with(|| bar_of(what, total));
-        if bar.length() != Some(total) {
-            bar.set_length(total);
-        }
-        bar.set_position(done);
-    }
-}
-
-/// The same, with a line now and then where standard error is no terminal. `audit` and `replay`
-/// were released without those.
+/// Shows progress on standard error: as a bar on a terminal, and elsewhere as a line now and then.
 pub(super) fn progress(what: &'static str) -> impl FnMut(Progress) + Send {
     const LINE_INTERVAL: Duration = Duration::from_secs(2);
-    let (mut bar, mut last_line, mut last_done) = (bar(what), Instant::now(), None);
-    move |step| {
-        bar(step);
+    let (mut bar, mut last_line, mut last_done) = (None, Instant::now(), None);
+    move |step: Progress| {
+        let bar = bar.get_or_insert_with(|| bar_of(what, step.total));
+        bar.update(|state| {
+            state.set_len(step.total);
+            state.set_pos(step.done);
+        });
         if last_line.elapsed() >= LINE_INTERVAL && last_done != Some(step.done) {
             (last_line, last_done) = (Instant::now(), Some(step.done));
             if !io::stderr().is_terminal() {

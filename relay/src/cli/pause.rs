@@ -23,7 +23,7 @@ pub(super) async fn pause(args: Args, database: &DatabaseArgs) -> Result<()> {
         Some(consumer) => (
             admin.pause_consumer(consumer).await?,
             "Paused, but not every partition's owner has confirmed it: see `oncebox consumers`. \
-             An instance of the first release, or one that lacks the grants, does not pause.",
+             An instance that lacks the grants does not pause.",
         ),
     };
     print(match (paused.settled, paused.changed) {

@@ -8,7 +8,7 @@ use oncebox_admin::ReplayFilter;
 use super::{
     arguments::{Why, parse_time},
     connection::DatabaseArgs,
-    output::{bar, count, print, table},
+    output::{count, print, progress, table},
 };
 
 const EXAMPLES: &str = "\
@@ -63,7 +63,7 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
             count(plan.events(), "event")
         ));
     }
-    let staged = admin.replay(&plan, bar("Replaying")).await?;
+    let staged = admin.replay(&plan, progress("Replaying")).await?;
     print(format_args!(
         "Staged {} again. The relay will publish them.",
         count(staged, "event")

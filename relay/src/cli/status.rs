@@ -173,7 +173,7 @@ fn describe_timers(timers: &TimerStatus, schema: &Schema) -> String {
     match timers.overdue_seconds {
         None => waiting,
         Some(seconds) => format!(
-            "{waiting}, {} overdue by up to {} (the first release's relay fires none): see `{}`",
+            "{waiting}, {} overdue by up to {}: see `{}`",
             timers.overdue,
             age(seconds),
             schema.command("timers list --overdue")

@@ -7,8 +7,8 @@ use super::{
     arguments::{Why, selection},
     connection::DatabaseArgs,
     output::{
-        age, bar, cell, count, print, print_contents, print_field, print_json, table, timestamp,
-        whole,
+        age, cell, count, print, print_contents, print_field, print_json, progress, table,
+        timestamp, whole,
     },
 };
 
@@ -113,14 +113,18 @@ pub(super) async fn run(Args { action, json }: Args, database: &DatabaseArgs) ->
         Action::Cancel(Change { chosen, .. }) => {
             let chosen = timers.choose(chosen.selection()).await?;
             print_changed(
-                timers.cancel(&chosen, bar("Cancelling")).await?,
+                timers.cancel(&chosen, progress("Cancelling")).await?,
                 "Cancelled",
                 json,
             )
         }
         Action::Fire(Change { chosen, .. }) => {
             let chosen = timers.choose(chosen.selection()).await?;
-            print_changed(timers.fire(&chosen, bar("Firing")).await?, "Fired", json)
+            print_changed(
+                timers.fire(&chosen, progress("Firing")).await?,
+                "Fired",
+                json,
+            )
         }
     }
 }

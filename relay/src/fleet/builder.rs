@@ -18,19 +18,15 @@ pub(crate) const DEFAULT_BACKLOGS: u32 = 2;
 #[must_use]
 pub struct FleetBuilder {
     name: String,
-    /// The first bad setting waits here for `build`.
-    kafka: Result<kafka::Settings, Error>,
+    kafka: kafka::Settings,
     bounds: Bounds,
 }
 
 impl Fleet {
     /// Processes with the same `name` share their outboxes out among them. `brokers` is Kafka's `HOST:PORT,...`.
     pub fn builder(name: impl Into<String>, brokers: impl AsRef<str>) -> FleetBuilder {
-        let builder = FleetBuilder::from_parts(name.into(), kafka::Settings::default());
-        match brokers.as_ref() {
-            "" => builder,
-            brokers => builder.kafka_setting("bootstrap.servers", brokers),
-        }
+        FleetBuilder::from_parts(name.into(), kafka::Settings::default())
+            .kafka_setting("bootstrap.servers", brokers.as_ref())
     }
 }
 
@@ -43,7 +39,7 @@ impl FleetBuilder {
         };
         Self {
             name,
-            kafka: Ok(kafka),
+            kafka,
             bounds,
         }
     }
@@ -67,27 +63,27 @@ impl FleetBuilder {
     }
 
     /// Sets a Kafka client property, as [`RelayBuilder::kafka_setting`](crate::RelayBuilder::kafka_setting) does.
-    pub fn kafka_setting(self, key: &str, value: &str) -> Self {
-        self.with_kafka(|kafka| kafka.set(key, value))
+    pub fn kafka_setting(mut self, key: &str, value: &str) -> Self {
+        self.kafka.set(key, value);
+        self
     }
 
     /// Reads Kafka client properties from a file, in librdkafka's or Java's spelling.
-    pub fn kafka_config(self, path: impl Into<PathBuf>) -> Self {
-        self.with_kafka(|kafka| kafka.load_file(&path.into()))
+    pub fn kafka_config(mut self, path: impl Into<PathBuf>) -> Self {
+        self.kafka.load_file(&path.into());
+        self
     }
 
     /// Supplies tokens for `sasl.mechanism=OAUTHBEARER`. `source` runs on a thread of its own, so it may block.
     pub fn oauth_tokens(
-        self,
+        mut self,
         source: impl Fn() -> Result<OAuthToken, Box<dyn std::error::Error + Send + Sync>>
         + Send
         + Sync
         + 'static,
     ) -> Self {
-        self.with_kafka(|kafka| {
-            kafka.set_token_source(source);
-            Ok(())
-        })
+        self.kafka.set_token_source(source);
+        self
     }
 
     /// Checks the settings. Connects to nothing yet.
@@ -95,39 +91,22 @@ impl FleetBuilder {
     /// # Errors
     /// For the first setting that is wrong.
     pub fn build(self) -> Result<Fleet, Error> {
-        let (
-            kafka,
-            Bounds {
-                connections,
-                producers,
-                backlogs,
-            },
-        ) = (self.kafka?, self.bounds);
+        let (kafka, bounds) = (self.kafka, self.bounds);
         kafka.check()?;
         let problem = if !is_name(&self.name) {
             format!("the fleet: {NAME_RULE}")
         } else if kafka.get("bootstrap.servers").is_none() {
             "no Kafka brokers for the fleet: give --brokers HOST:PORT, or set KAFKA_BROKERS"
                 .to_owned()
-        } else if ![connections, producers, backlogs]
+        } else if ![bounds.connections, bounds.producers, bounds.backlogs]
             .iter()
             .all(|most| (1..=100_000).contains(most))
         {
             "the connections, producers and backlogs of a fleet must each be between 1 and 100,000"
                 .to_owned()
         } else {
-            return Ok(Fleet::new(self.name, kafka, self.bounds));
+            return Ok(Fleet::new(self.name, kafka, bounds));
         };
         Err(Error::settings(problem))
-    }
-
-    fn with_kafka(
-        mut self,
-        change: impl FnOnce(&mut kafka::Settings) -> Result<(), oncebox_connect::Error>,
-    ) -> Self {
-        self.kafka = self
-            .kafka
-            .and_then(|mut kafka| Ok(change(&mut kafka).map(|()| kafka)?));
-        self
     }
 }

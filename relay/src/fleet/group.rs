@@ -18,7 +18,7 @@ const POLL: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 /// After this long without partitions it starts afresh, in case the topic is gone or a right was missing.
 const PATIENCE: Duration = Duration::from_secs(30);
-const SETTINGS: [(&str, &str); 10] = [
+const SETTINGS: [(&str, &str); 9] = [
     ("client.id", "oncebox-fleet"),
     ("group.protocol", "classic"),
     // Only the partitions that must move are taken away.
@@ -26,7 +26,6 @@ const SETTINGS: [(&str, &str); 10] = [
     ("session.timeout.ms", "10000"),
     ("heartbeat.interval.ms", "500"),
     ("enable.auto.commit", "false"),
-    ("allow.auto.create.topics", "false"),
     ("fetch.wait.max.ms", "2000"),
     ("reconnect.backoff.max.ms", "1000"),
     ("topic.metadata.refresh.interval.ms", "30000"),
@@ -112,7 +111,7 @@ impl Group {
 
     fn join(&self, kafka: &kafka::Settings) -> Result<LoggedIn<BaseConsumer<Member>>, KafkaError> {
         let (common, name) = (kafka.context(), self.topic.as_str());
-        let mut config = kafka.config(Role::Consumer, &SETTINGS);
+        let mut config = kafka.config(Role::Reader, &SETTINGS);
         let member = Member {
             common: common.clone(),
             health: self.health.clone(),

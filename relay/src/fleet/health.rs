@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::health::Health;
 
@@ -21,7 +21,7 @@ struct State {
 impl FleetHealth {
     /// What is wrong with the process itself. No outbox's trouble counts.
     pub fn problem(&self) -> Option<String> {
-        let state = self.state();
+        let state = self.0.lock();
         let cause = state.cause.as_ref().map(|cause| format!(": {cause}"));
         (!state.is_member).then(|| {
             format!(
@@ -33,28 +33,24 @@ impl FleetHealth {
 
     /// The outboxes that have fallen to this process, by name.
     pub fn outboxes(&self) -> BTreeMap<String, Health> {
-        self.state().outboxes.clone()
+        self.0.lock().outboxes.clone()
     }
 
     pub(super) fn set_member(&self, is_member: bool) {
         metrics::gauge!("oncebox_fleet_member").set(u8::from(is_member));
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.is_member = is_member;
         state.cause.take_if(|_| is_member);
     }
 
     pub(super) fn note_cause(&self, cause: String) {
-        self.state().cause = Some(cause);
+        self.0.lock().cause = Some(cause);
     }
 
     pub(super) fn set_outbox(&self, name: &str, health: Option<Health>) {
         match health {
-            Some(health) => self.state().outboxes.insert(name.to_owned(), health),
-            None => self.state().outboxes.remove(name),
+            Some(health) => self.0.lock().outboxes.insert(name.to_owned(), health),
+            None => self.0.lock().outboxes.remove(name),
         };
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
     }
 }

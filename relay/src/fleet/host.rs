@@ -109,7 +109,7 @@ impl Host for FleetHost {
         lease: &Lease,
         stopping: &mut watch::Receiver<bool>,
     ) -> Result<(), Fault> {
-        let (connections, health) = (&*connections, leader.health.clone());
+        let (connections, health) = (&*connections, leader.health().clone());
         let means = async {
             let turn = Turn::wait_for(
                 &self.shares,

@@ -78,7 +78,7 @@ impl Rest<'_> {
             lease.adopt(outbox.stamp());
             if wakes {
                 if timers_checked_to.is_some() {
-                    // It has not kept up with the server's other transactions.
+                    // Peeks do not advance the timers' hint, so it is stale.
                     leader.drop_timer_hint();
                 }
                 let woken = match has_work {
@@ -89,8 +89,9 @@ impl Rest<'_> {
             }
 
             *self.retry = None;
-            leader.note_progress(store).await?;
-            while self.chores.step(store, &leader.health).await && Instant::now() < next_peek {}
+            leader.standing.note_progress(store).await?;
+            while self.chores.step(store, leader.health()).await && Instant::now() < next_peek {}
+            // Marks the seat as leaving if another outbox waits. The next round gives it up.
             connections.permit.must_make_way();
         }
     }

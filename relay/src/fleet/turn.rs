@@ -127,7 +127,7 @@ impl Pace for Turn<'_> {
     }
 
     async fn goes_on(&mut self, idle_for: Option<Duration>) -> bool {
-        // An outbox that awaits work would only wake again at once.
+        // Ending before the work that woke it is claimed would only wake it again.
         let may_end = idle_for.is_some() && !self.awaits_work || self.began.elapsed() > SLICE;
         let is_over = idle_for.is_some_and(|time| time > LINGER)
             || may_end

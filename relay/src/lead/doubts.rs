@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{leader::Leader, settle::settle_in_parts};
+use super::leader::Leader;
 use crate::{
     doubt::{Doubt, Part},
     fault::{Fault, step},
@@ -114,7 +114,10 @@ impl Resolver<'_, '_> {
             }
             // Rows may come back that the hints have passed.
             self.leader.tracks.drop_hints();
-            settle_in_parts(self.leader, self.outbox, &published).await?;
+            self.leader
+                .settler
+                .settle_in_parts(self.outbox, &published)
+                .await?;
             self.outbox.settle(&[], &void).await?;
             for (token, topic) in hanging {
                 tracing::warn!(

@@ -1,83 +1,108 @@
-//! What a relay remembers from one term of leadership to the next.
+//! What a relay remembers from one term of leadership to the next. Each part keeps its own state.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use oncebox_connect::kafka::MarkerTopic;
 use uuid::Uuid;
 
 use super::{
-    held_topics::HeldTopics, record_batches::RecordBatches, step_size::StepSize, timers::Timers,
+    holds::Holder, producers::Producers, settle::Settler, step_size::StepSize, timers::Timers,
     tracks::Tracks,
 };
 use crate::{
     Health,
     config::Config,
-    error::Error,
-    outage::Outage,
-    publish::{Memory, Threads},
-    refusal::{Holds, Refusal},
-    store::{Hint, Identity, Store},
+    refusal::Refusal,
+    standing::Standing,
+    store::{Hint, Identity, Lease, LeasedOutbox},
     telemetry,
 };
 
 /// All of it may be forgotten at any time.
 pub(crate) struct Leader {
     pub(crate) config: Arc<Config>,
-    pub(crate) identity: Identity,
-    pub(crate) health: Health,
-    pub(crate) outage: Outage,
-    pub(crate) threads: Threads,
-    /// The stamp that the last term left. If it is still there, so are that term's hints and held topics.
-    pub(super) last_stamp: Option<Uuid>,
-    pub(super) problem_on_record: bool,
+    pub(crate) standing: Standing,
     pub(super) tracks: Tracks,
-    pub(super) memory: Memory,
-    pub(super) record_batches: RecordBatches,
+    pub(super) timers: Timers,
+    pub(super) producers: Producers,
+    pub(super) settler: Settler,
+    pub(super) holder: Holder,
     pub(super) postgres_steps: Arc<StepSize>,
     pub(super) kafka_steps: StepSize,
-    /// Found in the last term. They are recorded once no batch on its way can contain their events.
-    pub(super) unrecorded: Holds,
-    /// Batches that no marker can name, since the term ended in a refusal before theirs was sent.
-    pub(super) unmarked: Vec<Uuid>,
-    /// Batches that Kafka has confirmed and that are not yet settled, oldest first.
-    pub(super) published: Vec<Uuid>,
-    /// The end of a batch that had an unusable topic, beyond which there may be more.
-    pub(super) look_ahead_from: Option<i64>,
-    pub(super) held_topics: HeldTopics,
-    /// Whether `held_topics` was read after anybody else could have changed the holds.
-    pub(super) knows_held_topics: bool,
-    /// The marker topic whose cleanup policy has been checked.
-    pub(super) checked_topic: Option<MarkerTopic>,
-    pub(super) paused: bool,
-    pub(super) timers: Timers,
+    /// The stamp that the last term left. If it is still there, so are that term's hints and held topics.
+    last_stamp: Option<Uuid>,
+    paused: bool,
 }
 
 impl Leader {
     pub(crate) fn new(config: Arc<Config>, health: Health) -> Self {
         telemetry::start_at_zero(&config);
+        let steps = Arc::<StepSize>::default();
         Self {
-            identity: Identity::new(&config),
+            standing: Standing::new(Identity::new(&config), health.clone()),
             tracks: Tracks::new(config.labels.clone()),
-            config,
-            last_stamp: None,
-            problem_on_record: false,
-            knows_held_topics: false,
-            health,
-            outage: Outage::default(),
-            threads: Threads::default(),
-            memory: Memory::default(),
-            record_batches: RecordBatches::default(),
-            postgres_steps: Arc::default(),
-            kafka_steps: StepSize::default(),
-            unrecorded: Holds::default(),
-            unmarked: Vec::new(),
-            published: Vec::new(),
-            look_ahead_from: None,
-            held_topics: HeldTopics::default(),
-            checked_topic: None,
-            paused: false,
             timers: Timers::default(),
+            producers: Producers::new(config.clone()),
+            settler: Settler::new(steps.clone(), health),
+            holder: Holder::new(config.clone(), steps.clone()),
+            postgres_steps: steps,
+            kafka_steps: StepSize::default(),
+            last_stamp: None,
+            paused: false,
+            config,
         }
+    }
+
+    /// Forgets what the last term knew, if anybody else may have changed the outbox since.
+    pub(crate) fn begin_term(&mut self, lease: &Lease) {
+        match (
+            std::mem::replace(&mut self.paused, lease.paused),
+            lease.paused,
+        ) {
+            (false, true) => tracing::warn!(
+                "paused: `{}` starts publishing again",
+                self.config.schema.command("resume")
+            ),
+            (true, false) => tracing::info!("resumed"),
+            _ => {}
+        }
+        self.standing.note_lease(lease.problem.is_some());
+        let undisturbed =
+            (self.last_stamp.take()).is_some_and(|last| Some(last) == lease.old_stamp);
+        if !undisturbed {
+            self.tracks.drop_hints();
+            self.holder.forget();
+        }
+        self.timers.begin_term(undisturbed);
+    }
+
+    pub(super) fn end_term(&mut self, outbox: &LeasedOutbox<'_>, refusal: Option<&mut Refusal>) {
+        self.last_stamp = Some(outbox.stamp());
+        let track = self.tracks.end_term();
+        let Some(refusal) = refusal else { return };
+        self.settler.note_unmarked(outbox.unsettled());
+        let topics = std::mem::take(&mut refusal.topics);
+        self.tracks.note_refusal(track, refusal.last_seq, topics);
+        if let Some(last_held) = refusal.holds.events.iter().map(|event| event.seq).max() {
+            self.tracks.stop_at(track, last_held);
+        }
+        let holds = std::mem::take(&mut refusal.holds);
+        self.holder.note_refusal(holds, refusal.last_seq);
+        if refusal.pack_fewer {
+            self.producers.pack_fewer();
+        }
+    }
+
+    pub(crate) fn stand_by(&mut self, leaders_problem: Option<String>) {
+        self.tracks.clear();
+        self.standing.stand_by(leaders_problem);
+    }
+
+    pub(crate) fn health(&self) -> &Health {
+        self.standing.health()
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.paused
     }
 
     /// For new connections, which could lead to a restored copy.
@@ -98,40 +123,10 @@ impl Leader {
     }
 
     pub(crate) fn has_held_topics(&self) -> bool {
-        !self.held_topics.is_empty()
+        !self.holder.topics.is_empty()
     }
 
-    pub(crate) async fn note_progress(&mut self, store: &Store) -> Result<(), Error> {
-        self.health.note_progress();
-        self.outage.end();
-        if std::mem::take(&mut self.problem_on_record) {
-            store.note_problem(&self.identity, None).await?;
-        }
-        Ok(())
-    }
-
-    /// A standby is doing its job, unless the leader has found that nobody can.
-    pub(crate) fn stand_by(&mut self, leaders_problem: Option<String>) {
-        self.tracks.clear();
-        match leaders_problem {
-            Some(problem) => self.health.note_problem(problem),
-            None => {
-                self.health.note_progress();
-                self.outage.end();
-            }
-        }
-    }
-
-    pub(super) fn note_refusal(&mut self, track: u64, refusal: &mut Refusal) {
-        let topics = std::mem::take(&mut refusal.topics);
-        self.tracks.note_refusal(track, refusal.last_seq, topics);
-        if let Some(last_held) = refusal.holds.events.iter().map(|event| event.seq).max() {
-            self.tracks.stop_at(track, last_held);
-        }
-        self.look_ahead_from = refusal.holds.topics.first().map(|_| refusal.last_seq);
-        self.unrecorded = std::mem::take(&mut refusal.holds);
-        if refusal.pack_fewer {
-            self.record_batches.shrink();
-        }
+    pub(crate) async fn await_producers(&self, timeout: Duration) {
+        self.producers.wait_for_all(timeout).await;
     }
 }

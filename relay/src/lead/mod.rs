@@ -8,7 +8,7 @@ mod leader;
 mod pace;
 mod pipeline;
 mod poll_schedule;
-mod record_batches;
+mod producers;
 mod recover;
 mod settle;
 mod step_size;

@@ -13,7 +13,6 @@ use super::{
     pace::{BatchSize, Fetcher, Pace},
     poll_schedule::PollSchedule,
     recover::Recovered,
-    settle::settle,
     step_size::halve,
 };
 use crate::{
@@ -116,7 +115,7 @@ impl<P: Pace> Pipeline<'_, '_, P> {
     }
 
     fn publishing(&self) -> usize {
-        self.outbox.unsettled().len() - self.leader.published.len()
+        self.outbox.unsettled().len() - self.leader.settler.published().len()
     }
 
     fn next_poll(&self) -> Option<Instant> {
@@ -133,7 +132,8 @@ impl<P: Pace> Pipeline<'_, '_, P> {
         };
         let guard = (self.pace).limit_batch(&mut size, self.schedule.has_backlog());
         let BatchSize { mut events, bytes } = size;
-        events = events.min(leader.memory.lock().most_events.unwrap_or(events));
+        events = events.min(leader.producers.most_events().unwrap_or(events));
+        let is_paused = leader.is_paused();
         let request = ClaimRequest {
             marker_name: self.recovered.marker_name.as_deref(),
             scope: leader.tracks.next_scope(),
@@ -143,7 +143,7 @@ impl<P: Pace> Pipeline<'_, '_, P> {
             )),
             max_events: halve(events, halvings),
             max_bytes: bytes >> halvings,
-            timer_hint: leader.timers.next_look().filter(|_| !leader.paused),
+            timer_hint: leader.timers.next_look().filter(|_| !is_paused),
         };
         let (is_main_track, looks) = (!request.scope.only_these, request.timer_hint.is_some());
         let claimed = leader.postgres_steps.time(self.outbox.claim(request)).await;
@@ -176,13 +176,11 @@ impl<P: Pace> Pipeline<'_, '_, P> {
     }
 
     async fn settle(&mut self) -> Result<(), Fault> {
-        let leader = &mut *self.leader;
-        if leader.published.is_empty() {
+        if self.leader.settler.published().is_empty() {
             return Ok(());
         }
-        settle(leader, self.outbox, &leader.published).await?;
-        leader.tracks.note_settled(leader.published.len());
-        leader.published.clear();
+        let batches = self.leader.settler.settle(self.outbox).await?;
+        self.leader.tracks.note_settled(batches);
         step("settled");
         self.note_progress().await
     }
@@ -213,7 +211,7 @@ impl<P: Pace> Pipeline<'_, '_, P> {
         let timeout = self.leader.config.timeout;
         match report {
             KafkaReport::Published(token) => {
-                self.leader.published.push(token);
+                self.leader.settler.note_published(token);
                 self.leader.kafka_steps.note_time(waited);
                 self.leader.kafka_steps.end_batch();
             }
@@ -229,7 +227,7 @@ impl<P: Pace> Pipeline<'_, '_, P> {
                 }
                 for topic in topics {
                     tracing::info!(topic, "trying a held topic again");
-                    self.leader.held_topics.note_release(topic);
+                    self.leader.holder.topics.note_release(topic);
                 }
             }
             KafkaReport::Failed(fault) => {
@@ -278,7 +276,7 @@ impl<P: Pace> Pipeline<'_, '_, P> {
     }
 
     fn look_up_held_topics(&mut self) {
-        let topics = self.leader.held_topics.take_due();
+        let topics = self.leader.holder.topics.take_due();
         if topics.is_empty() {
             return;
         }
@@ -300,6 +298,6 @@ impl<P: Pace> Pipeline<'_, '_, P> {
     }
 
     async fn note_progress(&mut self) -> Result<(), Fault> {
-        Ok(self.leader.note_progress(self.control).await?)
+        Ok(self.leader.standing.note_progress(self.control).await?)
     }
 }

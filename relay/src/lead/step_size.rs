@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::{config::DEFAULT_BATCH_EVENTS, fault::Fault};
 
@@ -30,7 +30,7 @@ struct State {
 
 impl StepSize {
     pub(super) fn halvings(&self) -> u32 {
-        self.state().halvings
+        self.0.lock().halvings
     }
 
     /// How many rows a statement may read or change, where no setting says.
@@ -54,12 +54,12 @@ impl StepSize {
     }
 
     pub(super) fn note_time(&self, time: Duration) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.slowest = state.slowest.max(time);
     }
 
     pub(super) fn shrink(&self, limit: Duration) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         *state = State {
             halvings: (state.halvings + 2).min(MAX_HALVINGS),
             limit,
@@ -71,7 +71,7 @@ impl StepSize {
 
     /// Doubles the size if all steps of a batch have shown that there is room for it.
     pub(super) fn end_batch(&self) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         if std::mem::take(&mut state.slowest) >= state.limit / 4 {
             return;
         }
@@ -79,10 +79,6 @@ impl StepSize {
         if state.halvings > state.failed + 1 || state.proofs_due == 0 {
             state.halvings = state.halvings.saturating_sub(1);
         }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
     }
 }
 

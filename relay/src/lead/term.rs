@@ -10,36 +10,10 @@ use super::{
 };
 use crate::{
     fault::Fault,
-    refusal::Holds,
     store::{Lease, LeasedOutbox, Store},
 };
 
 impl Leader {
-    /// Forgets what the last term knew, if anybody else may have changed the outbox since.
-    pub(crate) fn begin_term(&mut self, lease: &Lease) {
-        match (
-            std::mem::replace(&mut self.paused, lease.paused),
-            lease.paused,
-        ) {
-            (false, true) => tracing::warn!(
-                "paused: `{}` starts publishing again",
-                self.config.schema.command("resume")
-            ),
-            (true, false) => tracing::info!("resumed"),
-            _ => {}
-        }
-        self.problem_on_record = lease.problem.is_some();
-        let undisturbed =
-            (self.last_stamp.take()).is_some_and(|last| Some(last) == lease.old_stamp);
-        if !undisturbed {
-            // An operator or another leader may also have mended what was refused.
-            self.tracks.drop_hints();
-            self.unrecorded = Holds::default();
-            self.knows_held_topics = false;
-        }
-        self.timers.begin_term(undisturbed);
-    }
-
     /// Waits for the `means`, recovers, and publishes until a fault. If `stopping` is true or the
     /// pace ends the term, it returns `Ok` once all that was claimed is settled.
     pub(crate) async fn lead(
@@ -70,12 +44,11 @@ impl Leader {
             stopping,
         )
         .await;
-        self.last_stamp = Some(outbox.stamp());
-        let track = self.tracks.end_term();
-        if let Err(Fault::Refused(refusal)) = &mut result {
-            self.unmarked = outbox.unsettled().to_vec();
-            self.note_refusal(track, refusal);
-        }
+        let refusal = match &mut result {
+            Err(Fault::Refused(refusal)) => Some(refusal),
+            _ => None,
+        };
+        self.end_term(&outbox, refusal);
         result
     }
 }

@@ -3,7 +3,9 @@
 //! The latest one counts until Kafka refuses it: a timestamp that is too late does no harm, and one
 //! that is too early loses the event. All times are in milliseconds, and readings are since 1970.
 
-use std::time::{Instant, UNIX_EPOCH};
+use std::time::Instant;
+
+use oncebox_core::time::now_millis;
 
 /// Readings that are nearer to each other agree.
 const AGREEMENT: i64 = 100;
@@ -26,21 +28,17 @@ pub(super) struct Clocks {
 impl Default for Clocks {
     fn default() -> Self {
         Self {
-            started: (Instant::now(), machines_time()),
+            started: (Instant::now(), now_millis()),
             refused: None,
         }
     }
-}
-
-fn machines_time() -> i64 {
-    (UNIX_EPOCH.elapsed()).map_or(0, |time| time.as_millis() as i64)
 }
 
 impl Clocks {
     /// The present, and the gaps if there is an earlier reading to try.
     pub(super) fn now(&self, postgres: i64) -> (i64, Option<Gaps>) {
         let steady = self.started.1 + self.started.0.elapsed().as_millis() as i64;
-        self.choose(machines_time(), postgres, steady)
+        self.choose(now_millis(), postgres, steady)
     }
 
     fn choose(&self, ours: i64, postgres: i64, steady: i64) -> (i64, Option<Gaps>) {

@@ -1,7 +1,7 @@
 //! The producer's callbacks, which collect the records that Kafka did not confirm.
 
 use oncebox_connect::kafka::{self, ffi::Explanation};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rdkafka::{
     ClientContext, Message, Offset,
     config::RDKafkaLogLevel,
@@ -68,15 +68,15 @@ impl DeliveryReports {
     }
 
     pub(super) fn add_unsent(&self, failure: Failure) {
-        lock(&self.unsent).push(failure);
+        self.unsent.lock().push(failure);
     }
 
     pub(super) fn take_stored(&self) -> Vec<Stored> {
-        std::mem::take(&mut lock(&self.stored))
+        std::mem::take(&mut self.stored.lock())
     }
 
     pub(super) fn any_failed(&self) -> bool {
-        !lock(&self.failures).is_empty() || !lock(&self.unsent).is_empty()
+        !self.failures.lock().is_empty() || !self.unsent.lock().is_empty()
     }
 
     /// Hands over the failures so far.
@@ -84,7 +84,7 @@ impl DeliveryReports {
     /// A broker explains each record that it singles out, and otherwise the record batch as a
     /// whole. Then neighbours share one explanation, although their error code is the same.
     pub(super) fn take(&self) -> Vec<Failure> {
-        let failures = std::mem::take(&mut *lock(&self.failures));
+        let failures = std::mem::take(&mut *self.failures.lock());
         let explanation = |index| failures.get(index).map(|&(_, explanation)| explanation);
         let judge = |(index, &(failure, own)): (usize, &(Failure, Explanation))| Failure {
             singled_out: matches!(own, Explanation::Broker(_))
@@ -92,7 +92,7 @@ impl DeliveryReports {
                 && explanation(index + 1) != Some(own),
             ..failure
         };
-        let unsent = std::mem::take(&mut *lock(&self.unsent));
+        let unsent = std::mem::take(&mut *self.unsent.lock());
         failures
             .iter()
             .enumerate()
@@ -100,10 +100,6 @@ impl DeliveryReports {
             .chain(unsent)
             .collect()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock()
 }
 
 impl ProducerContext for DeliveryReports {
@@ -119,7 +115,10 @@ impl ProducerContext for DeliveryReports {
                     partition,
                     offset,
                 };
-                return lock(&self.stored).extend((tag != NO_EVENT).then_some(stored));
+                return self
+                    .stored
+                    .lock()
+                    .extend((tag != NO_EVENT).then_some(stored));
             }
             Ok(record) => (UNCONFIRMED, record),
             Err((error, record)) => (error.rdkafka_error_code().unwrap_or(Code::Fail), record),
@@ -133,7 +132,7 @@ impl ProducerContext for DeliveryReports {
             partition: record.partition(),
             ..Failure::unsent(tag, code)
         };
-        lock(&self.failures).push((failure, explanation));
+        self.failures.lock().push((failure, explanation));
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) struct FailedBatch<'a> {
     pub(super) batch: &'a Batch,
     pub(super) failures: Vec<Failure>,
     pub(super) transaction_error: Option<KafkaError>,
-    /// From [`restamp`](super::timestamps::restamp).
+    /// From [`restamp`](super::records::restamp).
     pub(super) untried_gaps: Option<Gaps>,
 }
 

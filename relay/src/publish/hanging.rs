@@ -10,12 +10,12 @@ use std::{
 use oncebox_connect::kafka::{Lookup, MarkerTopic, ffi::End};
 
 use super::{
-    confirm::is_decided,
     delivery_reports::NO_EVENT,
     marker,
     memory::Memory,
     producer::{Producer, Record},
     topics::look_up_all,
+    transaction::is_decided,
 };
 use crate::{
     doubt::{Doubt, Start},

@@ -2,7 +2,7 @@
 
 use std::{ffi::CStr, ops::Range};
 
-use oncebox_connect::kafka::{MarkerTopic, Reader, last_header};
+use oncebox_connect::kafka::{MarkerTopic, Scanner, Span, last_header};
 use rdkafka::{
     Message,
     error::RDKafkaErrorCode as Code,
@@ -96,19 +96,25 @@ pub(super) fn encode(tokens: &[Uuid]) -> String {
 ///
 /// One without tokens means that there is certainly no marker. Any doubt is an error, and spends `producer`.
 pub(crate) fn read_marker(producer: &Producer, topic: &MarkerTopic) -> Result<Marker, Fault> {
-    let reader = Reader::open(&producer.cluster, topic.as_str())?;
-    let Range { start, end } = reader.offsets(0)?;
+    let scanner = Scanner::open(&producer.cluster)?;
+    let log = scanner.whole(topic.as_str(), 0)?;
+    let Range { start, end } = log.offsets;
     let (mut from, mut window) = (end, 64);
     while from > start {
         let until = from;
         from = (from - window).max(start);
         let mut last = None;
-        let read = reader.read(0, from..until, |record| {
+        let span = Span {
+            offsets: from..until,
+            ..log.clone()
+        };
+        let read = scanner.read(&span, |record| {
             if record.key() == Some(MARKER_KEY) {
                 last = Some(decode(record));
             }
+            true
         });
-        if read.is_err() && reader.is_blocked(0, end) {
+        if read.is_err() && scanner.is_blocked(&log) {
             abort_hanging(topic, producer);
         }
         read?;

@@ -4,9 +4,7 @@
 
 mod advice;
 mod availability;
-mod check;
 mod clocks;
-mod confirm;
 mod delivery_reports;
 mod diagnose;
 mod findings;
@@ -17,8 +15,7 @@ mod one_by_one;
 mod producer;
 mod producer_settings;
 mod publisher;
-mod send;
-mod timestamps;
+mod records;
 mod topics;
 mod transaction;
 mod worker;

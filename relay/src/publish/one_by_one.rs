@@ -14,7 +14,7 @@ use super::{
     memory::Memory,
     producer::{GAP_BETWEEN_TRANSACTIONS, Producer},
     producer_settings::Packing,
-    send::record,
+    records::record,
 };
 use crate::{doubt::Doubt, fault::Fault, store::Batch};
 

@@ -42,7 +42,6 @@ pub(super) fn client_config(
 ) -> ClientConfig {
     let transaction_timeout = transaction_timeout(config.timeout).as_millis().to_string();
     let defaults = [
-        ("client.id", "oncebox"),
         ("compression.codec", "lz4"),
         // Every batch ends with a flush, which cuts this short.
         ("queue.buffering.max.ms", "100"),
@@ -65,7 +64,6 @@ pub(super) fn client_config(
         // Only its report shows whether a record was acknowledged by the broker itself.
         .set("delivery.report.only.error", "false")
         .set("partitioner", "murmur2_random")
-        .set("allow.auto.create.topics", "false")
         // Our own batch is the bound.
         .set("queue.buffering.max.messages", "0")
         .set("queue.buffering.max.kbytes", i32::MAX.to_string());

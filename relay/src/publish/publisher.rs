@@ -3,18 +3,17 @@
 use std::{collections::HashSet, time::Instant};
 
 use oncebox_connect::kafka::MarkerTopic;
+use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::{
-    check::check_batch,
-    confirm::{self, Commit},
+    delivery_reports::Failure,
     diagnose::{FailedBatch, diagnose},
     hanging::{self, Verdict},
     memory::Memory,
     producer::Producer,
-    send::send_and_await,
-    timestamps::restamp,
+    records::{check_batch, record, restamp},
     topics::Topics,
-    transaction::Transaction,
+    transaction::{self, Commit, Transaction},
 };
 use crate::{
     doubt::Doubt,
@@ -78,7 +77,7 @@ impl Publisher {
         if let Some(transaction) = &transaction
             && failures.is_empty()
         {
-            parts = confirm::parts(stored, producer, batch, memory)?;
+            parts = transaction::parts(stored, producer, batch, memory)?;
             failures = transaction.mark(&batch.marker, &parts)?;
         }
         if !failures.is_empty() {
@@ -155,4 +154,54 @@ impl Publisher {
         let names: Vec<_> = topics.iter().map(String::as_str).collect();
         self.topics.unusable(&self.producer, &names)
     }
+}
+
+/// Sends the events, waits for Kafka's answers, and returns all that it did not confirm. After the
+/// first failure, no more are sent.
+fn send_and_await(
+    producer: &Producer,
+    batch: &Batch,
+    in_transaction: bool,
+) -> Result<Vec<Failure>, Fault> {
+    let waves = match in_transaction {
+        true => [(0..batch.len()).collect(), Vec::new()],
+        false => two_waves(batch),
+    };
+    let mut failures = Vec::new();
+    for wave in waves.iter().filter(|wave| !wave.is_empty()) {
+        let mut unsent = wave.iter();
+        if failures.is_empty() {
+            let _ = unsent.all(|&index| producer.send(record(index, &batch.event(index))));
+            step("sent");
+            failures = producer.flush()?;
+            if failures.is_empty() {
+                step("acknowledged");
+            }
+        }
+        failures.extend(unsent.map(|&index| Failure::unsent(index, Code::PurgeQueue)));
+    }
+    Ok(failures)
+}
+
+/// Without a transaction, each key's first event goes ahead of the rest.
+///
+/// A broker refuses records that follow a refused one only if it already knows the producer on that
+/// partition. The first wave sees to that, and has no two events that could swap.
+fn two_waves(batch: &Batch) -> [Vec<usize>; 2] {
+    let (mut by_key, mut named) = (HashSet::new(), HashSet::new());
+    let mut named_partitions = HashSet::new();
+    let (first, rest) = (0..batch.len()).partition(|&index| {
+        let event = batch.event(index);
+        let key = (event.topic, event.key);
+        // A named partition may be the very one that the key leads to.
+        match event.partition {
+            _ if event.key.is_none() => true,
+            None => by_key.insert(key) && !named.contains(&key),
+            Some(partition) => {
+                named.insert(key);
+                named_partitions.insert((key, partition)) && !by_key.contains(&key)
+            }
+        }
+    });
+    [first, rest]
 }

@@ -3,10 +3,10 @@
 use std::{
     collections::HashMap,
     ops::Range,
-    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+    time::{Duration, Instant, SystemTime},
 };
 
-use oncebox_core::{DatabaseError, Params, Row, headers};
+use oncebox_core::{DatabaseError, Params, Row, headers, time::millis_of};
 use uuid::Uuid;
 
 use super::{connection::Store, leased_outbox::Claim};
@@ -84,7 +84,7 @@ impl Store {
             rows,
             bytes,
             waited: (Duration::ZERO, Instant::now()),
-            fetched_at: millis(SystemTime::now()),
+            fetched_at: millis_of(SystemTime::now()),
         };
         self.run(async |session| {
             let mut topics = HashMap::new();
@@ -199,7 +199,7 @@ impl Batch {
         let stored = Stored {
             seq: row.get(0)?,
             id: row.get(1)?,
-            time: brought.unwrap_or(millis(row.get(2)?)),
+            time: brought.unwrap_or(millis_of(row.get(2)?)),
             has_chosen_time,
             restamped: None,
             partition: row.get(3)?,
@@ -210,7 +210,7 @@ impl Batch {
         };
         self.rows.push(stored);
         if let Some(seconds) = row.get(8)? {
-            self.fetched_at = millis(row.get(10)?);
+            self.fetched_at = millis_of(row.get(10)?);
             self.waited = (
                 Duration::try_from_secs_f64(seconds).unwrap_or_default(),
                 Instant::now(),
@@ -218,10 +218,4 @@ impl Batch {
         }
         Ok(())
     }
-}
-
-fn millis(time: SystemTime) -> i64 {
-    time.duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_millis() as i64
 }

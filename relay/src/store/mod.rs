@@ -15,5 +15,5 @@ pub(crate) use hint::Hint;
 pub(crate) use lease::{Glimpse, Identity, Lease, Watch};
 pub(crate) use leased_outbox::{Claim, ClaimRequest, LeasedOutbox, Scope};
 pub(crate) use maintenance::{Allowed, Chores, clear_gauges, maintenance};
-pub(crate) use recorded::{Recorded, State};
+pub(crate) use recorded::State;
 pub(crate) use timers::{FireRequest, Fired, TimerHint, TimerLook};

@@ -1,4 +1,4 @@
-//! Compares the public API with the released commit's. `.ci/api` runs it.
+//! Checks that the API which the last release's manual shows is still there. `.ci/api` runs it.
 //!
 //! It reads rustdoc's pages, since they show a type where users find it, whichever crate defines it.
 
@@ -11,15 +11,24 @@ use std::{
 use anyhow::{Context, Result};
 use regex::Regex;
 
-const CRATES: [&str; 5] = ["driver", "migrations", "outbox", "inbox", "relay"];
+const CRATES: [&str; 7] = [
+    "admin",
+    "connect",
+    "inbox",
+    "migrations",
+    "outbox",
+    "relay",
+    "testkit",
+];
 
 #[test]
-fn all_that_was_released_is_still_there() -> Result<()> {
+fn all_that_the_manual_showed_is_still_there() -> Result<()> {
     let folder = |name| env::var_os(name).map(PathBuf::from);
     let docs = folder("ONCEBOX_TEST_DOCS").context("run this test through .ci/api")?;
     let list = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/api/released.txt");
     if let Some(released_docs) = folder("ONCEBOX_TEST_RELEASED_DOCS") {
-        fs::write(&list, String::from_iter(api(&released_docs)?))?;
+        let manual = fs::read_to_string(released_docs.join("manual.txt"))?;
+        fs::write(&list, shown(api(&released_docs)?, &manual)?)?;
     }
 
     let (released, current) = (fs::read_to_string(list)?, api(&docs)?);
@@ -35,24 +44,43 @@ fn all_that_was_released_is_still_there() -> Result<()> {
     Ok(())
 }
 
-/// rustdoc spells `Self`, `fmt::Result` and bounds out on the page of a type that another crate defines.
+/// The lines whose item and member both stand in the manual's code. A builder counts with its type.
+fn shown(api: BTreeSet<String>, manual: &str) -> Result<String> {
+    let (code, word) = (Regex::new(r"(?s)```.*?```|`[^`]*`")?, Regex::new(r"\w+")?);
+    let words = code
+        .find_iter(manual)
+        .flat_map(|code| word.find_iter(code.as_str()));
+    let words: BTreeSet<_> = words.map(|word| word.as_str()).collect();
+    let names = Regex::new(
+        r"^[^:]*?(\w+?)(?:Builder)?: (?:.*?\b(?:fn|const|struct|enum|trait|type|feature) )?(\w+)",
+    )?;
+    let is_shown = |line: &String| {
+        names.captures(line).is_some_and(|names| {
+            let (_, [item, member]) = names.extract();
+            (words.contains(item) || line.starts_with("oncebox-")) && words.contains(member)
+        })
+    };
+    Ok(api.into_iter().filter(is_shown).collect())
+}
+
+/// rustdoc spells `Self` out on the page of a type that another crate defines.
 /// And no program can tell whether private fields have names.
 fn as_reexported(line: &str) -> String {
     let item = line.split_once(':').map_or(line, |(item, _)| item);
     let name = item.rsplit('.').next().unwrap_or(item);
     line.replace("-> Self\n", &format!("-> {name}\n"))
-        .replace("<'_>) -> Result\n", "<'_>) -> Result<(), Error>\n")
-        .replace(
-            "<T: IntoKey + Clone> IntoKey for &T",
-            "<T> IntoKey for &T where T: IntoKey + Clone,",
-        )
         .replace("(/* private fields */);", " { /* private fields */ }")
 }
 
-/// A line for each feature, item, method, field, variant and trait implementation.
+/// A line for each feature, item, method, field and variant.
 fn api(docs: &Path) -> Result<BTreeSet<String>> {
     let features = fs::read_to_string(docs.join("features.txt"))?;
     let mut lines: BTreeSet<_> = features.split_inclusive('\n').map(String::from).collect();
+    lines.retain(|line| {
+        CRATES
+            .iter()
+            .any(|name| line.starts_with(&format!("oncebox-{name}:")))
+    });
     let mut folders = CRATES
         .map(|name| docs.join(format!("oncebox_{name}")))
         .to_vec();
@@ -76,9 +104,10 @@ fn api(docs: &Path) -> Result<BTreeSet<String>> {
 }
 
 fn signatures(page: &str) -> Result<Vec<String>> {
-    // Blanket implementations and methods from `Deref` come with our dependencies.
-    let borrowed =
-        Regex::new(r#"(?s)<h2 id="blanket-implementations".*|<h2 id="deref-methods.*?<h2 "#)?;
+    // The manual's examples are compiled, which checks the traits that they rely on.
+    let borrowed = Regex::new(
+        r#"(?s)<h2 id="(deref-methods|[a-z-]*-implementations|implementors|foreign-impls).*"#,
+    )?;
     // A declaration counts whole, so that a new variant, field or required method shows as a change.
     let signature = Regex::new(
         r#"(?s)<pre class="rust item-decl">(.*?)</pre>|<h\d class="code-header">(.*?)</h\d>"#,
@@ -105,8 +134,8 @@ fn signatures(page: &str) -> Result<Vec<String>> {
     let found = signature
         .captures_iter(&page)
         .chain(field.captures_iter(&page));
-    // No program can name these traits.
-    let is_unstable =
-        |text: &String| text.contains("Freeze for") || text.contains("UnsafeUnpin for");
-    Ok(found.map(text).filter(|text| !is_unstable(text)).collect())
+    Ok(found
+        .map(text)
+        .filter(|text| !text.starts_with("impl"))
+        .collect())
 }

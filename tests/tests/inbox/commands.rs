@@ -18,6 +18,8 @@ async fn failed_lists_shows_retries_and_discards_a_consumers_messages() -> Resul
         .await
     };
     assert!(failed(&["list"]).await?.starts_with("Nothing"));
+    let unnamed = run(world.db.cli(&["failed", "list", "--consumer", ""])).await;
+    assert!(format!("{:#}", unnamed.unwrap_err()).contains("a consumer's name must be"));
     let consumer = world.start()?;
     world
         .produce([record("a", 1).header("do", "reject"), record("a", 2)])
@@ -199,5 +201,34 @@ async fn dedup_refuses_bad_flags_before_it_reads_anything() -> Result<()> {
         assert!(process.log().contains(cause), "{}", process.log());
     }
     assert_eq!(world.db.count("oncebox.outbox").await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn dedup_takes_a_groups_settings_for_kip_848_and_names_what_it_ignores() -> Result<()> {
+    let world = World::new(1).await?;
+    let to = world.kafka.topic(1).await?;
+    let with = |settings: &str| {
+        let flags = settings.split(' ').flat_map(|setting| ["-X", setting]);
+        dedup(
+            &world,
+            &to,
+            &flags.chain(["--id", "key"]).collect::<Vec<_>>(),
+        )
+    };
+    // Only under that protocol is the broker asked for an assignor.
+    let refused = with("group.protocol=consumer group.remote.assignor=absent")?;
+    refused.wait_for_log("assignor").await?;
+    assert!(!refused.wait().await?.success());
+
+    let dedup = with("group.protocol=consumer linger.ms=1 auto.offset.reset=latest")?;
+    world.produce([NewRecord::new("v").key("k")]).await?;
+    world.kafka.wait_for_records(&to, 1).await?;
+    let log = dedup.log();
+    let warnings: Vec<_> = log.lines().filter(|l| l.contains("no effect")).collect();
+    assert!(
+        matches!(warnings[..], [line] if line.ends_with(r#"["auto.offset.reset"]"#)),
+        "{log}"
+    );
     Ok(())
 }

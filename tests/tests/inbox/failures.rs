@@ -68,6 +68,8 @@ async fn a_failed_message_holds_only_its_key_until_it_is_retried_or_discarded() 
     assert!(world.db.values("a").await?.is_empty());
 
     world.db.mend().await?;
+    let blank = inbox.discard(&Selection::all(), " ").await;
+    assert!(blank.unwrap_err().to_string().contains("reason is blank"));
     assert_eq!(
         inbox
             .discard(&Selection::all().key("b"), "test data")

@@ -209,7 +209,7 @@ async fn unusable_settings_are_refused_by_name() -> Result<()> {
         ),
         (
             usual().kafka_setting("sesion.timeout.ms", "1"),
-            "no setting \"sesion.timeout.ms\"",
+            "`sesion.timeout.ms`: there is no such setting",
         ),
     ] {
         let error = builder.build(script::handle).unwrap_err();

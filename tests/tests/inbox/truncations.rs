@@ -11,12 +11,12 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::{join_all, try_join_all};
-use oncebox_connect::kafka::{Cluster, Reader, Settings};
+use oncebox_connect::kafka::{Cluster, Scanner, Settings};
 use oncebox_harness::{Kafka, TIMEOUT, eventually};
 use rdkafka::{
     Message,
     admin::{AdminOptions, NewTopic, TopicReplication},
-    message::{BorrowedMessage, Header, OwnedHeaders},
+    message::{Header, OwnedHeaders},
     producer::{BaseProducer, BaseRecord, Producer},
 };
 use tokio::{sync::mpsc, task::JoinHandle};
@@ -81,10 +81,15 @@ fn scan(world: &World<'_>) -> (mpsc::Receiver<i64>, JoinHandle<Result<()>>) {
     let (sender, offsets) = mpsc::channel(1);
     let task = tokio::task::spawn_blocking(move || {
         let mut settings = Settings::default();
-        settings.set("bootstrap.servers", &brokers)?;
+        settings.set("bootstrap.servers", &brokers);
         let cluster = Cluster::connect(&settings, TIMEOUT)?;
-        let visit = |record: &BorrowedMessage<'_>| _ = sender.blocking_send(record.offset());
-        Ok(Reader::open(&cluster, &topic)?.read(0, 0..2000, visit)?)
+        let scanner = Scanner::open(&cluster)?;
+        let mut span = scanner.whole(&topic, 0)?;
+        span.offsets = 0..2000;
+        scanner.read(&span, |record| {
+            sender.blocking_send(record.offset()).is_ok()
+        })?;
+        Ok(())
     });
     (offsets, task)
 }

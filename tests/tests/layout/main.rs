@@ -3,6 +3,7 @@
 mod circles;
 mod modules;
 mod relay;
+mod tables;
 
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
 

@@ -2,6 +2,7 @@
 
 mod consumer;
 mod files;
+mod grants;
 mod kafka_acls;
 mod kafka_checks;
 mod kafka_logins;

@@ -1,30 +1,26 @@
-//! Everything, on every driver, where Postgres allows the least: behind PgBouncer in transaction
-//! mode, and under roles with only the printed grants.
+//! Everything, on every driver, where Postgres allows the least: here behind PgBouncer in transaction
+//! mode, and in `grants.rs` under roles with only the printed grants.
 
 use anyhow::Result;
-use oncebox_harness::{
-    Database, Kafka, PgBouncer, Postgres, Process, eventually, run, unique_name,
-};
+use oncebox_harness::{Database, Kafka, PgBouncer, Postgres, Process, eventually, run};
 use oncebox_inbox::{Consumer, Failure, Inbox, Outcome};
 use oncebox_outbox::{Event, Outbox};
 use tokio_postgres::types::Type;
 
 use crate::{rig::oncebox, route::assert_checks_pass};
 
-const PASSWORD: &str = "secret";
-
 /// One database, as each job reaches it.
-struct Logins {
-    owner: Database,
-    outbox: Database,
-    inbox: Database,
+pub(crate) struct Logins {
+    pub(crate) owner: Database,
+    pub(crate) outbox: Database,
+    pub(crate) inbox: Database,
     /// A service that consumes and stages.
-    service: Database,
-    relay: Database,
-    operator: Database,
+    pub(crate) service: Database,
+    pub(crate) relay: Database,
+    pub(crate) operator: Database,
 }
 
-async fn command(login: &Database, arguments: &[&str]) -> Result<String> {
+pub(crate) async fn command(login: &Database, arguments: &[&str]) -> Result<String> {
     run(oncebox(arguments).env("DATABASE_URL", login.url())).await
 }
 
@@ -36,7 +32,7 @@ fn sqlx_pool(login: &Database) -> Result<sqlx::PgPool> {
 }
 
 /// Stages 4 events.
-async fn stage_on_every_driver(login: &Database, topic: &str) -> Result<()> {
+pub(crate) async fn stage_on_every_driver(login: &Database, topic: &str) -> Result<()> {
     let (outbox, event) = (Outbox::new(), |payload: &str| {
         Event::new(topic, payload).key("key")
     });
@@ -61,7 +57,7 @@ async fn stage_on_every_driver(login: &Database, topic: &str) -> Result<()> {
 }
 
 /// Each driver meets one id twice, over several connections.
-async fn process_on_every_driver(login: &Database) -> Result<()> {
+pub(crate) async fn process_on_every_driver(login: &Database) -> Result<()> {
     let deadpool = Inbox::new(login.pool(2), "deadpool");
     let sqlx = Inbox::new(sqlx_pool(login)?, "sqlx");
     let (plain, mut client) = (Inbox::without_pool("plain"), login.connect().await?);
@@ -118,7 +114,7 @@ fn consumers(login: &Database, kafka: &Kafka, input: &str, output: &str) -> Resu
     Ok([deadpool, sqlx])
 }
 
-async fn exercise(logins: &Logins) -> Result<()> {
+pub(crate) async fn exercise(logins: &Logins) -> Result<()> {
     let kafka = Kafka::shared().await?;
     let (input, output) = (kafka.topic(1).await?, kafka.topic(1).await?);
     let (late, small) = (
@@ -276,61 +272,4 @@ async fn s2_everything_works_through_pgbouncer() -> Result<()> {
         operator,
     })
     .await
-}
-
-/// A database in which nobody but the owner may run a function, as on a hardened server.
-async fn with_printed_grants() -> Result<Logins> {
-    let owner = Postgres::shared().await?.database().await?;
-    let client = owner.connect().await?;
-    client
-        .batch_execute("alter default privileges revoke execute on functions from public")
-        .await?;
-    command(&owner, &["migrate"]).await?;
-    let login = async |access: &str| {
-        let role = unique_name("role");
-        let grants = run(oncebox(&[
-            "sql", "--grants", "--access", access, "--role", &role,
-        ]))
-        .await?;
-        client
-            .batch_execute(&format!(
-                "create role {role} login password '{PASSWORD}'; {grants}"
-            ))
-            .await?;
-        anyhow::Ok(owner.as_user(&role, PASSWORD))
-    };
-    Ok(Logins {
-        outbox: login("outbox").await?,
-        inbox: login("inbox").await?,
-        service: login("inbox,outbox").await?,
-        relay: login("relay").await?,
-        operator: login("operator").await?,
-        owner,
-    })
-}
-
-#[tokio::test]
-async fn s4_the_printed_grants_are_enough() -> Result<()> {
-    exercise(&with_printed_grants().await?).await
-}
-
-#[tokio::test]
-async fn s4_a_missing_grant_is_named() -> Result<()> {
-    let logins = with_printed_grants().await?;
-    let assert_names = |error: String, table: &str| {
-        let named = error.contains("permission denied") && error.contains(table);
-        assert!(named && error.contains("sql --grants"), "{error}");
-    };
-    let staged = stage_on_every_driver(&logins.inbox, "topic").await;
-    assert_names(staged.unwrap_err().to_string(), "outbox");
-    let processed = process_on_every_driver(&logins.outbox).await;
-    assert_names(processed.unwrap_err().to_string(), "inbox");
-    let paused = command(&logins.service, &["pause"]).await;
-    assert_names(paused.unwrap_err().to_string(), "relay_");
-
-    let mut relay = oncebox(&["relay", "--brokers", &Kafka::shared().await?.brokers()]);
-    let relay = Process::spawn("relay", relay.env("DATABASE_URL", logins.outbox.url()))?;
-    relay.wait_for_log("sql --grants").await?;
-    assert_names(relay.log(), "relay_");
-    Ok(())
 }

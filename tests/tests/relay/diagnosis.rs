@@ -56,10 +56,9 @@ async fn status_shows_the_leader_the_backlog_holds_consumers_and_the_oldest_tran
         (&status["pending"][1]["events"], &status["held_keys"]),
         (&json!(3), &json!(1))
     );
-    assert_eq!(
-        status["consumers"],
-        json!([{ "name": "billing", "set_aside": 1, "waiting": 2 }])
-    );
+    let consumers = status["consumer_states"].as_array().unwrap().iter();
+    let counts = consumers.map(|one| json!([one["name"], one["set_aside"], one["waiting"]]));
+    assert_eq!(Vec::from_iter(counts), [json!(["billing", 1, 2])]);
     assert!(text(&status["oldest_transaction"]["who"]).contains("idler"));
 
     let watcher = Process::spawn("status", rig.command("status --watch"))?.quiet();

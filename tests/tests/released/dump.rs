@@ -1,11 +1,12 @@
 //! Has the released programs fill every table, and dumps the result into `target/tmp`.
 //!
-//! The files in `tests/tests/relay/upgrade` are copies of the first release's run.
+//! The files in `tests/tests/relay/upgrade` are copies of each release's run.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use oncebox_harness::{NewRecord, run};
+use rdkafka::{Offset, TopicPartitionList, admin::AdminOptions};
 
 use crate::{Release::Old, World};
 
@@ -19,11 +20,9 @@ async fn the_released_programs_fill_every_table() -> Result<()> {
     let world = World::new().await?;
     let name = world.kafka.topic_name();
     fill_window(&world, &name).await?;
+    fill_repairs(&world, &name).await?;
     fill_inbox(&world, &name).await?;
     fill_outbox(&world, &name).await?;
-    world
-        .sql(&include_str!("../relay/upgrade/fill-2.sql").replace(PLACEHOLDER, &name))
-        .await?;
 
     let tables = "select array_agg(tablename::text) from pg_tables where schemaname = 'oncebox'";
     for table in world.value::<Vec<String>>(tables).await? {
@@ -61,6 +60,52 @@ async fn fill_window(world: &World, name: &str) -> Result<()> {
     world.kafka.wait_for_records(&to, 1).await?;
     world.until("count(*) = 0 from oncebox.outbox").await?;
     dedup.terminate().await.map(drop)
+}
+
+/// Until the function `refuse` is dropped.
+async fn refuse_deletes(world: &World, table: &str) -> Result<()> {
+    let refuse = format!(
+        "create function refuse() returns trigger language plpgsql as $$ begin raise 'not now'; end $$;
+         create trigger refuse before delete on oncebox.{table} for each row execute function refuse()"
+    );
+    world.sql(&refuse).await
+}
+
+/// A replay, a gap and a rerun, on a topic and a consumer of their own.
+async fn fill_repairs(world: &World, name: &str) -> Result<()> {
+    let topic = format!("{name}-repaired");
+    world.kafka.create_topic(&topic, 1, &[]).await?;
+    let arguments = format!("{topic} {topic} --retention {FOR_GOOD}");
+    let relay = format!("relay --name {name} --keep-published {FOR_GOOD}");
+    let (relay, consumer) = (world.spawn(Old, &relay)?, world.consumer(Old, &arguments)?);
+    let noted = |offset| {
+        format!("bool_or(next_offset = {offset} and topic = '{topic}') from oncebox.inbox_offsets")
+    };
+    world
+        .sql(&format!("select oncebox.stage('{topic}', 'k', 'replayed')"))
+        .await?;
+    world.until("count(*) = 1 from effects").await?;
+    world.until("count(*) = 0 from oncebox.outbox").await?;
+    consumer.terminate().await?;
+    let replay = format!("replay --topic {topic}");
+    world.oncebox(Old, &replay).await?;
+    world.until("count(*) = 0 from oncebox.outbox").await?;
+    relay.terminate().await?;
+
+    // Each of the two events has been followed by its transaction's end.
+    let record = NewRecord::new("rerun").key("k").id("rerun");
+    world.kafka.produce(&topic, [record]).await?;
+    let mut unread = TopicPartitionList::new();
+    unread.add_partition_offset(&topic, 0, Offset::Offset(4))?;
+    let admin = world.kafka.admin()?;
+    admin.delete_records(&unread, &AdminOptions::new()).await?;
+    refuse_deletes(world, "inbox_rerun_claim").await?;
+    let consumer = world.consumer(Old, &arguments)?;
+    world.until(&noted(5)).await?;
+    let reprocess = format!("reprocess --consumer {topic} --id rerun --wait");
+    world.oncebox(Old, &reprocess).await?;
+    consumer.kill().await?;
+    world.sql("drop function refuse cascade").await
 }
 
 async fn fill_inbox(world: &World, name: &str) -> Result<()> {
@@ -113,7 +158,8 @@ async fn fill_outbox(world: &World, name: &str) -> Result<()> {
              select oncebox.stage('{topic}', 'discarded', {too_large});
              select oncebox.stage('{topic}', 'held', {too_large});
              select oncebox.stage('{topic}', 'held', 'behind');
-             select oncebox.stage('{name}-absent', 'k', 'for a missing topic')",
+             select oncebox.stage('{name}-absent', 'k', 'for a missing topic');
+             select oncebox.schedule('{topic}', 'k', 'later', '2999-01-01', name => 'timer')",
             stage("kept")
         ))
         .await?;
@@ -128,7 +174,7 @@ async fn fill_outbox(world: &World, name: &str) -> Result<()> {
         .until("count(*) = 1 from oncebox.outbox_held_topic")
         .await?;
     world
-        .until("count(*) = 3 from oncebox.outbox_published")
+        .until("count(*) = 4 from oncebox.outbox_published")
         .await?;
     let unwanted = "select id::text from oncebox.outbox where key = 'discarded'";
     let unwanted: String = world.value(unwanted).await?;
@@ -136,12 +182,7 @@ async fn fill_outbox(world: &World, name: &str) -> Result<()> {
     world.oncebox(Old, &discard).await?;
 
     // The next batch reaches Kafka, and cannot be settled.
-    world
-        .sql(
-            "create function refuse() returns trigger language plpgsql as $$ begin raise 'not now'; end $$;
-             create trigger refuse before delete on oncebox.outbox for each row execute function refuse()",
-        )
-        .await?;
+    refuse_deletes(world, "outbox").await?;
     world.sql(&stage("recorded")).await?;
     world.kafka.wait_for_records(&topic, 6).await?;
     relay.kill().await?;

@@ -1,7 +1,8 @@
 //! The released programs, beside today's. `.ci/released` builds them and runs this.
 
 mod dump;
-mod side_by_side;
+mod history;
+mod rolling_upgrade;
 
 use std::{path::PathBuf, process::Command};
 

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use axum::http::StatusCode;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
 use uuid::Uuid;
 
@@ -67,7 +67,7 @@ impl Jobs {
         order: Order,
         confirmation: Option<Confirmation>,
     ) -> Result<Arc<Job>> {
-        let mut recent = self.lock();
+        let mut recent = self.recent.lock();
         if let Some(known) = recent.iter().find(|job| job.id == id) {
             let reused = Problem::invalid(
                 "this Idempotency-Key was used for another request: give a new one",
@@ -98,7 +98,7 @@ impl Jobs {
     }
 
     pub(crate) fn get(&self, id: Uuid) -> Result<Arc<Job>> {
-        let job = self.lock().iter().find(|job| job.id == id).cloned();
+        let job = self.recent.lock().iter().find(|job| job.id == id).cloned();
         job.ok_or_else(|| {
             Problem::not_found(
                 "this console does not know that action: it has been restarted, or another process counted \
@@ -109,11 +109,12 @@ impl Jobs {
 
     pub(crate) fn running(&self) -> Vec<Arc<Job>> {
         let is_running = |job: &&Arc<Job>| matches!(job.stage(), Stage::Running(_));
-        self.lock().iter().filter(is_running).cloned().collect()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, VecDeque<Arc<Job>>> {
-        self.recent.lock()
+        self.recent
+            .lock()
+            .iter()
+            .filter(is_running)
+            .cloned()
+            .collect()
     }
 }
 

@@ -25,8 +25,8 @@ pub(super) async fn pause(request: PauseRequest, admin: &Admin) -> Result<Plan> 
         ),
         Some(_) => (
             "Its messages wait in Kafka until you resume, also across restarts.",
-            "Paused, but not every partition's owner has confirmed it. An instance of the first release, \
-             or one that lacks the grants, does not pause.",
+            "Paused, but not every partition's owner has confirmed it. An instance that lacks the \
+             grants does not pause.",
         ),
     };
     let plan = Plan::new(format!("Pause {what}"), async move |run| {

@@ -60,7 +60,7 @@ pub(crate) enum FailureId {
 /// The messages to run again. It needs a key, an id, a time or `all`.
 #[derive(Clone, Deserialize, PartialEq, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct ReprocessRequest {
+pub(crate) struct RerunForm {
     /// The consumer that is to run them.
     pub(crate) consumer: String,
     /// Only this topic.

@@ -3,7 +3,7 @@
 use super::{
     failures::MessageCount,
     plan::{Meter, Outcome, Plan},
-    requests::{CancelRerunRequest, ReprocessRequest},
+    requests::{CancelRerunRequest, RerunForm},
 };
 use crate::{
     console::{
@@ -17,11 +17,7 @@ use crate::{
 };
 
 /// Reads Kafka to count the messages.
-pub(super) async fn counted(
-    given: ReprocessRequest,
-    searches: &Searches,
-    meter: &Meter,
-) -> Result<Plan> {
+pub(super) async fn counted(given: RerunForm, searches: &Searches, meter: &Meter) -> Result<Plan> {
     let request = request(&given)?;
     let (consumer, asked, progress) = (given.consumer.clone(), request.clone(), meter.callback());
     let forecast = searches
@@ -38,7 +34,7 @@ pub(super) async fn counted(
 }
 
 /// As the command does it, with no need for Kafka.
-pub(super) fn uncounted(given: ReprocessRequest) -> Result<Plan> {
+pub(super) fn uncounted(given: RerunForm) -> Result<Plan> {
     let request = request(&given)?;
     Ok(plan("Reprocess".to_owned(), given.consumer, request))
 }
@@ -80,7 +76,7 @@ pub(super) fn cancel(request: CancelRerunRequest) -> Plan {
     plan.note("The messages that have run already, or are running, stay so.")
 }
 
-fn request(given: &ReprocessRequest) -> Result<RerunRequest> {
+fn request(given: &RerunForm) -> Result<RerunRequest> {
     let request = RerunRequest::default()
         .all(given.all)
         .new_ids(given.new_ids)

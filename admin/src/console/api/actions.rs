@@ -18,7 +18,7 @@ use crate::{
             order::Order,
             pause::Resumed,
             requests::{
-                CancelRerunRequest, FailuresRequest, GapsRequest, PauseRequest, ReprocessRequest,
+                CancelRerunRequest, FailuresRequest, GapsRequest, PauseRequest, RerunForm,
                 TimersRequest,
             },
         },
@@ -84,7 +84,7 @@ enum Released {
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
 #[expect(dead_code, reason = "it only describes an answer")]
-enum Reprocessed {
+enum RerunAnswer {
     Begun(Rerun),
     Counted(RerunForecast),
 }
@@ -140,12 +140,12 @@ async fn discard(visit: Visit, key: Key, Body(request): Body<FailuresRequest>) -
 }
 
 /// Has a consumer handle messages once more. It answers as soon as the consumer has been asked.
-#[utoipa::path(post, path = "/api/reprocess", params(Key), request_body = ReprocessRequest,
-    responses((status = OK, description = "As `reprocess --json`", body = Reprocessed)))]
-async fn reprocess(visit: Visit, key: Key, Body(request): Body<ReprocessRequest>) -> Answer {
+#[utoipa::path(post, path = "/api/reprocess", params(Key), request_body = RerunForm,
+    responses((status = OK, description = "As `reprocess --json`", body = RerunAnswer)))]
+async fn reprocess(visit: Visit, key: Key, Body(request): Body<RerunForm>) -> Answer {
     match request.dry_run {
-        true => act(visit, key, Order::Reprocess(request)).await,
-        false => act(visit, key, Order::ReprocessUncounted(request)).await,
+        true => act(visit, key, Order::Rerun(request)).await,
+        false => act(visit, key, Order::UncountedRerun(request)).await,
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{
         behind::Behind,
         causes::FailureCause,
         event::{EventDetails, FailedEvent},
-        message::{FailedMessage, MessageDetails},
+        message::{SetAsideDetails, SetAsideSummary},
     },
     listing::Page,
 };
@@ -38,7 +38,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<App>> {
 #[serde(untagged)]
 enum Failure {
     Event(FailedEvent),
-    Message(FailedMessage),
+    Message(SetAsideSummary),
 }
 
 /// The same in full.
@@ -46,7 +46,7 @@ enum Failure {
 #[serde(untagged)]
 enum FailureDetails {
     Event(EventDetails),
-    Message(MessageDetails),
+    Message(SetAsideDetails),
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -31,7 +31,7 @@ use crate::{
         calls::{GapFilter, Gaps},
         gap::Gap,
     },
-    history::list::HistoryEntry,
+    history::HistoryEntry,
     listing::Page,
     reruns::status::Rerun,
     status::Status,

@@ -13,7 +13,7 @@ use crate::{
     },
     failed::{
         event::FailedEvent,
-        message::{FailedMessage, MessageState},
+        message::{MessageState, SetAsideSummary},
     },
     listing::Page,
 };
@@ -92,9 +92,9 @@ impl From<FailedEvent> for Row {
     }
 }
 
-impl From<FailedMessage> for Row {
+impl From<SetAsideSummary> for Row {
     fn from(
-        FailedMessage {
+        SetAsideSummary {
             id,
             state,
             topic,
@@ -104,7 +104,7 @@ impl From<FailedMessage> for Row {
             reason,
             waiting,
             ..
-        }: FailedMessage,
+        }: SetAsideSummary,
     ) -> Self {
         Self {
             id: Some(id.to_string()),

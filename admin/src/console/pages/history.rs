@@ -17,7 +17,7 @@ use crate::{
         queries::HistoryQuery,
         words::{number, shortened},
     },
-    history::list::HistoryEntry,
+    history::HistoryEntry,
     text::printable,
 };
 

@@ -18,7 +18,7 @@ mod overview;
 mod parts;
 mod pipeline;
 mod problem;
-mod reprocess;
+mod rerun;
 mod timers;
 mod trace;
 
@@ -44,8 +44,8 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/failures", get(failures::show))
         .route("/failure", get(failure::show))
         .route("/trace", get(trace::show))
-        .route("/reprocess", get(reprocess::form))
-        .route("/rerun", get(reprocess::rerun))
+        .route("/reprocess", get(rerun::form))
+        .route("/rerun", get(rerun::rerun))
         .route("/timers", get(timers::list))
         .route("/timer", get(timers::one))
         .route("/checks", get(checks::show))

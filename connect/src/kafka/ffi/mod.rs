@@ -9,7 +9,6 @@ mod message;
 mod pause;
 mod questions;
 mod record;
-mod rights;
 mod topics;
 
 pub use client::flush;
@@ -22,6 +21,5 @@ pub use message::{Explanation, explanation, last_header, original_time};
 pub use pause::pause_before_assigning;
 pub use questions::{End, ends, topic_settings};
 pub use record::FetchedRecord;
-pub use rights::Right;
-pub(super) use rights::lacking_rights;
-pub use topics::{Described, Topic, describe_topics};
+pub(super) use topics::lacking_rights;
+pub use topics::{Described, Right, Topic, describe_topics};

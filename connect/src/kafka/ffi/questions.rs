@@ -11,11 +11,14 @@ use rdkafka::{
     ClientContext, Offset, TopicPartitionList,
     bindings::{self as rd, rd_kafka_IsolationLevel_t as Isolation, rd_kafka_admin_op_t as Op},
     client::Client,
+    error::RDKafkaErrorCode as Code,
     types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,
 };
 
 use super::epochs;
 
+const LISTOFFSETS: Op = Op::RD_KAFKA_ADMIN_OP_LISTOFFSETS;
+const DESCRIBECONFIGS: Op = Op::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS;
 /// librdkafka's work grows with the square of a request's partitions.
 const PARTITIONS_AT_ONCE: usize = 500;
 
@@ -68,13 +71,7 @@ pub fn ends(
                     }
                 }
             };
-            ask(
-                client,
-                Op::RD_KAFKA_ADMIN_OP_LISTOFFSETS,
-                timeout,
-                send,
-                read,
-            );
+            let _ = ask(client, LISTOFFSETS, timeout, send, read);
         }
     }
     let end = |&(topic, partition): &(&str, i32)| found.remove(&(topic.to_owned(), partition));
@@ -119,26 +116,20 @@ pub fn topic_settings(
             }
         };
         if !names.is_empty() {
-            ask(
-                client,
-                Op::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS,
-                timeout,
-                send,
-                read,
-            );
+            let _ = ask(client, DESCRIBECONFIGS, timeout, send, read);
         }
     }
     found
 }
 
 /// Sends one request, and lends its answer to `read` if it has succeeded in time.
-fn ask(
+pub(super) fn ask<T>(
     client: &Client<impl ClientContext>,
     operation: Op,
     timeout: Duration,
     send: impl FnOnce(*mut rd::rd_kafka_t, *mut rd::rd_kafka_AdminOptions_t, *mut rd::rd_kafka_queue_t),
-    read: impl FnOnce(*mut rd::rd_kafka_event_t),
-) {
+    read: impl FnOnce(*mut rd::rd_kafka_event_t) -> T,
+) -> Result<T, Code> {
     let timeout_ms = timeout.as_millis().try_into().unwrap_or(i32::MAX / 2);
     let client = client.native_ptr();
     // SAFETY: The client outlives this block, and a request that is still under way holds its own
@@ -151,19 +142,22 @@ fn ask(
         rd::rd_kafka_AdminOptions_destroy(options);
         // When one broker is silent, the others' answers come once the request has timed out.
         let event = rd::rd_kafka_queue_poll(queue, timeout_ms.saturating_add(1000));
+        let mut answer = Err(Code::OperationTimedOut);
         if !event.is_null() {
-            if rd::rd_kafka_event_error(event) == OK {
-                read(event);
-            }
+            answer = match rd::rd_kafka_event_error(event) {
+                OK => Ok(read(event)),
+                code => Err(code.into()),
+            };
             rd::rd_kafka_event_destroy(event);
         }
         rd::rd_kafka_queue_destroy(queue);
+        answer
     }
 }
 
 /// # Safety
 /// Unless `count` is 0, `first` must have that many entries for as long as the result is used.
-unsafe fn entries<'a, T>(first: *const T, count: usize) -> &'a [T] {
+pub(super) unsafe fn entries<'a, T>(first: *const T, count: usize) -> &'a [T] {
     match count {
         0 => &[],
         // SAFETY: As the caller promises.
@@ -173,7 +167,7 @@ unsafe fn entries<'a, T>(first: *const T, count: usize) -> &'a [T] {
 
 /// # Safety
 /// `start` must be null, or lead to a NUL.
-unsafe fn text(start: *const c_char) -> String {
+pub(super) unsafe fn text(start: *const c_char) -> String {
     match start.is_null() {
         true => String::new(),
         // SAFETY: As the caller promises.

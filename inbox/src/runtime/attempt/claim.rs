@@ -25,8 +25,8 @@ use crate::{
     transaction::Tx,
 };
 
-/// Finds an entry's id, and the form in which it is stored. The first id of its kind may change
-/// `identity`, which needs a connection, so call this outside any transaction.
+/// Finds an entry's id, and the form in which it is stored. It may update `identity` in Postgres,
+/// so call this outside any transaction.
 pub(super) async fn identify(
     context: &Context,
     identity: &mut Arc<Identity>,
@@ -40,7 +40,7 @@ pub(super) async fn identify(
     };
     let (mut message, within) = find(identity)?;
     if let Some(row) = &entry.row {
-        // It was claimed before ids were qualified, and keeps the keys that it had.
+        // A row that is stored under its bare id keeps that id, so its idempotency key stays the same.
         if row.id == *message.id.stored() {
             message.qualified = None;
             return Ok(message);
@@ -144,7 +144,8 @@ pub(crate) async fn claim(
     Ok(verdicts)
 }
 
-/// Release 1 claims only the position, which is proof enough while offsets are unique.
+/// A known position proves a duplicate unless its offset was reused. Ids that were stored under
+/// schema 1 have no claim by content.
 fn combine(by_position: Verdict, by_content: Verdict, offset_reused: bool) -> Verdict {
     match by_position {
         Verdict::Duplicate | Verdict::OtherKey if !offset_reused => by_position,

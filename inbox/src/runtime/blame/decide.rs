@@ -1,4 +1,4 @@
-//! The rules for what follows a failure. They are all in [`decide`], which does no I/O.
+//! The rules for what follows a failure: [`decide`] chooses to retry, split or set aside, and does no I/O.
 
 use std::time::Duration;
 

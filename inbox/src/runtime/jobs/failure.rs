@@ -17,7 +17,7 @@ use crate::{
     telemetry,
 };
 
-/// Follows up an attempt that `started` then. An error is an outage.
+/// Retries, splits or sets aside a job whose attempt has failed. `Err` means an outage.
 pub(super) async fn follow(
     context: &Context,
     job: &mut Job,

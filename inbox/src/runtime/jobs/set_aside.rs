@@ -133,7 +133,8 @@ impl<S> Lane<S> {
         }
     }
 
-    /// Reads its next messages. If `others_run`, it first waits for those that are at work on its key.
+    /// Reads its next messages. It first waits for whoever is at work on its key, except in the
+    /// test kit, where `others_run` is false.
     pub(super) async fn read(&self, others_run: bool) -> Result<Option<Job>, Error> {
         let (session, store) = (&self.session, &self.session.context.store);
         let max_bytes = session.context.config.buffer.bytes / LANES_AT_ONCE;

@@ -156,7 +156,8 @@ impl Stepper {
         let new_lane = || Lane::new(session.clone(), Shared::new(1), name.clone());
         let lane = self.lane.get_or_insert_with(new_lane);
         let Some(job) = lane.read(false).await? else {
-            return Ok(None);
+            // Reading has emptied the lane or left it to an operator, and another may have work.
+            return Box::pin(self.step_set_aside()).await;
         };
         let (last, stalled) = OneJob::run(session, lane, job).await;
         stalled_lanes.extend(stalled.map(|job| (name, job)));
@@ -212,7 +213,7 @@ impl<Q: Queue> Queue for OneJob<'_, Q> {
     async fn give_back(&mut self, job: Job, step: Step) {
         match step {
             Step::Done => self.queue.give_back(job, step).await,
-            // A lane's job is watched. If someone else has locked its row, it must stall, or each search would find it again.
+            // Only set-aside jobs are watched here. One whose row is locked elsewhere must stall, or every search would return it.
             Step::Gone if !job.watched => self.queue.give_back(job, step).await,
             _ if job.entries.len() > 1 => self.queue.give_back(job, Step::Split).await,
             Step::Again(_) => self.job = Some(job),

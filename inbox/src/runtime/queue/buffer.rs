@@ -11,11 +11,13 @@ use std::{
     sync::Arc,
 };
 
+use oncebox_core::time::now_millis;
+
 use super::{
     job::{AssignmentId, Entry, Job, LaneId},
     partition::{Load, Partition},
 };
-use crate::{record::Record, time::now_millis};
+use crate::record::Record;
 
 pub(crate) struct Buffer<S> {
     pub(crate) partitions: BTreeMap<AssignmentId, Partition<S>>,

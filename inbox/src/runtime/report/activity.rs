@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::{
     pause::Gate,
@@ -99,7 +99,7 @@ impl Activity {
     }
 
     pub(crate) fn note(&self, trouble: Trouble, text: impl ToString) {
-        let (now, mut seen) = (Instant::now(), self.seen());
+        let (now, mut seen) = (Instant::now(), self.seen.lock());
         let before = seen.troubles.get(&trouble);
         let since = before.map_or(now, |(since, ..)| *since);
         let noted = (since, now, text.to_string());
@@ -107,17 +107,17 @@ impl Activity {
     }
 
     pub(crate) fn clear(&self, trouble: Trouble) {
-        self.seen().troubles.remove(&trouble);
+        self.seen.lock().troubles.remove(&trouble);
     }
 
     pub(crate) fn note_assignment(&self) {
         self.clear(Trouble::Restart);
         self.clear(Trouble::Refusal);
-        self.seen().unassigned_since = None;
+        self.seen.lock().unassigned_since = None;
     }
 
     pub(crate) fn note_backlog(&self, backlog: Backlog) {
-        self.seen().backlog = backlog;
+        self.seen.lock().backlog = backlog;
     }
 
     pub(crate) fn note_finished(&self) {
@@ -128,18 +128,18 @@ impl Activity {
         let failing = own.get_or_insert_with(|| {
             let (since, last) = (Instant::now(), Mutex::default());
             let failing = Arc::new(Failing { since, last });
-            self.seen().failing.push(Arc::downgrade(&failing));
+            self.seen.lock().failing.push(Arc::downgrade(&failing));
             failing
         });
         *failing.last.lock() = (text, outage);
     }
 
     pub(crate) fn backlog(&self) -> Backlog {
-        self.seen().backlog.clone()
+        self.seen.lock().backlog.clone()
     }
 
     pub(crate) fn verdict(&self) -> Verdict {
-        let (now, mut seen) = (Instant::now(), self.seen());
+        let (now, mut seen) = (Instant::now(), self.seen.lock());
         let paused = self.gate.has_paused();
         seen.failing.retain(|failing| failing.strong_count() > 0);
         seen.troubles.retain(|trouble, (_, last, _)| {
@@ -162,10 +162,6 @@ impl Activity {
                 .insert(same.unwrap_or((verdict.state, verdict.lasted, now)));
         verdict.lasted = before + first_seen.elapsed();
         verdict
-    }
-
-    fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock()
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::{activity::Activity, state::State};
 
@@ -19,7 +19,7 @@ impl Health {
     /// One that is behind, retrying or paused is healthy, and set-aside messages do not count.
     /// A restart seldom mends a stall, so do not use this for a liveness probe.
     pub fn problem(&self) -> Option<String> {
-        let Some(activity) = self.activity().upgrade() else {
+        let Some(activity) = self.0.lock().upgrade() else {
             return Some("the consumer is not running".to_owned());
         };
         let verdict = activity.verdict();
@@ -33,12 +33,8 @@ impl Health {
 
     /// Shows `activity` until the result is dropped.
     pub(crate) fn follow(&self, activity: &Arc<Activity>) -> Following<'_> {
-        *self.activity() = Arc::downgrade(activity);
+        *self.0.lock() = Arc::downgrade(activity);
         Following(self, Arc::downgrade(activity))
-    }
-
-    fn activity(&self) -> MutexGuard<'_, Weak<Activity>> {
-        self.0.lock()
     }
 }
 
@@ -47,7 +43,7 @@ pub(crate) struct Following<'a>(&'a Health, Weak<Activity>);
 
 impl Drop for Following<'_> {
     fn drop(&mut self) {
-        let mut shown = self.0.activity();
+        let mut shown = self.0.0.lock();
         if shown.ptr_eq(&self.1) {
             *shown = Weak::new();
         }

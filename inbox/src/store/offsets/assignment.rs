@@ -112,10 +112,10 @@ const UNDO_STARTS: &str = "
 #[derive(Default)]
 pub(crate) struct StartOffsets<'a> {
     topics: Vec<&'a str>,
-    numbers: Vec<Option<i32>>,
-    offsets: Vec<Option<i64>>,
+    numbers: Vec<i32>,
+    offsets: Vec<i64>,
     topic_ids: Vec<Uuid>,
-    partition_counts: Vec<Option<i32>>,
+    partition_counts: Vec<i32>,
 }
 
 impl<'a> StartOffsets<'a> {
@@ -127,10 +127,10 @@ impl<'a> StartOffsets<'a> {
         partition_count: i32,
     ) {
         self.topics.push(topic);
-        self.numbers.push(Some(*number));
-        self.offsets.push(Some(offset));
+        self.numbers.push(*number);
+        self.offsets.push(offset);
         self.topic_ids.push(topic_id);
-        self.partition_counts.push(Some(partition_count));
+        self.partition_counts.push(partition_count);
     }
 
     async fn run(

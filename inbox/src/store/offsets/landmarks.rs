@@ -23,7 +23,7 @@ const NOTE: &str = "
     from unnest($2, $3, $4) as each_one (topic, partition, given)
     on conflict (consumer, topic, partition) do update set landmarks = excluded.landmarks";
 
-/// It repeats the topic's id and the offset, which earlier releases change without a look at it.
+/// Keeps a copy of the row's topic id and offset. If those differ from the row's, the landmarks are stale.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) struct Landmarks {
     pub(crate) topic_id: Uuid,
@@ -70,12 +70,11 @@ pub(crate) async fn note(
     noted: &[(&str, i32, &Landmarks)],
 ) -> Result<(), Error> {
     let topics: Vec<_> = noted.iter().map(|(topic, ..)| *topic).collect();
-    let numbers: Vec<_> = noted.iter().map(|(_, number, _)| Some(*number)).collect();
+    let numbers: Vec<_> = noted.iter().map(|(_, number, _)| *number).collect();
     let texts = noted.iter().map(|(.., marks)| serde_json::to_string(marks));
     let texts = texts
         .collect::<Result<Vec<_>, _>>()
         .map_err(|error| Error::wrapping(ErrorKind::Unavailable, error))?;
-    let texts: Vec<_> = texts.iter().map(String::as_str).collect();
     let params: Params = &[&store.consumer(), &topics, &numbers, &texts];
     store.query(tx, NOTE, params).await.map(drop)
 }

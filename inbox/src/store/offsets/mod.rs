@@ -2,4 +2,4 @@
 
 pub(crate) mod assignment;
 pub(crate) mod landmarks;
-pub(crate) mod progress;
+pub mod progress;

@@ -1,15 +1,21 @@
-//! Reading and advancing the stored offsets, and what they tell about pruning.
+//! Reading and advancing the stored offsets.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Instant, SystemTime},
+};
 
-use oncebox_core::Params;
+use oncebox_core::{Params, Row, time::millis};
 use uuid::Uuid;
 
 use crate::{
     error::Error,
     record::PartitionId,
-    store::handle::{SessionStore, Store},
-    time::millis,
+    store::{
+        handle::{SessionStore, Store},
+        runner::Runner,
+    },
     transaction::Tx,
 };
 
@@ -20,14 +26,13 @@ const READ: &str = "
 /// Only a truncation takes a session's own offset back.
 const ADVANCE: &str = "select 1 from {schema}.inbox_advance($1, $2, $3, $4, $5, $6, $7, $8, $9)";
 
-/// Ids expire by the clock of the partition that is furthest behind. Whatever the group may still
-/// deliver was written after that time, so its earlier copies are still within their retention.
-const HORIZON: &str = "
-    select (date_part('epoch', least(now(), min(caught_up_at))) * 1000)::bigint,
-           (array_agg(topic order by caught_up_at) filter (where caught_up_at < now() - interval '1 hour'))[1]
-    from {schema}.inbox_offsets_of($1) where not forgotten";
+const EXTENTS: &str = "
+    select topic, partition, topic_id, coalesce(first_offset, next_offset) as first_read, next_offset, clock_timestamp()
+    from {schema}.inbox_offsets where consumer = $1 order by 1, 2";
 
-const BEGIN_PRUNING: &str = "select from {schema}.inbox_begin_pruning($1, $2)";
+/// Each `consumer` with each `topic` that it has read.
+pub(in crate::store) const TOPICS_READ: &str =
+    "(select distinct consumer, topic from {schema}.inbox_offsets) as topics_read";
 
 const FORGET_TOPIC: &str = "
     with changed as (update {schema}.inbox_offsets set forgotten = true where consumer = $1 and topic = $2 returning 1)
@@ -58,11 +63,17 @@ pub(crate) struct Advance {
     pub(crate) caught_up_at: Option<Instant>,
 }
 
-/// Up to when ids may be pruned.
-pub(crate) struct Horizon {
-    pub(crate) until_ms: Option<i64>,
-    /// A topic that keeps that time over an hour back.
-    pub(crate) held_back_by: Option<String>,
+/// What a consumer has read of one partition, as an operator sees it.
+#[derive(Clone, Debug)]
+pub struct Extent {
+    pub topic: String,
+    pub number: i32,
+    pub topic_id: Option<Uuid>,
+    /// From where it is known to have read.
+    pub first_read: i64,
+    /// It has finished everything below this offset.
+    pub reached: i64,
+    pub asked_at: SystemTime,
 }
 
 pub(crate) async fn read(store: &Store) -> Result<HashMap<PartitionId, StoredOffset>, Error> {
@@ -86,7 +97,7 @@ pub(crate) async fn advance(
     leaving: bool,
 ) -> Result<bool, Error> {
     let topics: Vec<_> = advances.iter().map(|advance| &*advance.topic).collect();
-    let numbers: Vec<_> = advances.iter().map(|a| Some(a.partition)).collect();
+    let numbers: Vec<_> = advances.iter().map(|a| a.partition).collect();
     let topic_ids: Vec<_> = advances.iter().map(|advance| advance.topic_id).collect();
     let column =
         |read: fn(&Advance) -> Option<i64>| advances.iter().map(|a| read(a)).collect::<Vec<_>>();
@@ -108,32 +119,39 @@ pub(crate) async fn advance(
     Ok(store.query(tx, ADVANCE, params).await?.len() >= advances.len())
 }
 
-pub(crate) async fn horizon(store: &Store, clock_went_back: bool) -> Result<Horizon, Error> {
-    let params: Params = &[&store.consumer(), &clock_went_back];
-    store.statement(BEGIN_PRUNING, params).await?;
-    let row = store
-        .statement(HORIZON, &[&store.consumer()])
-        .await?
-        .remove(0);
-    Ok(Horizon {
-        until_ms: row.get(0)?,
-        held_back_by: row.get(1)?,
-    })
+/// In the order of topic and partition.
+pub async fn extents<R: Runner>(runner: &R, consumer: &str) -> Result<Vec<Extent>, R::Error> {
+    let extent = |row: &Row| {
+        Ok(Extent {
+            topic: row.named("topic")?,
+            number: row.named("partition")?,
+            topic_id: row.named("topic_id")?,
+            first_read: row.named("first_read")?,
+            reached: row.named("next_offset")?,
+            asked_at: row.named("clock_timestamp")?,
+        })
+    };
+    let rows = runner.rows(EXTENTS, &[&consumer]).await?;
+    rows.iter().map(extent).collect()
+}
+
+/// The topics that any consumer has read.
+pub async fn topics<R: Runner>(runner: &R) -> Result<Vec<String>, R::Error> {
+    let sql = format!("select distinct topic from {TOPICS_READ}");
+    runner.values(&sql, &[]).await
 }
 
 /// Returns whether the consumer ever read `topic`.
-pub(crate) async fn forget_topic(store: &Store, topic: &str) -> Result<bool, Error> {
-    let params: Params = &[&store.consumer(), &topic];
-    Ok(store
-        .statement(FORGET_TOPIC, params)
-        .await?
-        .remove(0)
-        .get(0)?)
+pub async fn forget_topic<R: Runner>(
+    runner: &R,
+    consumer: &str,
+    topic: &str,
+) -> Result<bool, R::Error> {
+    runner.value(FORGET_TOPIC, &[&consumer, &topic]).await
 }
 
 /// Takes back an operator's word that one of these topics is no longer read.
 pub(crate) async fn remember_topics(store: &Store, topics: &[String]) -> Result<(), Error> {
-    let topics: Vec<_> = topics.iter().map(String::as_str).collect();
     let params: Params = &[&store.consumer(), &topics];
     store.statement(REMEMBER_TOPICS, params).await.map(drop)
 }

@@ -1,79 +1,31 @@
 //! An operator's statements: list, retry and discard the messages that failed.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
-use oncebox_core::{Params, Row};
+use oncebox_core::{Params, Row, time::millis};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::row::record_from;
-use crate::{error::Error, message::Message, store::handle::Store, time::time_from_millis};
+use super::{
+    row::record_from,
+    stored::{IS_FAILED, List, SHARED},
+};
+use crate::{
+    error::Error,
+    message::Message,
+    store::{
+        config::{DEFAULT_RETENTION, check_name},
+        history::{Action, Reason},
+        runner::Runner,
+    },
+};
 
-/// The rows that parameters 1 to 4 select; with `failed`, only those that need an operator.
-macro_rules! selected {
-    () => {
-        " consumer = $1 and (cardinality($2) = 0 or seq = any($2))
-          and ($3 is null or topic = $3) and ($4 is null or key = $4) "
-    };
-    (failed) => {
-        concat!(
-            selected!(),
-            "and state <> 'waiting' and busy_until < now() "
-        )
-    };
-}
-
-const LIST: &str = concat!(
-    "select topic, partition, kafka_offset, message_time, key,
-            case when $6 then payload end, case when $6 then headers else '' end,
-            seq, coalesce(handler_id, id), state = 'in_doubt', attempts, coalesce(error, ''),
-            (date_part('epoch', set_aside_at) * 1000)::bigint, holds,
-            (select count(*) filter (where later.seq > aside.seq) from {schema}.inbox_set_aside as later
-             where later.consumer = $1 and later.lane = aside.lane and later.holds and aside.holds),
-            null::text, consumer, windowed, idempotency_key, rerun, new_ids, null::boolean, id
-     from {schema}.inbox_set_aside as aside where",
-    selected!(failed),
-    "order by seq limit $5"
-);
-
-const LIST_DISCARDED: &str = concat!(
-    "select topic, partition, kafka_offset, message_time, key,
-            case when $6 then payload end, case when $6 then headers else '' end,
-            seq, coalesce(handler_id, id), in_doubt, attempts, coalesce(error, ''),
-            (date_part('epoch', discarded_at) * 1000)::bigint, false, 0::bigint,
-            reason, consumer, windowed, idempotency_key, rerun, new_ids, null::boolean, id
-     from {schema}.inbox_discarded where",
-    selected!(),
-    "order by discarded_at desc, seq desc limit $5"
-);
-
-/// A retried message holds its key again, so that retries of one key run in their first order.
-const RETRY: &str = concat!(
-    "with changed as (update {schema}.inbox_set_aside set state = 'waiting', holds = true where",
-    selected!(failed),
-    "returning 1) select count(*), {schema}.inbox_enter(null, null) from changed"
-);
-
-/// Retention starts again. An operator's inbox may not know the consumer's, but the claim shows it.
-const DISCARD: &str = concat!(
-    "with removed as (delete from {schema}.inbox_set_aside where",
-    selected!(failed),
-    "returning *
-     ), copied as (
-         insert into {schema}.inbox_discarded (seq, consumer, id, in_doubt, attempts, error, reason,
-             topic, partition, kafka_offset, message_time, key, payload, headers,
-             handler_id, windowed, idempotency_key, rerun, new_ids)
-         select seq, consumer, id, state = 'in_doubt', attempts, error, $5,
-             topic, partition, kafka_offset, message_time, key, payload, headers,
-             handler_id, windowed, idempotency_key, rerun, new_ids
-         from removed
-     ), renewed as (
-         select messages, {schema}.inbox_renew($1, id, since, $6)
-         from (select id, count(*), max(set_aside_at) from removed group by id order by id)
-             as each_once (id, messages, since)
-     )
-     select coalesce(sum(messages), 0)::bigint, {schema}.inbox_enter(null, null) from renewed"
-);
+/// The rows that parameters 1 to 4 select.
+const SELECTED: &str = "consumer = $1 and (cardinality($2) = 0 or seq = any($2))
+    and ($3 is null or topic = $3) and ($4 is null or key = $4)";
 
 /// A message that is set aside until an operator retries or discards it.
 #[derive(Clone, Debug)]
@@ -81,6 +33,8 @@ const DISCARD: &str = concat!(
 pub struct SetAside {
     /// Names it in a [`Selection`] and to `oncebox failed`. It is not the message's own id.
     pub id: i64,
+    /// The name of the consumer that set it aside.
+    pub consumer: String,
     /// The whole message, as the handler saw it.
     pub message: Message,
     /// The [key](Message::idempotency_key) that the handler had. `None` if the message has no id.
@@ -103,25 +57,28 @@ pub struct SetAside {
 
 impl SetAside {
     fn from_row(row: &Row) -> Result<Self, Error> {
-        let mut message = Message::of(Arc::new(record_from(row, 19)?));
-        message.id = row.get::<Vec<u8>>(8)?.into();
-        message.consumer = Some(row.get::<String>(16)?.into());
-        message.windowed = row.get(17)?;
-        let idempotency_key: Option<Uuid> = row.get(18)?;
+        let (consumer, stored): (String, Vec<u8>) = (row.named("consumer")?, row.named("id")?);
+        let mut message = Message::of(Arc::new(record_from(row)?));
+        let seen: Option<Vec<u8>> = row.named("handler_id")?;
+        message.id = seen.unwrap_or_else(|| stored.clone()).into();
+        message.consumer = Some(consumer.as_str().into());
+        message.windowed = row.named("windowed")?;
+        let idempotency_key: Option<Uuid> = row.named("idempotency_key")?;
         if idempotency_key.is_some_and(|key| key != message.idempotency_key()) {
-            message.qualified = Some(row.get(22)?);
+            message.qualified = Some(stored);
         }
         Ok(Self {
-            idempotency_key,
-            id: row.get(7)?,
+            id: row.named("seq")?,
+            consumer,
             message,
-            in_doubt: row.get(9)?,
-            attempts: row.get::<i32>(10)?.unsigned_abs(),
-            error: row.get(11)?,
-            since: time_from_millis(row.get(12)?).unwrap_or(SystemTime::UNIX_EPOCH),
-            holds_key: row.get(13)?,
-            waiting: row.get::<i64>(14)?.unsigned_abs(),
-            discarded: row.get(15)?,
+            idempotency_key,
+            in_doubt: row.named("in_doubt")?,
+            attempts: row.named::<i32>("attempts")?.unsigned_abs(),
+            error: row.named("error")?,
+            since: row.named("at")?,
+            holds_key: row.named("holds")?,
+            waiting: row.named::<i64>("waiting")?.unsigned_abs(),
+            discarded: row.named("reason")?,
         })
     }
 }
@@ -134,7 +91,6 @@ pub struct Selection {
     ids: Vec<Option<i64>>,
     topic: Option<String>,
     key: Option<Vec<u8>>,
-    with_contents: bool,
 }
 
 impl Selection {
@@ -144,7 +100,6 @@ impl Selection {
             ids: Vec::new(),
             topic: None,
             key: None,
-            with_contents: true,
         }
     }
 
@@ -167,89 +122,121 @@ impl Selection {
         self
     }
 
-    /// For a list that would only throw the payloads and headers away.
-    #[doc(hidden)]
-    pub fn without_contents(mut self) -> Self {
-        self.with_contents = false;
-        self
-    }
-
     /// As the history shows it.
     pub(crate) fn to_json(&self) -> Value {
         let ids: Vec<_> = self.ids.iter().flatten().collect();
-        let key = self.key.as_deref().map(String::from_utf8_lossy);
-        let mut json = json!({
+        json!({
             "ids": (!self.ids.is_empty()).then_some(ids),
             "topic": self.topic,
-            "key": key,
-        });
-        if let Some(fields) = json.as_object_mut() {
-            fields.retain(|_, value| !value.is_null());
-        }
-        json
+            "key": self.key.as_deref().map(String::from_utf8_lossy),
+        })
     }
 }
 
-pub(crate) async fn list(
-    store: &Store,
+/// The first `limit` selected messages of `list`. Without contents, they have no payloads or headers.
+pub async fn list<R: Runner>(
+    runner: &R,
+    (consumer, list): (&str, List),
     selection: &Selection,
     limit: u32,
-) -> Result<Vec<SetAside>, Error> {
-    list_with(store, LIST, selection, limit).await
-}
-
-pub(crate) async fn list_discarded(
-    store: &Store,
-    selection: &Selection,
-    limit: u32,
-) -> Result<Vec<SetAside>, Error> {
-    list_with(store, LIST_DISCARDED, selection, limit).await
-}
-
-async fn list_with(
-    store: &Store,
-    sql: &str,
-    selection: &Selection,
-    limit: u32,
-) -> Result<Vec<SetAside>, Error> {
-    let more: Params = &[&i64::from(limit), &selection.with_contents];
-    let rows = on_selected(store, sql, selection, more).await?;
-    rows.iter().map(SetAside::from_row).collect()
-}
-
-pub(crate) async fn retry(store: &Store, selection: &Selection) -> Result<u64, Error> {
-    let mut rows = on_selected(store, RETRY, selection, &[]).await?;
-    Ok(rows.remove(0).get::<i64>(0)?.unsigned_abs())
-}
-
-pub(crate) async fn discard(
-    store: &Store,
-    selection: &Selection,
-    reason: &str,
-) -> Result<u64, Error> {
-    let reason = reason.replace('\0', "");
-    let more: Params = &[&reason, &store.config.retention_ms()];
-    let mut rows = on_selected(store, DISCARD, selection, more).await?;
-    Ok(rows.remove(0).get::<i64>(0)?.unsigned_abs())
-}
-
-async fn on_selected(
-    store: &Store,
-    sql: &str,
-    selection: &Selection,
-    more: Params<'_>,
-) -> Result<Vec<Row>, Error> {
-    let selected: Params = &[
-        &store.consumer(),
-        &selection.ids,
-        &selection.topic.as_deref(),
-        &selection.key.as_deref(),
+    with_contents: bool,
+) -> Result<Vec<SetAside>, R::Error> {
+    check_name(consumer)?;
+    let sql = format!(
+        "select {SHARED}, case when $6 then payload end as payload, case when $6 then headers else '' end as headers,
+            in_doubt, coalesce(error, '') as error, at, holds, reason, null::boolean as new_event_ids,
+            (select count(*) filter (where later.seq > listed.seq) from {{schema}}.inbox_set_aside as later
+             where later.consumer = $1 and later.lane = listed.lane and later.holds and listed.holds) as waiting
+        from ({}) as listed where {SELECTED} order by {} limit $5",
+        list.query(),
+        list.order()
+    );
+    let Selection { ids, topic, key } = selection;
+    let params: Params = &[
+        &consumer,
+        ids,
+        topic,
+        key,
+        &i64::from(limit),
+        &with_contents,
     ];
-    store
-        .statement_within(
-            store.config.operator_timeout,
-            sql,
-            &[&selected[..], more].concat(),
-        )
-        .await
+    let rows = runner.rows(&sql, params).await?;
+    rows.iter()
+        .map(|row| Ok(SetAside::from_row(row)?))
+        .collect()
+}
+
+/// One of `ids` that names no failed message of the consumer.
+pub async fn find_unknown<R: Runner>(
+    runner: &R,
+    consumer: &str,
+    ids: &[i64],
+) -> Result<Option<i64>, R::Error> {
+    let sql = format!(
+        "select given from unnest($2) as given where not exists (
+            select from {{schema}}.inbox_set_aside where seq = given and consumer = $1 and {IS_FAILED})
+        limit 1"
+    );
+    Ok(runner.values(&sql, &[&consumer, &ids]).await?.pop())
+}
+
+/// What an operator decides about a failure.
+#[derive(Clone, Copy, Debug)]
+pub enum Decision<'a> {
+    Retry,
+    Discard(Reason<'a>),
+}
+
+impl<'a> Decision<'a> {
+    /// As the history records it.
+    pub fn action(self, selection: Value) -> Action<'a> {
+        match self {
+            Self::Retry => Action::new("failed retry", selection),
+            Self::Discard(reason) => Action::new("failed discard", selection).because(reason),
+        }
+    }
+}
+
+/// Retries or discards the selected messages in one transaction, and returns how many.
+///
+/// A retried message holds its key again, so that retries of one key run in their first order. A
+/// discarded message's id is kept for another `retention`, or for as long as it had left when it was
+/// set aside, if that is longer.
+pub async fn decide<R: Runner>(
+    runner: &R,
+    consumer: &str,
+    Selection { ids, topic, key }: &Selection,
+    decision: Decision<'_>,
+    retention: Option<Duration>,
+) -> Result<u64, R::Error> {
+    let count: i64 = match decision {
+        Decision::Retry => {
+            let sql = format!(
+                "with changed as (
+                    update {{schema}}.inbox_set_aside set state = 'waiting', holds = true
+                    where {SELECTED} and {IS_FAILED} returning 1)
+                select count(*), {{schema}}.inbox_enter(null, null) from changed"
+            );
+            runner.value(&sql, &[&consumer, ids, topic, key]).await?
+        }
+        Decision::Discard(reason) => {
+            let sql = format!(
+                "with removed as (
+                    delete from {{schema}}.inbox_set_aside where {SELECTED} and {IS_FAILED} returning *
+                ), copied as (
+                    insert into {{schema}}.inbox_discarded ({SHARED}, payload, headers, error, in_doubt, reason)
+                    select {SHARED}, payload, headers, error, state = 'in_doubt', $5 from removed
+                ), renewed as (
+                    select messages, {{schema}}.inbox_renew($1, id, since, $6)
+                    from (select id, count(*), max(set_aside_at) from removed group by id order by id)
+                        as each_once (id, messages, since)
+                )
+                select coalesce(sum(messages), 0)::bigint, {{schema}}.inbox_enter(null, null) from renewed"
+            );
+            let retention_ms = millis(retention.unwrap_or(DEFAULT_RETENTION));
+            let params: Params = &[&consumer, ids, topic, key, &reason.text(), &retention_ms];
+            runner.value(&sql, params).await?
+        }
+    };
+    Ok(count.unsigned_abs())
 }

@@ -1,5 +1,9 @@
 //! The table `inbox_set_aside`, and `inbox_discarded`, to which an operator can move its rows.
+//!
+//! A new column goes into the insert in `waiting`, and into `SHARED` in `stored` if a discard keeps it.
 
-pub(crate) mod failed;
+pub mod failed;
+pub mod queued;
 pub(crate) mod row;
+pub mod stored;
 pub(crate) mod waiting;

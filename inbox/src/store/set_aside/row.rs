@@ -63,21 +63,19 @@ pub(in crate::store) fn lane_of(record: &Record) -> Vec<u8> {
     }
 }
 
-/// Reads `topic, partition, kafka_offset, message_time, key, payload, headers`, which lead `row`,
-/// and `rerun, new_ids, new_event_ids` at `rerun_column`.
-pub(super) fn record_from(row: &Row, rerun_column: usize) -> Result<Record, Error> {
-    let new_ids = row.get::<Option<bool>>(rerun_column + 1)? == Some(true);
-    let new_event_ids = row.get::<Option<bool>>(rerun_column + 2)? == Some(true);
-    let rerun = row.get::<Option<Uuid>>(rerun_column)?;
+/// Beside the table's own columns, `row` must have its rerun's `new_event_ids`.
+pub(super) fn record_from(row: &Row) -> Result<Record, Error> {
+    let new_ids = row.named::<Option<bool>>("new_ids")? == Some(true);
+    let new_event_ids = row.named::<Option<bool>>("new_event_ids")? == Some(true);
     Ok(Record {
-        topic: row.get::<String>(0)?.into(),
-        partition: row.get(1)?,
-        offset: row.get(2)?,
-        time: row.get(3)?,
-        key: row.get(4)?,
-        payload: row.get(5)?,
-        headers: row.get(6)?,
-        rerun: rerun.map(|id| Rerun {
+        topic: row.named::<&str>("topic")?.into(),
+        partition: row.named("partition")?,
+        offset: row.named("kafka_offset")?,
+        time: row.named("message_time")?,
+        key: row.named("key")?,
+        payload: row.named("payload")?,
+        headers: row.named("headers")?,
+        rerun: row.named::<Option<Uuid>>("rerun")?.map(|id| Rerun {
             id,
             new_ids,
             new_event_ids,

@@ -5,12 +5,21 @@ use std::{
     time::Duration,
 };
 
-use oncebox_core::{Limits, Params};
+use oncebox_core::{Limits, Params, time::millis};
 use uuid::Uuid;
 
-use super::row::{AsideRow, Change, State, lane_of, record_from};
+use super::{
+    row::{AsideRow, Change, State, lane_of, record_from},
+    stored,
+};
 use crate::{
-    error::Error, message::Message, record::Record, store::handle::SessionStore, time::millis,
+    error::Error,
+    message::Message,
+    record::Record,
+    store::{
+        handle::{SessionStore, Store},
+        runner::Runner,
+    },
     transaction::Tx,
 };
 
@@ -20,7 +29,7 @@ const INSERT: &str = "
          topic, partition, kafka_offset, message_time, key, payload, headers,
          handler_id, windowed, idempotency_key)
     values ($1, $2, $3, true, 'waiting', 0, $4, $5, $6, $7, $8, $9, $10,
-            nullif($11, $2), $12, ($13)[1])
+            nullif($11, $2), $12, $13)
     returning seq";
 
 static LOCK_IF_RUNNABLE: LazyLock<String> = LazyLock::new(|| {
@@ -45,15 +54,10 @@ const REIDENTIFY: &str = "select from {schema}.inbox_reidentify($1, $2, $3, $4, 
 const RUNNABLE_LANES: &str = "select {schema}.inbox_runnable_lanes($1, $2, $3, $4, $5, $6)";
 
 const OLDEST_IN_LANE: &str = "
-    select topic, partition, kafka_offset, message_time, key, payload, headers, seq, id, state, attempt_token,
+    select seq, id, state, attempt_token, topic, partition, kafka_offset, message_time, key, payload, headers,
         rerun, new_ids, (select new_event_ids from {schema}.inbox_rerun as request where request.id = rerun),
-        (date_part('epoch', nullif(busy_until, '-infinity')) * 1e6)::bigint, busy_for_ms
+        (date_part('epoch', nullif(busy_until, '-infinity')) * 1e6)::bigint as busy_until_us, busy_for_ms
     from {schema}.inbox_oldest_in_lane($1, $2, $3, $4, true) order by seq";
-
-const COUNT: &str = "
-    select count(*) filter (where state = 'waiting'), count(*) filter (where state = 'failed'),
-           count(*) filter (where state = 'in_doubt' and busy_until < now())
-    from {schema}.inbox_set_aside where consumer = $1";
 
 /// One of a lane's oldest messages, which needs no operator.
 pub(crate) struct Oldest {
@@ -96,7 +100,7 @@ pub(crate) async fn insert(
         &record.headers,
         &message.id.as_bytes(),
         &message.windowed,
-        &key.as_slice(),
+        &key,
     ];
     let seq = store.query(tx, INSERT, params).await?.remove(0).get(0)?;
     Ok(AsideRow { seq, id })
@@ -202,8 +206,7 @@ pub(crate) async fn runnable_lanes(
     limit: usize,
     with_busy: bool,
 ) -> Result<Vec<Vec<u8>>, Error> {
-    let (topics, numbers): (Vec<&str>, Vec<_>) =
-        partitions.iter().map(|(t, p)| (&**t, Some(*p))).unzip();
+    let (topics, numbers): (Vec<&str>, Vec<_>) = partitions.iter().map(|(t, p)| (&**t, *p)).unzip();
     let params: Params = &[
         &store.consumer(),
         &topics,
@@ -212,8 +215,7 @@ pub(crate) async fn runnable_lanes(
         &after,
         &with_busy,
     ];
-    let rows = store.statement(RUNNABLE_LANES, params).await?;
-    rows.iter().map(|row| Ok(row.get(0)?)).collect()
+    store.values(RUNNABLE_LANES, params).await
 }
 
 /// At least one message if any can run, whatever its size.
@@ -232,20 +234,20 @@ pub(crate) async fn oldest_in_lane(
     ];
     let mut oldest = Vec::new();
     for row in store.statement(OLDEST_IN_LANE, params).await? {
-        let length = row.get::<Option<i64>>(15)?;
+        let length = row.named::<Option<i64>>("busy_for_ms")?;
         let length = length.map_or(store.timeout(), |ms| {
             Duration::from_millis(ms.unsigned_abs())
         });
         oldest.push(Oldest {
-            record: Arc::new(record_from(&row, 11)?),
+            record: Arc::new(record_from(&row)?),
             row: AsideRow {
-                seq: row.get(7)?,
-                id: row.get(8)?,
+                seq: row.named("seq")?,
+                id: row.named("id")?,
             },
-            in_doubt: row.get::<String>(9)? == State::InDoubt.name(),
-            token: row.get(10)?,
+            in_doubt: row.named::<&str>("state")? == State::InDoubt.name(),
+            token: row.named("attempt_token")?,
             busy: row
-                .get::<Option<i64>>(14)?
+                .named::<Option<i64>>("busy_until_us")?
                 .map(|until_us| Busy { until_us, length }),
         });
     }
@@ -258,15 +260,13 @@ pub(crate) async fn oldest_in_lane(
     Ok(oldest)
 }
 
-/// How many messages are in each state. An effect that is still running is not in doubt yet.
-pub(crate) async fn count(store: &SessionStore) -> Result<[(State, i64); 3], Error> {
-    let row = store
-        .statement(COUNT, &[&store.consumer()])
-        .await?
-        .remove(0);
+/// How many of the consumer's messages are in each state.
+pub(crate) async fn count(store: &Store) -> Result<[(State, i64); 3], Error> {
+    let counts = stored::count(store, Some(store.consumer())).await?;
+    let counts = counts.into_iter().next().unwrap_or_default();
     Ok([
-        (State::Waiting, row.get(0)?),
-        (State::Failed, row.get(1)?),
-        (State::InDoubt, row.get(2)?),
+        (State::Waiting, counts.waiting),
+        (State::Failed, counts.failed),
+        (State::InDoubt, counts.in_doubt),
     ])
 }

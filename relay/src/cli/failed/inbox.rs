@@ -1,7 +1,7 @@
 //! Messages that a consumer has set aside.
 
 use anyhow::Result;
-use oncebox_admin::{Admin, FailedMessage, MessageDetails};
+use oncebox_admin::{Admin, SetAsideDetails, SetAsideSummary};
 use serde_json::json;
 
 use super::action::{Action, List};
@@ -73,7 +73,7 @@ pub(super) async fn run(action: Action, json: bool, consumer: &str, admin: &Admi
     }
 }
 
-fn print_list(messages: Vec<FailedMessage>, list: &List, consumer: &str) -> Result<()> {
+fn print_list(messages: Vec<SetAsideSummary>, list: &List, consumer: &str) -> Result<()> {
     if messages.is_empty() {
         let what = if list.discarded {
             "discarded"
@@ -100,7 +100,7 @@ fn print_list(messages: Vec<FailedMessage>, list: &List, consumer: &str) -> Resu
     ))
 }
 
-fn print_details(details: MessageDetails) -> Result<()> {
+fn print_details(details: SetAsideDetails) -> Result<()> {
     let (failed, contents) = (details.summary, details.contents);
     let line = |name: &str, value: &str| print(format_args!("{name:<15} {}", printable(value)));
     let (state, since) = (failed.state.as_str(), timestamp(failed.since));

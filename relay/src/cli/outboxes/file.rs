@@ -171,7 +171,7 @@ struct Trial {
 impl Trial {
     fn new(fleet: &str) -> Result<Self, Error> {
         let mut kafka = kafka::Settings::default();
-        kafka.set("bootstrap.servers", "localhost:9092")?;
+        kafka.set("bootstrap.servers", "localhost:9092");
         let database = Target::parse("host=localhost port=5432 sslmode=disable")?;
         Ok(Self {
             fleet: fleet.to_owned(),
@@ -227,8 +227,9 @@ impl Trial {
         for (key, value) in
             brokers.chain(entry.kafka.iter().map(|(key, value)| (key.as_str(), value)))
         {
-            own.set(key, value)?;
+            own.set(key, value);
         }
+        own.check_each()?;
         own.check_brokers()?;
         let database = entry
             .database_url

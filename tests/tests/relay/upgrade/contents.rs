@@ -1,4 +1,4 @@
-//! All that release 1 left in its tables is found after the migration.
+//! All that an earlier release left in its tables is found after the migration.
 
 use std::process::Command;
 
@@ -7,7 +7,7 @@ use oncebox_harness::{NewRecord, Process};
 use uuid::Uuid;
 
 use super::{
-    Release1,
+    Released,
     load::{Migrator, migrate_under_load},
 };
 use crate::rig::{Rig, payloads};
@@ -20,30 +20,34 @@ const ANY_TIME: [(&str, &str); 2] = [
 ];
 
 #[tokio::test]
-async fn after_the_command_everything_is_found_and_a_batch_in_kafka_is_settled() -> Result<()> {
-    check(Migrator::Command, true).await
+async fn from_1_the_command_keeps_everything_and_a_batch_in_kafka_is_settled() -> Result<()> {
+    check(1, Migrator::Command, true).await
 }
 
 #[tokio::test]
-async fn after_plain_sql_everything_is_found_and_a_batch_not_in_kafka_is_sent() -> Result<()> {
-    check(Migrator::PlainSql, false).await
+async fn from_1_plain_sql_keeps_everything_and_a_batch_not_in_kafka_is_sent() -> Result<()> {
+    check(1, Migrator::PlainSql, false).await
 }
 
 #[tokio::test]
-async fn every_row_of_schema_2_survives_and_its_roles_need_no_new_grants() -> Result<()> {
-    let old = Release1::load().await?.with_schema_2().await?;
-    migrate_and_compare(&old, Migrator::Command).await.map(drop)
+async fn from_2_the_command_keeps_everything_and_a_batch_not_in_kafka_is_sent() -> Result<()> {
+    check(2, Migrator::Command, false).await
 }
 
-async fn check(migrator: Migrator, batch_is_in_kafka: bool) -> Result<()> {
-    let old = Release1::load().await?;
+#[tokio::test]
+async fn from_2_plain_sql_keeps_everything_and_a_batch_in_kafka_is_settled() -> Result<()> {
+    check(2, Migrator::PlainSql, true).await
+}
+
+async fn check(version: usize, migrator: Migrator, batch_is_in_kafka: bool) -> Result<()> {
+    let old = Released::load(version).await?;
     let staged = migrate_and_compare(&old, migrator).await?;
     tokio::try_join!(outbox(&old, batch_is_in_kafka, &staged), inbox(&old))?;
     window(&old).await
 }
 
 /// Returns how many events each writer has staged meanwhile.
-async fn migrate_and_compare(old: &Release1, migrator: Migrator) -> Result<Vec<u32>> {
+async fn migrate_and_compare(old: &Released, migrator: Migrator) -> Result<Vec<u32>> {
     let tables = "select array_agg(tablename::text) from pg_tables where schemaname = 'oncebox'";
     let mut copies = Vec::new();
     for table in old.rig.value::<Vec<String>>(tables).await? {
@@ -65,7 +69,7 @@ async fn migrate_and_compare(old: &Release1, migrator: Migrator) -> Result<Vec<u
         let role = format!("{}_{job}", old.name);
         let rights = format!(
             "select (select count(*) from pg_class, unnest('{{select,insert,update,delete}}'::text[]) as what
-                     where relnamespace = 'oncebox'::regnamespace and relkind in ('r', 'v')
+                     where relnamespace = 'oncebox'::regnamespace and relkind in ('r', 'v', 'S')
                        and has_table_privilege('{role}', oid, what))
                   + (select count(*) from pg_proc where pronamespace = 'oncebox'::regnamespace
                        and has_function_privilege('{role}', oid, 'execute'))"
@@ -78,7 +82,7 @@ async fn migrate_and_compare(old: &Release1, migrator: Migrator) -> Result<Vec<u
     Ok(staged)
 }
 
-async fn outbox(old: &Release1, batch_is_in_kafka: bool, staged: &[u32]) -> Result<()> {
+async fn outbox(old: &Released, batch_is_in_kafka: bool, staged: &[u32]) -> Result<()> {
     let (rig, kafka, name) = (&old.rig, old.rig.kafka, &old.name);
     let (out, load, absent) = (old.topic("out"), old.topic("load"), old.topic("absent"));
     for topic in [&out, &load] {
@@ -144,7 +148,7 @@ fn consumer(url: &str, brokers: &str, name: &str, topic: &str) -> Result<Process
 }
 
 /// Makes the dump's offsets those of a topic on this cluster, whose id a consumer finds out.
-async fn adopt(old: &Release1, topic: &str) -> Result<()> {
+async fn adopt(old: &Released, topic: &str) -> Result<()> {
     old.rig.kafka.create_topic(topic, 1, &ANY_TIME).await?;
     let scout = Rig::new().await?;
     let (url, brokers) = (scout.database.url(), scout.kafka.brokers());
@@ -161,7 +165,7 @@ async fn adopt(old: &Release1, topic: &str) -> Result<()> {
     old.rig.sql(&adopt).await
 }
 
-async fn inbox(old: &Release1) -> Result<()> {
+async fn inbox(old: &Released) -> Result<()> {
     let (rig, name, topic) = (&old.rig, &old.name, old.topic("in"));
     adopt(old, &topic).await?;
     let record = |key: &str, value: &str| NewRecord::new(value).key(key).id(value);
@@ -217,14 +221,14 @@ async fn inbox(old: &Release1) -> Result<()> {
     process.terminate().await.map(drop)
 }
 
-async fn window(old: &Release1) -> Result<()> {
+async fn window(old: &Released) -> Result<()> {
     let (rig, name) = (&old.rig, &old.name);
     let (from, to) = (old.topic("alerts"), old.topic("alerts-once"));
     adopt(old, &from).await?;
     rig.kafka.create_topic(&to, 1, &ANY_TIME).await?;
     let time = "select message_time from inbox_before where id = 'disk'";
     let time: i64 = rig.value(time).await?;
-    // The first takes the place of the record that release 1 has read.
+    // The first takes the place of the record that the earlier release has read.
     let alerts = [500, 0, 29, 90, 31].map(|minute| {
         let alert = NewRecord::new(minute.to_string()).key("disk");
         alert.timestamp(time + minute * 60_000)

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use oncebox_harness::{Process, eventually, scratch_folder};
 
-use super::Release1;
+use super::Released;
 
 /// A writer fails if it waits this long for a lock. The migration makes it wait for 2 s at most.
 const LONGEST_WAIT: &str = "set lock_timeout = '7s'";
@@ -27,7 +27,7 @@ const MARK: &str = "
     values ('load', 't', 0, 0, 1) on conflict do nothing";
 const VERSION: &str = "select from oncebox.schema_version";
 
-/// Each writer's transaction, in release 1's statements. They take their tables in different orders.
+/// Each writer's transaction, as the released programs wrote it. They take their tables in different orders.
 const WRITERS: [&[&str]; 7] = [
     &[STAGE],
     &[CLAIM, STAGE],
@@ -46,7 +46,7 @@ pub(super) enum Migrator {
 
 /// Migrates behind a transaction that stays open for a while. Returns how many events each writer
 /// has staged for the topic `load`.
-pub(super) async fn migrate_under_load(old: &Release1, migrator: Migrator) -> Result<Vec<u32>> {
+pub(super) async fn migrate_under_load(old: &Released, migrator: Migrator) -> Result<Vec<u32>> {
     let (commits, done) = (WRITERS.map(|_| Cell::new(0)), Cell::new(false));
     let write = async |writer: usize| {
         let client = old.login("service").connect().await?;

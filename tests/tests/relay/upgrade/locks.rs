@@ -5,11 +5,11 @@ use std::{cell::Cell, time::Duration};
 use anyhow::Result;
 use futures_util::future::try_join_all;
 
-use super::Release1;
+use super::Released;
 
 #[tokio::test]
 async fn all_locks_that_stop_a_writer_are_taken_first_and_no_table_is_rewritten() -> Result<()> {
-    let rig = Release1::load().await?.rig;
+    let rig = Released::load(1).await?.rig;
     let script = rig.oncebox("sql --from 1").await?;
     let (first_step, rest) = script.split_at(script.find("end $$;").unwrap() + "end $$;".len());
     let locked = "select array(
@@ -35,7 +35,7 @@ async fn all_locks_that_stop_a_writer_are_taken_first_and_no_table_is_rewritten(
 
 #[tokio::test]
 async fn it_gets_past_slow_handlers_that_always_overlap() -> Result<()> {
-    let old = Release1::load().await?;
+    let old = Released::load(1).await?;
     let done = Cell::new(false);
     let handle = async |worker: u64| {
         let client = old.login("service").connect().await?;
@@ -61,7 +61,7 @@ async fn it_gets_past_slow_handlers_that_always_overlap() -> Result<()> {
 
 #[tokio::test]
 async fn in_the_end_it_names_the_transaction_that_is_in_its_way() -> Result<()> {
-    let old = Release1::load().await?;
+    let old = Released::load(1).await?;
     let holder = old.rig_of("service").await?;
     holder
         .sql("begin; select from oncebox.inbox_offsets")
@@ -72,5 +72,16 @@ async fn in_the_end_it_names_the_transaction_that_is_in_its_way() -> Result<()> 
     let error = format!("{:#}", old.rig.sql(&impatient).await.unwrap_err());
     let named = error.contains("inbox_offsets") && error.contains(&format!("backend {pid}"));
     assert!(named, "{error}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_waits_for_no_table_that_it_does_not_change() -> Result<()> {
+    let rig = Released::load(2).await?.rig;
+    // As `vacuum full` does.
+    let holder = rig.database.connect().await?;
+    let lock = "begin; lock table oncebox.outbox, oncebox.relay_lease, oncebox.inbox_gaps";
+    holder.batch_execute(lock).await?;
+    assert!(rig.oncebox("migrate").await?.contains("to version 3"));
     Ok(())
 }

@@ -1,29 +1,37 @@
-//! A database of release 1 is migrated while its application runs.
+//! A database of each earlier schema is migrated while its application runs.
 //!
-//! The two SQL files here are the released programs' own work: see `tests/tests/released/dump.rs`.
+//! The SQL files here are the released programs' own work: see `tests/tests/released/dump.rs`.
 
 mod contents;
 mod load;
 mod locks;
+mod same_schema;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use oncebox_harness::Database;
 
 use crate::rig::Rig;
 
-/// The dump, loaded, with a role for each job that has only the grants of release 1.
-struct Release1 {
+/// For each earlier schema, a dump with every table filled, and the grants that its release printed.
+const DUMPS: [(&str, &str); 2] = [
+    (include_str!("schema-1.sql"), include_str!("grants-1.sql")),
+    (include_str!("schema-2.sql"), include_str!("grants-2.sql")),
+];
+
+/// A dump, loaded, with a role for each job that has only that release's grants.
+struct Released {
     /// For the owner of the schema.
     rig: Rig<'static>,
     /// The consumer's and the relay's name, and the start of each topic's.
     name: String,
 }
 
-impl Release1 {
-    async fn load() -> Result<Self> {
+impl Released {
+    async fn load(version: usize) -> Result<Self> {
+        let (dump, grants) = DUMPS[version - 1];
         let rig = Rig::unmigrated().await?;
         let name = rig.kafka.topic_name();
-        let dump = include_str!("schema-1.sql").replace("name-of-this-run", &name);
+        let dump = dump.replace("name-of-this-run", &name);
         // As on a hardened server, so that a missing grant shows.
         rig.sql("alter default privileges revoke execute on functions from public")
             .await?;
@@ -33,7 +41,7 @@ impl Release1 {
             let create = format!("create role \"{name}_{job}\" login password 'p'");
             rig.sql(&create).await?;
         }
-        rig.sql(&include_str!("grants-1.sql").replace("\"oncebox_", &format!("\"{name}_")))
+        rig.sql(&grants.replace("\"oncebox_", &format!("\"{name}_")))
             .await?;
         rig.sql(&format!(
             "create role \"{name}_service\" login password 'p' in role \"{name}_inbox\", \"{name}_outbox\";
@@ -43,17 +51,6 @@ impl Release1 {
         ))
         .await?;
         Ok(Self { rig, name })
-    }
-
-    /// Takes it to schema 2, and fills the tables which that has added.
-    async fn with_schema_2(self) -> Result<Self> {
-        let (from_1, rig) = (self.rig.oncebox("sql --from 1").await?, &self.rig);
-        let end = from_1.find("values (2, 'release_2'").context("no step 2")?;
-        let end = end + from_1[end..].find(";\n").context("no end of step 2")?;
-        rig.sql(&from_1[..end]).await?;
-        rig.sql(&include_str!("fill-2.sql").replace("name-of-this-run", &self.name))
-            .await?;
-        Ok(self)
     }
 
     fn login(&self, job: &str) -> Database {

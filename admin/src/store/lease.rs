@@ -1,0 +1,32 @@
+//! The tables `relay_lease` and `relay_batch`.
+
+/// Whether a relay leads. A lease that lasts longer than it was taken for has not been renewed since
+/// the clock went back.
+macro_rules! is_held {
+    () => {
+        "expires_at > now() and (expires_at - clock_timestamp() > duration) is not true"
+    };
+}
+
+pub(crate) const READ: &str = concat!(
+    "select case when ",
+    is_held!(),
+    " then holder_label end as leader,
+    date_part('epoch', now() - paused_at) as paused_seconds, problem, default_name
+    from {schema}.relay_lease"
+);
+
+/// Returns a row if `$1` is a change. The new stamp makes the leader notice.
+pub(crate) const SET_PAUSED: &str = "update {schema}.relay_lease
+    set paused_at = case when $1 then now() end, stamp = gen_random_uuid()
+    where (paused_at is not null) <> $1 and {schema}.relay_commit_durably() is not null
+    returning true";
+
+/// Whether a batch is `unsettled`, and whether a relay is `leading` that could settle it.
+pub(crate) const BATCHES: &str = concat!(
+    "select exists (select from {schema}.relay_batch where bounds <> '{}') as unsettled,
+    exists (select from {schema}.relay_lease where ",
+    is_held!(),
+    ") as leading,
+    exists (select from {schema}.relay_lease) as has_lease"
+);

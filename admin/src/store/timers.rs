@@ -1,0 +1,73 @@
+//! The table `outbox_timer`.
+
+use super::traced::Traced;
+
+/// Counting more would slow `status` down.
+pub(crate) const MOST_COUNTED: i64 = 100_000;
+
+/// A relay that keeps up fires a timer long before this.
+const IS_OVERDUE: &str =
+    "due_at < now() - interval '5 s' and scheduled_at < now() - interval '5 s'";
+
+/// All but the contents.
+const COLUMNS: &str = "seq, id, name, topic, key, due_at, date_part('epoch', due_at - now()) as due_in_seconds, scheduled_at";
+
+/// The timers of the topic in `$1`.
+pub(crate) const OF_TOPIC: &str =
+    "select count(*), max(seq) as last_seq from {schema}.outbox_timer where topic = $1";
+
+/// The next `$5` of those up to the `seq` in `$2`, after the due time and `seq` in `$3` and `$4`.
+pub(crate) const NEXT_OF_TOPIC: &str = "
+    select due_at, seq from {schema}.outbox_timer
+    where topic = $1 and seq <= $2 and (due_at, seq) > (coalesce($3, '-infinity'), coalesce($4, 0))
+    order by due_at, seq limit $5";
+
+/// Takes due times and `seq`s, and returns how many it deleted. It waits for no lock, so it cannot
+/// make a deadlock that aborts the application's transaction.
+pub(crate) const CANCEL: &str = "
+    with cancelled as (
+        delete from {schema}.outbox_timer where ctid = any (array(
+            select t.ctid from unnest($1, $2) as listed (due_at, seq), lateral (
+                select ctid from {schema}.outbox_timer where (due_at, seq) = (listed.due_at, listed.seq)
+                for update skip locked) t))
+        returning 1)
+    select count(*) from cancelled";
+
+/// It takes and returns the same as [`CANCEL`].
+pub(crate) const FIRE: &str = "select {schema}.outbox_fire_timers_now($1, $2)";
+
+pub(crate) const TRACED: Traced = Traced {
+    step: "'scheduled' as state, due_at as at, null as error, 'as ' || name as detail, due_at as time",
+    from: "{schema}.outbox_timer",
+    newest_first: "due_at desc, seq desc",
+};
+
+/// Takes a topic, a key, the start of a name, whether to list only the overdue, and a limit.
+pub(crate) fn list() -> String {
+    format!(
+        "select {COLUMNS} from {{schema}}.outbox_timer
+        where ($1 is null or topic = $1) and ($2 is null or key = $2) and ($3 is null or starts_with(name, $3))
+            and (not $4 or {IS_OVERDUE})
+        order by due_at, seq limit $5"
+    )
+}
+
+/// The timers whose `column` is in `$1`, with their payloads and headers if `$2` is true.
+pub(crate) fn find_by(column: &str) -> String {
+    format!(
+        "select {COLUMNS}, partition, case when $2 then headers end as headers, case when $2 then payload end as payload
+        from {{schema}}.outbox_timer where {column} = any ($1)"
+    )
+}
+
+pub(crate) fn summary() -> String {
+    format!(
+        "select (select count(*) from (select from {{schema}}.outbox_timer limit {MOST_COUNTED}) counted) as counted,
+            (select reltuples::bigint from pg_class where oid = '{{schema}}.outbox_timer'::regclass) as estimate,
+            count(*) as overdue, date_part('epoch', now() - min(greatest(due_at, scheduled_at))) as overdue_seconds
+        from (
+            select due_at, scheduled_at from {{schema}}.outbox_timer where {IS_OVERDUE}
+            order by due_at, seq limit {MOST_COUNTED}
+        ) overdue"
+    )
+}
