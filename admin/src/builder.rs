@@ -7,10 +7,11 @@ use oncebox_core::Schema;
 
 use crate::{
     admin::Admin,
-    error::{Error, ErrorKind, Result},
+    error::{Error, Result},
 };
 
-const DEFAULT_KAFKA_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long to wait for each answer from Kafka.
+const KAFKA_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Sets up an [`Admin`]. Kafka is optional.
 #[must_use]
@@ -18,7 +19,6 @@ pub struct AdminBuilder {
     database: Result<Target>,
     schema: Schema,
     kafka: Settings,
-    kafka_timeout: Duration,
 }
 
 impl Admin {
@@ -28,7 +28,6 @@ impl Admin {
             database: Target::parse(database_url).map_err(Error::from),
             schema: Schema::default(),
             kafka: Settings::default(),
-            kafka_timeout: DEFAULT_KAFKA_TIMEOUT,
         }
     }
 }
@@ -77,12 +76,6 @@ impl AdminBuilder {
         self
     }
 
-    /// How long to wait for each answer from Kafka: 15 seconds by default.
-    pub fn kafka_timeout(mut self, timeout: Duration) -> Self {
-        self.kafka_timeout = timeout;
-        self
-    }
-
     /// Checks the settings. Connects to nothing yet.
     ///
     /// # Errors
@@ -90,12 +83,8 @@ impl AdminBuilder {
     pub fn build(self) -> Result<Admin> {
         let (admin, kafka) = (Admin::from_parts(self.database?, self.schema)?, self.kafka);
         kafka.check()?;
-        if !(Duration::from_secs(1)..=Duration::from_secs(300)).contains(&self.kafka_timeout) {
-            let problem = "the Kafka timeout must be between 1s and 5m";
-            return Err(Error::new(ErrorKind::Settings, problem));
-        }
         Ok(match kafka.get("bootstrap.servers") {
-            Some(_) => admin.with_kafka(kafka, self.kafka_timeout),
+            Some(_) => admin.with_kafka(kafka, KAFKA_TIMEOUT),
             None => admin,
         })
     }

@@ -8,15 +8,20 @@ use serde::Serialize;
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::{database::Database, error::Result, listing::Page, text::as_time};
+use crate::{
+    database::Database,
+    error::Result,
+    listing::{Limit, Page},
+    text::as_time,
+};
 
 /// Which actions to list. By default, the last 100.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct HistoryFilter {
     consumer: Option<String>,
     since: Option<SystemTime>,
-    limit: u32,
+    limit: Limit,
 }
 
 /// One action of an operator.
@@ -48,16 +53,6 @@ pub struct HistoryEntry {
     pub finished: bool,
 }
 
-impl Default for HistoryFilter {
-    fn default() -> Self {
-        Self {
-            consumer: None,
-            since: None,
-            limit: 100,
-        }
-    }
-}
-
 impl HistoryFilter {
     /// Only what was aimed at this consumer.
     pub fn consumer(mut self, consumer: impl Into<String>) -> Self {
@@ -73,15 +68,15 @@ impl HistoryFilter {
 
     /// The most to list.
     pub fn limit(mut self, limit: u32) -> Self {
-        self.limit = limit;
+        self.limit = Limit(limit);
         self
     }
 }
 
 pub(crate) async fn list(database: &Database, filter: HistoryFilter) -> Result<Page<HistoryEntry>> {
-    let (consumer, limit) = (filter.consumer.as_deref(), i64::from(filter.limit) + 1);
+    let (consumer, limit) = (filter.consumer.as_deref(), i64::from(filter.limit.0) + 1);
     let rows = history::list(database, consumer, filter.since, limit).await?;
-    Page::of_rows(&rows, filter.limit, entry)
+    Page::of_rows(&rows, filter.limit.0, entry)
 }
 
 fn entry(row: &Row) -> Result<HistoryEntry> {

@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use oncebox_inbox::store::Runner;
-use oncebox_inbox::store::history::Action;
+use oncebox_inbox::store::{Runner, history::Action};
 use serde::Serialize;
 use serde_json::json;
 
@@ -31,7 +30,7 @@ pub(crate) async fn pause(database: &Database) -> Result<Paused> {
     let changed = set_paused(database, true).await?;
     let started = Instant::now();
     loop {
-        let row = database.row(lease::BATCHES, &[]).await?;
+        let row = database.row(&lease::batches(), &[]).await?;
         let (unsettled, led): (bool, bool) = (row.named("unsettled")?, row.named("leading")?);
         if !row.named::<bool>("has_lease")? {
             return Err(Error::new(

@@ -5,8 +5,7 @@ use std::time::Duration;
 use deadpool::managed::{self, Manager, Metrics, Object, PoolError, RecycleError, RecycleResult};
 use oncebox_connect::postgres::{Session, Target};
 use oncebox_core::Schema;
-use oncebox_inbox::store::Author;
-use oncebox_inbox::store::Runner;
+use oncebox_inbox::store::{Author, Runner};
 
 use crate::{
     database::{Database, in_time},

@@ -3,8 +3,7 @@
 use std::time::SystemTime;
 
 use oncebox_core::Param;
-use oncebox_inbox::store::Runner;
-use oncebox_inbox::store::history::Action;
+use oncebox_inbox::store::{Runner, history::Action};
 use serde::Serialize;
 use serde_json::json;
 

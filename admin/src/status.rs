@@ -117,7 +117,7 @@ impl Status {
 
 impl RelayStatus {
     pub(crate) async fn read(database: &Database) -> Result<Self> {
-        let Some(row) = database.rows(lease::READ, &[]).await?.pop() else {
+        let Some(row) = database.rows(&lease::read(), &[]).await?.pop() else {
             return Ok(Self::default());
         };
         Ok(Self {

@@ -5,6 +5,8 @@ use std::{error::Error, fmt};
 use crate::{schema::Schema, sqlstate::SqlClass};
 
 /// A database call that failed. The driver's own error is its [`source`](Error::source).
+#[derive(thiserror::Error)]
+#[error("{message}")]
 pub struct DatabaseError {
     message: String,
     sqlstate: Option<String>,
@@ -88,12 +90,6 @@ impl From<sqlx::Error> for DatabaseError {
     }
 }
 
-impl fmt::Display for DatabaseError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
 /// Leaves out the driver's error, whose DETAIL can quote a row.
 impl fmt::Debug for DatabaseError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -101,11 +97,5 @@ impl fmt::Debug for DatabaseError {
             .field("message", &self.message)
             .field("sqlstate", &self.sqlstate)
             .finish_non_exhaustive()
-    }
-}
-
-impl Error for DatabaseError {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        self.source.as_deref().map(|source| source as _)
     }
 }

@@ -3,8 +3,6 @@
 //! Each header is its name, then its value. Each of those is a big-endian 32-bit length, then that
 //! many bytes; a null value has length -1. The SQL function `encode_headers` writes the same form.
 
-use std::fmt;
-
 /// The header that holds a message's id.
 pub const ID: &str = "id";
 /// The name of an event's type.
@@ -45,10 +43,15 @@ pub fn decode(mut encoded: &[u8]) -> impl Iterator<Item = Result<Header<'_>, Mal
     })
 }
 
+/// The last header called `name`.
+pub fn find<'a>(encoded: &'a [u8], name: &str) -> Option<Header<'a>> {
+    let all = decode(encoded).flatten();
+    all.filter(|(found, _)| *found == name.as_bytes()).last()
+}
+
 /// The value of the last header called `name`, unless that is null.
 pub fn last<'a>(encoded: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    let all = decode(encoded).flatten();
-    all.filter(|(found, _)| *found == name.as_bytes()).last()?.1
+    find(encoded, name)?.1
 }
 
 /// The time in a value of [`ORIGINAL_TIME`].
@@ -87,16 +90,9 @@ fn take_field<'a>(rest: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Malformed> {
 }
 
 /// Bytes that [`push`] did not write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the stored headers are malformed")]
 pub struct Malformed;
-
-impl fmt::Display for Malformed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the stored headers are malformed")
-    }
-}
-
-impl std::error::Error for Malformed {}
 
 #[cfg(test)]
 mod tests {

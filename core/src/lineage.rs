@@ -26,9 +26,9 @@ tokio::task_local! {
 /// A message that is being handled.
 #[derive(Default)]
 pub struct Parent {
-    /// Equals that of each `Cause` that is made from the message.
+    /// Each `Cause` that is made from the message has the same token.
     pub token: usize,
-    /// Tells it from every other message, also in another database. It is the same in every run.
+    /// A hash that differs for every message and database, and is the same in every run.
     pub seed: [u8; 32],
     /// The time in its events' ids, which keeps the next inbox's index in order.
     pub millis: Option<u64>,
@@ -38,7 +38,8 @@ pub struct Parent {
     pub stored_id: Vec<u8>,
     /// Its timestamp, if it has no key to keep it in order.
     pub keyless_time: Option<i64>,
-    /// What its earlier runs have done to timers. `None` if nobody knows.
+    /// What its earlier runs have done to timers, as one hash for each kind of change. `None` if
+    /// that was not recorded.
     pub earlier_timers: Option<Vec<i32>>,
 }
 
@@ -54,11 +55,11 @@ pub struct Child<'a> {
     pub type_name: Option<&'a [u8]>,
 }
 
-/// What its message means for the setting or cancelling of a timer.
+/// What the SQL needs to know about the message whose handler sets or cancels a timer.
 #[derive(Default)]
 pub struct TimerOrigin {
     pub id: Option<Uuid>,
-    /// Whether no earlier run of the message has done such a thing.
+    /// Whether no earlier run of the message has made this kind of change.
     pub is_first: bool,
     /// The message's timestamp, if it has no key.
     pub keyless_time: Option<i64>,
@@ -72,7 +73,7 @@ pub struct Lineage {
     /// The schema and the name of the consumer, if its messages can run again.
     inbox: Option<(Schema, Arc<str>)>,
     parents: Vec<Parent>,
-    /// In a batch, where each token's parent is. There, an event must name its message.
+    /// For a batch, each token's index in `parents`. An event of a batch must name its message.
     places: Option<HashMap<usize, usize>>,
     state: Mutex<State>,
 }
@@ -82,7 +83,7 @@ struct State {
     /// How many children of each description there have been.
     counts: HashMap<[u8; 32], u32>,
     renewed: HashMap<Uuid, Uuid>,
-    /// A parent's place, and what it is about to do to a timer.
+    /// A parent's index, and the kind of change that it is about to make to a timer.
     timers: Vec<(usize, i32)>,
 }
 
@@ -108,8 +109,8 @@ impl Lineage {
         CURRENT.scope(self.clone(), handler)
     }
 
-    /// That of the running handler. A second transaction has none: it commits in every attempt, so
-    /// its events would collide.
+    /// The running handler's lineage, if `connection` has its transaction. A second transaction gets
+    /// none: it commits in every attempt, so its events would collide.
     pub fn of(connection: &Connection<'_>) -> Option<Arc<Self>> {
         let current = CURRENT.try_with(Arc::clone).ok()?;
         (current.connection == connection.address()).then_some(current)
@@ -118,13 +119,8 @@ impl Lineage {
     /// If the running handler gives `id` to an event, the event gets a new one for this `rerun`.
     pub fn renew(id: Uuid, rerun: Uuid) {
         let hash = hash_of(&[Some(id.as_bytes()), Some(rerun.as_bytes())]);
-        let _ = CURRENT.try_with(|current| {
-            current
-                .state
-                .lock()
-                .renewed
-                .insert(id, id_from(&hash, None))
-        });
+        let renewed = id_from(&hash, None);
+        let _ = CURRENT.try_with(|current| current.state.lock().renewed.insert(id, renewed));
     }
 
     pub fn event_id(&self, event: &Child<'_>) -> Option<Uuid> {
@@ -135,20 +131,14 @@ impl Lineage {
         Some(self.next_id(parent, event, None, parent.renewal))
     }
 
-    /// A timer keeps its id in every rerun, which so finds its own among those that wait.
+    /// A timer keeps its id in every rerun, so that the rerun can find it among the waiting timers.
     pub fn timer(&self, timer: &Child<'_>, name: Option<&str>) -> TimerOrigin {
         let place = self.place_of(timer.cause);
-        let derive = || {
-            Some(self.next_id(
-                &self.parents[place?],
-                timer,
-                Some(name.unwrap_or_default()),
-                None,
-            ))
-        };
+        let name = name.unwrap_or_default();
+        let derive = || Some(self.next_id(&self.parents[place?], timer, Some(name), None));
         TimerOrigin {
             id: timer.id.or_else(derive),
-            // Not the name, the key or the type, which can be new each time, or after a fix.
+            // The name, key and type are left out, since a rerun or a fix can change them.
             ..self.touch_timer(place, ["set", timer.outbox, timer.topic])
         }
     }
@@ -169,13 +159,12 @@ impl Lineage {
             |(place, kind): (usize, i32)| (Some(&self.parents[place].stored_id[..]), Some(kind));
         let (ids, kinds): (Vec<_>, Vec<_>) = timers.into_iter().map(of_timer).unzip();
         let params: Params = &[&&**consumer, &ids, &kinds];
-        connection
-            .query(schema, NOTE_TIMERS, params)
-            .await
-            .map(drop)
+        connection.query(schema, NOTE_TIMERS, params).await?;
+        Ok(())
     }
 
-    /// Without a `place`, any message of the batch may be the reason.
+    /// Notes a change to a timer for the parent at `place`. Without one it notes the change for the
+    /// whole batch, since any of its messages may be the reason.
     fn touch_timer(&self, place: Option<usize>, what: [&str; 3]) -> TimerOrigin {
         let kind = i32::from_be_bytes(start_of(&hash_of(&what.map(|text| Some(text.as_bytes())))));
         let places = place.map_or(0..self.parents.len(), |place| place..place + 1);

@@ -68,21 +68,12 @@ impl fmt::Display for Schema {
 }
 
 /// A name that [`Schema::new`] refuses.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(
+    "{0:?} cannot name a schema: use 1 to {MAX_NAME_BYTES} ASCII letters, digits, '_' or '-', \
+     not starting with \"pg_\""
+)]
 pub struct InvalidSchema(String);
-
-impl fmt::Display for InvalidSchema {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{:?} cannot name a schema: use 1 to {MAX_NAME_BYTES} ASCII letters, digits, '_' or '-', \
-             not starting with \"pg_\"",
-            self.0
-        )
-    }
-}
-
-impl std::error::Error for InvalidSchema {}
 
 #[cfg(test)]
 mod tests {

@@ -101,7 +101,8 @@ impl fmt::Debug for Service {
 }
 
 /// Why a [`Service`] has ended.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
 pub struct ServiceError(BoxError);
 
 impl ServiceError {
@@ -111,18 +112,6 @@ impl ServiceError {
     /// Returns `self` if that is not an `E`.
     pub fn downcast<E: Error + 'static>(self) -> Result<E, Self> {
         self.0.downcast().map(|error| *error).map_err(Self)
-    }
-}
-
-impl fmt::Display for ServiceError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl Error for ServiceError {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        self.0.source()
     }
 }
 

@@ -3,17 +3,9 @@
 //! An autocommit statement cannot choose its isolation level or its timeout. So BEGIN, the statement
 //! and COMMIT are queued together, and the server needs nothing more from the client to finish.
 
-use std::{
-    future::poll_fn,
-    pin::{Pin, pin},
-    sync::Arc,
-    task::Poll,
-};
+use std::{future::poll_fn, pin::pin, sync::Arc};
 
-use futures_util::{
-    TryStreamExt,
-    future::{self, MaybeDone, maybe_done},
-};
+use futures_util::{TryStreamExt, future};
 use parking_lot::Mutex;
 use tokio_postgres::{Client, Error, SimpleQueryStream};
 
@@ -55,28 +47,15 @@ impl Standalone<'_> {
         statement: impl Future<Output = Result<(), DatabaseError>>,
     ) -> Result<(), DatabaseError> {
         let send = async |sql| finish(self.client.simple_query_raw(sql).await?).await;
-        let mut begin = pin!(maybe_done(send(self.begin)));
-        let mut statement = pin!(maybe_done(statement));
-        let mut commit = pin!(maybe_done(send("commit")));
-        poll_fn(|context| {
-            let mut queue = || {
-                let _ = begin.as_mut().poll(context);
-                let _ = statement.as_mut().poll(context);
-                let _ = commit.as_mut().poll(context);
-            };
-            match self.cork {
-                Some(cork) => cork.hold(queue),
-                None => queue(),
-            }
-            Poll::Ready(())
-        })
-        .await;
+        let mut all = pin!(future::join3(send(self.begin), statement, send("commit")));
+        // The first poll queues all three requests in order, so only that one needs the cork.
+        let mut cork = self.cork;
+        let answers = poll_fn(|context| match cork.take() {
+            Some(cork) => cork.hold(|| all.as_mut().poll(context)),
+            None => all.as_mut().poll(context),
+        });
         // After an error, COMMIT rolls back. Waiting for that leaves the connection idle.
-        let (begun, done, committed) = (
-            output(begin).await,
-            output(statement).await,
-            output(commit).await,
-        );
+        let (begun, done, committed) = answers.await;
         begun?;
         done?;
         Ok(committed?)
@@ -85,9 +64,4 @@ impl Standalone<'_> {
 
 async fn finish(answer: SimpleQueryStream) -> Result<(), Error> {
     answer.try_for_each(|_| future::ok(())).await
-}
-
-async fn output<F: Future>(mut future: Pin<&mut MaybeDone<F>>) -> F::Output {
-    future.as_mut().await;
-    future.take_output().expect("the future has just finished")
 }

@@ -34,9 +34,7 @@ struct Stored<'a>(&'a [u8]);
 
 impl Extractor for Stored<'_> {
     fn get(&self, wanted: &str) -> Option<&str> {
-        let named =
-            (headers::decode(self.0).flatten()).filter(|(name, _)| *name == wanted.as_bytes());
-        str::from_utf8(named.last()?.1?).ok()
+        str::from_utf8(headers::last(self.0, wanted)?).ok()
     }
 
     fn keys(&self) -> Vec<&str> {

@@ -13,12 +13,9 @@ pub(crate) const LATEST_TIME: Duration = Duration::from_secs(253_402_300_799);
 
 impl Event {
     /// Settles the id and the headers that depend on it, and checks the result.
-    pub(crate) fn complete(&mut self, max_bytes: usize) -> Result<Uuid, Error> {
-        self.complete_at(|| Some(SystemTime::now()), max_bytes)
-    }
-
+    ///
     /// `now` gives the time for a CloudEvent that has no timestamp.
-    pub(crate) fn complete_at(
+    pub(crate) fn complete(
         &mut self,
         now: fn() -> Option<SystemTime>,
         max_bytes: usize,
@@ -92,10 +89,7 @@ impl Event {
             ("content-type", self.content_type.map(String::from)),
         ];
         for (name, value) in attributes {
-            let given = headers::decode(&self.headers)
-                .flatten()
-                .any(|(n, _)| n == name.as_bytes());
-            if let (false, Some(value)) = (given, value) {
+            if let (None, Some(value)) = (headers::find(&self.headers, name), value) {
                 headers::push(&mut self.headers, name.as_bytes(), Some(value.as_bytes()));
             }
         }

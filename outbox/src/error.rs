@@ -1,18 +1,19 @@
 //! The error of this crate.
 
-use std::fmt;
-
 use oncebox_core::DatabaseError;
 
 /// Why an event was not staged, or a call about a timer failed.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
 pub struct Error(Cause);
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 enum Cause {
+    #[error("{0}")]
     InvalidEvent(String),
     /// With what was being done.
-    Database(DatabaseError, &'static str),
+    #[error("cannot {1}: {0}")]
+    Database(#[source] DatabaseError, &'static str),
 }
 
 /// What an [`Error`] means for the caller's transaction.
@@ -43,23 +44,5 @@ impl Error {
 
     pub(crate) fn database(action: &'static str, error: DatabaseError) -> Self {
         Self(Cause::Database(error, action))
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Cause::InvalidEvent(message) => f.write_str(message),
-            Cause::Database(error, action) => write!(f, "cannot {action}: {error}"),
-        }
-    }
-}
-
-impl std::error::Error for Error {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        match &self.0 {
-            Cause::InvalidEvent(_) => None,
-            Cause::Database(error, _) => Some(error),
-        }
     }
 }

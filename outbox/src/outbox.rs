@@ -1,8 +1,8 @@
 //! Staging.
 
-use oncebox_core::{
-    Connection, DatabaseError, Params, Schema, Transaction, lineage::Lineage, time::millis_of,
-};
+use std::time::SystemTime;
+
+use oncebox_core::{Params, Schema, Transaction, lineage::Lineage, time::millis_of};
 use uuid::Uuid;
 
 use crate::{Error, Event};
@@ -116,16 +116,45 @@ impl Outbox {
         if let Some(lineage) = Lineage::of(&tx.connection()) {
             event.id = lineage.event_id(&event.as_child(&self.schema));
         }
-        event.complete(self.max_event_bytes)
+        event.complete(|| Some(SystemTime::now()), self.max_event_bytes)
     }
 
+    /// Inserts `events` under `ids`, in order, with one statement. Going through the SQL function
+    /// `stage` instead would cost a writer about a quarter of its rate.
     async fn insert(
         &self,
         mut tx: impl Transaction,
         ids: &[Uuid],
         events: &[Event],
     ) -> Result<(), Error> {
-        let inserted = insert(&self.schema, tx.connection(), ids, events).await;
+        let inserted = if let ([id], [event]) = (ids, events)
+            && event.partition.is_none()
+            && event.timestamp.is_none()
+            && !event.lock_key
+        {
+            let params: Params = &[
+                id,
+                &event.topic,
+                &event.key.as_deref(),
+                &headers(event),
+                &event.payload.as_deref(),
+            ];
+            tx.connection().query(&self.schema, PLAIN, params).await
+        } else {
+            let (locked_topics, locked_keys) = keys_to_lock(events);
+            let params: Params = &[
+                &ids,
+                &column(events, |event| event.topic.as_str()),
+                &column(events, |event| event.key.as_deref()),
+                &column(events, headers),
+                &column(events, |event| event.payload.as_deref()),
+                &column(events, |event| event.partition),
+                &column(events, |event| event.timestamp.map(millis_of)),
+                &locked_topics,
+                &locked_keys,
+            ];
+            tx.connection().query(&self.schema, GENERAL, params).await
+        };
         inserted.map_err(|error| Error::database("stage the event", error))?;
         metrics::counter!("oncebox_outbox_staged_total").increment(events.len() as u64);
         Ok(())
@@ -150,43 +179,6 @@ impl Default for Outbox {
     fn default() -> Self {
         Self::new()
     }
-}
-
-/// Inserts `events` under `ids`, in order, with one statement. Going through the SQL function
-/// `stage` instead would cost a writer about a quarter of its rate.
-async fn insert(
-    schema: &Schema,
-    mut connection: Connection<'_>,
-    ids: &[Uuid],
-    events: &[Event],
-) -> Result<(), DatabaseError> {
-    if let ([id], [event]) = (ids, events)
-        && event.partition.is_none()
-        && event.timestamp.is_none()
-        && !event.lock_key
-    {
-        let params: Params = &[
-            id,
-            &event.topic,
-            &event.key.as_deref(),
-            &headers(event),
-            &event.payload.as_deref(),
-        ];
-        return connection.query(schema, PLAIN, params).await.map(drop);
-    }
-    let (locked_topics, locked_keys) = keys_to_lock(events);
-    let params: Params = &[
-        &ids,
-        &column(events, |event| event.topic.as_str()),
-        &column(events, |event| event.key.as_deref()),
-        &column(events, headers),
-        &column(events, |event| event.payload.as_deref()),
-        &column(events, |event| event.partition),
-        &column(events, |event| event.timestamp.map(millis_of)),
-        &locked_topics,
-        &locked_keys,
-    ];
-    connection.query(schema, GENERAL, params).await.map(drop)
 }
 
 /// The arguments of the SQL function `lock_keys`.

@@ -119,14 +119,12 @@ impl Outbox {
         mut tx: impl Transaction,
         mut timers: Vec<Timer>,
     ) -> Result<Vec<Uuid>, Error> {
-        let mut origins = Vec::new();
-        let lineage = Lineage::of(&tx.connection());
+        let (mut origins, lineage) = (Vec::new(), Lineage::of(&tx.connection()));
         for Timer { event, name, .. } in &mut timers {
-            let origin = lineage
-                .as_ref()
-                .map_or_else(TimerOrigin::default, |lineage| {
-                    lineage.timer(&event.as_child(&self.schema), name.as_deref())
-                });
+            let origin = match &lineage {
+                Some(lineage) => lineage.timer(&event.as_child(&self.schema), name.as_deref()),
+                None => TimerOrigin::default(),
+            };
             event.id = origin.id.or(event.id);
             origins.push(origin);
         }
@@ -144,9 +142,9 @@ impl Outbox {
         if timers.is_empty() {
             return Ok(ids);
         }
+        let failed = |error| Error::database("schedule the timer", error);
         if let Some(lineage) = lineage {
-            let noted = lineage.note_timers(tx.connection()).await;
-            noted.map_err(|error| Error::database("schedule the timer", error))?;
+            lineage.note_timers(tx.connection()).await.map_err(failed)?;
         }
         let (locked_topics, locked_keys) = keys_to_lock(events.iter().copied());
         let params: Params = &[
@@ -168,8 +166,7 @@ impl Outbox {
         ];
         let rows = tx.connection().query(&self.schema, SCHEDULE, params).await;
         let standing = rows.and_then(|rows| rows.iter().map(|row| row.get(0)).collect());
-        let standing: Vec<Uuid> =
-            standing.map_err(|error| Error::database("schedule the timer", error))?;
+        let standing: Vec<Uuid> = standing.map_err(failed)?;
         let set = ids
             .iter()
             .zip(&standing)

@@ -93,7 +93,7 @@ impl Timer {
             "a timer's timestamp is the moment of firing: leave out Event::timestamp"
         } else {
             // The time of the event is not known yet, so a CloudEvent goes without one.
-            return self.event.complete_at(|| None, max_bytes);
+            return self.event.complete(|| None, max_bytes);
         };
         Err(Error::invalid(problem))
     }

@@ -40,7 +40,7 @@ impl Carrier {
         self.consumers.push(consumer);
     }
 
-    pub(crate) async fn carry(&mut self, tables: Tables<'_>) -> Result<()> {
+    pub(crate) async fn carry(&mut self, tables: &Tables) -> Result<()> {
         self.consumers.iter_mut().for_each(Stepper::wake);
         let (mut origin, mut rounds) = (None, 0);
         loop {
@@ -94,7 +94,7 @@ impl Carrier {
     /// Returns the new messages' places in the log.
     pub(crate) async fn publish(
         &mut self,
-        tables: Tables<'_>,
+        tables: &Tables,
         origin: Option<Origin>,
     ) -> Result<Vec<usize>> {
         let messages = tables.publish().await?.into_iter();

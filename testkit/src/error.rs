@@ -7,6 +7,8 @@ use oncebox_core::DatabaseError;
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why the kit could not go on. The message names the cause and the fix.
+#[derive(thiserror::Error)]
+#[error("{0}")]
 pub struct Error(String);
 
 impl Error {
@@ -41,17 +43,9 @@ impl From<tokio_postgres::Error> for Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 /// As the message itself, since that is how a test prints the error that it returns.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
-
-impl std::error::Error for Error {}

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use deadpool_postgres::{Object, Pool};
+use deadpool_postgres::Pool;
 use oncebox_core::Schema;
 use oncebox_inbox::{Consumer, Message, Stepper};
 use oncebox_outbox::{Event, Outbox};
@@ -31,9 +31,8 @@ const POOL_SIZE: usize = 4;
 /// [`advance`](Self::advance), one transaction at a time, so a test runs the same way each time.
 pub struct Kit {
     url: String,
-    client: Object,
+    tables: Tables,
     pool: Pool,
-    schema: Schema,
     clock: Clock,
     carrier: Carrier,
     seed: Option<u64>,
@@ -50,8 +49,7 @@ impl Kit {
         Ok(Self {
             pool: database::pool(&url, POOL_SIZE)?,
             url,
-            client,
-            schema,
+            tables: Tables { client, schema },
             clock,
             carrier: Carrier::new(),
             seed: None,
@@ -89,10 +87,10 @@ impl Kit {
     /// If Postgres fails.
     pub async fn schema(mut self, schema: Schema) -> Result<Self> {
         // Otherwise an `Outbox` that lacks the schema would stage events which nothing carries.
-        let remove = format!("drop schema \"{}\" cascade", self.schema.name());
-        self.client.batch_execute(&remove).await?;
-        oncebox_migrations::migrate(&mut self.client, &schema).await?;
-        self.schema = schema;
+        let remove = format!("drop schema \"{}\" cascade", self.tables.schema.name());
+        self.tables.client.batch_execute(&remove).await?;
+        oncebox_migrations::migrate(&mut self.tables.client, &schema).await?;
+        self.tables.schema = schema;
         Ok(self)
     }
 
@@ -129,15 +127,12 @@ impl Kit {
     /// If its pool leads to another database, or its name is taken.
     pub async fn add(&mut self, consumer: &Consumer) -> Result<()> {
         let mut stepper = consumer.stepper();
-        let (name, own) = (
-            stepper.name(),
-            self.client
-                .query_one("select current_database()::text", &[])
-                .await?,
-        );
+        let sql = "select current_database()::text";
+        let own = self.tables.client.query_one(sql, &[]).await?;
+        let name = stepper.name();
         let problem = if stepper.database().await? != own.try_get::<_, &str>(0)? {
             "uses another database: give it `kit.pool()`, or a pool on `kit.url()`"
-        } else if *stepper.schema() != self.schema {
+        } else if *stepper.schema() != self.tables.schema {
             "uses another schema: name that with `Kit::schema`"
         } else if self
             .carrier
@@ -163,17 +158,13 @@ impl Kit {
     /// # Errors
     /// If the event is refused.
     pub async fn send(&mut self, event: Event) -> Result<()> {
-        let tx = self.client.transaction().await?;
+        let tx = self.tables.client.transaction().await?;
         Outbox::new()
-            .schema(self.schema.clone())
+            .schema(self.tables.schema.clone())
             .stage(&tx, event)
             .await?;
         tx.commit().await?;
-        let tables = Tables {
-            client: &self.client,
-            schema: &self.schema,
-        };
-        self.carrier.publish(tables, None).await.map(drop)
+        self.carrier.publish(&self.tables, None).await.map(drop)
     }
 
     /// Publishes a record as another producer would: with no header added, and stamped with the test's time.
@@ -201,7 +192,7 @@ impl Kit {
     pub async fn advance(&mut self, time: Duration) -> Result<Report> {
         let (end, mut stops) = (self.clock.lead_after(time)?, 0);
         self.carry().await?;
-        while let Some(next) = self.tables().timers(1).await?.pop()
+        while let Some(next) = self.tables.timers(1).await?.pop()
             && let lead = self.clock.lead.saturating_add(next.due_in)
             && lead <= end
         {
@@ -212,11 +203,11 @@ impl Kit {
                     kind(&next.message)
                 )));
             }
-            self.clock.set_lead(&self.client, lead).await?;
+            self.clock.set_lead(&self.tables.client, lead).await?;
             self.carry().await?;
         }
-        self.clock.set_lead(&self.client, end).await?;
-        self.tables().vouch_for_clock().await?;
+        self.clock.set_lead(&self.tables.client, end).await?;
+        self.tables.vouch_for_clock().await?;
         for consumer in &self.carrier.consumers {
             consumer.prune().await?;
         }
@@ -225,10 +216,7 @@ impl Kit {
 
     /// The type is erased, or a test's future would nest more deeply than the compiler allows.
     fn carry(&mut self) -> Pin<Box<dyn Future<Output = Result<()>> + Send + '_>> {
-        Box::pin(self.carrier.carry(Tables {
-            client: &self.client,
-            schema: &self.schema,
-        }))
+        Box::pin(self.carrier.carry(&self.tables))
     }
 
     async fn report(&mut self) -> Result<Report> {
@@ -243,8 +231,8 @@ impl Kit {
         }
         Ok(Report {
             published: self.carrier.log.messages.clone(),
-            timers: self.tables().timers(u32::MAX).await?,
-            set_aside: self.tables().set_aside().await?,
+            timers: self.tables.timers(u32::MAX).await?,
+            set_aside: self.tables.set_aside().await?,
             stalled,
             topics_read: self
                 .carrier
@@ -255,13 +243,6 @@ impl Kit {
                 .collect(),
             seed: self.seed,
         })
-    }
-
-    fn tables(&self) -> Tables<'_> {
-        Tables {
-            client: &self.client,
-            schema: &self.schema,
-        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use deadpool_postgres::Object;
 use oncebox_core::{Connection, Params, Row, Schema, headers};
 use oncebox_inbox::{
     Message, Selection, SetAside,
@@ -13,7 +14,6 @@ use oncebox_inbox::{
         },
     },
 };
-use tokio_postgres::Client;
 use uuid::Uuid;
 
 use crate::{
@@ -35,27 +35,26 @@ const TIMERS: &str = "
     select topic, key, payload, headers, due_at, id, name, date_part('epoch', due_at - clock_timestamp())
     from {schema}.outbox_timer order by due_at, seq";
 
-#[derive(Clone, Copy)]
-pub(crate) struct Tables<'a> {
-    pub(crate) client: &'a Client,
-    pub(crate) schema: &'a Schema,
+pub(crate) struct Tables {
+    pub(crate) client: Object,
+    pub(crate) schema: Schema,
 }
 
-impl Tables<'_> {
+impl Tables {
     /// Fires the timers that are due, and takes all events out of the outbox, as Kafka would get them.
-    pub(crate) async fn publish(self) -> Result<Vec<Message>> {
+    pub(crate) async fn publish(&self) -> Result<Vec<Message>> {
         self.query(FIRE).await?;
         self.query(TAKE).await?.iter().map(message).collect()
     }
 
     /// Makes all the time up to now count as having passed.
-    pub(crate) async fn vouch_for_clock(self) -> Result<()> {
+    pub(crate) async fn vouch_for_clock(&self) -> Result<()> {
         self.query(LOOK_AT_CLOCK).await?;
         self.query(FORGET_STEPS).await.map(drop)
     }
 
     /// The first `limit`, in the order in which they fire.
-    pub(crate) async fn timers(self, limit: u32) -> Result<Vec<WaitingTimer>> {
+    pub(crate) async fn timers(&self, limit: u32) -> Result<Vec<WaitingTimer>> {
         let timer = |row: &Row| {
             Ok(WaitingTimer {
                 message: message(row)?,
@@ -70,28 +69,28 @@ impl Tables<'_> {
             .collect()
     }
 
-    pub(crate) async fn set_aside(self) -> Result<Vec<SetAside>> {
+    pub(crate) async fn set_aside(&self) -> Result<Vec<SetAside>> {
         let (mut all, every) = (Vec::new(), Selection::all());
-        for consumer in stored::consumers(&self, List::Failed).await? {
+        for consumer in stored::consumers(self, List::Failed).await? {
             all.extend(
-                failed::list(&self, (&consumer, List::Failed), &every, u32::MAX, true).await?,
+                failed::list(self, (&consumer, List::Failed), &every, u32::MAX, true).await?,
             );
         }
         all.sort_by_key(|one| one.id);
         Ok(all)
     }
 
-    async fn query(self, sql: &str) -> Result<Vec<Row>> {
+    async fn query(&self, sql: &str) -> Result<Vec<Row>> {
         self.rows(sql, &[]).await
     }
 }
 
-impl Runner for Tables<'_> {
+impl Runner for Tables {
     type Error = Error;
 
     async fn rows(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
-        Ok(Connection::Tokio(self.client)
-            .query(self.schema, sql, params)
+        Ok(Connection::Tokio(&self.client)
+            .query(&self.schema, sql, params)
             .await?)
     }
 }
@@ -103,14 +102,11 @@ fn message(row: &Row) -> Result<Message> {
         Some(payload) => Message::new(topic, payload),
         None => Message::tombstone(topic),
     };
-    message = row
-        .get::<Option<&[u8]>>(1)?
-        .into_iter()
-        .fold(message, Message::with_key);
+    if let Some(key) = row.get::<Option<&[u8]>>(1)? {
+        message = message.with_key(key);
+    }
     // As the relay does: a copy brings its own id.
-    let has_id = headers::decode(stored)
-        .flatten()
-        .any(|(name, _)| name == headers::ID.as_bytes());
+    let has_id = headers::find(stored, headers::ID).is_some();
     if let Some(id) = row.get::<Option<Uuid>>(5)?.filter(|_| !has_id) {
         message = message.with_header(headers::ID, id.to_string());
     }

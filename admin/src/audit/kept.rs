@@ -25,13 +25,10 @@ pub(super) struct Kept {
 impl Kept {
     fn from_row(row: &Row) -> Result<Self> {
         let stored = row.named::<Option<&[u8]>>("headers")?.unwrap_or_default();
-        let copied = headers::decode(stored)
-            .flatten()
-            .filter(|(name, _)| *name == headers::ID.as_bytes());
         let staged_at = row.named("staged_at")?;
         Ok(Self {
             number: row.named("number")?,
-            id: match copied.last() {
+            id: match headers::find(stored, headers::ID) {
                 Some((_, id)) => id.map(Vec::from),
                 None => Some(row.named::<Uuid>("id")?.to_string().into_bytes()),
             },

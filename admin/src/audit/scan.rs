@@ -1,9 +1,9 @@
 //! Reads a whole topic, and notes where each id first appears. This blocks.
 
-use std::{collections::HashMap, time::SystemTime};
+use std::collections::HashMap;
 
 use oncebox_connect::kafka::{Lookup, Scanner, last_header, original_time};
-use oncebox_core::time::millis_of;
+use oncebox_core::time::now_millis;
 use rdkafka::{Message, message::BorrowedMessage};
 
 use super::{
@@ -97,7 +97,7 @@ pub(super) fn scan(
         compaction: match (compacted, tombstones_last) {
             (Some(false), _) => Compaction::Off,
             (Some(true), Some(ms)) => Compaction::On {
-                tombstones_before: millis_of(SystemTime::now()).saturating_sub(ms),
+                tombstones_before: now_millis().saturating_sub(ms),
             },
             _ => Compaction::Unknown,
         },

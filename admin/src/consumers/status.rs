@@ -8,9 +8,21 @@ use uuid::Uuid;
 use crate::text::{as_optional_time, as_time};
 
 /// How a consumer or one of its instances is doing, from the best to the worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    strum::IntoStaticStr,
+    strum::EnumString,
+)]
 #[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum ConsumerState {
     /// It handles messages as they come.
@@ -30,21 +42,12 @@ pub enum ConsumerState {
 impl ConsumerState {
     /// Its name in JSON.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Flowing => "flowing",
-            Self::Paused => "paused",
-            Self::Behind => "behind",
-            Self::Retrying => "retrying",
-            Self::Stalled => "stalled",
-            Self::Gone => "gone",
-        }
+        self.into()
     }
 
     /// A state that only a later release knows is one to look into.
     pub(super) fn from_stored(name: &str) -> Self {
-        use ConsumerState::{Behind, Flowing, Gone, Paused, Retrying, Stalled};
-        let mut all = [Flowing, Paused, Behind, Retrying, Gone].into_iter();
-        all.find(|state| state.as_str() == name).unwrap_or(Stalled)
+        name.parse().unwrap_or(Self::Stalled)
     }
 }
 

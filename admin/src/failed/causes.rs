@@ -55,7 +55,7 @@ pub(super) async fn list(
         filter.page_clause()
     );
     let rows = database.rows(&sql, &filter.params(more)).await?;
-    Page::of_rows(&rows, filter.limit, cause)
+    Page::of_rows(&rows, filter.limit.0, cause)
 }
 
 fn cause(row: &Row) -> Result<FailureCause> {

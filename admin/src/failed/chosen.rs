@@ -8,9 +8,6 @@ use crate::{
     selection::Selection,
 };
 
-/// Each step is one transaction, so keep it short even if messages are large.
-pub(super) const STEP: usize = 2000;
-
 /// Failures that were counted. An action on them leaves out whatever has failed since.
 #[derive(Clone, Debug)]
 pub struct Chosen<Id> {

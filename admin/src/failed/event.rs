@@ -11,9 +11,10 @@ use crate::{
 };
 
 /// What has become of a [`FailedEvent`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::EnumString)]
 #[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum EventState {
     /// Kafka refused the event. It and the rest of its key wait for an operator.
@@ -27,11 +28,7 @@ pub enum EventState {
 impl EventState {
     /// Its name in JSON.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Held => "held",
-            Self::HeldTopic => "held_topic",
-            Self::Discarded => "discarded",
-        }
+        self.into()
     }
 }
 

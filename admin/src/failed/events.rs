@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::{
     behind::Behind,
     causes::{self, FailureCause},
-    chosen::{Choice, Chosen, STEP},
+    chosen::{Choice, Chosen},
     event::{EventDetails, EventState, FailedEvent},
     filter::FailedFilter,
 };
@@ -18,7 +18,7 @@ use crate::{
     error::{Error, Result},
     listing::{Contents, Page},
     pool::Pool,
-    progress::Progress,
+    progress::{Progress, STEP},
     store::{holds, outbox},
 };
 
@@ -46,7 +46,7 @@ impl FailedEvents<'_> {
         let sql = format!("select * {rows} order by place, topic {page}");
         let database = self.pool.get().await?;
         let rows = database.rows(&sql, &filter.params(&[])).await?;
-        Page::of_rows(&rows, filter.limit, summary)
+        Page::of_rows(&rows, filter.limit.0, summary)
     }
 
     /// The same, counted by what went wrong, with the commonest first.
@@ -216,12 +216,9 @@ fn counted(row: &Row, selection: Value) -> Result<Chosen<Uuid>> {
 }
 
 fn summary(row: &Row) -> Result<FailedEvent> {
+    let state: &str = row.named("state")?;
     Ok(FailedEvent {
-        state: match row.named("state")? {
-            "held" => EventState::Held,
-            "held_topic" => EventState::HeldTopic,
-            _ => EventState::Discarded,
-        },
+        state: state.parse().unwrap_or(EventState::Discarded),
         id: row.named("id")?,
         topic: row.named("topic")?,
         key: row.named("key")?,

@@ -5,14 +5,17 @@ use std::time::SystemTime;
 use oncebox_core::Param;
 use serde_json::{Value, json};
 
-use crate::text::{exact_timestamp, json_bytes};
+use crate::{
+    listing::Limit,
+    text::{exact_timestamp, json_bytes},
+};
 
 /// An error with `#` for each UUID and number, so that failures of one cause read alike.
 pub(super) const CAUSE: &str =
     "regexp_replace(error collate \"C\", '[0-9a-f]{8}-[0-9a-f-]{27}|[0-9]+', '#', 'g')";
 
 /// Which failures to list. By default, the oldest 100 of those that wait for an operator.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct FailedFilter {
     pub(super) topic: Option<String>,
@@ -21,25 +24,9 @@ pub struct FailedFilter {
     since: Option<SystemTime>,
     until: Option<SystemTime>,
     pub(super) discarded: bool,
-    pub(super) limit: u32,
-    page: u32,
+    pub(super) limit: Limit,
+    pages_before: u32,
     pub(super) most_counted: Option<u32>,
-}
-
-impl Default for FailedFilter {
-    fn default() -> Self {
-        Self {
-            topic: None,
-            key: None,
-            error: None,
-            since: None,
-            until: None,
-            discarded: false,
-            limit: 100,
-            page: 1,
-            most_counted: None,
-        }
-    }
 }
 
 impl FailedFilter {
@@ -81,13 +68,13 @@ impl FailedFilter {
 
     /// The most to list. An action takes all that match.
     pub fn limit(mut self, limit: u32) -> Self {
-        self.limit = limit;
+        self.limit = Limit(limit);
         self
     }
 
     /// Which page of that many to list, from 1.
     pub fn page(mut self, page: u32) -> Self {
-        self.page = page.max(1);
+        self.pages_before = page.saturating_sub(1);
         self
     }
 
@@ -126,7 +113,7 @@ impl FailedFilter {
 
     /// One row more than the page, which shows whether another follows.
     pub(super) fn page_clause(&self) -> String {
-        let (limit, before) = (u64::from(self.limit), u64::from(self.page - 1));
+        let (limit, before) = (u64::from(self.limit.0), u64::from(self.pages_before));
         let offset = (limit * before).min(i64::MAX as u64);
         format!("limit {} offset {offset}", limit + 1)
     }

@@ -12,9 +12,10 @@ use crate::{
 };
 
 /// What has become of a [`SetAsideSummary`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum MessageState {
     /// Its handler failed, and it waits for an operator.
@@ -28,11 +29,7 @@ pub enum MessageState {
 impl MessageState {
     /// Its name in JSON.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Failed => "failed",
-            Self::InDoubt => "in_doubt",
-            Self::Discarded => "discarded",
-        }
+        self.into()
     }
 }
 

@@ -16,7 +16,7 @@ use serde_json::json;
 use super::{
     behind::Behind,
     causes::{self, FailureCause},
-    chosen::{Choice, Chosen, STEP},
+    chosen::{Choice, Chosen},
     filter::FailedFilter,
     message::{SetAsideDetails, SetAsideSummary},
 };
@@ -25,7 +25,7 @@ use crate::{
     error::{Error, Result},
     listing::Page,
     pool::Pool,
-    progress::Progress,
+    progress::{Progress, STEP},
     text::printable,
 };
 
@@ -43,12 +43,12 @@ impl FailedMessages<'_> {
         let ids = self
             .matching(database, &filter, &filter.page_clause())
             .await?;
-        let page = Page::new(ids, filter.limit);
+        let page = Page::new(ids, filter.limit.0);
         let (list, selection) = (
             (self.consumer, list_of(&filter)),
             Selection::ids(page.items),
         );
-        let messages = failed::list(database, list, &selection, filter.limit, false).await?;
+        let messages = failed::list(database, list, &selection, filter.limit.0, false).await?;
         Ok(Page {
             items: messages.into_iter().map(SetAsideSummary::new).collect(),
             more: page.more,

@@ -9,27 +9,18 @@ use super::gap::GapList;
 use crate::{
     database::Database,
     error::{Error, Result},
+    listing::Limit,
     pool::Pool,
     selection::Selection,
 };
 
 /// Which gaps to list. By default, 100 of those that wait for an operator or stop a partition.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct GapFilter {
     topic: Option<String>,
     all: bool,
-    limit: u32,
-}
-
-impl Default for GapFilter {
-    fn default() -> Self {
-        Self {
-            topic: None,
-            all: false,
-            limit: 100,
-        }
-    }
+    limit: Limit,
 }
 
 impl GapFilter {
@@ -47,7 +38,7 @@ impl GapFilter {
 
     /// The most to list. It is at least 1.
     pub fn limit(mut self, limit: u32) -> Self {
-        self.limit = limit.max(1);
+        self.limit = Limit(limit.max(1));
         self
     }
 }
@@ -74,7 +65,7 @@ impl<'a> Gaps<'a> {
             topic: filter.topic.as_deref(),
             ids: &[],
         };
-        GapList::read(&*self.pool.get().await?, scope, filter.all, filter.limit).await
+        GapList::read(&*self.pool.get().await?, scope, filter.all, filter.limit.0).await
     }
 
     /// Takes gaps out of the status and the metric, and returns how many. Their records are kept.

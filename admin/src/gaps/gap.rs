@@ -2,7 +2,7 @@
 
 use oncebox_core::Row;
 use oncebox_inbox::store::gaps::review::Scope;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use crate::{database::Database, error::Result};
 
@@ -37,7 +37,9 @@ pub struct Gap {
 }
 
 /// Why a consumer did not read some offsets.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, strum::AsRefStr, strum::EnumString)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum GapCause {
     /// They were deleted before they were read.
@@ -51,35 +53,15 @@ pub enum GapCause {
     /// Their records are damaged.
     Corrupt,
     /// A cause that a later release recorded.
+    #[serde(untagged)]
+    #[strum(default, transparent)]
     Other(String),
 }
 
 impl GapCause {
     /// Its name in the table and in JSON.
     pub fn as_str(&self) -> &str {
-        match self {
-            Self::Deleted => "deleted",
-            Self::Truncated => "truncated",
-            Self::Recreated => "recreated",
-            Self::Skipped => "skipped",
-            Self::Corrupt => "corrupt",
-            Self::Other(name) => name,
-        }
-    }
-
-    fn from_stored(name: &str) -> Self {
-        use GapCause::*;
-
-        let mut known = [Deleted, Truncated, Recreated, Skipped, Corrupt].into_iter();
-        known
-            .find(|cause| cause.as_str() == name)
-            .unwrap_or_else(|| Other(name.to_owned()))
-    }
-}
-
-impl Serialize for GapCause {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.as_str())
+        self.as_ref()
     }
 }
 
@@ -117,7 +99,7 @@ fn gap(row: &Row) -> Result<Gap> {
         consumer: row.named("consumer")?,
         topic: row.named("topic")?,
         partition: row.named("partition")?,
-        cause: GapCause::from_stored(row.named("cause")?),
+        cause: row.named::<&str>("cause")?.into(),
         first_offset: row.named("first_offset")?,
         end_offset: row.named("end_offset")?,
         stopped: row.named("stopped")?,

@@ -3,9 +3,7 @@
 use oncebox_core::headers::ORIGINAL_TIME;
 
 use super::traced::Traced;
-
-/// Each step is one transaction, so keep it short even if events are large.
-const STEP: u32 = 2000;
+use crate::progress::STEP;
 
 /// The events that parameters 1 to 4 select.
 const SELECTED: &str = "from {schema}.outbox_published

@@ -2,19 +2,8 @@
 
 /// Whether a relay leads. A lease that lasts longer than it was taken for has not been renewed since
 /// the clock went back.
-macro_rules! is_held {
-    () => {
-        "expires_at > now() and (expires_at - clock_timestamp() > duration) is not true"
-    };
-}
-
-pub(crate) const READ: &str = concat!(
-    "select case when ",
-    is_held!(),
-    " then holder_label end as leader,
-    date_part('epoch', now() - paused_at) as paused_seconds, problem, default_name
-    from {schema}.relay_lease"
-);
+const IS_HELD: &str =
+    "expires_at > now() and (expires_at - clock_timestamp() > duration) is not true";
 
 /// Returns a row if `$1` is a change. The new stamp makes the leader notice.
 pub(crate) const SET_PAUSED: &str = "update {schema}.relay_lease
@@ -22,11 +11,19 @@ pub(crate) const SET_PAUSED: &str = "update {schema}.relay_lease
     where (paused_at is not null) <> $1 and {schema}.relay_commit_durably() is not null
     returning true";
 
+pub(crate) fn read() -> String {
+    format!(
+        "select case when {IS_HELD} then holder_label end as leader,
+            date_part('epoch', now() - paused_at) as paused_seconds, problem, default_name
+        from {{schema}}.relay_lease"
+    )
+}
+
 /// Whether a batch is `unsettled`, and whether a relay is `leading` that could settle it.
-pub(crate) const BATCHES: &str = concat!(
-    "select exists (select from {schema}.relay_batch where bounds <> '{}') as unsettled,
-    exists (select from {schema}.relay_lease where ",
-    is_held!(),
-    ") as leading,
-    exists (select from {schema}.relay_lease) as has_lease"
-);
+pub(crate) fn batches() -> String {
+    format!(
+        "select exists (select from {{schema}}.relay_batch where bounds <> '{{}}') as unsettled,
+            exists (select from {{schema}}.relay_lease where {IS_HELD}) as leading,
+            exists (select from {{schema}}.relay_lease) as has_lease"
+    )
+}

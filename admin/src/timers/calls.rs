@@ -9,7 +9,11 @@ use super::{
     timer::{ScheduledTimer, TimerDetails},
 };
 use crate::{
-    error::Result, listing::Page, pool::Pool, progress::Progress, selection::Selection,
+    error::Result,
+    listing::{Limit, Page},
+    pool::Pool,
+    progress::Progress,
+    selection::Selection,
     store::timers,
 };
 
@@ -21,26 +25,14 @@ pub struct Timers<'a> {
 }
 
 /// Which timers to list. By default, the first 100 to fire.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct TimerFilter {
     topic: Option<String>,
     key: Option<Vec<u8>>,
     name_prefix: Option<String>,
     overdue: bool,
-    limit: u32,
-}
-
-impl Default for TimerFilter {
-    fn default() -> Self {
-        Self {
-            topic: None,
-            key: None,
-            name_prefix: None,
-            overdue: false,
-            limit: 100,
-        }
-    }
+    limit: Limit,
 }
 
 impl TimerFilter {
@@ -70,7 +62,7 @@ impl TimerFilter {
 
     /// The most to list.
     pub fn limit(mut self, limit: u32) -> Self {
-        self.limit = limit;
+        self.limit = Limit(limit);
         self
     }
 }
@@ -83,10 +75,10 @@ impl Timers<'_> {
             &filter.key,
             &filter.name_prefix,
             &filter.overdue,
-            &(i64::from(filter.limit) + 1),
+            &(i64::from(filter.limit.0) + 1),
         ];
         let rows = self.pool.get().await?.rows(&timers::list(), params).await?;
-        Page::of_rows(&rows, filter.limit, ScheduledTimer::from_row)
+        Page::of_rows(&rows, filter.limit.0, ScheduledTimer::from_row)
     }
 
     /// One timer, with its headers and payload.

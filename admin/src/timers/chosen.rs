@@ -10,12 +10,10 @@ use uuid::Uuid;
 use crate::{
     database::Database,
     error::{Error, Result},
+    progress::STEP,
     selection::Selection,
     store::timers,
 };
-
-/// Each step is one transaction, so keep it short even if events are large.
-const STEP: u64 = 2000;
 
 /// A timer's due time and its `seq`. One that is replaced gets another.
 pub(super) type Key = (SystemTime, i64);
@@ -74,7 +72,7 @@ impl ChosenTimers {
         taken: u64,
         last: Option<Key>,
     ) -> Result<Vec<Key>> {
-        let size = STEP.min(self.count - taken);
+        let size = (self.count - taken).min(STEP as u64);
         match &self.which {
             Which::Listed(keys) => Ok(keys[taken as usize..][..size as usize].to_vec()),
             Which::OfTopic { topic, last_seq } => {

@@ -3,11 +3,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Weak,
-    time::{Duration, Instant, UNIX_EPOCH},
+    time::{Instant, UNIX_EPOCH},
 };
 
 use oncebox_connect::kafka::{Cluster, Scanner, ffi::FetchedRecord, original_time};
-use oncebox_core::{headers, time::millis_of};
+use oncebox_core::{
+    headers,
+    time::{millis_of, time_from_millis},
+};
 use oncebox_inbox::{Bare, Ids, Message};
 use rdkafka::{Message as _, message::BorrowedMessage};
 
@@ -216,8 +219,7 @@ impl Search {
             headers: &header_list,
             payload: self.query.contents.then_some(message.payload()),
         };
-        let at =
-            time.and_then(|ms| UNIX_EPOCH.checked_add(Duration::from_millis(ms.try_into().ok()?)));
+        let at = time.and_then(time_from_millis);
         let step = Step {
             partition: Some(message.partition()),
             offset: Some(message.offset()),

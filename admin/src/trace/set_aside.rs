@@ -1,9 +1,9 @@
 //! Finds the messages that consumers have set aside or discarded. These are kept whole, so they
 //! show even if Kafka no longer has them.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
-use oncebox_core::Row;
+use oncebox_core::{Row, time::time_from_millis};
 use oncebox_inbox::{MessageId, store::set_aside::stored};
 use uuid::Uuid;
 
@@ -44,8 +44,8 @@ pub(super) async fn find(
             headers: row.named("headers")?,
             payload: query.contents.then_some(row.named("payload")?),
         };
-        let since_1970 = Duration::from_millis(stored.position.time.unwrap_or(0).max(0) as u64);
-        let time = UNIX_EPOCH.checked_add(since_1970).unwrap_or(UNIX_EPOCH);
+        let time = stored.position.time.and_then(time_from_millis);
+        let time = time.unwrap_or(UNIX_EPOCH);
         let mut found = Found::new(parts, Some(stored.id.seen.as_bytes()), time);
         found.consumer_ids = vec![(stored.consumer, stored.id)];
         found.position = Some(stored.position);

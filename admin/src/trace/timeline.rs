@@ -132,9 +132,10 @@ pub enum Place {
 }
 
 /// What became of an event in one place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::EnumString)]
 #[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum StepState {
     /// A timer that has not fired.
@@ -166,29 +167,11 @@ pub enum StepState {
 impl StepState {
     /// Its name in JSON.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Scheduled => "scheduled",
-            Self::Pending => "pending",
-            Self::Held => "held",
-            Self::Published => "published",
-            Self::Processed => "processed",
-            Self::Reprocessed => "reprocessed",
-            Self::Duplicate => "duplicate",
-            Self::Waiting => "waiting",
-            Self::Failed => "failed",
-            Self::InDoubt => "in_doubt",
-            Self::Discarded => "discarded",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 
     pub(super) fn from_stored(name: &str) -> Self {
-        use StepState::*;
-        let stored = [
-            Scheduled, Pending, Held, Published, Waiting, Failed, InDoubt, Discarded,
-        ];
-        let found = stored.into_iter().find(|state| state.as_str() == name);
-        found.unwrap_or(Unknown)
+        name.parse().unwrap_or(Self::Unknown)
     }
 }
 
