@@ -6,12 +6,12 @@ use std::{
 };
 
 use oncebox_migrations::Access;
-use tokio::{
-    sync::{Mutex, watch},
-    time::timeout,
-};
+use tokio::sync::Mutex;
 
-use super::problem::{Problem, Result};
+use super::{
+    latest::{Findings, Latest},
+    problem::{Problem, Result},
+};
 use crate::{
     admin::Admin,
     check::{options::CheckOptions, report::CheckReport},
@@ -20,16 +20,12 @@ use crate::{
 /// A visit soon after a run gets that run's findings.
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Default)]
-pub(super) struct Findings {
-    pub(super) last: Option<(SystemTime, Result<CheckReport>)>,
-    pub(super) is_running: bool,
-}
+type Checked = (SystemTime, Result<CheckReport>);
 
 #[derive(Clone)]
 pub(super) struct Checker {
     admin: Admin,
-    findings: watch::Sender<Findings>,
+    latest: Latest<Checked>,
     /// Each run has a connection of its own.
     one_at_a_time: Arc<Mutex<()>>,
 }
@@ -38,7 +34,7 @@ impl Checker {
     pub(super) fn new(admin: Admin) -> Self {
         Self {
             admin,
-            findings: watch::Sender::default(),
+            latest: Latest::new(),
             one_at_a_time: Arc::default(),
         }
     }
@@ -50,36 +46,19 @@ impl Checker {
     }
 
     /// Begins a run unless the last is recent, and waits up to `longest` for it.
-    pub(super) async fn look(&self, longest: Duration) -> Findings {
-        let begins = self.findings.send_if_modified(|findings| {
-            let is_recent = |at: &SystemTime| at.elapsed().is_ok_and(|age| age < SHORTEST_INTERVAL);
-            let begins = !findings.is_running
-                && !findings.last.as_ref().is_some_and(|(at, _)| is_recent(at));
-            findings.is_running |= begins;
-            begins
-        });
-        if begins {
-            let checker = self.clone();
-            tokio::spawn(async move {
-                let report = checker.run(checker.usual_options()).await;
-                let last = Some((SystemTime::now(), report));
-                checker.findings.send_replace(Findings {
-                    last,
-                    is_running: false,
-                });
-            });
-        }
-        let mut findings = self.findings.subscribe();
-        drop(timeout(longest, findings.wait_for(|findings| !findings.is_running)).await);
-        self.findings.borrow().clone()
+    pub(super) async fn look(&self, longest: Duration) -> Findings<Checked> {
+        let checker = self.clone();
+        let check = async move {
+            let report = checker.run(checker.usual_options()).await;
+            ((SystemTime::now(), report), SHORTEST_INTERVAL)
+        };
+        self.latest.look(longest, check).await
     }
 
     /// A run goes on to its end even if its caller has gone, and keeps its turn until then.
     pub(super) async fn run(&self, options: CheckOptions) -> Result<CheckReport> {
-        let (turn, admin) = (
-            self.one_at_a_time.clone().lock_owned().await,
-            self.admin.clone(),
-        );
+        let turn = self.one_at_a_time.clone().lock_owned().await;
+        let admin = self.admin.clone();
         let report = tokio::spawn(async move {
             let _turn = turn;
             admin.check(options).await

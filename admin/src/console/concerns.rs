@@ -1,10 +1,11 @@
 //! Judges a sample: what is wrong, and what to do about it.
 
+use std::cmp::Reverse;
+
 use oncebox_core::Schema;
 
 use super::{
     link::Link,
-    sampler::Sample,
     words::{count, shortened},
 };
 use crate::{
@@ -44,21 +45,14 @@ pub(super) fn tone_of(state: ConsumerState) -> Tone {
 }
 
 /// The worst first.
-pub(super) fn of(sample: &Sample, schema: &Schema) -> Vec<Concern> {
-    of_status(&sample.status, sample.uses_outbox, schema)
-}
-
-pub(super) fn of_status(status: &Status, uses_outbox: bool, schema: &Schema) -> Vec<Concern> {
+pub(super) fn of(status: &Status, uses_outbox: bool, schema: &Schema) -> Vec<Concern> {
     let mut found = Concerns(Vec::new());
     found.look_at_relay(status, uses_outbox, schema);
     found.look_at_outbox(status);
-    status
-        .consumers
-        .iter()
-        .for_each(|one| found.look_at_consumer(one));
-    found
-        .0
-        .sort_by_key(|concern| std::cmp::Reverse(concern.tone));
+    for consumer in &status.consumers {
+        found.look_at_consumer(consumer);
+    }
+    found.0.sort_by_key(|concern| Reverse(concern.tone));
     found.0
 }
 
@@ -164,10 +158,8 @@ impl Concerns {
     }
 
     fn look_at_consumer(&mut self, consumer: &ConsumerStatus) {
-        let (name, page) = (
-            shortened(&consumer.name, 80),
-            Link::consumer(&consumer.name),
-        );
+        let name = shortened(&consumer.name, 80);
+        let page = Link::consumer(&consumer.name);
         let advice = match consumer.state {
             ConsumerState::Flowing => None,
             ConsumerState::Paused => Some("resume it when you are ready"),

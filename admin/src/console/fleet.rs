@@ -13,12 +13,13 @@ use axum::{
     routing::get,
 };
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::timeout};
+use tokio::sync::watch;
 use tower::ServiceExt;
 
 use super::{
     api,
     app::App,
+    latest::Latest,
     pages,
     problem::{Problem, Result},
     survey::{FleetStatus, Listing},
@@ -36,7 +37,7 @@ struct Fleet {
     listing: watch::Receiver<Arc<Listing>>,
     /// The one that was visited last is at the back.
     open: Mutex<VecDeque<Open>>,
-    survey: watch::Sender<Survey>,
+    survey: Latest<(SystemTime, Arc<FleetStatus>)>,
 }
 
 struct Open {
@@ -44,13 +45,6 @@ struct Open {
     of: Arc<Listing>,
     app: Arc<App>,
     routes: Router,
-}
-
-#[derive(Clone, Default)]
-struct Survey {
-    last: Option<(SystemTime, Arc<FleetStatus>)>,
-    is_running: bool,
-    rest_until: Option<Instant>,
 }
 
 /// The pages and the API of one outbox.
@@ -66,7 +60,7 @@ pub(super) fn routes(listing: watch::Receiver<Arc<Listing>>) -> Router {
     let fleet = Arc::new(Fleet {
         listing,
         open: Mutex::default(),
-        survey: watch::Sender::default(),
+        survey: Latest::new(),
     });
     let own = Router::new()
         .route("/", get(show))
@@ -181,37 +175,14 @@ impl Fleet {
 
     /// Begins a survey unless the last is recent, and waits up to `longest` for it.
     async fn look(&self, longest: Duration) -> Option<(SystemTime, Arc<FleetStatus>)> {
-        let begins = self.survey.send_if_modified(|survey| {
-            let begins = !survey.is_running
-                && survey
-                    .rest_until
-                    .is_none_or(|until| until <= Instant::now());
-            survey.is_running |= begins;
-            begins
-        });
-        if begins {
-            let (listing, survey) = (self.listing.borrow().clone(), self.survey.clone());
-            tokio::spawn(async move {
-                let (at, began) = (SystemTime::now(), Instant::now());
-                let last = Some((at, Arc::new(FleetStatus::read(&listing).await)));
-                let rest =
-                    (began.elapsed() * REST_PER_WORK).clamp(SHORTEST_REST, Duration::from_secs(60));
-                survey.send_replace(Survey {
-                    last,
-                    is_running: false,
-                    rest_until: Some(Instant::now() + rest),
-                });
-            });
-        }
-        drop(
-            timeout(
-                longest,
-                self.survey
-                    .subscribe()
-                    .wait_for(|survey| !survey.is_running),
-            )
-            .await,
-        );
-        self.survey.borrow().last.clone()
+        let listing = self.listing.borrow().clone();
+        let survey = async move {
+            let (at, began) = (SystemTime::now(), Instant::now());
+            let status = Arc::new(FleetStatus::read(&listing).await);
+            let rest =
+                (began.elapsed() * REST_PER_WORK).clamp(SHORTEST_REST, Duration::from_secs(60));
+            ((at, status), rest)
+        };
+        self.survey.look(longest, survey).await.last
     }
 }

@@ -7,7 +7,7 @@ use std::fmt::{self, Display};
 
 use crate::text::printable;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(super) struct Link {
     page: &'static str,
     pairs: Vec<(String, String)>,

@@ -32,6 +32,8 @@ mod checker;
 mod concerns;
 mod fleet;
 mod guard;
+mod if_some;
+mod latest;
 mod link;
 mod pages;
 mod params;

@@ -26,7 +26,7 @@ impl Fields {
         let fields = parts
             .iter()
             .flat_map(|part| form_urlencoded::parse(part).into_owned());
-        // In hex, nothing stands for the empty key.
+        // A blank hex field is kept, since it stands for the empty key.
         Self(
             fields
                 .filter(|(name, value)| !value.is_empty() || name.ends_with("_hex"))

@@ -7,6 +7,7 @@ use utoipa::IntoParams;
 use uuid::Uuid;
 
 use super::{
+    if_some::IfSome,
     params::{bytes, limit, time},
     problem::{Problem, Result},
 };
@@ -18,7 +19,7 @@ use crate::{
 /// For how long a trace reads Kafka. The command has no such limit.
 const TRACE_TIME: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Default, Deserialize, IntoParams)]
+#[derive(Default, Deserialize, IntoParams)]
 #[serde(default)]
 #[into_params(parameter_in = Query)]
 pub(super) struct FailuresQuery {
@@ -62,17 +63,13 @@ impl FailuresQuery {
     }
 
     pub(super) fn filter(&self, default_limit: u32) -> Result<FailedFilter> {
-        let filter = FailedFilter::default().discarded(self.discarded);
-        let filter = self.topic.iter().fold(filter, FailedFilter::topic);
-        let filter = self.key()?.into_iter().fold(filter, FailedFilter::key);
-        let filter = self.error.iter().fold(filter, FailedFilter::error);
-        let filter = time("since", &self.since)?
-            .into_iter()
-            .fold(filter, FailedFilter::since);
-        let filter = time("until", &self.until)?
-            .into_iter()
-            .fold(filter, FailedFilter::until);
-        Ok(filter
+        Ok(FailedFilter::default()
+            .discarded(self.discarded)
+            .if_some(self.topic.as_ref(), FailedFilter::topic)
+            .if_some(self.key()?, FailedFilter::key)
+            .if_some(self.error.as_ref(), FailedFilter::error)
+            .if_some(time("since", &self.since)?, FailedFilter::since)
+            .if_some(time("until", &self.until)?, FailedFilter::until)
             .limit(limit(self.limit, default_limit)?)
             .page(self.page.unwrap_or(1)))
     }
@@ -145,11 +142,9 @@ impl TraceParams {
                 ));
             }
         };
-        let query = self.topic.iter().fold(query, TraceQuery::topic);
-        let query = time("since", &self.since)?
-            .into_iter()
-            .fold(query, TraceQuery::since);
         let query = query
+            .if_some(self.topic.as_ref(), TraceQuery::topic)
+            .if_some(time("since", &self.since)?, TraceQuery::since)
             .limit(limit(self.limit, default_limit)?)
             .follow(self.follow);
         Ok(Some(query.contents(self.payloads).time_limit(TRACE_TIME)))
@@ -174,15 +169,12 @@ pub(super) struct TimersQuery {
 
 impl TimersQuery {
     pub(super) fn filter(&self, default_limit: u32) -> Result<TimerFilter> {
-        let filter = TimerFilter::default().overdue(self.overdue);
-        let filter = self.topic.iter().fold(filter, TimerFilter::topic);
-        let filter = self
-            .key
-            .as_deref()
-            .into_iter()
-            .fold(filter, TimerFilter::key);
-        let filter = self.name.iter().fold(filter, TimerFilter::name_prefix);
-        Ok(filter.limit(limit(self.limit, default_limit)?))
+        Ok(TimerFilter::default()
+            .overdue(self.overdue)
+            .if_some(self.topic.as_ref(), TimerFilter::topic)
+            .if_some(self.key.as_deref(), TimerFilter::key)
+            .if_some(self.name.as_ref(), TimerFilter::name_prefix)
+            .limit(limit(self.limit, default_limit)?))
     }
 }
 
@@ -200,14 +192,10 @@ pub(super) struct HistoryQuery {
 
 impl HistoryQuery {
     pub(super) fn filter(&self) -> Result<HistoryFilter> {
-        let filter = self
-            .consumer
-            .iter()
-            .fold(HistoryFilter::default(), HistoryFilter::consumer);
-        let filter = time("since", &self.since)?
-            .into_iter()
-            .fold(filter, HistoryFilter::since);
-        Ok(filter.limit(limit(self.limit, 100)?))
+        Ok(HistoryFilter::default()
+            .if_some(self.consumer.as_ref(), HistoryFilter::consumer)
+            .if_some(time("since", &self.since)?, HistoryFilter::since)
+            .limit(limit(self.limit, 100)?))
     }
 }
 

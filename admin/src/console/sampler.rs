@@ -37,7 +37,7 @@ pub(super) struct Sample {
     pub(super) status: Status,
     /// The first held topics and events.
     pub(super) held: Page<FailedEvent>,
-    /// More of them than the status has.
+    /// The open gaps, of which the status lists only the first few.
     pub(super) gaps: Vec<Gap>,
     /// Whether anything has ever been staged, as far as Postgres's statistics tell.
     pub(super) uses_outbox: bool,
@@ -62,6 +62,13 @@ pub(super) struct Sampler {
     changed: watch::Sender<Instant>,
 }
 
+impl Sample {
+    pub(super) fn held_topics(&self) -> usize {
+        let topics = self.status.pending.iter();
+        topics.filter(|topic| topic.held.is_some()).count()
+    }
+}
+
 impl View {
     pub(super) fn is_stale(&self) -> bool {
         self.problem.is_some() || self.tried.is_none_or(|(_, due)| due.elapsed() > LATE)
@@ -80,10 +87,8 @@ impl View {
 
 impl Sampler {
     pub(super) fn start(admin: Admin) -> Self {
-        let ((publish, view), (changed, changes)) = (
-            watch::channel(Arc::default()),
-            watch::channel(Instant::now()),
-        );
+        let (publish, view) = watch::channel(Arc::default());
+        let (changed, changes) = watch::channel(Instant::now());
         let looked = Arc::<Notify>::default();
         let sampling = keep_sampling(admin, publish.clone(), looked.clone(), changes);
         tokio::spawn(async move {

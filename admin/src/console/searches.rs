@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::problem::{Problem, Result};
-use crate::{admin::Admin, error::Error};
+use crate::{
+    admin::Admin,
+    error::Error,
+    trace::{query::TraceQuery, timeline::Trace},
+};
 
 /// Each holds one of the `Admin`'s five connections.
 const AT_ONCE: usize = 2;
@@ -31,6 +35,10 @@ impl Searches {
         }
     }
 
+    pub(super) async fn trace(&self, query: TraceQuery) -> Result<Trace> {
+        self.run(async |admin| admin.trace(query, drop).await).await
+    }
+
     /// For the count of a rerun, which may read a whole topic.
     pub(super) async fn run_forecast<T, F>(&self, forecast: impl FnOnce(Admin) -> F) -> Result<T>
     where
@@ -51,7 +59,7 @@ impl Searches {
     }
 
     /// The search keeps its turn until it ends, even if its tab is closed: Postgres would go on with it.
-    pub(super) async fn run<T, F>(&self, search: impl FnOnce(Admin) -> F) -> Result<T>
+    async fn run<T, F>(&self, search: impl FnOnce(Admin) -> F) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = std::result::Result<T, Error>> + Send + 'static,

@@ -81,7 +81,7 @@ impl FleetStatus {
 
 impl OutboxStatus {
     async fn read(name: String, admin: Result<Admin, String>) -> Self {
-        // With the fleet's file, that flag would apply to other outboxes too.
+        // Advice leaves `--schema` out, since beside the fleet's file it would apply to other outboxes too.
         let flag = admin
             .as_ref()
             .ok()
@@ -99,7 +99,7 @@ impl OutboxStatus {
                 .await
                 .map_err(|_| "Postgres does not answer")?;
             let status = status.map_err(|error| error.to_string())?;
-            let worst = concerns::of_status(&status, true, admin.schema())
+            let worst = concerns::of(&status, true, admin.schema())
                 .into_iter()
                 .next();
             Ok::<_, String>((status, worst))

@@ -5,8 +5,8 @@ use clap::{
     error::{ContextKind, ErrorKind},
     parser::ValueSource,
 };
+use oncebox_admin::Admin;
 pub(super) use oncebox_admin::parse_time;
-use oncebox_admin::{Admin, Selection};
 
 const ADVICE: &str = "It is not shown, since it may hold a password. Put quotes round a value that \
                       has spaces or semicolons; a database goes after --database-url";
@@ -82,11 +82,6 @@ pub(super) fn not_blank(text: &str) -> Result<String, &'static str> {
         "" => Err("say why, in a few words"),
         text => Ok(text.to_owned()),
     }
-}
-
-/// What either a list of ids or `--topic` chooses.
-pub(super) fn selection<Id>(ids: Vec<Id>, topic: Option<String>) -> Selection<Id> {
-    topic.map_or(Selection::Ids(ids), Selection::Topic)
 }
 
 /// The `--reason` of an action that gives nothing up.

@@ -5,6 +5,7 @@ use oncebox_admin::{Check, CheckOptions, CheckReport, Verdict};
 
 use super::{
     connection::DatabaseArgs,
+    if_some::IfSome,
     output::{Findings, count, print, print_json, printable},
     relay::PublishingArgs,
     schema::Job,
@@ -60,7 +61,7 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
 pub(super) async fn check(args: &Args, database: &DatabaseArgs) -> Result<CheckReport> {
     let mut admin = database.admin()?;
     let options = CheckOptions::default().access(args.access.iter().map(|job| job.access()));
-    let options = args.role.iter().fold(options, CheckOptions::role);
+    let options = options.if_some(args.role.as_ref(), CheckOptions::role);
     let mut options = args.topics.iter().fold(options, CheckOptions::topic);
     if args.access.contains(&Job::Relay) {
         if let Ok(settings) = database.kafka(&args.publishing.kafka) {
@@ -74,10 +75,7 @@ pub(super) async fn check(args: &Args, database: &DatabaseArgs) -> Result<CheckR
         {
             Ok(config) => {
                 options = options.transactions(config.delivery == Delivery::ExactlyOnce);
-                options = config
-                    .name
-                    .into_iter()
-                    .fold(options, CheckOptions::relay_name);
+                options = options.if_some(config.name, CheckOptions::relay_name);
                 admin.with_kafka(config.kafka, config.timeout)
             }
             Err(error) => admin.with_kafka_error(error),

@@ -154,7 +154,8 @@ async fn stage_copies(
 }
 
 fn copy(message: &Message, topic: &str) -> Result<Event, Failure> {
-    // As a timestamp it would count as chosen, and the copy of an old record would expire on arrival.
+    // The original's time goes in a header. As the copy's timestamp, it would make the copy of an old
+    // record expire on arrival.
     let time = message
         .timestamp()
         .and_then(|time| time.duration_since(UNIX_EPOCH).ok());

@@ -4,9 +4,10 @@ use anyhow::Result;
 use oncebox_admin::{Gap, GapCause, GapFilter, GapList, Gaps, Schema, Selection};
 
 use super::{
-    arguments::{Why, not_blank, selection},
+    arguments::{Why, not_blank},
     connection::DatabaseArgs,
-    output::{age, count, hint_at_consumers, print, print_json, table},
+    if_some::IfSome,
+    output::{age, count, hint_at_consumers, print, print_json, print_outcome, table},
 };
 
 const EXAMPLES: &str = "\
@@ -79,7 +80,8 @@ struct Chosen {
 
 impl Chosen {
     fn selection(self) -> Selection<i64> {
-        selection(self.ids, self.topic)
+        self.topic
+            .map_or(Selection::Ids(self.ids), Selection::Topic)
     }
 }
 
@@ -89,18 +91,13 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
         _ => database.admin()?,
     };
     admin.connect().await?;
-    hint_at_consumers(&admin, args.consumer.as_deref()).await;
-    let gaps = args
-        .consumer
-        .as_deref()
-        .into_iter()
-        .fold(admin.gaps(), Gaps::of_consumer);
+    let consumer = args.consumer.as_deref();
+    hint_at_consumers(&admin, consumer).await;
+    let gaps = admin.gaps().if_some(consumer, Gaps::of_consumer);
     let (changed, text) = match args.action {
         Action::List { topic, all, limit } => {
             let filter = GapFilter::default().all(all).limit(limit);
-            let listed = gaps
-                .list(topic.into_iter().fold(filter, GapFilter::topic))
-                .await?;
+            let listed = gaps.list(filter.if_some(topic, GapFilter::topic)).await?;
             return match (args.json, listed.count) {
                 (true, _) => print_json(&listed.gaps),
                 (false, 0) if all => print("No gap is on record."),
@@ -128,10 +125,7 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
             (changed, text)
         }
     };
-    match args.json {
-        true => print_json(&serde_json::json!({ "gaps": changed })),
-        false => print(text),
-    }
+    print_outcome(args.json, &serde_json::json!({ "gaps": changed }), text)
 }
 
 /// A table, and under it the commands that apply.

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{
     arguments::parse_time,
     connection::DatabaseArgs,
+    if_some::IfSome,
     output::{cell, hint_at_consumers, print, print_json, table, timestamp},
 };
 
@@ -38,9 +39,10 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     let admin = database.admin()?;
-    let filter = HistoryFilter::default().limit(args.limit);
-    let filter = args.since.into_iter().fold(filter, HistoryFilter::since);
-    let filter = args.consumer.iter().fold(filter, HistoryFilter::consumer);
+    let filter = HistoryFilter::default()
+        .limit(args.limit)
+        .if_some(args.since, HistoryFilter::since)
+        .if_some(args.consumer.as_ref(), HistoryFilter::consumer);
     let page = admin.history(filter).await?;
     hint_at_consumers(&admin, args.consumer.as_deref()).await;
     if page.more {

@@ -56,9 +56,7 @@ impl Args {
         let Some(address) = self.listen else {
             return work.await;
         };
-        let listener = TcpListener::bind(address).await;
-        let listener = listener
-            .map_err(|error| Error::settings(format!("cannot listen on {address}: {error}")))?;
+        let listener = bind(address).await?;
         let recorder = PrometheusBuilder::new()
             .set_buckets(&BUCKET_SECONDS)?
             .install_recorder()?;
@@ -94,4 +92,9 @@ impl Args {
             never = fold => never,
         }
     }
+}
+
+pub(super) async fn bind(address: SocketAddr) -> Result<TcpListener, Error> {
+    let listener = TcpListener::bind(address).await;
+    listener.map_err(|error| Error::settings(format!("cannot listen on {address}: {error}")))
 }

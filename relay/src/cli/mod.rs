@@ -12,6 +12,7 @@ mod failed;
 mod fleet;
 mod gaps;
 mod history;
+mod if_some;
 mod kafka_args;
 mod listen;
 mod logging;

@@ -36,6 +36,11 @@ pub(super) fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(serde_json::to_string(value)?)
 }
 
+/// Prints `value` under `--json`, and otherwise `text`.
+pub(super) fn print_outcome(json: bool, value: &impl serde::Serialize, text: String) -> Result<()> {
+    if json { print_json(value) } else { print(text) }
+}
+
 /// One line of an event's details.
 pub(super) fn print_field(name: &str, value: &str) -> Result<()> {
     print(format_args!("{name:<10} {}", printable(value)))

@@ -4,7 +4,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use humantime::Duration;
 
-use super::{connection::DatabaseArgs, kafka_args::KafkaArgs, listen};
+use super::{connection::DatabaseArgs, if_some::IfSome, kafka_args::KafkaArgs, listen};
 use crate::{
     Delivery, Error, RelayBuilder,
     config::{DEFAULT_BATCH_BYTES, DEFAULT_BATCH_EVENTS, DEFAULT_TIMEOUT},
@@ -84,30 +84,22 @@ impl PublishingArgs {
         let builder = database
             .relay(&self.kafka)?
             .delivery(self.delivery)
-            .timeout(*self.timeout);
-        let builder = self
-            .lease
-            .map(Into::into)
-            .into_iter()
-            .fold(builder, RelayBuilder::lease);
-        Ok(database
-            .entry
-            .tune(self.name.iter().fold(builder, RelayBuilder::name)))
+            .timeout(*self.timeout)
+            .if_some(self.lease.map(Into::into), RelayBuilder::lease)
+            .if_some(self.name.as_ref(), RelayBuilder::name);
+        Ok(database.entry.tune(builder))
     }
 }
 
 impl Args {
     pub(super) fn builder(&self, database: &DatabaseArgs) -> Result<RelayBuilder, Error> {
+        let period = self.keep_published.map(Into::into);
         let builder = (self.publishing.builder(database)?)
             .batch_events(self.batch_events)
             .batch_bytes(self.batch_bytes.0)
-            .create_topics(self.create_topics);
-        let period = self.keep_published.map(Into::into);
-        Ok(database.entry.tune(
-            period
-                .into_iter()
-                .fold(builder, RelayBuilder::keep_published),
-        ))
+            .create_topics(self.create_topics)
+            .if_some(period, RelayBuilder::keep_published);
+        Ok(database.entry.tune(builder))
     }
 }
 

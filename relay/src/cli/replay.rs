@@ -8,6 +8,7 @@ use oncebox_admin::ReplayFilter;
 use super::{
     arguments::{Why, parse_time},
     connection::DatabaseArgs,
+    if_some::IfSome,
     output::{count, print, progress, table},
 };
 
@@ -44,13 +45,11 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let filter = args
-        .topic
-        .into_iter()
-        .fold(ReplayFilter::default(), ReplayFilter::topic);
-    let filter = args.key.into_iter().fold(filter, ReplayFilter::key);
-    let filter = args.since.into_iter().fold(filter, ReplayFilter::since);
-    let filter = args.until.into_iter().fold(filter, ReplayFilter::until);
+    let filter = ReplayFilter::default()
+        .if_some(args.topic, ReplayFilter::topic)
+        .if_some(args.key, ReplayFilter::key)
+        .if_some(args.since, ReplayFilter::since)
+        .if_some(args.until, ReplayFilter::until);
     let admin = args.why.on(database.admin()?);
     let plan = admin.plan_replay(filter).await?;
     let rows = plan

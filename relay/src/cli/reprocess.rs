@@ -10,8 +10,9 @@ use uuid::Uuid;
 use super::{
     arguments::{Why, parse_time},
     connection::DatabaseArgs,
+    if_some::IfSome,
     kafka_args::KafkaArgs,
-    output::{count, print, print_json, printable, progress, timestamp},
+    output::{count, print, print_json, print_outcome, printable, progress, timestamp},
 };
 
 const EXAMPLES: &str = "\
@@ -98,20 +99,16 @@ pub(super) struct Args {
 
 impl Args {
     fn request(&self) -> RerunRequest {
-        let request = RerunRequest::default()
+        RerunRequest::default()
             .all(self.all)
             .new_ids(self.new_ids)
             .new_event_ids(self.new_event_ids)
-            .repeat_effects(self.repeat_effects);
-        let request = self.topic.iter().fold(request, RerunRequest::topic);
-        let request = self
-            .key
-            .as_deref()
-            .into_iter()
-            .fold(request, RerunRequest::key);
-        let request = self.id.iter().fold(request, RerunRequest::id);
-        let request = self.since.into_iter().fold(request, RerunRequest::since);
-        self.until.into_iter().fold(request, RerunRequest::until)
+            .repeat_effects(self.repeat_effects)
+            .if_some(self.topic.as_ref(), RerunRequest::topic)
+            .if_some(self.key.as_deref(), RerunRequest::key)
+            .if_some(self.id.as_ref(), RerunRequest::id)
+            .if_some(self.since, RerunRequest::since)
+            .if_some(self.until, RerunRequest::until)
     }
 }
 
@@ -133,13 +130,9 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     }
     if let Some(id) = args.cancel {
         let messages = reruns.cancel(id).await?;
-        return match args.json {
-            true => print_json(&json!({ "messages": messages })),
-            false => print(format_args!(
-                "Cancelled, and took back {}.",
-                count(messages, "queued message")
-            )),
-        };
+        let taken_back = count(messages, "queued message");
+        let text = format!("Cancelled, and took back {taken_back}.");
+        return print_outcome(args.json, &json!({ "messages": messages }), text);
     }
     let rerun = match args.resume {
         Some(id) => reruns.status(id).await?,

@@ -75,73 +75,44 @@ fn render(status: &Status, schema: &Schema) -> String {
         oldest_transaction,
         ..
     } = status;
-    let mut lines = vec![(
-        "Leader",
-        relay
-            .leader
-            .clone()
-            .unwrap_or_else(|| format!("none: start `{}`", schema.command("relay"))),
-    )];
-    lines.extend(relay.problem.clone().map(|problem| ("Problem", problem)));
-    lines.extend(relay.paused_seconds.map(|seconds| {
-        (
-            "Paused",
-            format!(
-                "for {}: `{}` ends that",
-                age(seconds),
-                schema.command("resume")
-            ),
-        )
-    }));
-
-    let about = if pending.iter().any(|topic| topic.estimated) {
-        "about "
-    } else {
-        ""
-    };
-    lines.push((
-        "Pending",
-        format!(
-            "{about}{}",
-            count(
-                pending.iter().map(|topic| topic.events).sum::<i64>(),
-                "event"
-            )
-        ),
-    ));
-    let held_topics = pending.iter().filter(|topic| topic.held.is_some()).count();
-    lines.push((
-        "Held",
-        match (*held_keys, held_topics) {
-            (0, 0) => "nothing".to_owned(),
-            (keys, topics) => format!(
-                "{} and {}: see `{}`",
-                count(keys, "key"),
-                count(topics, "topic"),
-                schema.command("failed list")
-            ),
-        },
-    ));
-    if timers.waiting > 0 {
-        lines.push(("Timers", describe_timers(timers, schema)));
+    let mut text = String::new();
+    let mut line = |name: &str, value: &str| text += &format!("{name:<19} {}\n", printable(value));
+    let no_leader = format!("none: start `{}`", schema.command("relay"));
+    line("Leader", relay.leader.as_ref().unwrap_or(&no_leader));
+    if let Some(problem) = &relay.problem {
+        line("Problem", problem);
     }
-    lines.push((
-        "Oldest transaction",
-        oldest_transaction
-            .as_ref()
-            .map_or("none open".to_owned(), |open| {
-                format!(
-                    "{} ({})",
-                    open.seconds
-                        .map_or("of an age that this role may not see".to_owned(), age),
-                    open.who
-                )
-            }),
-    ));
-    let mut text: String = lines
-        .into_iter()
-        .map(|(name, value)| format!("{name:<19} {}\n", printable(value)))
-        .collect();
+    if let Some(since) = relay.paused_seconds.map(age) {
+        let resume = schema.command("resume");
+        line("Paused", &format!("for {since}: `{resume}` ends that"));
+    }
+
+    let is_estimate = pending.iter().any(|topic| topic.estimated);
+    let about = if is_estimate { "about " } else { "" };
+    let events: i64 = pending.iter().map(|topic| topic.events).sum();
+    line("Pending", &format!("{about}{}", count(events, "event")));
+    let held_topics = pending.iter().filter(|topic| topic.held.is_some()).count();
+    let held = match (*held_keys, held_topics) {
+        (0, 0) => "nothing".to_owned(),
+        (keys, topics) => format!(
+            "{} and {}: see `{}`",
+            count(keys, "key"),
+            count(topics, "topic"),
+            schema.command("failed list")
+        ),
+    };
+    line("Held", &held);
+    if timers.waiting > 0 {
+        line("Timers", &describe_timers(timers, schema));
+    }
+    let oldest = match oldest_transaction {
+        Some(open) => {
+            let unseen = "of an age that this role may not see".to_owned();
+            format!("{} ({})", open.seconds.map_or(unseen, age), open.who)
+        }
+        None => "none open".to_owned(),
+    };
+    line("Oldest transaction", &oldest);
 
     if !pending.is_empty() {
         let rows = pending.iter().map(|topic| {

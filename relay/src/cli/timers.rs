@@ -4,11 +4,12 @@ use anyhow::{Result, ensure};
 use oncebox_admin::{ChangedTimers, Page, ScheduledTimer, Selection, TimerDetails, TimerFilter};
 
 use super::{
-    arguments::{Why, selection},
+    arguments::Why,
     connection::DatabaseArgs,
+    if_some::IfSome,
     output::{
-        age, cell, count, print, print_contents, print_field, print_json, progress, table,
-        timestamp, whole,
+        age, cell, count, print, print_contents, print_field, print_json, print_outcome, progress,
+        table, timestamp, whole,
     },
 };
 
@@ -85,18 +86,19 @@ struct Chosen {
 
 impl List {
     fn filter(self) -> TimerFilter {
-        let filter = TimerFilter::default()
+        TimerFilter::default()
             .overdue(self.overdue)
-            .limit(self.limit);
-        let filter = self.topic.into_iter().fold(filter, TimerFilter::topic);
-        let filter = self.key.into_iter().fold(filter, TimerFilter::key);
-        self.name.into_iter().fold(filter, TimerFilter::name_prefix)
+            .limit(self.limit)
+            .if_some(self.topic, TimerFilter::topic)
+            .if_some(self.key, TimerFilter::key)
+            .if_some(self.name, TimerFilter::name_prefix)
     }
 }
 
 impl Chosen {
     fn selection(self) -> Selection<String> {
-        selection(self.timers, self.topic)
+        self.topic
+            .map_or(Selection::Ids(self.timers), Selection::Topic)
     }
 }
 
@@ -162,10 +164,8 @@ fn print_details(details: TimerDetails) -> Result<()> {
 }
 
 fn print_changed(changed: ChangedTimers, verb: &str, json: bool) -> Result<()> {
-    match json {
-        true => print_json(&changed)?,
-        false => print(format_args!("{verb} {}.", count(changed.timers, "timer")))?,
-    }
+    let text = format!("{verb} {}.", count(changed.timers, "timer"));
+    print_outcome(json, &changed, text)?;
     ensure!(
         changed.missed == 0,
         "missed {} that an open transaction had locked, or that had just fired or been replaced: \

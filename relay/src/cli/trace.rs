@@ -8,6 +8,7 @@ use oncebox_admin::{Place, Relation, Step, Trace, TraceQuery, TracedEvent};
 use super::{
     arguments::parse_time,
     connection::DatabaseArgs,
+    if_some::IfSome,
     kafka_args::KafkaArgs,
     output::{count, exact_timestamp, print, print_json, printable, progress, table, whole},
 };
@@ -67,7 +68,7 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
                 Some(text) => TraceQuery::key_or_id(text.as_str()),
                 None => TraceQuery::id(args.id.unwrap_or_default()),
             };
-            topic.into_iter().fold(query, TraceQuery::topic)
+            query.if_some(topic, TraceQuery::topic)
         }
     };
     let query = query

@@ -95,29 +95,19 @@ async fn events(choice: Choice<uuid::Uuid>, discards: bool, admin: &Admin) -> Re
 }
 
 fn choice<Id>(request: FailuresRequest, parse: fn(&str) -> Result<Id>) -> Result<Choice<Id>> {
-    let FailuresRequest {
-        ids,
-        all,
-        topic,
-        key,
-        key_hex,
-        error,
-        since,
-        until,
-        ..
-    } = request;
-    if error.as_deref() == Some("") {
+    let (ids, all) = (request.ids, request.all);
+    if request.error.as_deref() == Some("") {
         return Err(Problem::invalid(
             "every error contains the empty text: give some, or ask for all",
         ));
     }
     let query = FailuresQuery {
-        topic,
-        key,
-        key_hex,
-        error,
-        since,
-        until,
+        topic: request.topic,
+        key: request.key,
+        key_hex: request.key_hex,
+        error: request.error,
+        since: request.since,
+        until: request.until,
         ..FailuresQuery::default()
     };
     let id = |id: &FailureId| match id {

@@ -8,7 +8,7 @@ use super::{
     requests::{GapsRequest, selection},
 };
 use crate::{
-    console::{problem::Result, words::count},
+    console::{if_some::IfSome, problem::Result, words::count},
     gaps::calls::Gaps,
 };
 
@@ -46,8 +46,8 @@ pub(super) fn plan(request: GapsRequest, action: GapAction) -> Result<Plan> {
     let what = format!("{verb} {}", count(request.ids.len(), "gap"));
     let selection = selection(request.ids, request.topic)?;
     let plan = Plan::new(what, async move |run| {
-        let gaps =
-            (request.consumer.as_deref().into_iter()).fold(run.admin.gaps(), Gaps::of_consumer);
+        let consumer = request.consumer.as_deref();
+        let gaps = run.admin.gaps().if_some(consumer, Gaps::of_consumer);
         let gaps = match action {
             GapAction::Acknowledge => gaps.acknowledge(selection, &run.reason).await?,
             GapAction::Retry => gaps.retry(selection).await?,

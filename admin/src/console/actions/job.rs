@@ -97,7 +97,7 @@ impl Job {
         self.confirmation.borrow().clone()
     }
 
-    /// Has a counted job run. At any other stage it does nothing, so a second click is harmless.
+    /// Lets a counted job run. At any other stage it does nothing, so a second click is harmless.
     pub(crate) fn confirm(&self, confirmation: Confirmation) {
         self.stage.send_if_modified(|stage| {
             let Stage::Counted(count) = stage else {
@@ -124,12 +124,7 @@ impl Job {
 
     /// Waits until the job is no longer busy, or for `longest`.
     pub(crate) async fn rest(&self, longest: Duration) {
-        drop(
-            timeout(
-                longest,
-                self.stage.subscribe().wait_for(|stage| !stage.is_busy()),
-            )
-            .await,
-        );
+        let mut stage = self.stage.subscribe();
+        drop(timeout(longest, stage.wait_for(|stage| !stage.is_busy())).await);
     }
 }

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     admin::Admin,
     console::{
+        if_some::IfSome,
         problem::{Problem, Result},
         sampler::Sampler,
         searches::Searches,
@@ -39,7 +40,8 @@ struct Runner {
     admin: Admin,
     searches: Searches,
     sampler: Sampler,
-    /// Each takes one of the `Admin`'s connections. A pause so never waits for a long discard.
+    /// Each takes one of the `Admin`'s connections. Bulk actions have their own turn, so that a pause
+    /// never waits for a long discard.
     bulk_counts: Semaphore,
     bulk_actions: Semaphore,
     other_actions: Semaphore,
@@ -162,13 +164,8 @@ impl Runner {
             None => Stage::Counted(count.clone()),
         });
         let mut stage = job.stage.subscribe();
-        drop(
-            timeout(
-                COUNT_LASTS,
-                stage.wait_for(|stage| !matches!(stage, Stage::Counted(_))),
-            )
-            .await,
-        );
+        let decided = stage.wait_for(|stage| !matches!(stage, Stage::Counted(_)));
+        drop(timeout(COUNT_LASTS, decided).await);
         job.expire();
         let Some(Confirmation { actor, reason }) = job.confirmation() else {
             return;
@@ -182,9 +179,7 @@ impl Runner {
         let _turn = turns.acquire().await;
         let admin = self.admin.acting_as(actor);
         let outcome = work(Run {
-            admin: reason
-                .iter()
-                .fold(admin, |admin, reason| admin.because(reason)),
+            admin: admin.if_some(reason.as_ref(), |admin, reason| admin.because(reason)),
             reason: reason.unwrap_or_default(),
             meter: job.meter.clone(),
         });

@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     console::{
+        if_some::IfSome,
         link::Link,
         params::{bytes, time},
         problem::Result,
@@ -77,22 +78,16 @@ pub(super) fn cancel(request: CancelRerunRequest) -> Plan {
 }
 
 fn request(given: &RerunForm) -> Result<RerunRequest> {
-    let request = RerunRequest::default()
+    let key = bytes("key", &given.key, &given.key_hex)?;
+    let id = bytes("id", &given.id, &given.id_hex)?;
+    Ok(RerunRequest::default()
         .all(given.all)
         .new_ids(given.new_ids)
         .new_event_ids(given.new_event_ids)
-        .repeat_effects(given.repeat_effects);
-    let request = given.topic.iter().fold(request, RerunRequest::topic);
-    let request = bytes("key", &given.key, &given.key_hex)?
-        .into_iter()
-        .fold(request, RerunRequest::key);
-    let request = bytes("id", &given.id, &given.id_hex)?
-        .into_iter()
-        .fold(request, RerunRequest::id);
-    let request = time("since", &given.since)?
-        .into_iter()
-        .fold(request, RerunRequest::since);
-    Ok(time("until", &given.until)?
-        .into_iter()
-        .fold(request, RerunRequest::until))
+        .repeat_effects(given.repeat_effects)
+        .if_some(given.topic.as_ref(), RerunRequest::topic)
+        .if_some(key, RerunRequest::key)
+        .if_some(id, RerunRequest::id)
+        .if_some(time("since", &given.since)?, RerunRequest::since)
+        .if_some(time("until", &given.until)?, RerunRequest::until))
 }

@@ -21,6 +21,7 @@ use crate::{
     },
     console::{
         app::{App, Visit},
+        if_some::IfSome,
         params::{Query, limit},
         problem::{Problem, Result},
         queries::{HistoryQuery, RerunQuery, TimersQuery, TraceParams},
@@ -117,12 +118,11 @@ async fn gaps(visit: Visit, Query(query): Query<GapsQuery>) -> Result<Response> 
     visit.check_consumer(&query.consumer).await?;
     let filter = GapFilter::default()
         .all(query.all)
+        .if_some(query.topic, GapFilter::topic)
         .limit(limit(query.limit, 100)?);
-    let gaps =
-        (query.consumer.as_deref().into_iter()).fold(visit.app.admin.gaps(), Gaps::of_consumer);
-    let found = gaps
-        .list(query.topic.iter().fold(filter, GapFilter::topic))
-        .await?;
+    let consumer = query.consumer.as_deref();
+    let gaps = visit.app.admin.gaps().if_some(consumer, Gaps::of_consumer);
+    let found = gaps.list(filter).await?;
     let more = found.count > found.gaps.len() as i64;
     Ok(list(Page {
         items: found.gaps,
@@ -168,13 +168,7 @@ async fn trace(visit: Visit, Query(params): Query<TraceParams>) -> Result<Json<T
     let query = params
         .query(1000)?
         .ok_or_else(|| Problem::invalid("give q, id, or key with its topic"))?;
-    Ok(Json(
-        visit
-            .app
-            .searches
-            .run(async |admin| admin.trace(query, drop).await)
-            .await?,
-    ))
+    Ok(Json(visit.app.searches.trace(query).await?))
 }
 
 /// How far a rerun has come.
@@ -227,7 +221,7 @@ async fn check(visit: Visit, Query(query): Query<CheckQuery>) -> Result<Json<Che
         true => visit.app.checker.usual_options(),
         false => CheckOptions::default().access(access),
     };
-    let options = query.role.into_iter().fold(options, CheckOptions::role);
+    let options = options.if_some(query.role, CheckOptions::role);
     let options = query.topic.into_iter().fold(options, CheckOptions::topic);
     Ok(Json(visit.app.checker.run(options).await?))
 }

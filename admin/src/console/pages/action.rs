@@ -52,10 +52,8 @@ pub(super) async fn confirm(
     Query(Params { id }): Query<Params>,
     form: Form,
 ) -> Result<Redirect> {
-    let (job, reason) = (
-        visit.app.jobs.get(id)?,
-        Fields::parse(&[&read(form)?]).take("reason"),
-    );
+    let job = visit.app.jobs.get(id)?;
+    let reason = Fields::parse(&[&read(form)?]).take("reason");
     job.confirm(Confirmation::new(
         &job.order,
         &visit.visitor.name,

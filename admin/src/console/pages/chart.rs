@@ -90,10 +90,8 @@ impl Chart {
         let path = |figure: Figure| {
             let mut last_age = f64::INFINITY;
             let step = |(age, value): (f64, f64)| {
-                let (x, y) = (
-                    WIDTH * (1.0 - age / (minutes * 60.0)),
-                    HEIGHT * (1.0 - value / top),
-                );
+                let x = WIDTH * (1.0 - age / (minutes * 60.0));
+                let y = HEIGHT * (1.0 - value / top);
                 match std::mem::replace(&mut last_age, age) - age > GAP_SECONDS {
                     true => format!("M{x:.1} {y:.1}h0"),
                     false => format!("L{x:.1} {y:.1}"),

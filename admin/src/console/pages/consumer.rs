@@ -10,7 +10,8 @@ use super::{
     consumers::set_aside,
     layout::Screen,
     parts::{
-        ago, badge, button, empty, head, long_value, maybe, notice, prose, state_badge, value, when,
+        ago, badge, button, empty, long_value, maybe, notice, prose, state_badge, table, value,
+        when,
     },
 };
 use crate::{
@@ -67,10 +68,7 @@ pub(super) async fn show(visit: Visit, Query(Params { name }): Query<Params>) ->
             @if consumer.instances.is_empty() {
                 (empty("None has reported.", html! { "Start the service. If it is running, " a href="checks" { "check" } " its grants." }))
             } @else {
-                table.card {
-                    (head(["Host", "State", "Partitions", "#Lag", "Release", "Reported"]))
-                    tbody { @for instance in &consumer.instances { (instance_row(instance)) } }
-                }
+                (table(["Host", "State", "Partitions", "#Lag", "Release", "Reported"], consumer.instances.iter().map(instance_row)))
             }
         }
         section {
@@ -78,10 +76,7 @@ pub(super) async fn show(visit: Visit, Query(Params { name }): Query<Params>) ->
             @if consumer.gaps == 0 {
                 (empty("No gap waits for you.", html! { "Offsets that the consumer never read, or cannot read, appear here." }))
             } @else {
-                table.card {
-                    (head(["Partition", "Offsets", "Cause", "Found", "-Actions"]))
-                    tbody { @for gap in &gaps { (gap_row(&visit, gap)) } }
-                }
+                (table(["Partition", "Offsets", "Cause", "Found", "-Actions"], gaps.iter().map(|gap| gap_row(&visit, gap))))
                 @if (gaps.len() as i64) < consumer.gaps {
                     p.muted { "It has " (number(consumer.gaps)) " in all. " code { (visit.app.admin.schema().command("gaps list")) } " shows the rest." }
                 }

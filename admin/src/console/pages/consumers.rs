@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::{
     layout::Screen,
-    parts::{ago, empty, head, maybe, prose, state_badge, value},
+    parts::{ago, empty, maybe, prose, state_badge, table, value},
 };
 use crate::{
     console::{
@@ -26,10 +26,7 @@ pub(super) async fn show(visit: Visit) -> Result<Response> {
         @if consumers.is_empty() {
             (empty("No consumer has read Kafka.", html! { "Run a service with a " code { "Consumer" } " on this database, and it appears here within seconds." }))
         } @else {
-            table.card {
-                (head(["Consumer", "State", "Since", "#Lag", "#Oldest", "#Set aside", "Waits for"]))
-                tbody { @for consumer in consumers { (row(consumer)) } }
-            }
+            (table(["Consumer", "State", "Since", "#Lag", "#Oldest", "#Set aside", "Waits for"], consumers.into_iter().map(row)))
         }
     };
     Ok(screen.show(&visit, body))

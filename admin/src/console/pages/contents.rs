@@ -77,10 +77,8 @@ pub(super) fn headers(contents: &Contents) -> Markup {
 }
 
 pub(super) fn payload(bytes: &[u8], format: Format) -> Markup {
-    let (shown, not_json) = (
-        &bytes[..bytes.len().min(MOST_SHOWN)],
-        serde_json::from_slice::<IgnoredAny>(bytes).err(),
-    );
+    let shown = &bytes[..bytes.len().min(MOST_SHOWN)];
+    let not_json = serde_json::from_slice::<IgnoredAny>(bytes).err();
     html! {
         @if let Some(error) = not_json.as_ref().filter(|_| format == Format::Json) { p.muted { "It is not JSON (" (error) "), so here it is as text." } }
         pre.card.payload.hex[format == Format::Hex] tabindex="0" { @match format {

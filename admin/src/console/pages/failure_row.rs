@@ -68,24 +68,14 @@ pub(super) fn rows(page: Page<impl Into<Row>>) -> Page<Row> {
 }
 
 impl From<FailedEvent> for Row {
-    fn from(
-        FailedEvent {
-            id,
-            topic,
-            key,
-            since,
-            error,
-            reason,
-            ..
-        }: FailedEvent,
-    ) -> Self {
+    fn from(event: FailedEvent) -> Self {
         Self {
-            id: id.map(|id| id.to_string()),
-            topic,
-            key,
-            since,
-            error,
-            reason,
+            id: event.id.map(|id| id.to_string()),
+            topic: event.topic,
+            key: event.key,
+            since: event.since,
+            error: event.error,
+            reason: event.reason,
             in_doubt: false,
             waiting: 0,
         }
@@ -93,28 +83,16 @@ impl From<FailedEvent> for Row {
 }
 
 impl From<SetAsideSummary> for Row {
-    fn from(
-        SetAsideSummary {
-            id,
-            state,
-            topic,
-            key,
-            since,
-            error,
-            reason,
-            waiting,
-            ..
-        }: SetAsideSummary,
-    ) -> Self {
+    fn from(message: SetAsideSummary) -> Self {
         Self {
-            id: Some(id.to_string()),
-            topic,
-            key,
-            since,
-            error,
-            reason,
-            in_doubt: state == MessageState::InDoubt,
-            waiting,
+            id: Some(message.id.to_string()),
+            topic: message.topic,
+            key: message.key,
+            since: message.since,
+            error: message.error,
+            reason: message.reason,
+            in_doubt: message.state == MessageState::InDoubt,
+            waiting: message.waiting,
         }
     }
 }

@@ -100,16 +100,11 @@ pub(super) async fn show(
 /// The outbox and each consumer, with how many failures it has.
 fn sources(sample: &Sample) -> Vec<(Option<&str>, i64)> {
     let status = &sample.status;
-    let held_topics = status
-        .pending
-        .iter()
-        .filter(|topic| topic.held.is_some())
-        .count();
     let consumers = status
         .consumers
         .iter()
         .map(|one| (Some(&*one.name), one.set_aside));
-    [(None, status.held_keys + held_topics as i64)]
+    [(None, status.held_keys + sample.held_topics() as i64)]
         .into_iter()
         .chain(consumers)
         .collect()
@@ -125,17 +120,12 @@ impl Failures<'_> {
     /// `link` with the search's conditions.
     fn narrowed(&self, link: Link) -> Link {
         let query = self.query;
-        let texts = [
-            ("consumer", &query.consumer),
-            ("topic", &query.topic),
-            ("error", &query.error),
-            ("since", &query.since),
-            ("until", &query.until),
-        ];
-        let link = texts.into_iter().fold(link, |link, (name, text)| {
-            link.with_some(name, text.as_ref())
-        });
-        link.with_bytes("key", self.key)
+        link.with_some("consumer", query.consumer.as_ref())
+            .with_some("topic", query.topic.as_ref())
+            .with_some("error", query.error.as_ref())
+            .with_some("since", query.since.as_ref())
+            .with_some("until", query.until.as_ref())
+            .with_bytes("key", self.key)
     }
 
     fn here(&self) -> Link {
@@ -225,10 +215,8 @@ impl Failures<'_> {
     }
 
     fn list(&self, list: &Page<Row>) -> Markup {
-        let (page, consumer) = (
-            self.query.page.unwrap_or(1).max(1),
-            self.query.consumer.as_ref(),
-        );
+        let page = self.query.page.unwrap_or(1).max(1);
+        let consumer = self.query.consumer.as_ref();
         let selected = |name| Link::count(name).with_some("consumer", consumer);
         let columns = self
             .acts()

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::{
     layout::{FLEET, Screen},
-    parts::{ago, badge, empty, field, head, maybe, prose, value},
+    parts::{ago, badge, empty, field, maybe, prose, table, value},
 };
 use crate::console::{
     survey::{FleetStatus, OutboxStatus},
@@ -34,10 +34,7 @@ pub(crate) fn show(
             @if outboxes.is_empty() {
                 (empty("No such outbox.", html! { "The list comes from the file that " code { "--outboxes" } " names." }))
             } @else {
-                table.card {
-                    (head(["Outbox", "State", "#Pending", "Leader", "Problem"]))
-                    tbody { @for outbox in outboxes.iter().take(ROWS) { (row(outbox)) } }
-                }
+                (table(["Outbox", "State", "#Pending", "Leader", "Problem"], outboxes.iter().take(ROWS).map(|outbox| row(outbox))))
             }
             @if outboxes.len() > ROWS { p.muted { "These are the first " (ROWS) " of " (number(outboxes.len())) ". Find another by its name." } }
         } @else {

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::{
     layout::Screen,
-    parts::{ago, badge, conditions, empty, field, head, maybe, value},
+    parts::{ago, badge, conditions, empty, field, maybe, table, value},
 };
 use crate::{
     console::{
@@ -37,10 +37,7 @@ pub(super) async fn show(visit: Visit, Query(query): Query<HistoryQuery>) -> Res
         @if page.items.is_empty() {
             (empty("No such action is on record.", html! { "Each action appears here, whether it came from the console, the API or the command." }))
         } @else {
-            table.card {
-                (head(["When", "Who", "Action", "On", "#Count", "Reason"]))
-                tbody { @for entry in &page.items { (row(entry)) } }
-            }
+            (table(["When", "Who", "Action", "On", "#Count", "Reason"], page.items.iter().map(row)))
             @if page.more { p.muted {
                 "These are the last " (number(page.items.len())) ". "
                 @if page.items.len() < 1000 { a href=(longer.with("limit", 1000)) { "Show more" } } @else { "The command lists the rest." }

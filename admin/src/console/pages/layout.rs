@@ -34,6 +34,7 @@ const SECTIONS: [(&str, &str); 8] = [
     ("history", "History"),
 ];
 
+#[derive(Default)]
 pub(super) struct Screen {
     section: &'static str,
     title: String,
@@ -50,11 +51,7 @@ impl Screen {
         Self {
             section,
             title: title.into(),
-            is_live: false,
-            is_stale: false,
-            banners: Vec::new(),
-            root: String::new(),
-            in_fleet: None,
+            ..Self::default()
         }
     }
 

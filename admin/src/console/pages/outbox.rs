@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::{
     layout::Screen,
-    parts::{ago, badge, button, empty, head, maybe, prose, value},
+    parts::{ago, badge, button, empty, maybe, prose, table, value},
     pipeline::{backlog, relay_badge, relay_button},
 };
 use crate::{
@@ -36,10 +36,7 @@ pub(super) async fn show(visit: Visit) -> Result<Response> {
             @if held.items.is_empty() {
                 (empty("Nothing is held.", html! { "An event that Kafka refuses appears here, and holds up only its own key." }))
             } @else {
-                table.card {
-                    (head(["Holds up", "Topic", "Cause and advice", "Since", "-Actions"]))
-                    tbody { @for event in &held.items { (held_row(&visit, event)) } }
-                }
+                (table(["Holds up", "Topic", "Cause and advice", "Since", "-Actions"], held.items.iter().map(|event| held_row(&visit, event))))
                 p.muted { @if held.more { "These are the first. " } a href=(Link::failures(None)) { "Search them, or act on many at once" } }
             }
         }
@@ -48,10 +45,7 @@ pub(super) async fn show(visit: Visit) -> Result<Response> {
             @if status.pending.is_empty() {
                 (empty("The outbox is empty.", html! { "To see what became of an event, " a href="trace" { "trace it" } "." }))
             } @else {
-                table.card {
-                    (head(["Topic", "#Pending", "#Oldest", "State"]))
-                    tbody { @for topic in status.pending.iter().take(TOPICS_SHOWN) { (topic_row(topic)) } }
-                }
+                (table(["Topic", "#Pending", "#Oldest", "State"], status.pending.iter().take(TOPICS_SHOWN).map(topic_row)))
                 @if status.pending.len() > TOPICS_SHOWN { p.muted { "These are the largest of " (count(status.pending.len(), "topic")) "." } }
             }
         }

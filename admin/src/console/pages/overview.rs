@@ -32,7 +32,7 @@ pub(super) async fn root(visit: Visit, OriginalUri(address): OriginalUri) -> Res
 pub(super) async fn show(visit: Visit) -> Result<Response> {
     let (screen, view) = Screen::new("overview", "Overview").sampled(&visit).await;
     let sample = view.last()?;
-    let concerns = concerns::of(sample, visit.app.admin.schema());
+    let concerns = concerns::of(&sample.status, sample.uses_outbox, visit.app.admin.schema());
     let body = html! {
         @match concerns.split_first() {
             _ if view.is_stale() && view.problem.is_none() => (verdict(Tone::Plain, "The console is waiting for fresh figures.", html! {})),

@@ -130,6 +130,14 @@ pub(super) fn head<'a>(columns: impl IntoIterator<Item = &'a str>) -> Markup {
     }
 }
 
+/// A table with the columns of [`head`]. Each of `rows` is a `tr`.
+pub(super) fn table<'a>(
+    columns: impl IntoIterator<Item = &'a str>,
+    rows: impl Iterator<Item = Markup>,
+) -> Markup {
+    html! { table.card { (head(columns)) tbody { @for row in rows { (row) } } } }
+}
+
 pub(super) fn checkbox(name: &str, label: &str, is_checked: bool) -> Markup {
     html! { label.check { input type="checkbox" name=(name) value="true" checked[is_checked]; (label) } }
 }

@@ -22,11 +22,7 @@ const CONSUMERS_SHOWN: usize = 6;
 
 pub(super) fn draw(visit: &Visit, sample: &Sample, now: Option<&Point>) -> Markup {
     let (status, timers) = (&sample.status, &sample.status.timers);
-    let held_topics = status
-        .pending
-        .iter()
-        .filter(|topic| topic.held.is_some())
-        .count();
+    let held_topics = sample.held_topics();
     let rate = now.and_then(|point| point.published_per_second);
     let consumers = worst_first(&status.consumers);
     html! {

@@ -13,10 +13,8 @@ use crate::console::{problem::Problem, words::sentence};
 
 /// Puts a page in the place of a problem's JSON, outside the API.
 pub(crate) async fn show_problems(request: Request, next: Next) -> Response {
-    let (path, is_read) = (
-        request.uri().path().to_owned(),
-        request.method() == Method::GET,
-    );
+    let path = request.uri().path().to_owned();
+    let is_read = request.method() == Method::GET;
     let in_fleet = request.extensions().get().cloned();
     let (mut response, body) = next.run(request).await.into_parts();
     let problem = response.extensions.remove::<Problem>();

@@ -24,10 +24,8 @@ use crate::{
 pub(super) async fn form(visit: Visit, Query(given): Query<RerunForm>) -> Result<Response> {
     let (admin, name) = (&visit.app.admin, &given.consumer);
     admin.check_consumer(name).await?;
-    let (key, id) = (
-        bytes("key", &given.key, &given.key_hex)?,
-        bytes("id", &given.id, &given.id_hex)?,
-    );
+    let key = bytes("key", &given.key, &given.key_hex)?;
+    let id = bytes("id", &given.id, &given.id_hex)?;
     let body = html! {
         form.card.narrow method="post" action=(Link::count("reprocess").with("consumer", name)) {
             h1 { "Reprocess in " (printable(name)) }

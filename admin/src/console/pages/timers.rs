@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{
     contents::{self, Format},
     layout::{PAGE_WAIT, Screen},
-    parts::{badge, button, checkbox, empty, field, head, long_value, value, when},
+    parts::{badge, button, checkbox, empty, field, long_value, table, value, when},
 };
 use crate::{
     console::{
@@ -64,7 +64,7 @@ pub(super) async fn list(visit: Visit, Query(query): Query<TimersQuery>) -> Resu
                         button formaction=(Link::count("cancel-timers")) { "Cancel selected" }
                     } }
                 }
-                table.card { (head(columns)) tbody { @for timer in &page.items { (row(timer, acts)) } } }
+                (table(columns, page.items.iter().map(|timer| row(timer, acts))))
                 @if page.more { p.muted { "These are the first " (page.items.len()) ". Search for the others." } }
             } }
             @if let Some(topic) = query.topic.as_ref().filter(|_| !is_narrowed) { div.buttons {
@@ -82,7 +82,7 @@ pub(super) async fn list(visit: Visit, Query(query): Query<TimersQuery>) -> Resu
 
 fn row(timer: &ScheduledTimer, selectable: bool) -> Markup {
     let id = timer.id.to_string();
-    // By its name, which has an index, unless a form could change that on its way.
+    // A timer is found by its name, which has an index. The id is for a name that a form could alter.
     let handle = timer
         .name
         .as_ref()

@@ -30,13 +30,7 @@ const DEEPEST_INDENT: usize = 3;
 pub(super) async fn show(visit: Visit, Query(params): Query<TraceParams>) -> Result<Response> {
     visit.visitor.check_payloads(params.payloads)?;
     let trace = match params.query(EVENTS_SHOWN)? {
-        Some(query) => Some(
-            visit
-                .app
-                .searches
-                .run(async |admin| admin.trace(query, drop).await)
-                .await?,
-        ),
+        Some(query) => Some(visit.app.searches.trace(query).await?),
         None => None,
     };
     let (key, id) = (params.key()?, params.id()?);
@@ -46,21 +40,14 @@ pub(super) async fn show(visit: Visit, Query(params): Query<TraceParams>) -> Res
         .or_else(|| as_typed(key.as_ref().or(id.as_ref())?));
     let here = Link::to("trace")
         .with_some("q", params.q.as_ref())
-        .with_some("topic", params.topic.as_ref());
-    let here = here
+        .with_some("topic", params.topic.as_ref())
         .with_bytes("key", key.as_deref())
-        .with_bytes("id", id.as_deref());
-    let here = here
+        .with_bytes("id", id.as_deref())
         .with_some("since", params.since.as_ref())
-        .with_some("limit", params.limit);
-    let flags = [
-        ("follow", params.follow),
-        ("all_partitions", params.all_partitions),
-        ("payloads", params.payloads),
-    ];
-    let here = flags
-        .into_iter()
-        .fold(here, |link, (name, is_set)| link.with_flag(name, is_set));
+        .with_some("limit", params.limit)
+        .with_flag("follow", params.follow)
+        .with_flag("all_partitions", params.all_partitions)
+        .with_flag("payloads", params.payloads);
     let body = html! {
         div.title { h1 { "Trace" } }
         form.card.search action="trace" role="search" {

@@ -79,10 +79,6 @@ impl Args {
 }
 
 impl Login {
-    pub(super) fn has_password(&self) -> bool {
-        matches!(self, Self::Secret(_))
-    }
-
     /// `None` if the request has no valid login.
     pub(super) fn name(&self, request: &Parts) -> Option<String> {
         let headers = &request.headers;

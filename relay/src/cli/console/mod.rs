@@ -7,9 +7,8 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use axum::http::request::Parts;
 use oncebox_admin::console::{Console, SecretLink, Visitor};
-use tokio::net::TcpListener;
 
-use super::{connection::DatabaseArgs, fleet, kafka_args::KafkaArgs, output::print};
+use super::{connection::DatabaseArgs, fleet, kafka_args::KafkaArgs, listen, output::print};
 use crate::Error;
 
 const EXAMPLES: &str = "\
@@ -54,7 +53,8 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
         let problem = "with --host, others reach the console through a proxy, so it needs a login: give --secret-file or --user-header";
         return Err(Error::settings(problem).into());
     }
-    let (acts, sees_payloads, asks) = (args.allow_actions, !args.no_payloads, login.has_password());
+    let asks = matches!(login, login::Login::Secret(_));
+    let (acts, sees_payloads) = (args.allow_actions, !args.no_payloads);
     let identify = move |request: &Parts| {
         Some(
             Visitor::new(login.name(request)?)
@@ -74,9 +74,7 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     let mut console = hosts.fold(console, Console::host).asks_for_password(asks);
 
     let shutdown = crate::shutdown_signal();
-    let listener = TcpListener::bind(args.listen).await;
-    let listener = listener
-        .map_err(|error| Error::settings(format!("cannot listen on {}: {error}", args.listen)))?;
+    let listener = listen::bind(args.listen).await?;
     let address = listener.local_addr()?;
     if needs_link {
         let link = SecretLink::new(address);

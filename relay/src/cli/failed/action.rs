@@ -7,6 +7,7 @@ use oncebox_admin::{Choice, FailedFilter, FailureCause, Page};
 
 use crate::cli::{
     arguments::{Why, not_blank, parse_time},
+    if_some::IfSome,
     output::{print, print_json, table, timestamp},
 };
 
@@ -59,18 +60,12 @@ struct Conditions {
 
 impl Conditions {
     fn filter(&self) -> FailedFilter {
-        let filter = self
-            .topic
-            .iter()
-            .fold(FailedFilter::default(), FailedFilter::topic);
-        let filter = self
-            .key
-            .as_deref()
-            .into_iter()
-            .fold(filter, FailedFilter::key);
-        let filter = self.error.iter().fold(filter, FailedFilter::error);
-        let filter = self.since.into_iter().fold(filter, FailedFilter::since);
-        self.until.into_iter().fold(filter, FailedFilter::until)
+        FailedFilter::default()
+            .if_some(self.topic.as_ref(), FailedFilter::topic)
+            .if_some(self.key.as_deref(), FailedFilter::key)
+            .if_some(self.error.as_ref(), FailedFilter::error)
+            .if_some(self.since, FailedFilter::since)
+            .if_some(self.until, FailedFilter::until)
     }
 
     fn are_given(&self) -> bool {

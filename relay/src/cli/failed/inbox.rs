@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::action::{Action, List};
 use crate::cli::output::{
-    cell, count, print, print_json, printable, progress, table, timestamp, whole,
+    cell, count, print, print_json, print_outcome, printable, progress, table, timestamp, whole,
 };
 
 pub(super) async fn run(action: Action, json: bool, consumer: &str, admin: &Admin) -> Result<()> {
@@ -67,10 +67,7 @@ pub(super) async fn run(action: Action, json: bool, consumer: &str, admin: &Admi
             )
         }
     };
-    match json {
-        true => print_json(&json!({ "messages": released })),
-        false => print(text),
-    }
+    print_outcome(json, &json!({ "messages": released }), text)
 }
 
 fn print_list(messages: Vec<SetAsideSummary>, list: &List, consumer: &str) -> Result<()> {

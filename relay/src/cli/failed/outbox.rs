@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use super::action::{Action, List};
 use crate::cli::output::{
-    cell, count, print, print_contents, print_field, print_json, printable, progress, table,
-    timestamp, whole,
+    cell, count, print, print_contents, print_field, print_json, print_outcome, printable,
+    progress, table, timestamp, whole,
 };
 
 pub(super) async fn run(action: Action, json: bool, admin: &Admin) -> Result<()> {
@@ -68,19 +68,12 @@ pub(super) async fn run(action: Action, json: bool, admin: &Admin) -> Result<()>
             )
         }
     };
-    if json {
-        print_json(&ended)
-    } else {
-        print(text)
-    }
+    print_outcome(json, &ended, text)
 }
 
 fn print_dry_run(action: &str, events: u64, topics: u64, json: bool) -> Result<()> {
-    let what = events_and_topics(events, topics);
-    match json {
-        true => print_json(&json!({ "events": events, "topics": topics })),
-        false => print(format_args!("Would {action} {what}.")),
-    }
+    let text = format!("Would {action} {}.", events_and_topics(events, topics));
+    print_outcome(json, &json!({ "events": events, "topics": topics }), text)
 }
 
 fn events_and_topics(events: u64, topics: u64) -> String {

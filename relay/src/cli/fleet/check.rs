@@ -4,7 +4,7 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
-use oncebox_admin::{CheckReport, Verdict};
+use oncebox_admin::{Check, CheckReport, Verdict};
 use oncebox_connect::kafka::{self, Cluster, FleetTopic};
 use serde::Serialize;
 
@@ -27,7 +27,7 @@ const AT_ONCE: usize = 8;
 #[derive(Serialize)]
 struct FleetReport<'a> {
     fleet: &'a str,
-    /// With the fleet's own topic.
+    /// What is wrong with the fleet's own topic.
     problem: Option<String>,
     outboxes: Vec<OutboxReport<'a>>,
 }
@@ -35,7 +35,7 @@ struct FleetReport<'a> {
 #[derive(Serialize)]
 struct OutboxReport<'a> {
     name: &'a str,
-    /// With its entry.
+    /// What is wrong with its entry in the file.
     problem: Option<String>,
     checks: CheckReport,
     #[serde(skip)]
@@ -88,12 +88,10 @@ pub(crate) async fn check(path: &Path, args: Args, database: &DatabaseArgs) -> R
 }
 
 async fn check_topic(file: &OutboxesFile, args: &Args, database: &DatabaseArgs) -> Result<()> {
-    let (topic, kafka) = (
-        FleetTopic::new(&file.fleet),
-        database
-            .under(&file.defaults)
-            .kafka(&args.publishing.kafka)?,
-    );
+    let topic = FleetTopic::new(&file.fleet);
+    let kafka = database
+        .under(&file.defaults)
+        .kafka(&args.publishing.kafka)?;
     crate::FleetBuilder::from_parts(file.fleet.clone(), kafka.clone())
         .build()
         .map(drop)?;
@@ -131,41 +129,32 @@ impl OutboxReport<'_> {
     }
 
     fn is_clean(&self) -> bool {
-        self.problem.is_none()
-            && self
-                .checks
-                .checks
-                .iter()
-                .all(|check| check.verdict == Verdict::Ok)
+        self.problem.is_none() && self.findings().next().is_none()
+    }
+
+    /// The checks that warned or failed.
+    fn findings(&self) -> impl Iterator<Item = &Check> {
+        let checks = self.checks.checks.iter();
+        checks.filter(|check| check.verdict != Verdict::Ok)
     }
 }
 
 /// Of each outbox, only what is not well.
 fn render(report: &FleetReport) -> String {
     let failure = |what: &str, problem: &String| format!("FAIL  {what:<13} {}", printable(problem));
-    let mut lines: Vec<_> = report
-        .problem
-        .iter()
-        .map(|problem| failure("fleet", problem))
-        .collect();
+    let mut lines = Vec::new();
+    if let Some(problem) = &report.problem {
+        lines.push(failure("fleet", problem));
+    }
     for outbox in &report.outboxes {
-        lines.push(format!(
-            "{}:{}",
-            outbox.name,
-            if outbox.is_clean() { " ok" } else { "" }
-        ));
-        let checks = outbox
-            .checks
-            .checks
-            .iter()
-            .filter(|check| check.verdict != Verdict::Ok)
-            .map(check::render);
-        let found = outbox
-            .problem
-            .iter()
-            .map(|problem| failure("entry", problem))
-            .chain(checks);
-        lines.extend(found.map(|line| format!("  {line}")));
+        let ok = if outbox.is_clean() { " ok" } else { "" };
+        lines.push(format!("{}:{ok}", outbox.name));
+        if let Some(problem) = &outbox.problem {
+            lines.push(format!("  {}", failure("entry", problem)));
+        }
+        for finding in outbox.findings() {
+            lines.push(format!("  {}", check::render(finding)));
+        }
     }
     lines.join("\n")
 }

@@ -27,7 +27,7 @@ pub(super) fn follow(
     let mut look = move || {
         let bytes = Some(OutboxesFile::read(&path).map_err(|error| error.to_string()));
         let is_steady = std::mem::replace(&mut seen, bytes) == seen;
-        // A rejection may have been for a file that it names.
+        // A rejected list is tried again, since the fault may have been in a file that it names.
         let is_due = taken_at.elapsed() > SECRETS_INTERVAL;
         if is_steady && (seen != tried || is_due && rejection.is_some()) {
             tried = seen.clone();

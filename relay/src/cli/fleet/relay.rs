@@ -99,7 +99,7 @@ impl Settings {
             let at_line = |error| file.error_at(listed.line, error);
             let made = self.make(&file.fleet, listed).map_err(at_line)?;
             let inserted = match list.insert(listed.name.clone(), made.config.clone()) {
-                // Its file may have come to name another's database.
+                // Its `database_url_file` may now name another outbox's database. Only this outbox fails then.
                 Err(clash) if listed.entry.database_url_file.is_some() => {
                     list.insert(listed.name.clone(), Err(clash))
                 }
@@ -170,7 +170,7 @@ impl Watched for WatchedFleet {
                 .set(u8::from(is_healthy))
         };
         let (outboxes, mut reported) = (self.health.outboxes(), self.reported.lock());
-        // One that has moved is for its new process to tell of.
+        // An outbox that has moved is reported by its new process, so it is no longer unhealthy here.
         std::mem::take(&mut *reported)
             .iter()
             .filter(|name| !outboxes.contains_key(*name))

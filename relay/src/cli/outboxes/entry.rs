@@ -13,7 +13,7 @@ use oncebox_core::Schema;
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::{Table, Value};
 
-use crate::{Delivery, RelayBuilder};
+use crate::{Delivery, RelayBuilder, cli::if_some::IfSome};
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -57,11 +57,9 @@ impl Entry {
     pub(super) fn over(self, defaults: &Self) -> Self {
         let mut rest = defaults.clone();
         if self.chooses_password() {
-            (
-                rest.database_password_file,
-                rest.database_password_command,
-                rest.database_iam,
-            ) = (None, None, None);
+            rest.database_password_file = None;
+            rest.database_password_command = None;
+            rest.database_iam = None;
         }
         Self {
             database_password_file: self.database_password_file.or(rest.database_password_file),
@@ -112,38 +110,17 @@ impl Entry {
 
     /// Sets all that is not about reaching a server.
     pub(crate) fn tune(&self, relay: RelayBuilder) -> RelayBuilder {
-        let relay = self.name.iter().fold(relay, RelayBuilder::name);
-        let relay = self
-            .delivery
-            .into_iter()
-            .fold(relay, RelayBuilder::delivery);
-        let relay = self
-            .lease
-            .map(Into::into)
-            .into_iter()
-            .fold(relay, RelayBuilder::lease);
-        let relay = self
-            .timeout
-            .map(Into::into)
-            .into_iter()
-            .fold(relay, RelayBuilder::timeout);
-        let relay = self
-            .batch_events
-            .into_iter()
-            .fold(relay, RelayBuilder::batch_events);
-        let relay = self
-            .batch_bytes
-            .map(|size| size.0)
-            .into_iter()
-            .fold(relay, RelayBuilder::batch_bytes);
-        let relay = self
-            .keep_published
-            .map(Into::into)
-            .into_iter()
-            .fold(relay, RelayBuilder::keep_published);
-        self.create_topics
-            .into_iter()
-            .fold(relay, RelayBuilder::create_topics)
+        let batch_bytes = self.batch_bytes.map(|size| size.0);
+        let keep_published = self.keep_published.map(Into::into);
+        relay
+            .if_some(self.name.as_ref(), RelayBuilder::name)
+            .if_some(self.delivery, RelayBuilder::delivery)
+            .if_some(self.lease.map(Into::into), RelayBuilder::lease)
+            .if_some(self.timeout.map(Into::into), RelayBuilder::timeout)
+            .if_some(self.batch_events, RelayBuilder::batch_events)
+            .if_some(batch_bytes, RelayBuilder::batch_bytes)
+            .if_some(keep_published, RelayBuilder::keep_published)
+            .if_some(self.create_topics, RelayBuilder::create_topics)
     }
 }
 

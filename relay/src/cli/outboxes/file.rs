@@ -220,13 +220,10 @@ impl Trial {
 
     fn build(&self, entry: &Entry) -> Result<crate::config::Config, Error> {
         let mut own = kafka::Settings::default();
-        let brokers = entry
-            .brokers
-            .iter()
-            .map(|brokers| ("bootstrap.servers", brokers));
-        for (key, value) in
-            brokers.chain(entry.kafka.iter().map(|(key, value)| (key.as_str(), value)))
-        {
+        if let Some(brokers) = &entry.brokers {
+            own.set("bootstrap.servers", brokers);
+        }
+        for (key, value) in &entry.kafka {
             own.set(key, value);
         }
         own.check_each()?;
