@@ -86,6 +86,10 @@ impl Error {
         }
     }
 
+    pub(crate) fn unavailable(message: impl ToString) -> Self {
+        Self::new(ErrorKind::Unavailable, message.to_string())
+    }
+
     pub(crate) fn wrapping(kind: ErrorKind, source: impl Into<BoxError>) -> Self {
         let source = source.into();
         Self::new(kind, describe(&*source)).caused_by(source)

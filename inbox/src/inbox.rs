@@ -43,14 +43,7 @@ impl<P: Pool> Inbox<P> {
     /// An inbox for the consumer called `name`. Each name handles each message id once, so keep
     /// the name for good, and share it only among instances of one service.
     pub fn new(pool: P, name: &str) -> Self {
-        Self {
-            pool,
-            erased: Arc::default(),
-            config: InboxConfig::new(name),
-            witness: Arc::default(),
-            #[cfg(feature = "axum")]
-            requests: Arc::default(),
-        }
+        Self::with_defaults(pool, name)
     }
 
     pub(crate) fn store(&self) -> Store {
@@ -66,8 +59,14 @@ impl Inbox<()> {
     /// An inbox for callers who bring their own connection, to [`claim`](Self::claim) or
     /// [`process_on`](Self::process_on).
     pub fn without_pool(name: &str) -> Self {
+        Self::with_defaults((), name)
+    }
+}
+
+impl<P> Inbox<P> {
+    fn with_defaults(pool: P, name: &str) -> Self {
         Self {
-            pool: (),
+            pool,
             erased: Arc::default(),
             config: InboxConfig::new(name),
             witness: Arc::default(),
@@ -75,9 +74,7 @@ impl Inbox<()> {
             requests: Arc::default(),
         }
     }
-}
 
-impl<P> Inbox<P> {
     /// The schema that holds the tables. Default: `oncebox`.
     #[must_use]
     pub fn schema(mut self, schema: Schema) -> Self {

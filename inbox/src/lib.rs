@@ -45,7 +45,6 @@ mod message;
 mod pool;
 mod process;
 mod prune;
-mod pruner;
 mod record;
 #[cfg(feature = "kafka")]
 mod routes;
@@ -76,7 +75,7 @@ pub use oncebox_core::{
 };
 pub use pool::Pool;
 pub use process::{Outcome, Response};
-pub use pruner::Pruner;
+pub use prune::Pruner;
 #[cfg(feature = "kafka")]
 pub use routes::{Routes, TypeSource};
 #[cfg(feature = "kafka")]

@@ -13,6 +13,7 @@ use crate::{
     failure::Failure,
     id::{MessageId, is_unique, millis_in},
     inbox::Inbox,
+    pool::Limiter,
     store::{
         config::InboxConfig,
         handle::Store,
@@ -61,7 +62,7 @@ macro_rules! process_with {
                 handler: impl AsyncFnOnce($transaction) -> Result<T, Failure>,
             ) -> Result<Outcome<T>, Error> {
                 let (store, id) = (self.store(), id.into());
-                process(&store, Subject::of(&id), Claiming::Waiting, async |tx| {
+                process(&store, Subject::of(&id), async |tx| {
                     handler(tx.$lend()).await
                 })
                 .await
@@ -113,12 +114,9 @@ impl Inbox<()> {
         handler: impl AsyncFnOnce(&tokio_postgres::Transaction<'_>) -> Result<T, Failure>,
     ) -> Result<Outcome<T>, Error> {
         let id = id.into();
-        let mut run = Run::new(
-            &self.config,
-            Subject::of(&id),
-            Claiming::Waiting,
-            async |tx: &mut Tx<'_>| handler(tx.tokio()).await,
-        );
+        let mut run = Run::new(&self.config, Subject::of(&id), async |tx: &mut Tx<'_>| {
+            handler(tx.tokio()).await
+        });
         loop {
             let mut tx = Tx::on_tokio(client, self.config.isolation).await?;
             let result = run.in_transaction(&mut tx).await;
@@ -137,6 +135,9 @@ pub(crate) struct Subject<'a> {
     /// The part of the id that its sender chose.
     pub(crate) chosen: &'a [u8],
     pub(crate) request_hash: Option<&'a [u8]>,
+    /// If another transaction has this lock, the call is a duplicate at once. Without a lock, it
+    /// waits for the outcome of a copy that is being handled at the same time.
+    pub(crate) lock: Option<i64>,
 }
 
 impl<'a> Subject<'a> {
@@ -145,6 +146,7 @@ impl<'a> Subject<'a> {
             id,
             chosen: id.as_bytes(),
             request_hash: None,
+            lock: None,
         }
     }
 
@@ -158,31 +160,17 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// What a claim does about a copy that is being handled at the same time.
-#[derive(Clone, Copy)]
-pub(crate) enum Claiming {
-    /// It waits for that copy's outcome.
-    Waiting,
-    /// It is a duplicate at once if another transaction has this lock.
-    #[cfg_attr(
-        not(feature = "axum"),
-        allow(dead_code, reason = "only requests use it")
-    )]
-    UnlessLocked(i64),
-}
-
 pub(crate) async fn process<T>(
     store: &Store,
     subject: Subject<'_>,
-    claiming: Claiming,
     handler: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
 ) -> Result<Outcome<T>, Error> {
-    let mut run = Run::new(&store.config, subject, claiming, handler);
+    let mut run = Run::new(&store.config, subject, handler);
     loop {
-        let work = async |tx: &mut Tx<'_>| run.in_transaction(tx).await;
+        let work = async |tx: &mut Tx<'_>, _| run.in_transaction(tx).await;
         let result = store
             .pool
-            .handler_transaction(store.config.isolation, None, work)
+            .transaction_with(store.config.isolation, None, Limiter::Begin, work)
             .await;
         if run.is_over(&result) {
             return result;
@@ -208,9 +196,7 @@ async fn process_request<T: Serialize + DeserializeOwned>(
         request_hash: Some(request_hash),
         ..Subject::of(id)
     };
-    if let Outcome::Processed(value) =
-        process(store, subject, Claiming::Waiting, handle_and_store).await?
-    {
+    if let Outcome::Processed(value) = process(store, subject, handle_and_store).await? {
         return Ok(Response {
             value,
             replayed: false,
@@ -244,17 +230,15 @@ async fn process_request<T: Serialize + DeserializeOwned>(
 struct Run<'a, H> {
     config: &'a InboxConfig,
     subject: Subject<'a>,
-    claiming: Claiming,
     handler: Option<H>,
     rounds: u32,
 }
 
 impl<'a, H> Run<'a, H> {
-    fn new(config: &'a InboxConfig, subject: Subject<'a>, claiming: Claiming, handler: H) -> Self {
+    fn new(config: &'a InboxConfig, subject: Subject<'a>, handler: H) -> Self {
         Self {
             config,
             subject,
-            claiming,
             handler: Some(handler),
             rounds: 0,
         }
@@ -264,7 +248,7 @@ impl<'a, H> Run<'a, H> {
     where
         H: AsyncFnOnce(&mut Tx<'_>) -> Result<T, Failure>,
     {
-        if let Claiming::UnlessLocked(lock) = self.claiming
+        if let Some(lock) = self.subject.lock
             && !ids::try_lock(self.config, tx.claiming_connection(), lock).await?
         {
             return Ok(Outcome::Duplicate);

@@ -1,12 +1,12 @@
 //! A record as it was read, before it has an id.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use oncebox_core::headers;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::id::MessageId;
+use crate::id::{MessageId, shortened};
 
 /// A topic's name and a partition's number.
 pub(crate) type PartitionId = (String, i32);
@@ -83,6 +83,18 @@ impl Record {
             headers::remove(&mut self.headers, headers::ORIGINAL_TIME);
         }
         self
+    }
+
+    /// What orders it among the records that are set aside. Topic names hold neither separator.
+    pub(crate) fn lane(&self) -> Vec<u8> {
+        let lane = match &self.key {
+            Some(key) => [self.topic.as_bytes(), b":", key].concat(),
+            None => self.position_id().as_bytes().to_vec(),
+        };
+        match shortened(&lane) {
+            Cow::Owned(short) => short,
+            Cow::Borrowed(_) => lane,
+        }
     }
 
     /// The timestamp tells a record from the one that had its offset before the topic was made anew.

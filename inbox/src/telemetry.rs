@@ -21,10 +21,8 @@ pub(crate) fn start_at_zero(consumer: &Arc<str>, outcomes: impl IntoIterator<Ite
 }
 
 pub(crate) fn messages(consumer: &Arc<str>, outcome: &'static str, count: usize) {
-    if count > 0 {
-        counter!(MESSAGES, "consumer" => consumer.clone(), "outcome" => outcome)
-            .increment(count as u64);
-    }
+    counter!(MESSAGES, "consumer" => consumer.clone(), "outcome" => outcome)
+        .increment(count as u64);
 }
 
 pub(crate) fn failure(consumer: &Arc<str>, kind: ErrorKind) {

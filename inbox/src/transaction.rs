@@ -262,6 +262,6 @@ pub(crate) async fn within<T>(
         .unwrap_or_else(|_| {
             let message =
                 format!("no pooled connection or no answer from Postgres within {timeout:?}");
-            Err(Error::new(ErrorKind::Unavailable, message))
+            Err(Error::unavailable(message))
         })
 }

@@ -243,9 +243,12 @@ impl<P: Pool> ConsumerBuilder<P> {
         }
         let kafka = self.kafka.for_group(&store.config.name);
         let kafka = kafka.map_err(|error| invalid(error.to_string()))?;
-        Ok(Consumer::new(
-            Definition::new(store, self.config, handler),
-            KafkaSource::new(kafka, self.start_at_end),
-        ))
+        Ok(Consumer {
+            definition: Definition::new(store, self.config, handler),
+            source: KafkaSource {
+                settings: kafka.into(),
+                start_at_end: self.start_at_end,
+            },
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! A consumer that is ready to run.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 use futures_util::future::BoxFuture;
 use oncebox_core::{ServicePart, Stop};
@@ -33,18 +33,12 @@ use crate::{
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Consumer(Arc<Parts>);
-
-struct Parts {
-    definition: Definition,
-    source: KafkaSource,
+pub struct Consumer {
+    pub(super) definition: Definition,
+    pub(super) source: KafkaSource,
 }
 
 impl Consumer {
-    pub(super) fn new(definition: Definition, source: KafkaSource) -> Self {
-        Self(Arc::new(Parts { definition, source }))
-    }
-
     /// Consumes until `shutdown` completes, then finishes the handlers that have begun and commits
     /// their offsets, within the [grace period](crate::ConsumerBuilder::grace_period).
     ///
@@ -58,11 +52,7 @@ impl Consumer {
         // Also stops the Kafka threads if this future is dropped.
         let _stop_on_drop = stop.clone().drop_guard();
         // Boxed, or the caller's future could nest more deeply than the compiler allows.
-        let mut sessions = Box::pin(runtime::run_until(
-            &self.0.definition,
-            &self.0.source,
-            &stop,
-        ));
+        let mut sessions = Box::pin(runtime::run_until(&self.definition, &self.source, &stop));
         tokio::select! {
             result = &mut sessions => return result,
             _ = shutdown => stop.cancel(),
@@ -72,7 +62,7 @@ impl Consumer {
 
     /// A live view for a readiness probe. Take it before or while the consumer runs.
     pub fn health(&self) -> Health {
-        self.0.definition.health.clone()
+        self.definition.health.clone()
     }
 
     /// Makes one attempt at `message` with this consumer's handler, id source and window, without
@@ -82,13 +72,13 @@ impl Consumer {
     /// Whatever made the attempt fail; the message is not retried or set aside for it.
     /// [`ErrorKind::SetAside`](crate::ErrorKind::SetAside) if its key is held, or an at-most-once effect was rejected or is in doubt.
     pub async fn deliver(&self, message: Message) -> Result<Outcome<()>, Error> {
-        Box::pin(runtime::deliver(&self.0.definition, message.record)).await
+        Box::pin(runtime::deliver(&self.definition, message.record)).await
     }
 
     /// For the test kit.
     #[doc(hidden)]
     pub fn stepper(&self) -> Stepper {
-        Stepper::new(&self.0.definition)
+        Stepper::new(&self.definition)
     }
 }
 
@@ -101,8 +91,8 @@ impl ServicePart for Consumer {
 impl fmt::Debug for Consumer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Consumer")
-            .field("name", &self.0.definition.store.config.name)
-            .field("topics", &self.0.definition.config.topics)
+            .field("name", &self.definition.store.config.name)
+            .field("topics", &self.definition.config.topics)
             .finish_non_exhaustive()
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     failure::Failure,
     id::MessageId,
     inbox::{Inbox, Requests},
-    process::{Claiming, Outcome, Subject, process},
+    process::{Outcome, Subject, process},
     store::{
         handle::Store,
         ids::{self, StoredResponse},
@@ -107,14 +107,9 @@ async fn respond(
         id: &id,
         chosen: &key.key,
         request_hash: Some(&key.request_hash),
+        lock: Some(lock),
     };
-    let outcome = process(
-        store,
-        subject,
-        Claiming::UnlessLocked(lock),
-        handle_and_store,
-    )
-    .await;
+    let outcome = process(store, subject, handle_and_store).await;
     drop(running);
     match outcome {
         Ok(Outcome::Processed(response)) => Ok(response),

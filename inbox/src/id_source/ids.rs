@@ -88,21 +88,30 @@ impl Ids {
         consumer: &Arc<str>,
         bare: &Bare,
     ) -> Result<(Message, Option<Vec<u8>>), Error> {
-        let mut message = Message::of(record.clone());
-        let found = self.find(&message)?;
+        let (mut message, within) = self.with_id(Message::of(record.clone()), bare)?;
         if self.windowed && record.time.is_none() {
             let problem = "the record has no timestamp, which a window needs";
             return Err(Error::new(ErrorKind::Rejected, problem));
         }
-        message.qualified = self.qualified(&found, &record.topic, bare);
-        message.id = found.id;
         message.consumer = Some(consumer.clone());
         message.windowed = self.windowed;
+        Ok((message, within))
+    }
+
+    /// Gives `message` its id, and the form in which that is stored.
+    fn with_id(
+        &self,
+        mut message: Message,
+        bare: &Bare,
+    ) -> Result<(Message, Option<Vec<u8>>), Error> {
+        let found = self.find(&message)?;
+        message.qualified = self.qualified(&found, message.topic(), bare);
+        message.id = found.id;
         Ok((message, found.within))
     }
 
     /// The stored form of a message's id, unless that is bare.
-    pub(crate) fn qualified(&self, found: &Found, topic: &str, bare: &Bare) -> Option<Vec<u8>> {
+    fn qualified(&self, found: &Found, topic: &str, bare: &Bare) -> Option<Vec<u8>> {
         let within = found.within.as_deref()?;
         let owner = |topic| self.shared.get(topic).map_or(topic, String::as_str);
         let (scope, is_first) = match within {
@@ -170,9 +179,8 @@ impl Ids {
 
     /// The id that the handler sees, and the one that the inbox stores.
     pub fn of(&self, message: &Message, bare: &Bare) -> Option<(MessageId, Vec<u8>)> {
-        let found = self.find(message).ok()?;
-        let stored = self.qualified(&found, message.topic(), bare);
-        let stored = stored.unwrap_or_else(|| found.id.stored().into_owned());
-        Some((found.id, stored))
+        let (message, _) = self.with_id(message.clone(), bare).ok()?;
+        let stored = message.stored_id().into_owned();
+        Some((message.id, stored))
     }
 }

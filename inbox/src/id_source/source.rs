@@ -29,9 +29,7 @@ use crate::{
 /// Parses from `default`, `header:NAME`, `key`, `json:/pointer`, `registry-json:/pointer`,
 /// `cloudevent`, `content` or `position`.
 #[derive(Clone, Default)]
-pub struct IdSource {
-    source: Source,
-}
+pub struct IdSource(Source);
 
 type Finder = dyn Fn(&Message) -> Result<Option<MessageId>, Failure> + Send + Sync;
 
@@ -52,44 +50,44 @@ enum Source {
 impl IdSource {
     /// The last header with exactly this name.
     pub fn header(name: impl Into<String>) -> Self {
-        Self::of(Source::Header(name.into()))
+        Self(Source::Header(name.into()))
     }
 
     /// The record's key.
     pub fn key() -> Self {
-        Self::of(Source::Key)
+        Self(Source::Key)
     }
 
     /// The string or number at a JSON pointer, such as `/order/id`. A number is taken as written.
     pub fn json(pointer: impl Into<String>) -> Self {
-        Self::of(Source::Json(pointer.into()))
+        Self(Source::Json(pointer.into()))
     }
 
     /// The same in JSON behind a schema registry's five bytes. No registry is asked.
     pub fn registry_json(pointer: impl Into<String>) -> Self {
-        Self::of(Source::RegistryJson(pointer.into()))
+        Self(Source::RegistryJson(pointer.into()))
     }
 
     /// A CloudEvent's `source` and `id` together, in binary mode or as structured JSON.
     pub fn cloud_event() -> Self {
-        Self::of(Source::CloudEvent)
+        Self(Source::CloudEvent)
     }
 
     /// A hash of the topic, key and payload, for sources whose resends are equal byte for byte.
     pub fn content() -> Self {
-        Self::of(Source::Content)
+        Self(Source::Content)
     }
 
     /// The record's topic, partition, offset and timestamp. Stops redeliveries, but not resends.
     pub fn position() -> Self {
-        Self::of(Source::Position)
+        Self(Source::Position)
     }
 
     /// Whatever `find` returns, which must depend on the message alone.
     pub fn custom<I: Into<MessageId>>(
         find: impl Fn(&Message) -> Option<I> + Send + Sync + 'static,
     ) -> Self {
-        Self::of(Source::Custom(Arc::new(move |message| {
+        Self(Source::Custom(Arc::new(move |message| {
             Ok(find(message).map(Into::into))
         })))
     }
@@ -106,18 +104,14 @@ impl IdSource {
     pub fn try_custom<I: Into<MessageId>>(
         find: impl Fn(&Message) -> Result<I, Failure> + Send + Sync + 'static,
     ) -> Self {
-        Self::of(Source::Custom(Arc::new(move |message| {
+        Self(Source::Custom(Arc::new(move |message| {
             Ok(Some(find(message)?.into()))
         })))
     }
 
-    fn of(source: Source) -> Self {
-        Self { source }
-    }
-
     /// How a consumer's report names it.
     pub(super) fn spelling(&self) -> String {
-        match &self.source {
+        match &self.0 {
             Source::UsualHeaders => "default".into(),
             Source::Header(name) => format!("header:{name}"),
             Source::Key => "key".into(),
@@ -131,7 +125,7 @@ impl IdSource {
     }
 
     pub(crate) fn problem(&self) -> Option<String> {
-        match &self.source {
+        match &self.0 {
             Source::Header(name) if name.is_empty() => {
                 Some("the id header's name is empty".to_owned())
             }
@@ -148,34 +142,34 @@ impl IdSource {
 
     /// By its key or its content, a second delete of a key would be a duplicate of the first.
     pub(super) fn tells_deletes_apart(&self) -> bool {
-        !matches!(self.source, Source::Key | Source::Content)
+        !matches!(self.0, Source::Key | Source::Content)
     }
 
     /// Any other source may find one id in messages of different types.
     pub(super) fn tells_types_apart(&self) -> bool {
-        matches!(self.source, Source::UsualHeaders | Source::CloudEvent)
+        matches!(self.0, Source::UsualHeaders | Source::CloudEvent)
     }
 
     /// Whether it only reads a field, whose values other topics and sources may have too.
     pub(super) fn reads_a_field(&self) -> bool {
         self.reads_payload()
             || matches!(
-                self.source,
+                self.0,
                 Source::UsualHeaders | Source::Header(_) | Source::Key
             )
     }
 
     pub(super) fn is_key(&self) -> bool {
-        matches!(self.source, Source::Key)
+        matches!(self.0, Source::Key)
     }
 
     pub(super) fn is_custom(&self) -> bool {
-        matches!(self.source, Source::Custom(_))
+        matches!(self.0, Source::Custom(_))
     }
 
     /// The source of the CloudEvent whose id this source has found in `message`.
     pub(super) fn event_source(&self, message: &Message, id: &MessageId) -> Option<Vec<u8>> {
-        let at_its_place = matches!(&self.source, Source::Json(pointer) if pointer == "/id");
+        let at_its_place = matches!(&self.0, Source::Json(pointer) if pointer == "/id");
         if !at_its_place && !cloud_event::is_announced(message) {
             return None;
         }
@@ -184,11 +178,11 @@ impl IdSource {
     }
 
     pub(crate) fn is_content(&self) -> bool {
-        matches!(self.source, Source::Content)
+        matches!(self.0, Source::Content)
     }
 
     pub(crate) fn reads_payload(&self) -> bool {
-        matches!(self.source, Source::Json(_) | Source::RegistryJson(_))
+        matches!(self.0, Source::Json(_) | Source::RegistryJson(_))
     }
 
     /// What the source finds as text, or why it finds nothing. A message's type is read with this too.
@@ -198,7 +192,7 @@ impl IdSource {
             Some(id) => Ok(id.into()),
             None => Err(NoId::Missing(absent.into())),
         };
-        match &self.source {
+        match &self.0 {
             Source::UsualHeaders => {
                 let mut names = ["id", "ce_id", "messageId"].into_iter();
                 let id = names.find_map(|name| header_in_any_case(message, name));
@@ -261,7 +255,7 @@ impl IdSource {
 
 impl fmt::Debug for IdSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.source {
+        match &self.0 {
             Source::UsualHeaders => f.write_str("the headers id, ce_id or messageId"),
             Source::Header(name) => write!(f, "the header {name:?}"),
             Source::Key => f.write_str("the key"),

@@ -9,18 +9,27 @@ use oncebox_connect::kafka::ffi::set_leader_epochs;
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{CommitMode, Consumer},
-    error::KafkaResult,
 };
 use tracing::{debug, info};
 
 use super::{
-    checkpoint::{self, Checkpoint},
     corrupt,
     ends::{self, CatchUpTargets},
+    gaps::announce,
     lookup::unavailable,
     member::Client,
+    partition::Partition,
 };
-use crate::{error::Error, record::PartitionId, runtime::Trouble, telemetry};
+use crate::{
+    error::Error,
+    record::PartitionId,
+    runtime::{Context, Trouble},
+    store::{
+        handle::STATEMENT_TIMEOUT,
+        offsets::progress::{self, Checkpoint},
+    },
+    telemetry,
+};
 
 /// After a crash, about this much work is read again and dropped as duplicates.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
@@ -67,17 +76,17 @@ fn commit_progress(client: &Client, targets: &mut CatchUpTargets) -> Result<(), 
     let (mut assignments, mut checkpoints) = (Vec::new(), Vec::new());
     for (assignment, partition) in &member.session.buffer().partitions {
         let (mut checkpoint, committed) = (
-            Checkpoint::of(partition),
+            checkpoint_of(partition),
             partition.source.committed.as_ref(),
         );
         if targets
             .get(assignment)
             .is_some_and(|(end, _)| committed.is_some_and(|c| c.next.offset >= *end))
         {
-            checkpoint.advance.caught_up_at = targets.remove(assignment).map(|(_, at)| at);
+            checkpoint.caught_up_at = targets.remove(assignment).map(|(_, at)| at);
         }
         if committed != Some(&checkpoint.landmarks)
-            || checkpoint.advance.caught_up_at.is_some()
+            || checkpoint.caught_up_at.is_some()
             || !checkpoint.gaps.is_empty()
         {
             assignments.push(*assignment);
@@ -91,24 +100,17 @@ fn commit_progress(client: &Client, targets: &mut CatchUpTargets) -> Result<(), 
     let committed = commit(client, &checkpoints);
     let mut buffer = member.session.buffer();
     for (assignment, checkpoint) in assignments.iter().zip(&checkpoints) {
-        let advance = &checkpoint.advance;
         if let Some(partition) = buffer.partitions.get_mut(assignment) {
-            partition.stored = advance.next_offset;
-            partition
-                .source
-                .continuity
-                .gaps
-                .drain(..checkpoint.gaps.len());
-            partition
-                .source
-                .continuity
-                .forget_below(advance.next_offset);
+            partition.stored = checkpoint.offset();
+            let continuity = &mut partition.source.continuity;
+            continuity.gaps.drain(..checkpoint.gaps.len());
+            continuity.forget_below(checkpoint.offset());
             if committed.is_ok() {
                 partition.source.committed = Some(checkpoint.landmarks.clone());
             }
         }
     }
-    committed.map_err(|error| unavailable("commit offsets", &error))?;
+    committed?;
     member.session.context.activity.clear(Trouble::Refusal);
     Ok(())
 }
@@ -122,7 +124,7 @@ pub(super) fn hand_over(client: &Client, partitions: &[PartitionId]) {
     let checkpoints: Vec<_> = partitions
         .iter()
         .filter_map(revoke)
-        .map(|partition| Checkpoint::of(&partition))
+        .map(|partition| checkpoint_of(&partition))
         .collect();
     if checkpoints.is_empty() {
         return;
@@ -132,17 +134,27 @@ pub(super) fn hand_over(client: &Client, partitions: &[PartitionId]) {
     let is_outdated = || client.assignment_lost() || member.topic_ids.saw_new_topic();
     let recorded = store(client, &checkpoints, true).and_then(|()| match is_outdated() {
         true => Ok(()),
-        false => {
-            commit(client, &checkpoints).map_err(|error| unavailable("commit offsets", &error))
-        }
+        false => commit(client, &checkpoints),
     });
     if let Err(error) = recorded {
         debug!(%consumer, %error, "the last offsets were not committed");
     }
-    for Checkpoint { advance, .. } in &checkpoints {
-        let (topic, partition, offset) = (&advance.topic, advance.partition, advance.next_offset);
+    for checkpoint in &checkpoints {
+        let (topic, partition, offset) =
+            (&checkpoint.topic, checkpoint.partition, checkpoint.offset());
         telemetry::lag(consumer, topic, partition, 0);
         info!(%consumer, %topic, partition, offset, "partition released");
+    }
+}
+
+fn checkpoint_of(partition: &Partition) -> Checkpoint {
+    Checkpoint {
+        topic: partition.topic.clone(),
+        partition: partition.number,
+        stored_before: partition.stored,
+        landmarks: partition.landmarks(),
+        caught_up_at: None,
+        gaps: partition.source.continuity.gaps.clone(),
     }
 }
 
@@ -150,19 +162,54 @@ fn store(client: &Client, checkpoints: &[Checkpoint], leaving: bool) -> Result<(
     let checkpoints = checkpoints.to_vec();
     client
         .context()
-        .wait_for(async move |context| checkpoint::store(&context, &checkpoints, leaving).await)
+        .wait_for(async move |context| store_all(&context, &checkpoints, leaving).await)
 }
 
-fn commit(client: &Client, checkpoints: &[Checkpoint]) -> KafkaResult<()> {
+/// Stores all of `checkpoints` or none. `leaving` marks an orderly hand-over.
+async fn store_all(
+    context: &Context,
+    checkpoints: &[Checkpoint],
+    leaving: bool,
+) -> Result<(), Error> {
+    let (store, history_changed) = (&context.store, &context.outages.history_changed);
+    if history_changed.is_cancelled() {
+        let problem = "this session's progress may have been lost";
+        return Err(Error::unavailable(problem));
+    }
+    let advance = store.pool.transaction(STATEMENT_TIMEOUT, async |tx| {
+        if !progress::advance(store, tx, checkpoints, leaving).await? {
+            history_changed.cancel();
+            let problem =
+                "the offsets stored in Postgres went backwards, or are about another topic";
+            return Err(Error::unavailable(problem));
+        }
+        Ok(())
+    });
+    advance.await?;
+    for checkpoint in checkpoints {
+        for gap in &checkpoint.gaps {
+            announce(context, &checkpoint.topic, checkpoint.partition, *gap);
+        }
+        if leaving {
+            let partition = (checkpoint.topic.to_string(), checkpoint.partition);
+            context.crash_guard.forget_starts(&partition);
+        }
+    }
+    Ok(())
+}
+
+fn commit(client: &Client, checkpoints: &[Checkpoint]) -> Result<(), Error> {
     let (mut list, signature) = (TopicPartitionList::new(), client.context().signature());
-    for Checkpoint { advance, .. } in checkpoints {
-        let mut element = list.add_partition(&advance.topic, advance.partition);
-        element.set_offset(Offset::Offset(advance.next_offset))?;
+    let failed = |error| unavailable("commit offsets", error);
+    for checkpoint in checkpoints {
+        let mut element = list.add_partition(&checkpoint.topic, checkpoint.partition);
+        let offset = Offset::Offset(checkpoint.offset());
+        element.set_offset(offset).map_err(failed)?;
         element.set_metadata(&signature);
     }
     set_leader_epochs(
         &mut list,
         checkpoints.iter().map(|c| c.landmarks.next.epoch),
     );
-    client.commit(&list, CommitMode::Sync)
+    client.commit(&list, CommitMode::Sync).map_err(failed)
 }

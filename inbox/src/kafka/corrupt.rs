@@ -12,7 +12,7 @@ use tracing::info;
 
 use super::{lookup::unavailable, member::Client, partition::Flow};
 use crate::{
-    error::{Error, ErrorKind},
+    error::Error,
     record::PartitionId,
     store::gaps::{self, StopAction},
 };
@@ -174,7 +174,7 @@ fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Resu
         }
     }
     let problem = "cannot look for corrupt records: Kafka does not answer";
-    Err(Error::new(ErrorKind::Unavailable, problem))
+    Err(Error::unavailable(problem))
 }
 
 #[cfg(test)]

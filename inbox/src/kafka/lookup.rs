@@ -9,11 +9,7 @@ use rdkafka::{
     error::KafkaResult,
 };
 
-use crate::{
-    error::{Error, ErrorKind},
-    record::PartitionId,
-    store::offsets::landmarks::Place,
-};
+use crate::{error::Error, record::PartitionId, store::offsets::landmarks::Place};
 
 pub(super) const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -44,5 +40,5 @@ pub(super) fn offsets_at<'a, C: ConsumerContext>(
 }
 
 pub(super) fn unavailable(doing: &str, error: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Unavailable, format!("cannot {doing}: {error}"))
+    Error::unavailable(format!("cannot {doing}: {error}"))
 }

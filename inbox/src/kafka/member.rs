@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 
 use super::{partition::Session, topic_ids::TopicIds};
 use crate::{
-    error::{Error, ErrorKind},
+    error::Error,
     runtime::{Context, Trouble},
 };
 
@@ -22,28 +22,13 @@ pub(super) type Client = BaseConsumer<Member>;
 pub(super) struct Member {
     pub(super) session: Arc<Session>,
     pub(super) settings: Arc<Settings>,
-    tokio: Handle,
+    pub(super) tokio: Handle,
     /// Held while committing, so that an older offset cannot land after a newer one.
     pub(super) committing: Mutex<()>,
     pub(super) topic_ids: TopicIds,
 }
 
 impl Member {
-    pub(super) fn new(
-        session: Arc<Session>,
-        settings: Arc<Settings>,
-        tokio: Handle,
-        topic_ids: TopicIds,
-    ) -> Self {
-        Self {
-            session,
-            settings,
-            tokio,
-            topic_ids,
-            committing: Mutex::default(),
-        }
-    }
-
     /// Runs database work on Tokio and waits for it. Unlike `block_on`, this outlives Tokio's runtime.
     pub(super) fn wait_for<T: Send + 'static, F>(
         &self,
@@ -56,12 +41,9 @@ impl Member {
         let work = work(self.session.context.clone());
         self.tokio
             .spawn(async move { drop(sender.send(work.await)) });
-        receiver.recv().unwrap_or_else(|_| {
-            Err(Error::new(
-                ErrorKind::Unavailable,
-                "the runtime has shut down",
-            ))
-        })
+        receiver
+            .recv()
+            .unwrap_or_else(|_| Err(Error::unavailable("the runtime has shut down")))
     }
 
     /// Stored with each commit, which tells ours from an operator's reset.
@@ -93,7 +75,7 @@ impl ClientContext for Member {
             }
             _ => "",
         };
-        let error = Error::new(ErrorKind::Unavailable, format!("Kafka: {reason}{advice}"));
+        let error = Error::unavailable(format!("Kafka: {reason}{advice}"));
         self.session.context.outages.report(&error);
         if let Some(
             GroupAuthorizationFailed

@@ -5,7 +5,6 @@
 //! reads records again for reruns. Every librdkafka call may block, so none runs on Tokio.
 
 mod assignment;
-mod checkpoint;
 mod commit;
 mod continuity;
 mod corrupt;

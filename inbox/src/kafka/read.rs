@@ -200,7 +200,7 @@ impl Reader<'_> {
             None => return Ok(()),
             Some(Ok(_)) => {
                 let problem = "librdkafka delivered a record of a partition that was paused";
-                Error::new(ErrorKind::Unavailable, problem)
+                Error::unavailable(problem)
             }
             Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
                 let reason = self.client.client().fatal_error().map(|(_, reason)| reason);

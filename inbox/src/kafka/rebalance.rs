@@ -54,10 +54,7 @@ fn prepare(client: &Client, list: &mut TopicPartitionList) -> Result<(), Error> 
     }
     let starts = loop {
         if member.session.stopping.is_cancelled() {
-            return Err(Error::new(
-                ErrorKind::Unavailable,
-                "the consumer is stopping",
-            ));
+            return Err(Error::unavailable("the consumer is stopping"));
         }
         match start::find(client, &ids) {
             Err(error)

@@ -21,7 +21,7 @@ use super::{
     start_offset::differ,
 };
 use crate::{
-    error::{Error, ErrorKind},
+    error::Error,
     message::Message,
     record::Record,
     runtime::Context,
@@ -64,8 +64,8 @@ fn search_all(member: &Member) -> Result<(), Error> {
     if searches.is_empty() {
         return Ok(());
     }
-    let cluster = Cluster::connect(&member.settings, LOOKUP_TIMEOUT).map_err(outage)?;
-    let scanner = Scanner::open(&cluster).map_err(outage)?;
+    let cluster = Cluster::connect(&member.settings, LOOKUP_TIMEOUT).map_err(Error::unavailable)?;
+    let scanner = Scanner::open(&cluster).map_err(Error::unavailable)?;
     let mut idle_rounds = 0u32;
     while !searches.is_empty() {
         idle_rounds = idle_rounds.saturating_add(1);
@@ -132,7 +132,7 @@ fn take_turn(member: &Member, scanner: &Scanner<'_>, searches: &[Search]) -> Res
 
 fn find(member: &Member, scanner: &Scanner<'_>, search: &Search) -> Result<Found, Error> {
     if member.session.context.handler.is_at_most_once() && !search.repeats_effects {
-        return Err(outage(
+        return Err(Error::unavailable(
             "the consumer is at-most-once, and this rerun was not allowed to repeat its effects",
         ));
     }
@@ -144,7 +144,7 @@ fn find(member: &Member, scanner: &Scanner<'_>, search: &Search) -> Result<Found
         Some(wanted) => scanner.rest(place, wanted),
         None => scanner.since(place, search.since_ms, search.reached),
     };
-    let span = span.map_err(outage)?;
+    let span = span.map_err(Error::unavailable)?;
     // Afresh, since another instance may have decided whose ids are bare.
     let known = in_postgres(member, async |context| {
         context.settle_identity(None, false).await
@@ -160,7 +160,7 @@ fn find(member: &Member, scanner: &Scanner<'_>, search: &Search) -> Result<Found
         let is_full = messages.len() >= STEP_MESSAGES || bytes >= STEP_BYTES;
         !is_full && began.elapsed() < STEP_TIME && !member.session.stopping.is_cancelled()
     };
-    let next = scanner.read(&span, visit).map_err(outage)?;
+    let next = scanner.read(&span, visit).map_err(Error::unavailable)?;
     // The records name their topic only by name.
     member.topic_ids.check()?;
     Ok(Found {
@@ -211,9 +211,5 @@ where
     let stopping = member.session.stopping.clone();
     let result =
         member.wait_for(|context| stopping.run_until_cancelled_owned(work(context)).map(Ok));
-    result?.unwrap_or_else(|| Err(outage("the consumer is stopping")))
-}
-
-fn outage(error: impl ToString) -> Error {
-    Error::new(ErrorKind::Unavailable, error.to_string())
+    result?.unwrap_or_else(|| Err(Error::unavailable("the consumer is stopping")))
 }

@@ -20,17 +20,8 @@ use crate::{
 
 #[derive(Clone)]
 pub(crate) struct KafkaSource {
-    settings: Arc<Settings>,
-    start_at_end: bool,
-}
-
-impl KafkaSource {
-    pub(crate) fn new(settings: Settings, start_at_end: bool) -> Self {
-        Self {
-            settings: settings.into(),
-            start_at_end,
-        }
-    }
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) start_at_end: bool,
 }
 
 impl Source for KafkaSource {
@@ -47,10 +38,7 @@ impl Source for KafkaSource {
                 match std::panic::catch_unwind(run) {
                     Ok(Ok(())) => {}
                     Ok(Err(error)) => session.fail(error),
-                    Err(_) => session.fail(Error::new(
-                        ErrorKind::Unavailable,
-                        "the Kafka thread panicked",
-                    )),
+                    Err(_) => session.fail(Error::unavailable("the Kafka thread panicked")),
                 }
             });
         thread.map_err(|error| Error::wrapping(ErrorKind::Unavailable, error))?;
@@ -67,7 +55,13 @@ fn run(source: &KafkaSource, session: &Arc<Session>, tokio: Handle) -> Result<()
     let settings = &source.settings;
     let refused = |error| Error::new(ErrorKind::Setup, creation_error(error).to_string());
     let topic_ids = TopicIds::new(session, settings).map_err(refused)?;
-    let member = Member::new(session.clone(), settings.clone(), tokio, topic_ids);
+    let member = Member {
+        session: session.clone(),
+        settings: settings.clone(),
+        tokio,
+        committing: Default::default(),
+        topic_ids,
+    };
     let client: LoggedIn<Client> = settings
         .context()
         .create(&settings.consumer_config(Role::Member), member)

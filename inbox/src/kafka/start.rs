@@ -19,7 +19,7 @@ use super::{
 use crate::{
     error::{Error, ErrorKind},
     record::PartitionId,
-    store::offsets::{landmarks, progress},
+    store::offsets::progress,
 };
 
 pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts, Error> {
@@ -29,7 +29,7 @@ pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts
     let commits = committed(client, partitions)
         .map_err(|error| unavailable("read the group's offsets", &error))?;
     let rows = member.wait_for(async |context| progress::read(&context.store).await)?;
-    let seen = member.wait_for(async |context| landmarks::read(&context.store).await)?;
+    let seen = member.wait_for(async |context| progress::read_landmarks(&context.store).await)?;
     let topics = member.topic_ids.track(partitions.iter().map(|id| &id.0))?;
     // Each topic with a number from which on its partitions are younger than the consumer.
     let younger: HashSet<_> = rows

@@ -25,7 +25,7 @@ use super::{
     partition::Session,
     start_offset::differ,
 };
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 
 /// Reading waits for the answer, so a broker that is silent for this long gives way to the next.
 const BROKER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -136,7 +136,7 @@ impl TopicIds {
         };
         known.saw_new_topic = true;
         let reason = format!("the topic {name} was made anew, so it is read from its beginning");
-        let error = || Error::new(ErrorKind::Unavailable, &reason);
+        let error = || Error::unavailable(&reason);
         self.session.fail(error());
         Err(error())
     }

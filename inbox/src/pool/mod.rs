@@ -1,14 +1,19 @@
 //! The supported pools behind one type, so that the inbox's logic is written and compiled once.
 
-mod checkout;
+mod abandoned;
 mod driver;
 mod probe;
 
 use std::{sync::Arc, time::Duration};
 
-use oncebox_core::{DatabaseError, Limits, Params, Row, Schema};
+use oncebox_core::{DatabaseError, Limits, Params, Row, Schema, Tag};
+use tokio::runtime::Handle;
 
-use self::{checkout::Checkout, driver::DriverPool, probe::Probe};
+use self::{
+    abandoned::Abandoned,
+    driver::{DriverPool, Pooled},
+    probe::Probe,
+};
 use crate::{
     error::Error,
     transaction::{Condition, Isolation, Tx, within},
@@ -67,23 +72,13 @@ impl AnyPool {
         timeout: Duration,
         work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.handler_transaction(Some(Isolation::ReadCommitted), Some(timeout), work)
-            .await
-    }
-
-    /// The same for a transaction in which the user's handler runs, at the user's level.
-    pub(crate) async fn handler_transaction<T>(
-        &self,
-        isolation: Option<Isolation>,
-        timeout: Option<Duration>,
-        work: impl AsyncFnOnce(&mut Tx<'_>) -> Result<T, Error>,
-    ) -> Result<T, Error> {
         let work = async move |tx: &mut Tx<'_>, _| work(tx).await;
-        self.transaction_with(isolation, timeout, Limiter::Begin, work)
+        let isolation = Some(Isolation::ReadCommitted);
+        self.transaction_with(isolation, Some(timeout), Limiter::Begin, work)
             .await
     }
 
-    /// The same, where `work` is given the limits that are still to be applied.
+    /// The same at any level, as a handler needs it. `work` is given the limits that are still to be applied.
     pub(crate) async fn transaction_with<T>(
         &self,
         isolation: Option<Isolation>,
@@ -134,7 +129,12 @@ impl AnyPool {
     }
 
     async fn check_out(&self) -> Result<Checkout, Error> {
-        Ok(Checkout::new(self.0.pool.get().await?, self.0.clone()))
+        Ok(Checkout {
+            connection: Some(self.0.pool.get().await?),
+            probe: self.0.clone(),
+            tag: Tag::unique(),
+            condition: Condition::Busy,
+        })
     }
 }
 
@@ -146,4 +146,40 @@ pub(crate) enum Limiter {
     /// A consumer's claim, or its lock on a set-aside message. For single messages, the request that
     /// this saves is a fifth of the cost.
     Claim,
+}
+
+/// A pooled connection that keeps its place in the pool for as long as its backend is busy.
+struct Checkout {
+    connection: Option<Pooled>,
+    probe: Arc<Probe>,
+    /// The transaction on this connection must carry it.
+    tag: Tag,
+    /// It stays `Busy` through a dropped future or a panic.
+    condition: Condition,
+}
+
+impl Checkout {
+    fn connection(&mut self) -> &mut Pooled {
+        self.connection
+            .as_mut()
+            .expect("only `drop` takes the connection")
+    }
+}
+
+impl Drop for Checkout {
+    fn drop(&mut self) {
+        let connection = self.connection.take();
+        if self.condition == Condition::Idle {
+            return;
+        }
+        let abandoned = Abandoned {
+            connection,
+            probe: self.probe.clone(),
+            tag: self.tag,
+            reusable: self.condition == Condition::Busy,
+        };
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn(abandoned.wait_until_free());
+        }
+    }
 }

@@ -74,12 +74,7 @@ macro_rules! routes_with {
             where
                 E: EventType<C>,
                 C: Codec<E>,
-                H: for<$a, $c, 'm, 's> AsyncFnOnce(
-                    $transaction,
-                    E,
-                    &'m Message,
-                    &'s S,
-                ) -> Result<(), Failure>,
+                H: for<$a, $c> AsyncFnOnce($transaction, E, &Message, &S) -> Result<(), Failure>,
                 H: for<$a, $c, 'm, 's> SendHandler<($transaction, E, &'m Message, &'s S)>,
                 E: Send + 'static,
             {
@@ -91,12 +86,7 @@ macro_rules! routes_with {
             where
                 E: EventType<C>,
                 C: Codec<E>,
-                H: for<$a, $c, 'm, 's> AsyncFnOnce(
-                    $transaction,
-                    E,
-                    &'m Message,
-                    &'s S,
-                ) -> Result<(), Failure>,
+                H: for<$a, $c> AsyncFnOnce($transaction, E, &Message, &S) -> Result<(), Failure>,
                 H: for<$a, $c, 'm, 's> SendHandler<($transaction, E, &'m Message, &'s S)>,
                 E: Send + 'static,
             {
@@ -115,11 +105,7 @@ macro_rules! routes_with {
             /// Sends a topic's [tombstones](Tombstones) to `handler`. They have a key, and no type.
             pub fn on_tombstone<H>(mut self, topic: impl Into<String>, handler: H) -> Self
             where
-                H: for<$a, $c, 'm, 's> AsyncFnOnce(
-                    $transaction,
-                    &'m Message,
-                    &'s S,
-                ) -> Result<(), Failure>,
+                H: for<$a, $c> AsyncFnOnce($transaction, &Message, &S) -> Result<(), Failure>,
                 H: for<$a, $c, 'm, 's> SendHandler<($transaction, &'m Message, &'s S)>,
             {
                 let (topic, state) = (topic.into(), self.state.clone());

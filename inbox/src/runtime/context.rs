@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::{
-    attempt::{call::Sharing, handler::Handler},
+    attempt::{handler::Handler, shared::Sharing},
     blame::{blocked::LastBlocker, crash_guard::CrashGuard, sentinel::Sentinel},
     config::Config,
     report::{activity::Activity, health::Health, outages::Outages},
@@ -38,10 +38,6 @@ impl Definition {
             health: Health::default(),
             crash_guard: Arc::default(),
         }
-    }
-
-    pub(super) fn is_at_most_once(&self) -> bool {
-        self.handler.is_at_most_once()
     }
 
     /// For one run of the consumer.

@@ -141,9 +141,9 @@ async fn run_session<S: Source>(
         () = session.stopping.cancelled() => {}
         () = context.outages.history_changed.cancelled() => {
             let reason = "Postgres restarted, failed over or was restored, so its offsets are read again";
-            session.fail(Error::new(ErrorKind::Unavailable, reason));
+            session.fail(Error::unavailable(reason));
         }
-        _ = tasks.join_next() => session.fail(Error::new(ErrorKind::Unavailable, "a worker ended unexpectedly")),
+        _ = tasks.join_next() => session.fail(Error::unavailable("a worker ended unexpectedly")),
         () = keep_pruning(context) => {}
         () = keep_counting(context) => {}
         () = keep_measuring(&session, S::is_stopped) => {}
@@ -171,6 +171,6 @@ async fn run_session<S: Source>(
         warn!(consumer = %context.name(), "could not leave the group in time; some messages will be read again");
     }
     let _ = timeout_at(deadline, guard.clear_marks_and_starts(store)).await;
-    let unexplained = || Error::new(ErrorKind::Unavailable, "a Kafka thread ended unexpectedly");
+    let unexplained = || Error::unavailable("a Kafka thread ended unexpectedly");
     (!stop.is_cancelled()).then(|| session.take_failure().unwrap_or_else(unexplained))
 }

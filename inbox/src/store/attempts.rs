@@ -5,7 +5,7 @@ use std::sync::Arc;
 use oncebox_core::{Params, Row};
 use uuid::Uuid;
 
-use super::handle::Store;
+use super::{handle::Store, runner::Runner};
 use crate::{error::Error, record::Record};
 
 /// A mark under another topic id is about the record that had this offset before.
@@ -51,7 +51,7 @@ impl Position {
             &self.offset,
             &self.topic_id,
         ];
-        store.statement(sql, &[place, more].concat()).await
+        store.rows(sql, &[place, more].concat()).await
     }
 }
 

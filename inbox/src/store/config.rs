@@ -44,10 +44,6 @@ impl InboxConfig {
         Ok(())
     }
 
-    pub(super) fn consumer(&self) -> &str {
-        &self.name
-    }
-
     pub(super) fn retention_ms(&self) -> i64 {
         millis(self.retention)
     }

@@ -6,7 +6,10 @@ use oncebox_core::{Params, Row};
 use uuid::Uuid;
 
 use self::review::STOPS;
-use super::handle::{SessionStore, Store};
+use super::{
+    handle::{SessionStore, Store},
+    runner::Runner,
+};
 use crate::{error::Error, record::PartitionId, transaction::Tx};
 
 /// A gap is found again after a crash or a rebalance, and may have grown by then.
@@ -127,5 +130,5 @@ async fn on_stop(
         "{verb} from {{schema}}.inbox_gaps where (consumer, topic, partition) = ($1, $2, $3) and {STOPS}"
     );
     let params: Params = &[&store.consumer(), &&**topic, partition];
-    store.statement(&sql, params).await
+    store.rows(&sql, params).await
 }

@@ -2,12 +2,12 @@
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
-use oncebox_core::{Connection, Limits, Params, Row, Witness, time::millis};
+use oncebox_core::{Connection, Params, Row, Witness, time::millis};
 
 use super::{config::InboxConfig, runner::Runner};
 use crate::{
     error::Error,
-    pool::{AnyPool, Limiter},
+    pool::AnyPool,
     transaction::{Tx, within},
 };
 
@@ -24,10 +24,6 @@ pub(crate) struct Store {
 
 impl Store {
     /// Runs a statement that commits by itself.
-    pub(super) async fn statement(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>, Error> {
-        self.statement_within(STATEMENT_TIMEOUT, sql, params).await
-    }
-
     pub(crate) async fn statement_within(
         &self,
         timeout: Duration,
@@ -42,7 +38,7 @@ impl Store {
     }
 
     pub(super) fn consumer(&self) -> &str {
-        self.config.consumer()
+        &self.config.name
     }
 }
 
@@ -50,7 +46,7 @@ impl Runner for Store {
     type Error = Error;
 
     async fn rows(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>, Error> {
-        self.statement(sql, params).await
+        self.statement_within(STATEMENT_TIMEOUT, sql, params).await
     }
 }
 
@@ -86,20 +82,6 @@ impl SessionStore {
         self.pool.transaction(self.timeout(), work).await
     }
 
-    pub(crate) async fn handler_transaction<T>(
-        &self,
-        work: impl AsyncFnOnce(&mut Tx<'_>, Limits) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        self.pool
-            .transaction_with(
-                self.config.isolation,
-                Some(self.timeout()),
-                Limiter::Claim,
-                work,
-            )
-            .await
-    }
-
     pub(super) async fn query(
         &self,
         tx: &mut Tx<'_>,
@@ -118,7 +100,7 @@ impl SessionStore {
     ) -> Result<Vec<Row>, Error> {
         match tx {
             Some(tx) => self.query(tx, sql, params).await,
-            None => self.statement(sql, params).await,
+            None => self.rows(sql, params).await,
         }
     }
 

@@ -5,7 +5,10 @@
 
 use oncebox_core::Params;
 
-use super::handle::{SessionStore, Store};
+use super::{
+    handle::{SessionStore, Store},
+    runner::Runner,
+};
 use crate::{error::Error, id_source::Bare, record::Record};
 
 const SETTLE: &str = "
@@ -31,7 +34,6 @@ pub(crate) async fn settle(
     source: Option<&[u8]>,
     qualifies: bool,
 ) -> Result<Identity, Error> {
-    let topics: Vec<_> = topics.iter().map(String::as_str).collect();
     let params: Params = &[
         &store.consumer(),
         &topics,
@@ -39,7 +41,7 @@ pub(crate) async fn settle(
         &qualifies,
         &store.server(),
     ];
-    let row = store.statement(SETTLE, params).await?.remove(0);
+    let row = store.row(SETTLE, params).await?;
     Ok(Identity {
         salt: row.get(0)?,
         bare: Bare {
@@ -61,5 +63,5 @@ pub(crate) async fn count_other_keys(
         last.offset, last.topic, last.partition
     );
     let params: Params = &[&store.consumer(), &(copies as i64), &place];
-    store.statement(COUNT_OTHER_KEYS, params).await.map(drop)
+    store.rows(COUNT_OTHER_KEYS, params).await.map(drop)
 }

@@ -7,7 +7,7 @@ use oncebox_core::{Connection, Limits, Params, time::millis};
 use super::{
     config::InboxConfig,
     handle::{SessionStore, Store},
-    set_aside::row::lane_of,
+    runner::Runner,
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -75,7 +75,7 @@ pub(crate) async fn claim(
         return Err(Error::new(ErrorKind::Invalid, problem));
     }
     let id = id.stored();
-    let params: Params = &[&config.consumer(), &id, &config.retention_ms(), &wants_salt];
+    let params: Params = &[&&*config.name, &id, &config.retention_ms(), &wants_salt];
     let rows = config.query(connection, CLAIM, params).await?;
     Ok(rows.first().map(|row| row.get(0)).transpose()?)
 }
@@ -99,16 +99,12 @@ pub(crate) async fn accept(
     limits: Limits,
 ) -> Result<Vec<Verdict>, Error> {
     let ids: Vec<_> = messages.iter().map(Message::stored_id).collect();
-    let ids: Vec<_> = ids.iter().map(|id| Some(&**id)).collect();
     let lanes: Vec<_> = messages
         .iter()
-        .map(|m| m.key().map(|_| lane_of(&m.record)))
+        .map(|m| m.key().map(|_| m.record.lane()))
         .collect();
-    let lanes: Vec<_> = lanes.iter().map(Option::as_deref).collect();
     let times: Vec<_> = messages.iter().map(|message| message.record.time).collect();
-    let key_hashes: Vec<_> = messages.iter().map(|m| Some(m.key_hash())).collect();
-    let bare_ids = bare_ids(messages);
-    let bare_ids: Vec<_> = bare_ids.iter().map(Option::as_deref).collect();
+    let key_hashes: Vec<_> = messages.iter().map(Message::key_hash).collect();
     let [tag, lock_wait] = limits.params();
     let params: Params = &[
         &store.consumer(),
@@ -120,7 +116,7 @@ pub(crate) async fn accept(
         &store.server(),
         &store.handler_timeout_ms(),
         &key_hashes,
-        &bare_ids,
+        &bare_ids(messages),
         &tag,
         &lock_wait,
     ];
@@ -158,7 +154,7 @@ pub(crate) async fn store_response(
     response: &[u8],
 ) -> Result<(), Error> {
     let id = id.stored();
-    let params: Params = &[&config.consumer(), &id, &request_hash, &response];
+    let params: Params = &[&&*config.name, &id, &request_hash, &response];
     config
         .query(tx.connection(), STORE_RESPONSE, params)
         .await
@@ -172,7 +168,7 @@ pub(crate) async fn read_response(
 ) -> Result<StoredResponse, Error> {
     let id = id.stored();
     let params: Params = &[&store.consumer(), &id, &request_hash];
-    let rows = store.statement(READ_RESPONSE, params).await?;
+    let rows = store.rows(READ_RESPONSE, params).await?;
     Ok(match rows.first() {
         None => StoredResponse::Missing,
         Some(row) if row.get::<bool>(0)? => StoredResponse::Found(row.get(1)?),

@@ -12,7 +12,6 @@ use super::{
     handle::{SessionStore, Store},
     ids::bare_ids,
     runner::Runner,
-    set_aside::row::lane_of,
 };
 use crate::{error::Error, message::Message, record::Rerun, transaction::Tx};
 
@@ -101,22 +100,22 @@ pub(crate) async fn open_searches(
     );
     let (topics, numbers): (Vec<&str>, Vec<_>) = partitions.iter().map(|(t, p)| (&**t, *p)).unzip();
     let params: Params = &[&store.consumer(), &topics, &numbers];
-    let rows = store.statement(&sql, params).await?;
+    let rows = store.rows(&sql, params).await?;
     rows.iter().map(Search::from_row).collect()
 }
 
-/// Records a step, and queues those of its messages that are to run again. Returns how many, or
-/// `None` if the search has moved on since it was read.
+/// Records a step, and queues those of its messages that are to run again. It does nothing if the
+/// search has moved on since it was read.
 pub(crate) async fn queue(
     store: &SessionStore,
     search: &Search,
     found: &Found,
     window: Option<Duration>,
-) -> Result<Option<usize>, Error> {
+) -> Result<(), Error> {
     let messages = &found.messages;
     let stored = |m| Some(Message::stored_id(m)).filter(|id| !id.is_empty());
     let stored: Vec<_> = messages.iter().map(stored).collect();
-    let lanes: Vec<_> = messages.iter().map(|m| lane_of(&m.record)).collect();
+    let lanes: Vec<_> = messages.iter().map(|m| m.record.lane()).collect();
     let bytes = |read: fn(&Message) -> Option<&[u8]>| messages.iter().map(read).collect::<Vec<_>>();
     let (ids, headers) = (
         bytes(|message| Some(message.id.as_bytes())),
@@ -148,8 +147,7 @@ pub(crate) async fn queue(
         &bare_ids(messages),
     ];
     let params = [&search.place()[..], step].concat();
-    let queued: Option<i32> = store.value(QUEUE, &params).await?;
-    Ok(queued.map(|queued| queued as usize))
+    store.rows(QUEUE, &params).await.map(drop)
 }
 
 /// Puts the timers of later messages out of the transaction's reach. Returns what each message has
@@ -173,7 +171,7 @@ pub(crate) async fn runnable(store: &Store, rerun: Uuid, most: usize) -> Result<
 
 pub(crate) async fn note_problem(store: &Store, search: &Search, text: &str) -> Result<(), Error> {
     let params = [&search.place()[..], &[&text as &dyn Param]].concat();
-    store.statement(NOTE_PROBLEM, &params).await.map(drop)
+    store.rows(NOTE_PROBLEM, &params).await.map(drop)
 }
 
 /// Deletes the claims of the reruns that have ended.

@@ -3,7 +3,7 @@
 use oncebox_core::{DatabaseError, Params, Row};
 use tokio_postgres::types::FromSqlOwned;
 
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 
 /// Who acts and why, as the history records it.
 #[derive(Clone, Debug, Default)]
@@ -33,7 +33,7 @@ pub trait Runner: Sync {
         params: Params<'_>,
     ) -> impl Future<Output = Result<Row, Self::Error>> + Send {
         async move {
-            let none = || Error::new(ErrorKind::Unavailable, "Postgres returned no row").into();
+            let none = || Error::unavailable("Postgres returned no row").into();
             self.rows(sql, params).await?.pop().ok_or_else(none)
         }
     }

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use oncebox_core::{Params, time::millis};
 
-use super::handle::{STATEMENT_TIMEOUT, SessionStore, Store};
+use super::{
+    handle::{STATEMENT_TIMEOUT, SessionStore, Store},
+    runner::Runner,
+};
 use crate::{
     error::Error,
     transaction::{Tx, within},
@@ -50,14 +53,10 @@ pub(crate) async fn find_blocker(
     standby_wait: Duration,
 ) -> Result<Option<String>, Error> {
     let params: Params = &[&millis(standby_wait)];
-    let rows = store.statement(FIND_BLOCKER, params).await?;
+    let rows = store.rows(FIND_BLOCKER, params).await?;
     Ok(rows.first().map(|row| row.get(0)).transpose()?)
 }
 
 pub(crate) async fn database(store: &Store) -> Result<String, Error> {
-    let row = store
-        .statement("select current_database()::text", &[])
-        .await?
-        .remove(0);
-    Ok(row.get(0)?)
+    store.value("select current_database()::text", &[]).await
 }

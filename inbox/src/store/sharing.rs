@@ -3,7 +3,7 @@
 //! Postgres cannot list settings such as `app.tenant`, so only `reset all` is sure to end one that a
 //! handler has set. That also ends the session's own settings and our limits, so those are set again.
 
-use super::handle::SessionStore;
+use super::{handle::SessionStore, runner::Runner};
 use crate::{error::Error, transaction::Tx};
 
 /// The SQLSTATE with which the script refuses to go on.
@@ -42,7 +42,7 @@ const REFUSE_TEMPORARY_ROWS: &str =
     "select {schema}.inbox_refuse_temporary_rows() where pg_catalog.pg_my_temp_schema() <> 0";
 
 pub(crate) async fn custom_names(store: &SessionStore) -> Result<Vec<String>, Error> {
-    Ok(store.statement(CUSTOM_NAMES, &[]).await?.remove(0).get(0)?)
+    store.value(CUSTOM_NAMES, &[]).await
 }
 
 /// The statements that give the session its settings back. Call it before our limits hide some of them.
@@ -51,8 +51,7 @@ pub(crate) async fn session_settings(
     tx: &mut Tx<'_>,
     custom_names: &[String],
 ) -> Result<String, Error> {
-    let names: Vec<_> = custom_names.iter().map(String::as_str).collect();
-    let rows = store.query(tx, SESSION, &[&names]).await?;
+    let rows = store.query(tx, SESSION, &[&custom_names]).await?;
     Ok(rows[0].get(0)?)
 }
 

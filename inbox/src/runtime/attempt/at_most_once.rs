@@ -13,7 +13,7 @@ use crate::{
     error::Error,
     message::Message,
     runtime::{
-        blame::decide::{Fault, Next, OUTAGE_BACKOFF, Tries, decide},
+        blame::decide::{OUTAGE_BACKOFF, after_effect},
         context::Context,
         report::tally::{Tally, announce_set_aside},
     },
@@ -59,7 +59,7 @@ pub(crate) async fn attempt(
                     }
                     None => waiting::insert(store, tx, &message).await?,
                 };
-                waiting::change(store, tx, &row, begun).await?;
+                waiting::change(store, Some(tx), &row, begun).await?;
                 *recording = Some((message, row));
             }
             Ok(tally)
@@ -81,7 +81,10 @@ pub(crate) async fn attempt(
                 ..begun
             };
             persist(context, || waiting::await_attempt(store, begun.token)).await;
-            persist(context, || waiting::conclude(store, &recorded_row, undone)).await;
+            persist(context, || {
+                waiting::change(store, None, &recorded_row, undone)
+            })
+            .await;
             return Err(error);
         }
     };
@@ -94,7 +97,7 @@ pub(crate) async fn attempt(
     )
     .await
     else {
-        let seqs = [Some(recorded_row.seq)];
+        let seqs = [recorded_row.seq];
         persist(context, || waiting::remove(store, None, &seqs)).await;
         tally.processed = 1;
         return Ok(tally);
@@ -102,48 +105,21 @@ pub(crate) async fn attempt(
     // Only the handler's own word counts here: a database error says nothing about the effect.
     let error = Error::wrapping(failure.kind, failure.source);
     let text = error.to_string();
-    let (fault, config) = (Fault::Effect(error.kind()), &context.config);
-    let next = decide(fault, 1, &mut Tries::default(), config.retry);
-    let change = after_failure(begun, next, &text, config.hold_keys);
-    persist(context, || waiting::conclude(store, &recorded_row, change)).await;
-    match next {
-        Next::Outage => {
+    let change = after_effect(begun, error.kind(), &text, context.config.hold_keys);
+    persist(context, || {
+        waiting::change(store, None, &recorded_row, change)
+    })
+    .await;
+    match change.state {
+        State::Waiting => {
             *row = Some(recorded_row);
             return Err(error);
         }
-        Next::SetAside => tally.failed = 1,
-        _ => tally.in_doubt = 1,
+        State::Failed => tally.failed = 1,
+        State::InDoubt => tally.in_doubt = 1,
     }
     announce_set_aside(context, &message.record, &text);
     Ok(tally)
-}
-
-/// What the row of a `begun` effect becomes once that has failed.
-fn after_failure<'a>(begun: Change<'a>, next: Next, error: &'a str, hold_keys: bool) -> Change<'a> {
-    let ended = Change {
-        attempts_made: 0,
-        busy_for: None,
-        error,
-        ..begun
-    };
-    match next {
-        // It stays busy, since this process is about to try again.
-        Next::Outage => Change {
-            state: State::Waiting,
-            attempts_made: -1,
-            busy_for: begun.busy_for,
-            ..ended
-        },
-        Next::SetAside => Change {
-            state: State::Failed,
-            holds: hold_keys,
-            ..ended
-        },
-        _ => Change {
-            holds: false,
-            ..ended
-        },
-    }
 }
 
 /// Lets a lane go on past an attempt whose consumer died. The message stays in doubt.
@@ -160,7 +136,7 @@ pub(crate) async fn release_abandoned(
         busy_for: None,
         error: UNREPORTED,
     };
-    waiting::conclude(store, row, change).await
+    waiting::change(store, None, row, change).await
 }
 
 /// Only this process knows the outcome, so it waits out an outage to record it.
@@ -174,40 +150,5 @@ async fn persist<T, F: Future<Output = Result<T, Error>>>(
             Err(error) => context.outages.report(&error),
         }
         tokio::time::sleep(OUTAGE_BACKOFF.after(failures)).await;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{error::ErrorKind, runtime::blame::decide::RetryPolicy};
-
-    #[test]
-    fn an_effect_runs_again_only_if_it_certainly_did_not_happen() {
-        let begun = Change {
-            state: State::InDoubt,
-            holds: true,
-            attempts_made: 1,
-            token: Some(7),
-            busy_for: None,
-            error: UNREPORTED,
-        };
-        let after = |kind| {
-            let next = decide(
-                Fault::Effect(kind),
-                1,
-                &mut Tries::default(),
-                RetryPolicy::default(),
-            );
-            let change = after_failure(begun, next, "why", true);
-            (
-                change.state,
-                change.holds,
-                begun.attempts_made + change.attempts_made,
-            )
-        };
-        assert_eq!(after(ErrorKind::Unavailable), (State::Waiting, true, 0));
-        assert_eq!(after(ErrorKind::Rejected), (State::Failed, true, 1));
-        assert_eq!(after(ErrorKind::Handler), (State::InDoubt, false, 1));
     }
 }

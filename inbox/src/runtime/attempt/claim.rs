@@ -105,7 +105,7 @@ async fn readmit(
         let mut tally = Tally::default();
         let verdict = claim(context, tx, &mut message, Limits::default()).await?[0];
         if tally.drops(verdict, &message[0]) {
-            waiting::remove(store, Some(tx), &[Some(row.seq)]).await?;
+            waiting::remove(store, Some(tx), &[row.seq]).await?;
             return Ok((Vec::new(), tally));
         }
         let id = message[0].stored_id();
@@ -139,7 +139,9 @@ pub(crate) async fn claim(
         verdicts[index] = combine(verdicts[index], verdict, offset_reused);
     }
     for (message, verdict) in messages.iter().zip(&verdicts) {
-        report_if_doubtful(context.name(), message, *verdict);
+        if *verdict != Verdict::New {
+            report_if_doubtful(context.name(), message, *verdict);
+        }
     }
     Ok(verdicts)
 }

@@ -59,7 +59,7 @@ pub(crate) async fn give_up(
                 }
                 waiting::insert(store, tx, &message[0]).await?
             };
-            waiting::change(store, tx, &row, change).await?;
+            waiting::change(store, Some(tx), &row, change).await?;
             tally.failed = 1;
             Ok(tally)
         })

@@ -8,9 +8,16 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
+use oncebox_core::lineage::Lineage;
 use tracing::{Instrument, Span};
 
-use crate::{failure::Failure, message::Message, telemetry, transaction::Tx};
+use crate::{
+    failure::Failure,
+    message::Message,
+    store::{handle::SessionStore, reruns},
+    telemetry,
+    transaction::Tx,
+};
 
 pub(crate) type Handling<'a> = BoxFuture<'a, Result<(), Failure>>;
 pub(crate) type InTransaction =
@@ -25,6 +32,36 @@ pub(crate) enum Handler {
 impl Handler {
     pub(crate) fn is_at_most_once(&self) -> bool {
         matches!(self, Self::AtMostOnce(_))
+    }
+}
+
+/// A handler in its transaction, with what the outbox must know about its messages.
+pub(crate) struct Call<'a> {
+    pub(crate) store: &'a SessionStore,
+    pub(crate) handler: &'a InTransaction,
+    pub(crate) salt: &'a [u8],
+    pub(crate) is_batch: bool,
+}
+
+impl Call<'_> {
+    /// Calls the handler once.
+    pub(crate) async fn once(&self, tx: &mut Tx<'_>, messages: &[Message]) -> Result<(), Failure> {
+        let parents = messages.iter().map(|message| message.as_parent(self.salt));
+        let mut parents: Vec<_> = parents.collect();
+        if messages.iter().any(Message::is_rerun) {
+            let earlier = reruns::begin(self.store, tx, messages).await?;
+            for (parent, kinds) in parents.iter_mut().zip(earlier) {
+                parent.earlier_timers = kinds;
+            }
+        }
+        let inbox = (
+            self.store.config.schema.clone(),
+            self.store.config.name.clone(),
+        );
+        let lineage = Lineage::new(&tx.connection(), Some(inbox), parents, self.is_batch);
+        lineage
+            .during(async { (self.handler)(tx, messages).await })
+            .await
     }
 }
 

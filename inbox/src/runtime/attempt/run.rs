@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::{
     at_most_once,
-    call::Call,
     claim::{admit, identify},
-    handler::{Handler, Handling, supervise},
+    handler::{Call, Handler, Handling, supervise},
 };
 use crate::{
     error::{Error, ErrorKind},
     failure::Failure,
     message::Message,
+    pool::Limiter,
     process::Outcome,
     record::Record,
     runtime::{
@@ -23,6 +23,7 @@ use crate::{
         set_aside::{row::AsideRow, waiting},
         sharing,
     },
+    transaction::Tx,
 };
 
 /// Tries `entries` once.
@@ -47,7 +48,7 @@ pub(crate) async fn attempt(context: &Context, entries: &mut [Entry]) -> Result<
         return Err(Error::new(ErrorKind::Conflict, problem));
     }
     let (store, row) = (&context.store, entries[0].row.as_ref());
-    let seqs: Vec<_> = rows().map(|row| Some(row.seq)).collect();
+    let seqs: Vec<_> = rows().map(|row| row.seq).collect();
     let config = &context.config;
     let call = Call {
         store,
@@ -59,34 +60,37 @@ pub(crate) async fn attempt(context: &Context, entries: &mut [Entry]) -> Result<
         true => Some(context.sharing.custom_settings(store).await?),
         false => None,
     };
-    store
-        .handler_transaction(async move |tx, limits| {
-            let session = match custom_settings {
-                Some(names) => Some(sharing::session_settings(store, tx, names).await?),
+    let work = async move |tx: &mut Tx<'_>, limits| {
+        let session = match custom_settings {
+            Some(names) => Some(sharing::session_settings(store, tx, names).await?),
+            None => None,
+        };
+        let (new, mut tally) = admit(context, tx, messages, row, limits).await?;
+        if !new.is_empty() {
+            if !seqs.is_empty() && waiting::remove(store, Some(tx), &seqs).await? < seqs.len() {
+                return Err(Error::new(
+                    ErrorKind::Conflict,
+                    "another instance has run part of this batch",
+                ));
+            }
+            let reset = match session.filter(|_| new.len() > 1) {
+                Some(session) => Some(sharing::reset_script(store, tx, &session).await?),
                 None => None,
             };
-            let (new, mut tally) = admit(context, tx, messages, row, limits).await?;
-            if !new.is_empty() {
-                if !seqs.is_empty() && waiting::remove(store, Some(tx), &seqs).await? < seqs.len() {
-                    return Err(Error::new(
-                        ErrorKind::Conflict,
-                        "another instance has run part of this batch",
-                    ));
-                }
-                let reset = match session.filter(|_| new.len() > 1) {
-                    Some(session) => Some(sharing::reset_script(store, tx, &session).await?),
-                    None => None,
-                };
-                let handling: Handling<'_> = match &reset {
-                    Some(reset) => Box::pin(call.in_turn(tx, &new, reset, &context.sharing)),
-                    None => Box::pin(call.once(tx, &new)),
-                };
-                let handled = supervise(context.name(), config.handler_timeout, &new, handling);
-                handled.await.map_err(Failure::into_error)?;
-                tally.processed = new.len();
-            }
-            Ok(tally)
-        })
+            let handling: Handling<'_> = match &reset {
+                Some(reset) => Box::pin(context.sharing.in_turn(&call, tx, &new, reset)),
+                None => Box::pin(call.once(tx, &new)),
+            };
+            let handled = supervise(context.name(), config.handler_timeout, &new, handling);
+            handled.await.map_err(Failure::into_error)?;
+            tally.processed = new.len();
+        }
+        Ok(tally)
+    };
+    let (isolation, timeout) = (store.config.isolation, Some(store.timeout()));
+    store
+        .pool
+        .transaction_with(isolation, timeout, Limiter::Claim, work)
         .await
 }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::decide::LONGEST_OUTAGE_WAIT;
 use crate::{
-    error::{Error, ErrorKind},
+    error::Error,
     store::{handle::Store, server},
 };
 
@@ -50,10 +50,7 @@ impl LastBlocker {
         match server::find_blocker(store, STANDBY_WAIT.min(handler_timeout / 2)).await {
             Ok(found) => {
                 let blocker = self.update(found, started)?;
-                Some(Error::new(
-                    ErrorKind::Unavailable,
-                    format!("{blocker}: {error}"),
-                ))
+                Some(Error::unavailable(format!("{blocker}: {error}")))
             }
             // A role that may never look must still be able to set a message aside.
             Err(refusal) if is_lasting(&refusal) => None,

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use oncebox_core::Backoff;
 
-use crate::error::{Error, ErrorKind};
+use crate::{
+    error::{Error, ErrorKind},
+    store::set_aside::row::{Change, State},
+};
 
 /// However long an outage lasted, work resumes this soon after it.
 pub(super) const LONGEST_OUTAGE_WAIT: Duration = Duration::from_secs(5);
@@ -41,14 +44,12 @@ impl Default for RetryPolicy {
 pub(crate) enum Fault<'a> {
     /// This many processes ended while they handled its first message.
     Crashes(i32),
-    /// An at-most-once effect was begun, and returned this.
-    Effect(ErrorKind),
     /// An attempt failed. If the evidence moves the blame, [`decide`] changes the error to say so.
     Attempt(&'a mut Error, Evidence),
 }
 
 /// What is known about a failed attempt, besides its error.
-#[derive(Default)]
+#[cfg_attr(test, derive(Default))]
 pub(crate) struct Evidence {
     /// It looks like an outage, but the message alone can have caused it, and a sentinel could tell.
     pub(crate) suspect: bool,
@@ -65,8 +66,6 @@ pub(crate) enum Next {
     /// Try the batch's messages again in smaller batches.
     Split,
     SetAside,
-    /// Set it aside, since its effect may have happened.
-    InDoubt,
 }
 
 /// How a message's attempts have gone so far.
@@ -90,10 +89,6 @@ pub(crate) fn decide(
         Fault::Crashes(_) if messages > 1 => return Next::Split,
         Fault::Crashes(CRASHES_TO_SET_ASIDE..) => return Next::SetAside,
         Fault::Crashes(_) => return Next::Again(Duration::ZERO),
-        // With these two kinds, the handler says that the effect certainly did not happen.
-        Fault::Effect(ErrorKind::Unavailable) => return Next::Outage,
-        Fault::Effect(ErrorKind::Rejected) => return Next::SetAside,
-        Fault::Effect(_) => return Next::InDoubt,
         Fault::Attempt(error, evidence) => (error, evidence),
     };
 
@@ -125,6 +120,40 @@ pub(crate) fn decide(
                 false => Next::Again(Backoff::new(policy.first, policy.longest).after(tries.spent)),
             }
         }
+    }
+}
+
+/// What the row of a `begun` at-most-once effect becomes once that has failed. With `Unavailable` and
+/// `Rejected`, the handler says that the effect certainly did not happen.
+pub(crate) fn after_effect<'a>(
+    begun: Change<'a>,
+    kind: ErrorKind,
+    error: &'a str,
+    hold_keys: bool,
+) -> Change<'a> {
+    let ended = Change {
+        attempts_made: 0,
+        busy_for: None,
+        error,
+        ..begun
+    };
+    match kind {
+        // It stays busy, since this process is about to try again.
+        ErrorKind::Unavailable => Change {
+            state: State::Waiting,
+            attempts_made: -1,
+            busy_for: begun.busy_for,
+            ..ended
+        },
+        ErrorKind::Rejected => Change {
+            state: State::Failed,
+            holds: hold_keys,
+            ..ended
+        },
+        _ => Change {
+            holds: false,
+            ..ended
+        },
     }
 }
 
@@ -206,6 +235,26 @@ mod tests {
         assert_eq!(first_blamed(|_| false), None);
         // An outage that comes and goes.
         assert_eq!(first_blamed(|n| n % 4 != 0 && n % 4 != 1), None);
+    }
+
+    #[test]
+    fn an_effect_runs_again_only_if_it_certainly_did_not_happen() {
+        let begun = Change {
+            state: State::InDoubt,
+            holds: true,
+            attempts_made: 1,
+            token: Some(7),
+            busy_for: None,
+            error: "begun",
+        };
+        let after = |kind| {
+            let change = after_effect(begun, kind, "why", true);
+            let attempts = begun.attempts_made + change.attempts_made;
+            (change.state, change.holds, attempts)
+        };
+        assert_eq!(after(Unavailable), (State::Waiting, true, 0));
+        assert_eq!(after(Rejected), (State::Failed, true, 1));
+        assert_eq!(after(Handler), (State::InDoubt, false, 1));
     }
 
     #[test]

@@ -44,9 +44,7 @@ pub(super) async fn follow(
     match next {
         Next::Outage => Err(error),
         Next::Split => Ok(Step::Split),
-        Next::SetAside | Next::InDoubt => {
-            give_up(context, first, attempt, &error.to_string()).await
-        }
+        Next::SetAside => give_up(context, first, attempt, &error.to_string()).await,
         Next::Again(wait) if error.kind() == ErrorKind::Conflict => Ok(Step::Again(wait)),
         Next::Again(wait) => {
             let (topic, partition, offset) = (&record.topic, record.partition, record.offset);
@@ -73,11 +71,7 @@ pub(super) fn outage(context: &Context, job: &mut Job, error: &Error) -> Step {
     Step::Outage(first.tries.outage())
 }
 
-pub(super) fn needs_sentinel(context: &Context, job: &Job) -> bool {
-    job.entries[0].tries.needs_sentinel() && can_have_sentinel(context, job)
-}
-
-fn can_have_sentinel(context: &Context, job: &Job) -> bool {
+pub(super) fn can_have_sentinel(context: &Context, job: &Job) -> bool {
     job.entries.len() == 1
         && !context.handler.is_at_most_once()
         && context.store.pool.max_size() > 1

@@ -58,7 +58,9 @@ async fn try_once(context: &Context, job: &mut Job) -> Result<Step, Error> {
             ControlFlow::Break(step) => return Ok(step),
         },
     };
-    let (started, needs_sentinel) = (Instant::now(), failure::needs_sentinel(context, job));
+    let started = Instant::now();
+    let needs_sentinel =
+        job.entries[0].tries.needs_sentinel() && failure::can_have_sentinel(context, job);
     // Boxed, or a debug build copies it into every frame above, and nearly fills the stack.
     let attempt = Box::pin(attempt(context, &mut job.entries));
     let (result, sentinel_committed) = match needs_sentinel {

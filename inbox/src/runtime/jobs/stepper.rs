@@ -72,7 +72,7 @@ impl Stepper {
     #[must_use]
     pub fn failing_first_commits(self) -> Self {
         let (mut definition, failed) = (self.definition, Arc::<Mutex<HashSet<_>>>::default());
-        if !definition.is_at_most_once() {
+        if !definition.handler.is_at_most_once() {
             let inner = definition.handler.clone();
             definition.handler = Arc::new(Handler::InTransaction(Box::new(move |tx, messages| {
                 let (inner, failed) = (inner.clone(), failed.clone());

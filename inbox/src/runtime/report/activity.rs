@@ -81,7 +81,7 @@ impl Activity {
     pub(crate) fn new(handler_timeout: Duration) -> Self {
         let now = Instant::now();
         Self {
-            gate: Gate::new(),
+            gate: Gate::default(),
             can_report: AtomicBool::new(false),
             has_reruns: AtomicBool::new(false),
             finished_some: AtomicBool::new(false),

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use tokio::sync::watch;
 
+#[derive(Default)]
 pub(crate) struct Gate {
     /// `None` until Postgres has said, so that a restart does not slip a message through.
     paused: watch::Sender<Option<bool>>,
@@ -14,13 +15,6 @@ pub(crate) struct Gate {
 pub(crate) struct Running<'a>(&'a AtomicUsize);
 
 impl Gate {
-    pub(crate) fn new() -> Self {
-        Self {
-            paused: watch::Sender::new(None),
-            running: AtomicUsize::new(0),
-        }
-    }
-
     /// Returns what it was before.
     pub(crate) fn set(&self, paused: bool) -> Option<bool> {
         self.paused.send_replace(Some(paused))

@@ -45,7 +45,7 @@ impl<'a> Reporter<'a> {
             topics: config.topics.clone(),
             id_source: config.ids.spelling(),
             window: config.window,
-            at_most_once: definition.is_at_most_once(),
+            at_most_once: definition.handler.is_at_most_once(),
         };
         Self {
             definition,

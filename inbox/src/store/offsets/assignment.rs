@@ -7,7 +7,10 @@ use uuid::Uuid;
 use crate::{
     error::Error,
     record::PartitionId,
-    store::handle::{SessionStore, Store},
+    store::{
+        handle::{SessionStore, Store},
+        runner::Runner,
+    },
     transaction::Tx,
 };
 
@@ -222,5 +225,5 @@ pub(crate) async fn undo_starts(
     count: i32,
 ) -> Result<(), Error> {
     let params: Params = &[&store.consumer(), &topic, number, &count];
-    store.statement(UNDO_STARTS, params).await.map(drop)
+    store.rows(UNDO_STARTS, params).await.map(drop)
 }

@@ -9,10 +9,12 @@ use std::{
 use oncebox_core::{Params, Row, time::millis};
 use uuid::Uuid;
 
+use super::landmarks::Landmarks;
 use crate::{
-    error::Error,
+    error::{Error, ErrorKind},
     record::PartitionId,
     store::{
+        gaps::{self, Gap},
         handle::{SessionStore, Store},
         runner::Runner,
     },
@@ -25,6 +27,16 @@ const READ: &str = "
 /// Skips a row that is behind what this session stored before, or that is about another topic by now.
 /// Only a truncation takes a session's own offset back.
 const ADVANCE: &str = "select 1 from {schema}.inbox_advance($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+
+const READ_LANDMARKS: &str = "
+    select topic, partition, landmarks::text from {schema}.inbox_offsets_of($1) where landmarks is not null";
+
+/// The rows exist. Unlike an update's join, a conflict finds them by the key whatever the statistics.
+const NOTE_LANDMARKS: &str = "
+    insert into {schema}.inbox_offsets (consumer, topic, partition, next_offset, landmarks)
+    select $1, topic, partition, (given::jsonb -> 'next' ->> 'offset')::bigint, given::jsonb
+    from unnest($2, $3, $4) as each_one (topic, partition, given)
+    on conflict (consumer, topic, partition) do update set landmarks = excluded.landmarks";
 
 const EXTENTS: &str = "
     select topic, partition, topic_id, coalesce(first_offset, next_offset) as first_read, next_offset, clock_timestamp()
@@ -54,13 +66,22 @@ pub(crate) struct StoredOffset {
 
 /// A partition's progress since its offset was last stored.
 #[derive(Clone)]
-pub(crate) struct Advance {
+pub(crate) struct Checkpoint {
     pub(crate) topic: Arc<str>,
     pub(crate) partition: i32,
-    pub(crate) topic_id: Uuid,
     pub(crate) stored_before: i64,
-    pub(crate) next_offset: i64,
+    /// They have the topic's id, and the offset to store.
+    pub(crate) landmarks: Landmarks,
     pub(crate) caught_up_at: Option<Instant>,
+    /// Written in the same transaction, so that no stored offset ever passes a gap that is not on record.
+    pub(crate) gaps: Vec<Gap>,
+}
+
+impl Checkpoint {
+    /// Everything below it is durable.
+    pub(crate) fn offset(&self) -> i64 {
+        self.landmarks.next.offset
+    }
 }
 
 /// What a consumer has read of one partition, as an operator sees it.
@@ -78,7 +99,7 @@ pub struct Extent {
 
 pub(crate) async fn read(store: &Store) -> Result<HashMap<PartitionId, StoredOffset>, Error> {
     let mut offsets = HashMap::new();
-    for row in store.statement(READ, &[&store.consumer()]).await? {
+    for row in store.rows(READ, &[&store.consumer()]).await? {
         let offset = StoredOffset {
             next_offset: row.get(2)?,
             topic_id: row.get::<Option<Uuid>>(3)?.unwrap_or_default(),
@@ -89,22 +110,34 @@ pub(crate) async fn read(store: &Store) -> Result<HashMap<PartitionId, StoredOff
     Ok(offsets)
 }
 
-/// Returns whether every row was still as this session had left it. `leaving` marks an orderly hand-over.
+pub(crate) async fn read_landmarks(
+    store: &Store,
+) -> Result<HashMap<PartitionId, Landmarks>, Error> {
+    let mut all = HashMap::new();
+    for row in store.rows(READ_LANDMARKS, &[&store.consumer()]).await? {
+        if let Ok(landmarks) = serde_json::from_str(&row.get::<String>(2)?) {
+            all.insert((row.get(0)?, row.get(1)?), landmarks);
+        }
+    }
+    Ok(all)
+}
+
+/// Stores the offsets, then the landmarks and the gaps. Returns false, and `tx` must roll back, unless
+/// every row was still as this session had left it. `leaving` marks an orderly hand-over.
 pub(crate) async fn advance(
     store: &SessionStore,
     tx: &mut Tx<'_>,
-    advances: &[&Advance],
+    checkpoints: &[Checkpoint],
     leaving: bool,
 ) -> Result<bool, Error> {
-    let topics: Vec<_> = advances.iter().map(|advance| &*advance.topic).collect();
-    let numbers: Vec<_> = advances.iter().map(|a| a.partition).collect();
-    let topic_ids: Vec<_> = advances.iter().map(|advance| advance.topic_id).collect();
-    let column =
-        |read: fn(&Advance) -> Option<i64>| advances.iter().map(|a| read(a)).collect::<Vec<_>>();
-    let next = column(|advance| Some(advance.next_offset));
-    let before = column(|advance| Some(advance.stored_before));
+    let topics: Vec<_> = checkpoints.iter().map(|c| &*c.topic).collect();
+    let numbers: Vec<_> = checkpoints.iter().map(|c| c.partition).collect();
+    let topic_ids: Vec<_> = checkpoints.iter().map(|c| c.landmarks.topic_id).collect();
+    let next: Vec<_> = checkpoints.iter().map(Checkpoint::offset).collect();
+    let before: Vec<_> = checkpoints.iter().map(|c| c.stored_before).collect();
     // Measured after `now()` was fixed, so the error is on the early side.
-    let ages = column(|advance| Some(millis(advance.caught_up_at?.elapsed())));
+    let age = |c: &Checkpoint| Some(millis(c.caught_up_at?.elapsed()));
+    let ages: Vec<_> = checkpoints.iter().map(age).collect();
     let params: Params = &[
         &store.consumer(),
         &topics,
@@ -116,7 +149,21 @@ pub(crate) async fn advance(
         &leaving,
         &store.server(),
     ];
-    Ok(store.query(tx, ADVANCE, params).await?.len() >= advances.len())
+    if store.query(tx, ADVANCE, params).await?.len() < checkpoints.len() {
+        return Ok(false);
+    }
+    let as_json = |c: &Checkpoint| serde_json::to_string(&c.landmarks);
+    let texts: Result<Vec<_>, _> = checkpoints.iter().map(as_json).collect();
+    let texts = texts.map_err(|error| Error::wrapping(ErrorKind::Unavailable, error))?;
+    let params: Params = &[&store.consumer(), &topics, &numbers, &texts];
+    store.query(tx, NOTE_LANDMARKS, params).await?;
+    for checkpoint in checkpoints {
+        let partition = (&*checkpoint.topic, checkpoint.partition);
+        for gap in &checkpoint.gaps {
+            gaps::record(store, tx, partition, checkpoint.landmarks.topic_id, *gap).await?;
+        }
+    }
+    Ok(true)
 }
 
 /// In the order of topic and partition.
@@ -153,5 +200,5 @@ pub async fn forget_topic<R: Runner>(
 /// Takes back an operator's word that one of these topics is no longer read.
 pub(crate) async fn remember_topics(store: &Store, topics: &[String]) -> Result<(), Error> {
     let params: Params = &[&store.consumer(), &topics];
-    store.statement(REMEMBER_TOPICS, params).await.map(drop)
+    store.rows(REMEMBER_TOPICS, params).await.map(drop)
 }

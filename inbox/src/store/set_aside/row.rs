@@ -7,7 +7,6 @@ use uuid::Uuid;
 
 use crate::{
     error::Error,
-    id::shortened,
     record::{Record, Rerun},
 };
 
@@ -48,19 +47,6 @@ pub(crate) struct Change<'a> {
     pub(crate) token: Option<i64>,
     pub(crate) busy_for: Option<Duration>,
     pub(crate) error: &'a str,
-}
-
-/// What orders a record among those that are set aside. Topic names hold neither separator.
-pub(in crate::store) fn lane_of(record: &Record) -> Vec<u8> {
-    let lane = match &record.key {
-        Some(key) => [record.topic.as_bytes(), b":", key].concat(),
-        None => record.position_id().as_bytes().to_vec(),
-    };
-    if let std::borrow::Cow::Owned(short) = shortened(&lane) {
-        short
-    } else {
-        lane
-    }
 }
 
 /// Beside the table's own columns, `row` must have its rerun's `new_event_ids`.

@@ -9,7 +9,7 @@ use oncebox_core::{Limits, Params, time::millis};
 use uuid::Uuid;
 
 use super::{
-    row::{AsideRow, Change, State, lane_of, record_from},
+    row::{AsideRow, Change, State, record_from},
     stored,
 };
 use crate::{
@@ -84,7 +84,7 @@ pub(crate) async fn insert(
     message: &Message,
 ) -> Result<AsideRow, Error> {
     let record = &*message.record;
-    let (id, lane) = (message.stored_id().into_owned(), lane_of(record));
+    let (id, lane) = (message.stored_id().into_owned(), record.lane());
     // No handler has seen a message without an id.
     let key: Option<Uuid> = message.consumer.as_ref().map(|_| message.idempotency_key());
     let params: Params = &[
@@ -144,26 +144,9 @@ pub(crate) async fn reidentify(
     store.query(tx, REIDENTIFY, params).await.map(drop)
 }
 
-/// Changes a row that this transaction made or locked.
+/// Changes a row that `tx` made or locked. Without `tx`, it records how an at-most-once attempt
+/// ended, unless the row has moved on since.
 pub(crate) async fn change(
-    store: &SessionStore,
-    tx: &mut Tx<'_>,
-    row: &AsideRow,
-    change: Change<'_>,
-) -> Result<(), Error> {
-    update(store, Some(tx), row, change).await
-}
-
-/// Records how an at-most-once attempt ended, unless the row has moved on since.
-pub(crate) async fn conclude(
-    store: &SessionStore,
-    row: &AsideRow,
-    change: Change<'_>,
-) -> Result<(), Error> {
-    update(store, None, row, change).await
-}
-
-async fn update(
     store: &SessionStore,
     tx: Option<&mut Tx<'_>>,
     row: &AsideRow,
@@ -185,14 +168,14 @@ async fn update(
 /// Waits for the end of the transaction that recorded an at-most-once attempt. Its row is
 /// invisible while its commit waits for a standby.
 pub(crate) async fn await_attempt(store: &SessionStore, token: Option<i64>) -> Result<(), Error> {
-    store.statement(AWAIT_ATTEMPT, &[&token]).await.map(drop)
+    store.rows(AWAIT_ATTEMPT, &[&token]).await.map(drop)
 }
 
 /// Deletes handled messages' rows, in `tx` or else on its own. Returns how many there were.
 pub(crate) async fn remove(
     store: &SessionStore,
     tx: Option<&mut Tx<'_>>,
-    seqs: &[Option<i64>],
+    seqs: &[i64],
 ) -> Result<usize, Error> {
     let params: Params = &[&store.consumer(), &seqs, &store.config.retention_ms()];
     let rows = store.query_in(tx, REMOVE, params).await?;
@@ -233,7 +216,7 @@ pub(crate) async fn oldest_in_lane(
         &bound(max_bytes),
     ];
     let mut oldest = Vec::new();
-    for row in store.statement(OLDEST_IN_LANE, params).await? {
+    for row in store.rows(OLDEST_IN_LANE, params).await? {
         let length = row.named::<Option<i64>>("busy_for_ms")?;
         let length = length.map_or(store.timeout(), |ms| {
             Duration::from_millis(ms.unsigned_abs())

@@ -1,17 +1,17 @@
-//! Calls a handler in its transaction, with what the outbox must know about its messages.
+//! Lets the messages of a handler that takes one at a time share a transaction.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use oncebox_core::{DatabaseError, lineage::Lineage};
+use oncebox_core::DatabaseError;
 use tokio::sync::OnceCell;
 use tracing::{Instrument, warn};
 
-use super::handler::{InTransaction, span_for};
+use super::handler::{Call, span_for};
 use crate::{
     error::Error,
     failure::Failure,
     message::Message,
-    store::{handle::SessionStore, reruns, sharing},
+    store::{handle::SessionStore, sharing},
     transaction::{Pending, Tx},
 };
 
@@ -44,58 +44,29 @@ impl Sharing {
         }
         error.into()
     }
-}
 
-pub(crate) struct Call<'a> {
-    pub(crate) store: &'a SessionStore,
-    pub(crate) handler: &'a InTransaction,
-    pub(crate) salt: &'a [u8],
-    pub(crate) is_batch: bool,
-}
-
-impl Call<'_> {
-    /// Calls the handler once.
-    pub(crate) async fn once(&self, tx: &mut Tx<'_>, messages: &[Message]) -> Result<(), Failure> {
-        let parents = messages.iter().map(|message| message.as_parent(self.salt));
-        let mut parents: Vec<_> = parents.collect();
-        if messages.iter().any(Message::is_rerun) {
-            let earlier = reruns::begin(self.store, tx, messages).await?;
-            for (parent, kinds) in parents.iter_mut().zip(earlier) {
-                parent.earlier_timers = kinds;
-            }
-        }
-        let inbox = (
-            self.store.config.schema.clone(),
-            self.store.config.name.clone(),
-        );
-        let lineage = Lineage::new(&tx.connection(), Some(inbox), parents, self.is_batch);
-        lineage
-            .during(async { (self.handler)(tx, messages).await })
-            .await
-    }
-
-    /// Calls it for each message, and runs `reset` in between. Each message keeps its own trace.
+    /// Calls the handler for each message, and runs `reset` in between. Each message keeps its own trace.
     pub(crate) async fn in_turn(
         &self,
+        call: &Call<'_>,
         tx: &mut Tx<'_>,
         messages: &[Message],
         reset: &str,
-        sharing: &Sharing,
     ) -> Result<(), Failure> {
-        let consumer = &self.store.config.name;
+        let consumer = &call.store.config.name;
         for (place, message) in messages.chunks(1).enumerate() {
             let reset = match place {
                 0 => Pending::default(),
                 _ => tx
                     .send(reset)
                     .await
-                    .map_err(|error| sharing.failed(consumer, error))?,
+                    .map_err(|error| self.failed(consumer, error))?,
             };
-            let run = self
+            let run = call
                 .once(tx, message)
                 .instrument(span_for(consumer, message));
             let handled = reset.alongside(run).await;
-            handled.map_err(|error| sharing.failed(consumer, error))??;
+            handled.map_err(|error| self.failed(consumer, error))??;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! A pooled connection that keeps its place in the pool for as long as its backend is busy.
+//! A connection that was dropped while busy. It keeps its place in the pool until its backend is free.
 //!
 //! A backend that waits for a lock or a standby does not notice a closed socket. Were its
 //! connection replaced, the server would collect one more such backend with each try.
@@ -6,16 +6,12 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use oncebox_core::Tag;
-use tokio::{
-    runtime::Handle,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 
 use super::{
     driver::Pooled,
     probe::{Backend, Probe},
 };
-use crate::transaction::Condition;
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
@@ -23,60 +19,16 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// failover or a black hole, and takes a connection beyond the pool.
 const WAIT_WHILE_BUSY: Duration = Duration::from_secs(20);
 
-pub(super) struct Checkout {
-    connection: Option<Pooled>,
-    probe: Arc<Probe>,
-    /// The transaction on this connection must carry it.
-    pub(super) tag: Tag,
-    /// It stays `Busy` through a dropped future or a panic.
-    pub(super) condition: Condition,
-}
-
-impl Checkout {
-    pub(super) fn new(connection: Pooled, probe: Arc<Probe>) -> Self {
-        Self {
-            connection: Some(connection),
-            probe,
-            tag: Tag::unique(),
-            condition: Condition::Busy,
-        }
-    }
-
-    pub(super) fn connection(&mut self) -> &mut Pooled {
-        self.connection
-            .as_mut()
-            .expect("only `drop` takes the connection")
-    }
-}
-
-impl Drop for Checkout {
-    fn drop(&mut self) {
-        let connection = self.connection.take();
-        if self.condition == Condition::Idle {
-            return;
-        }
-        let abandoned = Abandoned {
-            connection,
-            probe: self.probe.clone(),
-            tag: self.tag,
-            reusable: self.condition == Condition::Busy,
-        };
-        if let Ok(runtime) = Handle::try_current() {
-            runtime.spawn(abandoned.wait_until_free());
-        }
-    }
-}
-
 /// Dropping it closes the connection.
-struct Abandoned {
-    connection: Option<Pooled>,
-    probe: Arc<Probe>,
-    tag: Tag,
-    reusable: bool,
+pub(super) struct Abandoned {
+    pub(super) connection: Option<Pooled>,
+    pub(super) probe: Arc<Probe>,
+    pub(super) tag: Tag,
+    pub(super) reusable: bool,
 }
 
 impl Abandoned {
-    async fn wait_until_free(mut self) {
+    pub(super) async fn wait_until_free(mut self) {
         let Some(connection) = &mut self.connection else {
             return;
         };
