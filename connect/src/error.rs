@@ -31,14 +31,13 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    #[doc(hidden)]
-    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
         Self { kind, message }
     }
 
-    #[doc(hidden)]
-    pub fn settings(message: impl Into<String>) -> Self {
+    #[cfg(any(feature = "kafka", feature = "postgres"))]
+    pub(crate) fn settings(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Settings, message)
     }
 

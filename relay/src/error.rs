@@ -37,10 +37,9 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let message = message.into();
         Self {
             kind,
-            message,
+            message: message.into(),
             timeout: None,
         }
     }
@@ -63,6 +62,10 @@ impl Error {
 
     pub(crate) fn settings(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Settings, message)
+    }
+
+    pub(crate) fn kafka(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Kafka, message.to_string())
     }
 
     /// Where to look for the cause.

@@ -23,7 +23,7 @@ pub(crate) enum Fault {
 
 impl Fault {
     pub(crate) fn kafka(message: impl fmt::Display) -> Self {
-        Self::Failed(Error::new(ErrorKind::Kafka, message.to_string()))
+        Self::Failed(Error::kafka(message))
     }
 
     /// Every value of [`Self::cause`].

@@ -16,7 +16,7 @@ pub struct Health {
     labels: Vec<Label>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct State {
     leader: bool,
     last_progress: Option<Instant>,
@@ -52,14 +52,8 @@ impl Health {
     }
 
     pub(crate) fn new(timeout: Duration, labels: Vec<Label>) -> Self {
-        let state = State {
-            leader: false,
-            last_progress: None,
-            last_problem: None,
-            alarm: None,
-        };
         Self {
-            state: Arc::new(Mutex::new(state)),
+            state: Arc::default(),
             timeout,
             labels,
         }

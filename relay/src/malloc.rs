@@ -7,15 +7,10 @@
 pub fn tune_malloc() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[allow(unsafe_code)]
-    {
-        use std::ffi::c_int;
+    // SAFETY: `mallopt` takes only numbers, and holds the allocator's lock while it applies them.
+    unsafe {
+        use libc::{M_MMAP_THRESHOLD, M_MXFAST, M_TRIM_THRESHOLD, mallopt};
 
-        const M_MXFAST: c_int = 1;
-        const M_TRIM_THRESHOLD: c_int = -1;
-        const M_MMAP_THRESHOLD: c_int = -3;
-        unsafe extern "C" {
-            safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
-        }
         // librdkafka makes several small blocks for each record. Fast bins hand them out again in
         // scattered order, and the cache misses cost a quarter of the relay's CPU.
         mallopt(M_MXFAST, 0);

@@ -11,8 +11,8 @@ use crate::{
 };
 
 pub(crate) struct Standing {
-    identity: Identity,
-    health: Health,
+    pub(crate) identity: Identity,
+    pub(crate) health: Health,
     outage: Outage,
     /// Whether the lease row tells the standbys of a problem.
     problem_on_record: bool,
@@ -26,14 +26,6 @@ impl Standing {
             outage: Outage::default(),
             problem_on_record: false,
         }
-    }
-
-    pub(crate) fn identity(&self) -> &Identity {
-        &self.identity
-    }
-
-    pub(crate) fn health(&self) -> &Health {
-        &self.health
     }
 
     pub(crate) fn note_lease(&mut self, has_problem: bool) {

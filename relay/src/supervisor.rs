@@ -135,18 +135,14 @@ impl<H: Host> Supervisor<H> {
     ) -> Result<Option<Lease>, Error> {
         let lease = connections
             .control
-            .take_lease(self.leader.standing.identity(), &mut self.watch)
+            .take_lease(&self.leader.standing.identity, &mut self.watch)
             .await?;
         self.leader.health().set_leader(lease.taken);
         if self.led.replace(lease.taken) != Some(lease.taken) {
-            tracing::info!(
-                "{}",
-                if lease.taken {
-                    "leading"
-                } else {
-                    "standing by"
-                }
-            );
+            match lease.taken {
+                true => tracing::info!("leading"),
+                false => tracing::info!("standing by"),
+            }
         }
         self.host.check_lease(&lease)?;
         if lease.taken {
@@ -168,7 +164,7 @@ impl<H: Host> Supervisor<H> {
                 self.fencings.push(Instant::now());
                 if self.fencings.len() >= RIVAL_FENCINGS {
                     self.leader.health().raise_alarm(RIVAL, RIVAL_WINDOW);
-                    self.report(&Error::new(ErrorKind::Kafka, RIVAL)).await;
+                    self.report(&Error::kafka(RIVAL)).await;
                     return Ok(Backoff::new(RIVAL_WAIT, RIVAL_WAIT).after(1));
                 }
             }
@@ -249,7 +245,7 @@ impl<H: Host> Supervisor<H> {
 
     async fn tell_others(&mut self, error: &Error, give_up: bool) -> Result<(), Error> {
         let connections = self.take_connections().await?;
-        let (control, me) = (&connections.control, self.leader.standing.identity());
+        let (control, me) = (&connections.control, &self.leader.standing.identity);
         let mut result = control.note_problem(me, Some(&error.to_string())).await;
         if give_up && result.is_ok() {
             result = control.release_lease(me).await;
@@ -264,7 +260,7 @@ impl<H: Host> Supervisor<H> {
                 self.take_connections()
                     .await?
                     .control
-                    .release_lease(self.leader.standing.identity())
+                    .release_lease(&self.leader.standing.identity)
                     .await
             };
             if !matches!(timeout(H::STOP_TIMEOUT, release).await, Ok(Ok(()))) {

@@ -8,6 +8,7 @@ use std::{
 };
 
 use rdkafka::{
+    ClientConfig,
     error::{KafkaResult, RDKafkaErrorCode as Code},
     metadata::{Metadata, MetadataTopic},
     producer::{Producer, ProducerContext, ThreadedProducer},
@@ -17,10 +18,9 @@ use super::{
     admin::Admin,
     advice,
     cancellation::Cancellation,
-    client,
     context::Context,
     ffi::{self, LoggedIn, Right},
-    settings::Settings,
+    settings::{Role, Settings, creation_error},
 };
 use crate::error::{Error, ErrorKind};
 
@@ -60,15 +60,17 @@ pub struct Cluster {
 impl Cluster {
     /// Makes a client that only asks questions. It connects when it is first asked one.
     pub fn connect(settings: &Settings, timeout: Duration) -> Result<Self, Error> {
-        let config = client::config(settings, &[("reconnect.backoff.max.ms", "1000")]);
+        let config = asking_config(settings, &[("reconnect.backoff.max.ms", "1000")]);
         let context = settings.context();
-        let client = Arc::new(client::create(&config, context.clone())?.0);
+        let client: LoggedIn<ThreadedProducer<_>> =
+            (context.clone().into_client(&config)).map_err(creation_error)?;
+        let cancellation = Cancellation::default();
         Ok(Self::through(
-            client,
+            Arc::new(client),
             context,
             settings,
             timeout,
-            Cancellation::default(),
+            cancellation,
         ))
     }
 
@@ -204,6 +206,14 @@ impl Cluster {
             "Kafka at {brokers}: cannot {what}: {error}{cause}"
         ))
     }
+}
+
+/// The user's settings over these defaults, for a producer that only asks questions.
+pub(super) fn asking_config(settings: &Settings, defaults: &[(&str, &str)]) -> ClientConfig {
+    let mut config = settings.config(Role::Producer, defaults);
+    // librdkafka refuses transactions with more than five.
+    config.remove("max.in.flight.requests.per.connection");
+    config
 }
 
 /// Kafka allows only one topic of each shape.

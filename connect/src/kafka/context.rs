@@ -1,7 +1,7 @@
 //! The callbacks that librdkafka makes on any of our clients.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
 
@@ -11,6 +11,7 @@ use rdkafka::{
     config::{FromClientConfigAndContext, RDKafkaLogLevel},
     consumer::ConsumerContext,
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
+    producer::{DeliveryResult, ProducerContext},
 };
 
 use super::ffi::{AnyClient, LoggedIn};
@@ -27,6 +28,8 @@ pub struct Context {
     tokens: Option<Tokens>,
     extensions: Vec<(String, String)>,
     failure: Arc<Mutex<Option<Failure>>>,
+    /// Gets each line of the client's log.
+    pub(super) listener: Option<mpsc::Sender<String>>,
 }
 
 struct Failure {
@@ -38,11 +41,11 @@ struct Failure {
 
 impl Context {
     pub(super) fn new(tokens: Option<Tokens>, extensions: Vec<(String, String)>) -> Self {
-        let failure = Arc::default();
         Self {
             tokens,
             extensions,
-            failure,
+            failure: Arc::default(),
+            listener: None,
         }
     }
 
@@ -102,6 +105,9 @@ impl Context {
 impl ClientContext for Context {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!(target: "librdkafka", "{facility}: {message}");
+        if let Some(listener) = &self.listener {
+            let _ = listener.send(message.to_owned());
+        }
         // Disconnects are only logged, and a listener that wants TLS or SASL shows as one.
         if facility == "FAIL" {
             let reason = message
@@ -130,3 +136,10 @@ impl ClientContext for Context {
 }
 
 impl ConsumerContext for Context {}
+
+/// For a producer that only asks questions, and sends no record.
+impl ProducerContext for Context {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, _: &DeliveryResult<'_>, (): ()) {}
+}

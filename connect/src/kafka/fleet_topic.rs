@@ -44,17 +44,13 @@ impl FleetTopic {
                     "the fleet may not use its topic: allow its Kafka user Read on the topic and the group {name}"
                 )
             }
-            Lookup::Missing => {
-                let mut admin = cluster.admin()?;
-                admin.rehearse = rehearse;
-                match own_topic::create(cluster, &admin, name, wanted, &[])? {
-                    Some(Refusal { code, command }) => format!(
-                        "cannot create the fleet's topic {name} ({code}). Create it with: {command}"
-                    ),
-                    None if rehearse => return Ok(()),
-                    None => return cluster.look_up_new(name).map(drop),
-                }
-            }
+            Lookup::Missing => match own_topic::create(cluster, name, wanted, &[], rehearse)? {
+                Some(Refusal { code, command }) => format!(
+                    "cannot create the fleet's topic {name} ({code}). Create it with: {command}"
+                ),
+                None if rehearse => return Ok(()),
+                None => return cluster.look_up_new(name).map(drop),
+            },
         };
         Err(Error::kafka(problem))
     }

@@ -1,7 +1,6 @@
 //! The topic in which a relay notes, with each batch, which batches Kafka has.
 
 use super::{
-    admin::Admin,
     advice,
     cluster::{Cluster, Lookup},
     own_topic::{self, Refusal},
@@ -32,7 +31,7 @@ impl MarkerTopic {
             Lookup::Missing => {}
             Lookup::Forbidden | Lookup::Invalid => return Err(self.forbidden()),
         }
-        self.create(cluster, &cluster.admin()?)?;
+        self.create(cluster, false)?;
         tracing::info!(topic = self.0, "created the marker topic");
         match cluster.look_up_new(&self.0)? {
             Lookup::Found { .. } => Ok(true),
@@ -45,15 +44,13 @@ impl MarkerTopic {
 
     /// Asks whether the topic could be created, and creates nothing.
     pub fn check_creatable(&self, cluster: &Cluster) -> Result<(), Error> {
-        let mut admin = cluster.admin()?;
-        admin.rehearse = true;
-        self.create(cluster, &admin)
+        self.create(cluster, true)
     }
 
-    fn create(&self, cluster: &Cluster, admin: &Admin) -> Result<(), Error> {
+    fn create(&self, cluster: &Cluster, rehearse: bool) -> Result<(), Error> {
         let name = &self.0;
         let Some(Refusal { code, command }) =
-            own_topic::create(cluster, admin, name, 1, &TOPIC_SETTINGS)?
+            own_topic::create(cluster, name, 1, &TOPIC_SETTINGS, rehearse)?
         else {
             return Ok(());
         };

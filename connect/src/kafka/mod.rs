@@ -4,7 +4,6 @@
 mod admin;
 pub mod advice;
 mod cancellation;
-mod client;
 mod cluster;
 mod context;
 pub mod ffi;

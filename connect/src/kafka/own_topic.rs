@@ -2,10 +2,7 @@
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::{
-    admin::{Admin, BROKER_DEFAULT},
-    cluster::Cluster,
-};
+use super::{admin::BROKER_DEFAULT, cluster::Cluster};
 use crate::error::Error;
 
 /// A marker that is lost with its broker causes duplicates, and a broker's default is one replica.
@@ -17,14 +14,17 @@ pub(super) struct Refusal {
     pub(super) command: String,
 }
 
-/// The first of `settings` is one that the topic must have.
+/// The first of `settings` is one that the topic must have. To `rehearse` only asks whether
+/// Kafka would create it.
 pub(super) fn create(
     cluster: &Cluster,
-    admin: &Admin,
     name: &str,
     partitions: i32,
     settings: &[(&str, &str)],
+    rehearse: bool,
 ) -> Result<Option<Refusal>, Error> {
+    let mut admin = cluster.admin()?;
+    admin.rehearse = rehearse;
     let replicas = cluster.count_brokers()?.clamp(1, REPLICAS);
     let mut replicated = settings.to_vec();
     replicated.extend((replicas == REPLICAS).then_some(("min.insync.replicas", "2")));

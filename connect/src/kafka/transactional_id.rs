@@ -2,7 +2,7 @@
 
 use std::{
     ffi::CString,
-    sync::mpsc::Receiver,
+    sync::mpsc::{self, Receiver},
     time::{Duration, Instant},
 };
 
@@ -12,7 +12,12 @@ use rdkafka::{
     producer::{Producer as _, ProducerContext, ThreadedProducer},
 };
 
-use super::{client, cluster::Cluster, ffi};
+use super::{
+    cluster::{Cluster, asking_config},
+    context::Context,
+    ffi::{self, LoggedIn},
+    settings::creation_error,
+};
 use crate::error::Error;
 
 /// Long enough for a coordinator to settle an open transaction, short enough to report a cluster without one.
@@ -63,9 +68,9 @@ pub fn may_init(cluster: &Cluster, id: &str) -> Result<bool, Error> {
         ("reconnect.backoff.max.ms", "1000"),
         ("transaction.timeout.ms", &timeout),
     ];
-    let mut settings = client::config(cluster.settings(), &defaults);
+    let mut settings = asking_config(cluster.settings(), &defaults);
     settings.set("transactional.id", id);
-    let (client, _) = client::create(&settings, cluster.settings().context())?;
+    let client = create(&settings, cluster.settings().context())?;
     let Err(error) = init(&client, id, cluster.timeout()) else {
         return Ok(true);
     };
@@ -84,7 +89,10 @@ pub fn may_describe(cluster: &Cluster, id: &str) -> Result<bool, Error> {
     let brokers = CString::new(settings.get("bootstrap.servers").unwrap_or_default());
     let brokers = brokers.map_err(Error::kafka)?;
     settings.remove("bootstrap.servers").set("debug", "eos");
-    let (client, log) = client::create(&settings, cluster.settings().context())?;
+    let (listener, log) = mpsc::channel();
+    let mut context = cluster.settings().context();
+    context.listener = Some(listener);
+    let client = create(&settings, context)?;
     let silent = || {
         Error::kafka(format_args!(
             "no broker coordinates the transactional id {id}. Unless brokers are down, the cluster \
@@ -106,7 +114,7 @@ pub fn may_describe(cluster: &Cluster, id: &str) -> Result<bool, Error> {
 /// Kafka checks Write before it refuses the timeout, and does nothing else. A broker can be set to
 /// take any timeout, so this is only for an id that nobody uses.
 pub fn may_write(cluster: &Cluster, id: &str) -> Result<bool, Error> {
-    let (client, _) = client::create(&never_accepted(cluster, id), cluster.settings().context())?;
+    let client = create(&never_accepted(cluster, id), cluster.settings().context())?;
     let Err(error) = client.init_transactions(cluster.timeout()) else {
         return Ok(true);
     };
@@ -119,9 +127,16 @@ pub fn may_write(cluster: &Cluster, id: &str) -> Result<bool, Error> {
     }
 }
 
+fn create(
+    settings: &ClientConfig,
+    context: Context,
+) -> Result<LoggedIn<ThreadedProducer<Context>>, Error> {
+    context.into_client(settings).map_err(creation_error)
+}
+
 /// Settings for a producer whose transactions would last 24 days.
 fn never_accepted(cluster: &Cluster, id: &str) -> ClientConfig {
-    let mut settings = client::config(cluster.settings(), &[]);
+    let mut settings = asking_config(cluster.settings(), &[]);
     settings
         .set("transactional.id", id)
         // librdkafka adds 100 to it.

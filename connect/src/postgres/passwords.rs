@@ -114,10 +114,8 @@ async fn run(command: String) -> Result<(String, SystemTime), BoxError> {
     shell.process_group(0);
     let spawned = shell.kill_on_drop(true).spawn();
     let Group(child) = &mut Group(spawned.map_err(|error| format!("cannot run `sh`: {error}"))?);
-    let (output, mut printed) = (
-        child.stdout.take().ok_or("the command has no output")?,
-        String::new(),
-    );
+    let output = child.stdout.take().ok_or("the command has no output")?;
+    let mut printed = String::new();
     output
         .take(2 * MAX_BYTES as u64)
         .read_to_string(&mut printed)

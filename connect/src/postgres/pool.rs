@@ -5,10 +5,7 @@ use futures_util::future::BoxFuture;
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Config};
 
-use super::{
-    connect::try_servers, failure::Failure, parameters::Parameters, passwords::PasswordSource,
-    target::Target,
-};
+use super::{connect::try_servers, failure::Failure, passwords::PasswordSource, target::Target};
 use crate::error::Error;
 
 /// Starts a service's deadpool pool from the string that `oncebox --database-url` takes.
@@ -44,16 +41,13 @@ pub fn pool_builder_with(
     database_url: &str,
     passwords: PasswordSource,
 ) -> Result<PoolBuilder, Error> {
-    Ok(builder(
-        service_target(database_url)?.with_passwords(passwords),
-    ))
+    let target = service_target(database_url)?;
+    Ok(builder(target.with_passwords(passwords)))
 }
 
 fn service_target(database_url: &str) -> Result<Target, Error> {
     let mut target = Target::parse(database_url)?;
-    let given = Parameters::gather(database_url, &|name| std::env::var(name).ok())?;
-    let names = ["application_name", "fallback_application_name"];
-    if names.iter().all(|name| given.get(name).is_none()) {
+    if !target.is_named {
         // Under the default name, an operator would take the service's transactions for oncebox's.
         target.login.application_name("");
     }

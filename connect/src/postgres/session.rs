@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use oncebox_core::{BusyBackend, Connection, Cork, DatabaseError, Limits, Standalone};
-use tokio::task::JoinHandle;
+use oncebox_core::{BusyBackend, Connection, DatabaseError, Limits, Standalone};
 use tokio_postgres::Client;
 
 use super::{
@@ -20,9 +19,7 @@ const DEFAULT_IDLE: Duration = Duration::from_secs(10);
 /// It lends out its client only for migrations, so that no statement can run at the database's default
 /// isolation level, or wait without a limit.
 pub struct Session {
-    client: Client,
-    task: JoinHandle<()>,
-    cork: Cork,
+    connected: Connected,
     begin: String,
 }
 
@@ -33,13 +30,9 @@ impl Session {
     /// Connects to the first server that will do. The error's kind is `Settings` if trying again
     /// cannot help.
     pub async fn connect(target: &Target) -> Result<Self, Error> {
-        let Connected { client, task, cork } = connect(target).await?;
-        let begin = begin_within(Self::DEFAULT_DEADLINE);
         Ok(Self {
-            client,
-            task,
-            cork,
-            begin,
+            connected: connect(target).await?,
+            begin: begin_within(Self::DEFAULT_DEADLINE),
         })
     }
 
@@ -55,7 +48,7 @@ impl Session {
 
     /// Whether the server has closed it.
     pub fn is_closed(&self) -> bool {
-        self.client.is_closed()
+        self.connected.client.is_closed()
     }
 
     pub fn connection(&self) -> Connection<'_> {
@@ -65,9 +58,9 @@ impl Session {
     /// For statements under other limits than the session's. `begin` is from [`Limits::begin`].
     pub fn beginning_with<'a>(&'a self, begin: &'a str) -> Connection<'a> {
         Connection::Standalone(Standalone {
-            client: &self.client,
+            client: &self.connected.client,
             begin,
-            cork: Some(&self.cork),
+            cork: Some(&self.connected.cork),
         })
     }
 
@@ -81,7 +74,7 @@ impl Session {
     /// Only for the runner of migrations, which begins its own transaction, at read committed and
     /// with limits.
     pub fn client_for_migrations(&mut self) -> &mut Client {
-        &mut self.client
+        &mut self.connected.client
     }
 }
 
@@ -91,6 +84,6 @@ fn begin_within(deadline: Duration) -> String {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.task.abort();
+        self.connected.task.abort();
     }
 }

@@ -35,6 +35,8 @@ pub struct Target {
     pub(super) tls: Arc<Tls>,
     /// Everything but the server and TLS.
     pub(super) login: Config,
+    /// Whether the user chose the `application_name`.
+    pub(super) is_named: bool,
     password_file: Option<PathBuf>,
     pub(super) passwords: Option<PasswordSource>,
 }
@@ -63,6 +65,9 @@ impl Target {
         if let Some(user) = user.or_else(|| environment("USER")) {
             login.user(user);
         }
+        let name = parameters.get("application_name");
+        let name = name.or(parameters.get("fallback_application_name"));
+        login.application_name(name.unwrap_or("oncebox"));
         watch_for_dead_peer(&mut login, &parameters)?;
 
         let orders = [("disable", false), ("random", true)];
@@ -73,6 +78,7 @@ impl Target {
             tls: Arc::new(Tls::new(&parameters)?),
             password_file: password_file.or_else(|| parameters.in_home(".pgpass")),
             passwords: None,
+            is_named: name.is_some(),
             servers,
             login,
         })
@@ -184,9 +190,6 @@ fn login(parameters: &Parameters, servers: usize) -> Result<Config, Error> {
     if let Some(options) = parameters.get("options") {
         config.options(options);
     }
-    let name = parameters.get("application_name");
-    let name = name.or(parameters.get("fallback_application_name"));
-    config.application_name(name.unwrap_or("oncebox"));
 
     let bindings = [
         ("disable", ChannelBinding::Disable),

@@ -15,7 +15,7 @@ use openssl::{
     },
     x509::{
         X509, X509Ref,
-        store::{X509Lookup, X509StoreBuilder},
+        store::{X509Lookup, X509StoreBuilder, X509StoreBuilderRef},
         verify::X509VerifyFlags,
     },
 };
@@ -161,10 +161,7 @@ impl Tls {
         Ok(builder)
     }
 
-    fn load_revocations(
-        &self,
-        store: &mut openssl::x509::store::X509StoreBuilderRef,
-    ) -> Result<(), String> {
+    fn load_revocations(&self, store: &mut X509StoreBuilderRef) -> Result<(), String> {
         if let Some(file) = &self.revocation_file {
             read("sslcrl", file)?;
             let lookup = store.add_lookup(X509Lookup::file());

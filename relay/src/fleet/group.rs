@@ -100,10 +100,9 @@ impl Group {
                 let group = self.topic.as_str();
                 let cause =
                     last_error.unwrap_or("the fleet may have more than 64 processes".to_owned());
-                return Err(oncebox_connect::Error::kafka(format_args!(
+                return Err(Error::kafka(format_args!(
                     "the Kafka group {group} gives this process no outboxes ({cause}). Its Kafka user needs Read on that group and that topic"
-                ))
-                .into());
+                )));
             }
         }
         Ok(())

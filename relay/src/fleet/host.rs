@@ -8,7 +8,7 @@ use tokio::{
 };
 
 use super::{
-    rest::{PEEK_INTERVAL, Rest, Woken},
+    rest::{PEEK_INTERVAL, Rest},
     share::{Seat, Shares},
     turn::{Borrower, Turn},
 };
@@ -27,7 +27,7 @@ pub(super) const AS_OUTBOX: &str = " as the outbox ";
 pub(super) struct FleetHost {
     config: Arc<Config>,
     shares: Shares,
-    /// They run between the other statements, to save a connection.
+    /// The chores run between the other statements, to save a connection.
     chores: Chores,
     kafka_failed: bool,
     /// Its seat for a try after Kafka has failed, until it has recovered.
@@ -96,10 +96,9 @@ impl Host for FleetHost {
             server: &self.shares.connections,
             chores: &mut self.chores,
             retry: &mut self.retry,
+            found_work: &mut self.found_work,
         };
-        let (connections, woken) = Box::pin(rest.run(connections, lease, stopping)).await?;
-        self.found_work = woken == Woken::ByWork;
-        Ok(connections)
+        Box::pin(rest.run(connections, lease, stopping)).await
     }
 
     async fn lead(

@@ -28,15 +28,8 @@ pub(super) struct Rest<'a> {
     pub(super) chores: &'a mut Chores,
     /// It is given up once the outbox is found idle.
     pub(super) retry: &'a mut Option<Seat>,
-}
-
-#[derive(PartialEq)]
-pub(super) enum Woken {
-    /// By an event or a near timer.
-    ByWork,
-    /// To see to held or delayed topics.
-    ByTopics,
-    ToStop,
+    /// Set on waking: true for an event or a near timer, and false for held or delayed topics.
+    pub(super) found_work: &'a mut bool,
 }
 
 impl Rest<'_> {
@@ -46,7 +39,7 @@ impl Rest<'_> {
         mut connections: Connections<Seat>,
         lease: &mut Lease,
         stopping: &mut watch::Receiver<bool>,
-    ) -> Result<(Option<Connections<Seat>>, Woken), Fault> {
+    ) -> Result<Option<Connections<Seat>>, Fault> {
         let (leader, config) = (self.leader, connections.control.config.clone());
         let (began, mut timers_checked_to) = (Instant::now(), None);
         let (mut next_peek, mut renewed) = (began, began);
@@ -54,7 +47,7 @@ impl Rest<'_> {
             let kept = Some(connections).filter(|open| !open.permit.is_leaving());
             tokio::select! {
                 () = sleep_until(next_peek) => {}
-                _ = stopping.wait_for(|stop| *stop) => return Ok((kept, Woken::ToStop)),
+                _ = stopping.wait_for(|stop| *stop) => return Ok(kept),
             }
             connections = match kept {
                 Some(connections) => connections,
@@ -70,22 +63,19 @@ impl Rest<'_> {
             let peek = outbox.peek(leader.main_hint(), TIMERS_AHEAD, &mut timers_checked_to);
             let has_work = peek.await?;
             let wakes = (has_work || must_look) && !lease.paused;
-            // Before a recovery too, which fences whoever else may lead by now.
+            // Renew before waking too, since the recovery would fence whoever else may lead by now.
             if wakes || renewed.elapsed() >= config.lease / 4 {
                 outbox.renew().await?;
                 renewed = Instant::now();
             }
-            lease.adopt(outbox.stamp());
+            lease.stamp = outbox.stamp();
             if wakes {
                 if timers_checked_to.is_some() {
                     // Peeks do not advance the timers' hint, so it is stale.
                     leader.drop_timer_hint();
                 }
-                let woken = match has_work {
-                    true => Woken::ByWork,
-                    false => Woken::ByTopics,
-                };
-                return Ok((Some(connections), woken));
+                *self.found_work = has_work;
+                return Ok(Some(connections));
             }
 
             *self.retry = None;

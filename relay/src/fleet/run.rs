@@ -19,10 +19,7 @@ use super::{
     share::{Share, Shares},
     tenant::Tenant,
 };
-use crate::{
-    error::{Error, ErrorKind},
-    publish::Threads,
-};
+use crate::{error::Error, publish::Threads};
 
 const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
 /// If leaving the group takes longer, the others find out when its session ends.
@@ -109,19 +106,15 @@ impl Fleet {
     /// Only if its thread for Kafka cannot run. Every outage, and every fault of an outbox, is waited out.
     pub async fn run(self, shutdown: impl Future) -> Result<(), Error> {
         let (assignment, threads) = (watch::Sender::default(), Threads::default());
+        let bounds = self.bounds;
         let mut tenants = Tenants {
             health: self.health.clone(),
             assignment: assignment.subscribe(),
-            connections_per_server: self.bounds.connections,
+            connections_per_server: bounds.connections,
             servers: HashMap::new(),
-            producers: Share::new(self.bounds.producers),
-            backlogs: Share::new(self.bounds.backlogs),
-            retries: Share::new(
-                self.bounds
-                    .producers
-                    .min(self.bounds.connections)
-                    .div_ceil(2),
-            ),
+            producers: Share::new(bounds.producers),
+            backlogs: Share::new(bounds.backlogs),
+            retries: Share::new(bounds.producers.min(bounds.connections).div_ceil(2)),
             listed: HashMap::new(),
             ends: HashMap::new(),
             tasks: JoinSet::new(),
@@ -133,12 +126,7 @@ impl Fleet {
             health: self.health,
             assignment,
         };
-        let lost = |fault| {
-            Error::new(
-                ErrorKind::Kafka,
-                format!("cannot stay in the fleet's group: {fault}"),
-            )
-        };
+        let lost = |fault| Error::kafka(format_args!("cannot stay in the fleet's group: {fault}"));
         let take_part = move |stop| {
             group.take_part(&stop);
             Ok(((), ()))
@@ -225,7 +213,7 @@ impl Tenants {
                 Err(error) => tenant.report(error).await,
             }
         };
-        // At this level, every line that is logged at all has the name.
+        // A span at the level of errors puts the outbox's name on every line that is logged.
         self.tasks
             .spawn(task.instrument(tracing::error_span!("relay", outbox = name)));
         self.listed.insert(

@@ -126,15 +126,10 @@ impl Tenant {
     }
 
     async fn until_ours(&self, is_ours: bool) {
-        let (partition, mut assignment) = (
-            FleetTopic::partition_of(&self.name),
-            self.assignment.clone(),
-        );
-        if assignment
-            .wait_for(|held| held.has(partition) == is_ours)
-            .await
-            .is_err()
-        {
+        let partition = FleetTopic::partition_of(&self.name);
+        let mut assignment = self.assignment.clone();
+        let reached = assignment.wait_for(|held| held.has(partition) == is_ours);
+        if reached.await.is_err() {
             pending().await
         }
     }
@@ -156,7 +151,7 @@ async fn is_taken_back(config: &Arc<Config>, shares: &Shares) -> bool {
     true
 }
 
-/// A failure is for the owner to tell of.
+/// Failures are not logged here, since the outbox's owner reports them.
 async fn glimpse(config: &Arc<Config>, shares: &Shares) -> Option<Glimpse> {
     let _seat = shares.connections.clone().take().await;
     let store = Store::connect(config).await.ok()?;

@@ -63,7 +63,7 @@ impl Resolver<'_, '_> {
             (&self.leader.postgres_steps, BTreeSet::new(), Some(0));
         while let Some(seq) = after {
             let page = (self.store).add_batch_topics(token, seq, steps.rows(), &mut topics);
-            after = steps.time(async { Ok(page.await?) }).await?;
+            after = steps.time(page).await?;
             // Not during the page, whose connection a renewal would wait for.
             if self.outbox.renewal_due() <= Instant::now() {
                 self.outbox.renew().await?;

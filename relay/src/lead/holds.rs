@@ -80,7 +80,7 @@ impl Holder {
             return Ok(());
         };
         let rows = self.steps.rows() * BATCHES_AHEAD;
-        let topics = async { Ok(store.pending_topics(after_seq, rows).await?) };
+        let topics = store.pending_topics(after_seq, rows);
         let mut topics = self.steps.time(topics).await?;
         topics.retain(|topic| !self.topics.contains(topic));
         let unusable = worker.ask(move |publisher| publisher.unusable_topics(&topics));
@@ -118,7 +118,7 @@ impl Holder {
     async fn load_topics(&mut self, store: &Store) -> Result<(), Fault> {
         let (rows, mut held) = (self.steps.rows(), Vec::new());
         loop {
-            let page = async { Ok(store.held_topics(held.last(), rows).await?) };
+            let page = store.held_topics(held.last(), rows);
             let page = self.steps.time(page).await?;
             let is_last = page.len() < rows as usize;
             held.extend(page);

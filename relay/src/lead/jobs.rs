@@ -65,7 +65,7 @@ pub(super) async fn run_jobs<F: Fetcher>(
             }
         };
         let (token, fetch) = (claim.token, fetcher.store(guard.as_ref()).await);
-        let batch = async { Ok(fetch.fetch(claim, spent.try_recv().ok()).await?) };
+        let batch = fetch.fetch(claim, spent.try_recv().ok());
         let mut batch = steps.time(batch).await?;
         step("fetched");
         let (reporter, to_reuse) = (reporter.clone(), to_reuse.clone());

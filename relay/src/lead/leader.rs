@@ -54,10 +54,8 @@ impl Leader {
 
     /// Forgets what the last term knew, if anybody else may have changed the outbox since.
     pub(crate) fn begin_term(&mut self, lease: &Lease) {
-        match (
-            std::mem::replace(&mut self.paused, lease.paused),
-            lease.paused,
-        ) {
+        let was_paused = std::mem::replace(&mut self.paused, lease.paused);
+        match (was_paused, lease.paused) {
             (false, true) => tracing::warn!(
                 "paused: `{}` starts publishing again",
                 self.config.schema.command("resume")
@@ -98,7 +96,7 @@ impl Leader {
     }
 
     pub(crate) fn health(&self) -> &Health {
-        self.standing.health()
+        &self.standing.health
     }
 
     pub(super) fn is_paused(&self) -> bool {
@@ -127,6 +125,6 @@ impl Leader {
     }
 
     pub(crate) async fn await_producers(&self, timeout: Duration) {
-        self.producers.wait_for_all(timeout).await;
+        self.producers.threads.wait_for_all(timeout).await;
     }
 }

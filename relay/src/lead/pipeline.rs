@@ -137,10 +137,7 @@ impl<P: Pace> Pipeline<'_, '_, P> {
         let request = ClaimRequest {
             marker_name: self.recovered.marker_name.as_deref(),
             scope: leader.tracks.next_scope(),
-            max_examined: (self.schedule.max_examined()).min(halve(
-                self.schedule.most_examined(),
-                leader.postgres_steps.halvings(),
-            )),
+            max_examined: self.schedule.max_examined(leader.postgres_steps.halvings()),
             max_events: halve(events, halvings),
             max_bytes: bytes >> halvings,
             timer_hint: leader.timers.next_look().filter(|_| !is_paused),

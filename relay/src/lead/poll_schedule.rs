@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::step_size::halve;
 use crate::store::Claim;
 
 const FEWEST_EXAMINED: u32 = 64;
@@ -32,12 +33,9 @@ impl PollSchedule {
         }
     }
 
-    pub(super) fn most_examined(&self) -> u32 {
-        self.most_examined
-    }
-
-    pub(super) fn max_examined(&self) -> u32 {
-        self.max_examined
+    /// How many rows the next poll may look at, when steps are halved this often for Postgres.
+    pub(super) fn max_examined(&self, halvings: u32) -> u32 {
+        self.max_examined.min(halve(self.most_examined, halvings))
     }
 
     pub(super) fn has_backlog(&self) -> bool {

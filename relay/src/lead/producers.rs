@@ -27,7 +27,7 @@ const KEEP_HALVINGS: Duration = Duration::from_secs(600);
 
 pub(super) struct Producers {
     config: Arc<Config>,
-    threads: Threads,
+    pub(super) threads: Threads,
     memory: Memory,
     /// How often record batches were halved for a topic whose limit is below `batch.size`, and when last.
     halved: Option<(u32, Instant)>,
@@ -108,11 +108,8 @@ impl Producers {
         guard: Option<Guard>,
         mut aborts: Vec<(String, String, Vec<Suspect>)>,
     ) -> Result<(), Fault> {
-        let (config, memory, name) = (
-            self.config.clone(),
-            self.memory.clone(),
-            aborts[0].0.clone(),
-        );
+        let (config, memory) = (self.config.clone(), self.memory.clone());
+        let name = aborts[0].0.clone();
         aborts.retain(|abort| abort.0 == name);
         aborts.sort_unstable();
         aborts.dedup();
@@ -135,10 +132,6 @@ impl Producers {
         outbox.renewing(aborted).await?;
         step("hanging_aborted");
         Ok(())
-    }
-
-    pub(super) async fn wait_for_all(&self, timeout: Duration) {
-        self.threads.wait_for_all(timeout).await;
     }
 }
 

@@ -41,10 +41,10 @@ impl StepSize {
     /// Runs one of the relay's statements, and learns from its time.
     pub(super) async fn time<T>(
         &self,
-        statement: impl Future<Output = Result<T, Fault>>,
+        statement: impl Future<Output = Result<T, impl Into<Fault>>>,
     ) -> Result<T, Fault> {
         let started = Instant::now();
-        let result = statement.await;
+        let result = statement.await.map_err(Into::into);
         match &result {
             Ok(_) => self.note_time(started.elapsed()),
             Err(Fault::Failed(error)) if error.is_too_slow() => self.shrink(started.elapsed()),

@@ -109,16 +109,14 @@ impl ProducerContext for DeliveryReports {
         let (code, record) = match result {
             // Only the broker's own answer brings an offset.
             Ok(record) if Offset::from_raw(record.offset()) != Offset::Invalid => {
-                let (partition, offset) = (record.partition(), record.offset());
-                let stored = Stored {
-                    tag,
-                    partition,
-                    offset,
-                };
-                return self
-                    .stored
-                    .lock()
-                    .extend((tag != NO_EVENT).then_some(stored));
+                if tag != NO_EVENT {
+                    self.stored.lock().push(Stored {
+                        tag,
+                        partition: record.partition(),
+                        offset: record.offset(),
+                    });
+                }
+                return;
             }
             Ok(record) => (UNCONFIRMED, record),
             Err((error, record)) => (error.rdkafka_error_code().unwrap_or(Code::Fail), record),

@@ -165,10 +165,8 @@ impl<'a> Findings<'a> {
     }
 
     fn note_topic(&mut self, failure: &Failure) -> Scope {
-        let (topic, scope) = (
-            self.batch.event(failure.tag).topic,
-            advice::scope(failure.code),
-        );
+        let topic = self.batch.event(failure.tag).topic;
+        let scope = advice::scope(failure.code);
         match scope {
             Scope::Event => drop(self.refusing.insert(topic)),
             Scope::Topic => drop(self.closed.insert(topic, failure.code)),

@@ -2,15 +2,14 @@
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::clocks::Clocks;
 use crate::doubt::Part;
 
 /// All of it may be forgotten at any time. Never keep its lock while waiting for Kafka.
-#[derive(Clone, Default)]
-pub(crate) struct Memory(Arc<Mutex<Known>>);
+pub(crate) type Memory = Arc<Mutex<Known>>;
 
 #[derive(Default)]
 pub(crate) struct Known {
@@ -26,12 +25,6 @@ pub(crate) struct Known {
     /// How far each topic's timestamps may be from the present in milliseconds, and when that was found.
     pub(super) leeways: HashMap<String, (i64, Instant)>,
     pub(super) clocks: Clocks,
-}
-
-impl Memory {
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Known> {
-        self.0.lock()
-    }
 }
 
 impl Known {

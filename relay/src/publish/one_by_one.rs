@@ -1,6 +1,6 @@
 //! Finds out which events Kafka refuses, whatever its reason, by sending each alone.
 //!
-//! Exactly once, this happens in transactions that are all aborted. So a producer may go on after
+//! With exactly-once delivery, this happens in transactions that are all aborted. So a producer may go on after
 //! an abort here: it never asks for a commit, which is all that could make a stray request harmful.
 
 use std::time::{Duration, Instant};
@@ -131,10 +131,8 @@ impl<'a> OneByOne<'a> {
     /// A producer that is ready to send.
     fn producer(&mut self, batch: &Batch) -> Result<&Producer, Fault> {
         if !self.ready {
-            let (config, cancellation) = (
-                &self.model.config,
-                self.model.cluster.cancellation().clone(),
-            );
+            let config = &self.model.config;
+            let cancellation = self.model.cluster.cancellation().clone();
             let producer =
                 Producer::new(config, self.transactional_id, Packing::Alone, cancellation)?;
             if let Some(id) = self.transactional_id {

@@ -69,12 +69,10 @@ impl Producer {
     pub(crate) fn check_settings(config: &Config) -> Result<(), crate::Error> {
         let transactional_id =
             (config.delivery == crate::Delivery::ExactlyOnce).then_some("oncebox");
-        let mut client = client_config(config, transactional_id, Packing::default());
-        let created = client
-            .remove("bootstrap.servers")
-            .create_with_context::<_, BaseProducer<_>>(DeliveryReports::new(
-                config.kafka.context(),
-            ));
+        let mut client = client_config(config, transactional_id, Packing::Together { halvings: 0 });
+        client.remove("bootstrap.servers");
+        let reports = DeliveryReports::new(config.kafka.context());
+        let created = client.create_with_context::<_, BaseProducer<_>>(reports);
         Ok(created.map(drop).map_err(kafka::creation_error)?)
     }
 

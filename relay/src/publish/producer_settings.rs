@@ -29,12 +29,6 @@ pub(crate) enum Packing {
     Pairs,
 }
 
-impl Default for Packing {
-    fn default() -> Self {
-        Self::Together { halvings: 0 }
-    }
-}
-
 pub(super) fn client_config(
     config: &Config,
     transactional_id: Option<&str>,
@@ -109,12 +103,9 @@ pub(super) fn message_max_bytes(config: &Config) -> usize {
 
 /// librdkafka waits at least this long before it sends a request again.
 pub(super) fn shortest_backoff(config: &Config) -> Duration {
-    let backoff = number(config, "retry.backoff.ms", RETRY_BACKOFF_MS).min(number(
-        config,
-        "retry.backoff.max.ms",
-        1000,
-    ));
-    Duration::from_millis(backoff).mul_f32(0.8)
+    let first = number(config, "retry.backoff.ms", RETRY_BACKOFF_MS);
+    let longest = number(config, "retry.backoff.max.ms", 1000);
+    Duration::from_millis(first.min(longest)).mul_f32(0.8)
 }
 
 fn number(config: &Config, setting: &str, default: u64) -> u64 {

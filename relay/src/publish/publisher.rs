@@ -136,10 +136,8 @@ impl Publisher {
         doubts: &[Doubt],
         most: usize,
     ) -> Result<Vec<String>, Fault> {
-        let (due, in_doubt) = (
-            held.len(),
-            HashSet::<_>::from_iter(doubts.iter().map(Doubt::topic)),
-        );
+        let due = held.len();
+        let in_doubt: HashSet<_> = doubts.iter().map(Doubt::topic).collect();
         held.retain(|topic| !in_doubt.contains(&**topic));
         let is_known = |verdict: &Verdict| !matches!(verdict, Verdict::Unknown(_));
         if held.len() < due && self.judge(doubts)?.iter().any(is_known) {

@@ -26,9 +26,10 @@ use crate::{
 /// More than a record's framing and the headers that the relay adds.
 const RECORD_OVERHEAD_BYTES: usize = 130;
 
-/// In milliseconds. An event that is nearer to the present needs no look at its topic.
+/// The leeway is how far an event's time may be from the present, in milliseconds, and still be its
+/// timestamp. An event that is nearer than this keeps its time, whatever its topic's settings.
 const LEAST_LEEWAY: i64 = 100;
-/// Nor does one that is farther.
+/// An event that is farther than this gets a new timestamp, whatever its topic's settings.
 const MOST_LEEWAY: i64 = 60_000;
 /// Where we may not read the topic's settings.
 const BLIND_LEEWAY: i64 = 1000;

@@ -103,15 +103,9 @@ pub(crate) struct Lease {
     /// Why the last leader could not publish, unless one has since.
     pub(crate) problem: Option<String>,
     pub(crate) old_stamp: Option<Uuid>,
-    pub(super) stamp: Uuid,
+    pub(crate) stamp: Uuid,
     /// The label of the relay that held it before.
     pub(crate) holder: Option<String>,
-}
-
-impl Lease {
-    pub(crate) fn adopt(&mut self, stamp: Uuid) {
-        self.stamp = stamp;
-    }
 }
 
 impl Store {
