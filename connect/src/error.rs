@@ -6,7 +6,8 @@ use std::fmt;
 pub(crate) const NEEDS_AWS: &str = "this build has no IAM login: turn on the cargo feature `aws`";
 
 /// Why a server cannot be reached. The message names the cause and, if there is one, the fix.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
@@ -51,11 +52,3 @@ impl Error {
         self.kind
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}

@@ -16,6 +16,7 @@ mod error;
 mod event_type;
 pub mod hash;
 pub mod headers;
+mod if_some;
 mod key;
 mod limits;
 #[allow(missing_docs, reason = "internal")]
@@ -45,6 +46,7 @@ pub use codec::{Codec, Json, RegistryJson};
 pub use connection::{Connection, Row};
 pub use error::DatabaseError;
 pub use event_type::EventType;
+pub use if_some::IfSome;
 pub use key::IntoKey;
 pub use limits::Limits;
 pub use param::{Param, Params};

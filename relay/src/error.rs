@@ -3,7 +3,8 @@
 use std::fmt;
 
 /// Why the relay could not do something. The message names the cause and, if there is one, the fix.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
@@ -91,11 +92,3 @@ impl From<oncebox_connect::Error> for Error {
         Self::new(kind, error.to_string())
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}

@@ -32,7 +32,6 @@ mod checker;
 mod concerns;
 mod fleet;
 mod guard;
-mod if_some;
 mod latest;
 mod link;
 mod pages;

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use oncebox_core::IfSome;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use uuid::Uuid;
 
 use super::{
-    if_some::IfSome,
     params::{bytes, limit, time},
     problem::{Problem, Result},
 };

@@ -299,13 +299,6 @@ impl FromStr for IdSource {
 }
 
 /// Text that does not describe an [`IdSource`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct InvalidIdSource(String);
-
-impl fmt::Display for InvalidIdSource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for InvalidIdSource {}

@@ -146,7 +146,7 @@ fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Resu
     let probe = settings
         .context()
         .into_client::<BaseConsumer<_>>(&config)
-        .map_err(|error| unavailable("look for corrupt records", &creation_error(error)))?;
+        .map_err(|error| unavailable("look for corrupt records", creation_error(error)))?;
     let mut fetched = FetchQueue::new(probe.client());
     fetched.take_over(topic, *partition);
     assign(&probe, topic, *partition, Offset::Offset(offset)).map_err(failed)?;

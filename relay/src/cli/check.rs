@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use oncebox_admin::{Check, CheckOptions, CheckReport, Verdict};
+use oncebox_core::IfSome;
 
 use super::{
     connection::DatabaseArgs,
-    if_some::IfSome,
     output::{Findings, count, print, print_json, printable},
     relay::PublishingArgs,
     schema::Job,

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use oncebox_admin::{Gap, GapCause, GapFilter, GapList, Gaps, Schema, Selection};
+use oncebox_core::IfSome;
 
 use super::{
     arguments::{Why, not_blank},
     connection::DatabaseArgs,
-    if_some::IfSome,
     output::{age, count, hint_at_consumers, print, print_json, print_outcome, table},
 };
 

@@ -4,12 +4,12 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use oncebox_admin::{HistoryEntry, HistoryFilter};
+use oncebox_core::IfSome;
 use serde_json::Value;
 
 use super::{
     arguments::parse_time,
     connection::DatabaseArgs,
-    if_some::IfSome,
     output::{cell, hint_at_consumers, print, print_json, table, timestamp},
 };
 

@@ -12,7 +12,6 @@ mod failed;
 mod fleet;
 mod gaps;
 mod history;
-mod if_some;
 mod kafka_args;
 mod listen;
 mod logging;

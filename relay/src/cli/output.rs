@@ -13,16 +13,9 @@ use oncebox_admin::{Admin, Contents, ErrorKind, Progress};
 pub(super) use oncebox_admin::{age, exact_timestamp, printable, timestamp};
 
 /// The command worked, and found something wrong.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub(super) struct Findings(pub(super) String);
-
-impl fmt::Display for Findings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Findings {}
 
 /// Prints a line. A reader that has gone, such as `head`, is no error.
 pub(super) fn print(text: impl fmt::Display) -> Result<()> {

@@ -22,8 +22,11 @@ pub(super) async fn pause(args: Args, database: &DatabaseArgs) -> Result<()> {
         ),
         Some(consumer) => (
             admin.pause_consumer(consumer).await?,
-            "Paused, but not every partition's owner has confirmed it: see `oncebox consumers`. \
-             An instance that lacks the grants does not pause.",
+            &*format!(
+                "Paused, but not every partition's owner has confirmed it: see `{}`. \
+                 An instance that lacks the grants does not pause.",
+                admin.schema().command("consumers")
+            ),
         ),
     };
     print(match (paused.settled, paused.changed) {

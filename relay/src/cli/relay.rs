@@ -3,8 +3,9 @@
 use anyhow::Result;
 use bytesize::ByteSize;
 use humantime::Duration;
+use oncebox_core::IfSome;
 
-use super::{connection::DatabaseArgs, if_some::IfSome, kafka_args::KafkaArgs, listen};
+use super::{connection::DatabaseArgs, kafka_args::KafkaArgs, listen};
 use crate::{
     Delivery, Error, RelayBuilder,
     config::{DEFAULT_BATCH_BYTES, DEFAULT_BATCH_EVENTS, DEFAULT_TIMEOUT},

@@ -4,11 +4,11 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use oncebox_admin::ReplayFilter;
+use oncebox_core::IfSome;
 
 use super::{
     arguments::{Why, parse_time},
     connection::DatabaseArgs,
-    if_some::IfSome,
     output::{count, print, progress, table},
 };
 

@@ -4,13 +4,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use oncebox_admin::{Rerun, RerunForecast, RerunRequest, Reruns, Schema};
+use oncebox_core::IfSome;
 use serde_json::json;
 use uuid::Uuid;
 
 use super::{
     arguments::{Why, parse_time},
     connection::DatabaseArgs,
-    if_some::IfSome,
     kafka_args::KafkaArgs,
     output::{count, print, print_json, print_outcome, printable, progress, timestamp},
 };

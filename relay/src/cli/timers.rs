@@ -2,11 +2,11 @@
 
 use anyhow::{Result, ensure};
 use oncebox_admin::{ChangedTimers, Page, ScheduledTimer, Selection, TimerDetails, TimerFilter};
+use oncebox_core::IfSome;
 
 use super::{
     arguments::Why,
     connection::DatabaseArgs,
-    if_some::IfSome,
     output::{
         age, cell, count, print, print_contents, print_field, print_json, print_outcome, progress,
         table, timestamp, whole,

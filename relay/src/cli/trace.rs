@@ -4,11 +4,11 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use oncebox_admin::{Place, Relation, Step, Trace, TraceQuery, TracedEvent};
+use oncebox_core::IfSome;
 
 use super::{
     arguments::parse_time,
     connection::DatabaseArgs,
-    if_some::IfSome,
     kafka_args::KafkaArgs,
     output::{count, exact_timestamp, print, print_json, printable, progress, table, whole},
 };

@@ -33,6 +33,8 @@ async fn failed_lists_shows_retries_and_discards_a_consumers_messages() -> Resul
         .await?;
     world.wait_for_commit(4).await?;
 
+    let of_other_topic = failed(&["list", "--topic", "other"]).await?;
+    assert_eq!(of_other_topic.trim(), "Nothing matches.");
     assert!(
         run(world.db.cli(&["failed", "list"]))
             .await?

@@ -1,5 +1,6 @@
 //! Acknowledging gaps, and getting past corrupt records.
 
+use oncebox_core::IfSome;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -8,7 +9,7 @@ use super::{
     requests::{GapsRequest, selection},
 };
 use crate::{
-    console::{if_some::IfSome, problem::Result, words::count},
+    console::{problem::Result, words::count},
     gaps::calls::Gaps,
 };
 

@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use axum::http::StatusCode;
+use oncebox_core::IfSome;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
 use uuid::Uuid;
@@ -15,7 +16,6 @@ use super::{
 use crate::{
     admin::Admin,
     console::{
-        if_some::IfSome,
         problem::{Problem, Result},
         sampler::Sampler,
         searches::Searches,

@@ -1,5 +1,7 @@
 //! Having a consumer handle messages once more, and cancelling that.
 
+use oncebox_core::IfSome;
+
 use super::{
     failures::MessageCount,
     plan::{Meter, Outcome, Plan},
@@ -7,7 +9,6 @@ use super::{
 };
 use crate::{
     console::{
-        if_some::IfSome,
         link::Link,
         params::{bytes, time},
         problem::Result,

@@ -7,6 +7,7 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
+use oncebox_core::IfSome;
 use oncebox_migrations::Access;
 use serde::Deserialize;
 use serde_json::Value;
@@ -21,7 +22,6 @@ use crate::{
     },
     console::{
         app::{App, Visit},
-        if_some::IfSome,
         params::{Query, limit},
         problem::{Problem, Result},
         queries::{HistoryQuery, RerunQuery, TimersQuery, TraceParams},

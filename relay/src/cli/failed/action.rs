@@ -4,10 +4,10 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use oncebox_admin::{Choice, FailedFilter, FailureCause, Page};
+use oncebox_core::IfSome;
 
 use crate::cli::{
     arguments::{Why, not_blank, parse_time},
-    if_some::IfSome,
     output::{print, print_json, table, timestamp},
 };
 
@@ -69,7 +69,8 @@ impl Conditions {
     }
 
     fn are_given(&self) -> bool {
-        self.key.is_some() || self.error.is_some() || self.since.or(self.until).is_some()
+        let texts = [&self.topic, &self.key, &self.error];
+        texts.iter().any(|text| text.is_some()) || self.since.or(self.until).is_some()
     }
 }
 

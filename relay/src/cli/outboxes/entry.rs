@@ -9,11 +9,11 @@ use std::{
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use humantime::Duration;
-use oncebox_core::Schema;
+use oncebox_core::{IfSome, Schema};
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::{Table, Value};
 
-use crate::{Delivery, RelayBuilder, cli::if_some::IfSome};
+use crate::{Delivery, RelayBuilder};
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -1,6 +1,7 @@
-//! Passes optional parameters to a builder.
+//! Passes optional flags and fields to a builder.
 
-pub(super) trait IfSome: Sized {
+/// Every type has it.
+pub trait IfSome: Sized {
     /// Calls the setter `set` if there is a value.
     fn if_some<T>(self, value: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
         match value {
