@@ -168,10 +168,9 @@ pub(crate) async fn process<T>(
     let mut run = Run::new(&store.config, subject, handler);
     loop {
         let work = async |tx: &mut Tx<'_>, _| run.in_transaction(tx).await;
-        let result = store
-            .pool
-            .transaction_with(store.config.isolation, None, Limiter::Begin, work)
-            .await;
+        let (pool, isolation) = (&store.pool, store.config.isolation);
+        // Boxed, or a debug build copies it into each of the caller's frames, and can fill the stack.
+        let result = Box::pin(pool.transaction_with(isolation, None, Limiter::Begin, work)).await;
         if run.is_over(&result) {
             return result;
         }
