@@ -1,15 +1,10 @@
 //! What an error from Postgres, a pooler or a driver says about its cause.
 
-use std::{
-    error::Error as StdError,
-    io::{
-        self, Cursor,
-        ErrorKind::{InvalidData, InvalidInput, Other, UnexpectedEof},
-    },
-};
+use std::{error::Error as StdError, sync::LazyLock};
 
 use deadpool_postgres::PoolError;
 use futures_util::FutureExt;
+use tokio::{io, task::unconstrained};
 use tokio_postgres::{
     Config, NoTls,
     error::{DbError, Severity},
@@ -94,27 +89,38 @@ pub fn is_unreachable(error: &(dyn StdError + 'static)) -> bool {
     if let Some(error) = error.downcast_ref::<PoolError>() {
         return matches!(error, PoolError::Closed | PoolError::Timeout(_));
     }
-    let Some(error) = error.downcast_ref::<tokio_postgres::Error>() else {
-        return false;
-    };
-    let cause = error.source().and_then(|cause| cause.downcast_ref());
-    // The driver keeps its own kinds private. Where the cause does not tell, we have it make an
-    // error of the kind in question, so that we depend on none of its words.
-    let is_like = |sample: tokio_postgres::Error| sample.to_string() == error.to_string();
-    match cause.map(io::Error::kind) {
-        // A value that cannot be encoded or decoded can cause these too.
-        Some(InvalidInput | InvalidData | UnexpectedEof | Other) => {
-            error_of_a_broken_stream().is_some_and(is_like)
-        }
-        Some(_) => true,
-        None => error.is_closed() || is_like(tokio_postgres::Error::__private_api_timeout()),
-    }
+    error
+        .downcast_ref::<tokio_postgres::Error>()
+        .is_some_and(|error| error.is_closed() || OUTAGE_KINDS.contains(&kind_of(error)))
 }
 
-fn error_of_a_broken_stream() -> Option<tokio_postgres::Error> {
-    let (mut config, takes_no_byte) = (Config::new(), Cursor::new(Box::<[u8]>::default()));
-    let connecting = config.user("nobody").connect_raw(takes_no_byte, NoTls);
-    connecting.now_or_never()?.err()
+/// The driver keeps its kinds of error private. So that we depend on none of its words, we have it
+/// make an error of each kind that means an outage. All of this happens in memory.
+static OUTAGE_KINDS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    const LOGIN_ACCEPTED: &[u8] = b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I";
+    let log_in = async |answer: &'static [u8]| {
+        let (mut config, stream) = (Config::new(), io::join(answer, io::sink()));
+        config.user("nobody").connect_raw(stream, NoTls).await
+    };
+    let samples = async {
+        let broken_stream = log_in(&LOGIN_ACCEPTED[..5]).await.err()?;
+        // This client has no address to which it could connect again.
+        let (client, _) = log_in(LOGIN_ACCEPTED).await.ok()?;
+        let cannot_connect = client.cancel_token().cancel_query(NoTls).await.err()?;
+        let timeout = tokio_postgres::Error::__private_api_timeout();
+        Some([broken_stream, cannot_connect, timeout])
+    };
+    let samples = unconstrained(samples).now_or_never().flatten();
+    samples.iter().flatten().map(kind_of).collect()
+});
+
+/// The error's text, without the cause that some versions add.
+fn kind_of(error: &tokio_postgres::Error) -> String {
+    error
+        .to_string()
+        .chars()
+        .take_while(|c| *c != ':')
+        .collect()
 }
 
 #[cfg(test)]
@@ -139,8 +145,7 @@ mod tests {
         drop(listener);
         assert!(is_unreachable(&error_as("shop").await));
 
-        // The header of a message, and then the stream ends.
-        let cut_short = tokio::io::join(&b"R\0\0\0\x08"[..], tokio::io::sink());
+        let cut_short = io::join(&b"R\0\0"[..], io::sink());
         let mut config = Config::new();
         let ended = config.user("shop").connect_raw(cut_short, NoTls).await;
         assert!(is_unreachable(&ended.map(drop).unwrap_err()));

@@ -73,13 +73,9 @@ pub fn sql(schema: &Schema, from: u32) -> Result<String, Error> {
 }
 
 pub(crate) fn before_recorded_steps(from: u32) -> String {
-    // Built before the locks are taken, this index holds up nobody but an operator who discards.
-    let index = "create index inbox_discarded_id on {schema}.inbox_discarded (id);\n";
-    let (locks, steps) = (include_str!("../locks.sql"), steps::unrecorded(from));
     match from {
-        1 => format!("{index}{locks}{steps}"),
-        2..LATEST => format!("{locks}{steps}"),
-        _ => steps,
+        1..LATEST => include_str!("../locks.sql").to_owned() + &steps::unrecorded(from),
+        _ => steps::unrecorded(from),
     }
 }
 

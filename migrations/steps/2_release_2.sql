@@ -131,7 +131,7 @@ create index operator_history_by_time on {schema}.operator_history (began_at);
 -- rerun's id goes into the keys and ids that are derived from the message.
 alter table {schema}.inbox_set_aside add column rerun uuid, add column new_ids boolean;
 alter table {schema}.inbox_discarded add column rerun uuid, add column new_ids boolean;
-create index if not exists inbox_discarded_id on {schema}.inbox_discarded (id);
+create index inbox_discarded_id on {schema}.inbox_discarded (id);
 
 -- The settings are those of the instance that started last. They are null until one has reported.
 create table {schema}.inbox_consumer (

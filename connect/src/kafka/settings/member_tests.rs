@@ -177,5 +177,5 @@ fn a_store_that_cannot_be_read_is_refused_without_its_password() {
 #[test]
 fn an_empty_single_setting_does_not_turn_off_the_check_of_a_brokers_name() {
     let key = "ssl.endpoint.identification.algorithm";
-    assert_ne!(config(key, "").unwrap().get(key), Some("none"));
+    assert!(config(key, "").unwrap_err().to_string().contains("empty"));
 }

@@ -1,6 +1,7 @@
 //! The table `inbox_set_aside`, and `inbox_discarded`, to which an operator can move its rows.
 //!
-//! A new column goes into the insert in `waiting`, and into `SHARED` in `stored` if a discard keeps it.
+//! A new column goes into the inserts in `waiting` and in the SQL function `inbox_queue_reruns`, and
+//! into `SHARED` in `stored` if a discard keeps it.
 
 pub mod failed;
 pub mod queued;
