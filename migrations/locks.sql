@@ -4,11 +4,12 @@
 -- the next begins only when the transactions that were in its way have ended.
 do $$
 declare
-    -- An older schema lacks some of them.
+    -- An older schema lacks some of them. From Postgres 18 on, a grant locks its table too.
     tables regclass[] := array(select to_regclass(name) from unnest(array[
         '{schema}.inbox', '{schema}.inbox_set_aside', '{schema}.inbox_discarded', '{schema}.inbox_offsets',
         '{schema}.inbox_rerun', '{schema}.outbox_timer', '{schema}.outbox_published', '{schema}.relay_batch',
-        '{schema}.inbox_attempts', '{schema}.schema_version']) as name where to_regclass(name) is not null);
+        '{schema}.inbox_attempts', '{schema}.inbox_gaps', '{schema}.schema_version'])
+        as name where to_regclass(name) is not null);
     give_up_after constant interval := '60 s';
     longest_wait_ms constant integer := 2000;
     -- A writer that has waited for `deadlock_timeout` is aborted if we wait for it in turn.
