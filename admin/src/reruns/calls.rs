@@ -3,8 +3,8 @@
 use oncebox_core::{Params, time::millis_of};
 use oncebox_inbox::{
     MessageId,
-    store::Runner,
     store::{
+        Runner,
         history::{Action, selection_text},
         offsets::progress::{self, Extent},
         reruns::requests,
@@ -140,9 +140,9 @@ impl Reruns<'_> {
             .map_or(consumer.topics.clone(), |t| vec![t]);
         let mut read = progress::extents(database, name).await?;
         read.retain(|partition| topics.contains(&partition.topic));
-        match !read.is_empty() {
-            true => Ok((consumer, read)),
-            false => Err(Error::not_found(format!(
+        match read.is_empty() {
+            false => Ok((consumer, read)),
+            true => Err(Error::not_found(format!(
                 "consumer {name:?} has not read {} yet, so there is nothing to run again",
                 topics.join(" or ")
             ))),

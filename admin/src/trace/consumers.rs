@@ -5,8 +5,7 @@ use std::{collections::HashMap, time::SystemTime};
 use oncebox_core::Params;
 use oncebox_inbox::{
     MessageId,
-    store::Runner,
-    store::{known_ids, offsets::progress},
+    store::{Runner, known_ids, offsets::progress},
 };
 
 use super::{

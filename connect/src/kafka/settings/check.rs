@@ -15,16 +15,15 @@ impl Settings {
         self.check_each()?;
         self.check_brokers()?;
         stores::translate(&mut self.values.clone()).map_err(Error::settings)?;
-        if !self.is_consumer_without_file() {
-            // librdkafka would ignore the credentials and connect in plain text.
-            if let Some(key) = self.outside_protocol().next()
-                && !self.values.contains_key("security.protocol")
-            {
-                return Err(Error::settings(format!(
-                    "Kafka setting `{key}` has no effect without `security.protocol`: set that to \
-                     SSL, SASL_SSL or SASL_PLAINTEXT"
-                )));
-            }
+        // librdkafka would ignore the credentials and connect in plain text.
+        if !self.is_consumer_without_file()
+            && !self.values.contains_key("security.protocol")
+            && let Some(key) = self.outside_protocol().next()
+        {
+            return Err(Error::settings(format!(
+                "Kafka setting `{key}` has no effect without `security.protocol`: set that to \
+                 SSL, SASL_SSL or SASL_PLAINTEXT"
+            )));
         }
         let refuse = |problem| Error::settings(format!("cannot log in to Kafka: {problem}"));
         self.check_login().map_err(refuse)
@@ -73,20 +72,22 @@ impl Settings {
     }
 
     /// The names of the settings that have no effect: those given singly, and those from files.
-    pub(super) fn without_effect<'a>(&'a self) -> (Vec<&'a str>, Vec<&'a str>) {
+    pub(super) fn without_effect(&self) -> (Vec<&str>, Vec<&str>) {
         let for_tokens = self.oauth.values().filter(|_| !self.uses_tokens());
         let names = self.ignored.iter().chain(self.outside_protocol());
-        let names = names.chain(for_tokens.map(|(key, _)| key));
-        let (single, in_files) = names.partition(|key| !self.lines.contains_key(*key));
-        // A rule that covers every name with some start also takes one that has run on into a secret.
-        let shown = |keys: Vec<&'a String>| {
-            let safe = |key: &'a String| match names::looks_like_a_name(key) {
-                true => key.as_str(),
+        let (mut single, mut in_files) = (Vec::new(), Vec::new());
+        for key in names.chain(for_tokens.map(|(key, _)| key)) {
+            // A rule that covers every name with some start also takes one that has run on into a secret.
+            let shown = match names::looks_like_a_name(key) {
+                true => key,
                 false => "(hidden)",
             };
-            keys.into_iter().map(safe).collect()
-        };
-        (shown(single), shown(in_files))
+            match self.lines.contains_key(key) {
+                true => in_files.push(shown),
+                false => single.push(shown),
+            }
+        }
+        (single, in_files)
     }
 
     /// The settings for TLS or for a login, where the protocol has none.
