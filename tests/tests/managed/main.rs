@@ -1,5 +1,6 @@
 //! The infrastructure that people really have: poolers, TLS, failover strings, grants and ACLs.
 
+mod aws;
 mod consumer;
 mod files;
 mod grants;
@@ -10,6 +11,7 @@ mod kafka_tokens;
 mod postgres_hosts;
 mod postgres_passwords;
 mod postgres_tls;
+mod proxies;
 mod restricted_postgres;
 #[path = "../rig/mod.rs"]
 mod rig;

@@ -9,6 +9,8 @@ mod scheduling;
 mod spellings;
 mod staging_from_rust;
 mod staging_from_sql;
+mod test_databases;
+mod user_files;
 
 use std::process::Command;
 
