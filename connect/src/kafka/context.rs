@@ -41,6 +41,9 @@ struct Failure {
 
 impl Context {
     pub(super) fn new(tokens: Option<Tokens>, extensions: Vec<(String, String)>) -> Self {
+        // If librdkafka is the first to use OpenSSL, then `exit` frees that under librdkafka's
+        // running threads, and the process can crash. This call turns the clean-up off.
+        openssl::init();
         Self {
             tokens,
             extensions,

@@ -3,6 +3,7 @@
 mod bytes_as_text;
 mod claiming_from_sql;
 mod command_line;
+mod exiting;
 mod migrating;
 mod nesting;
 mod scheduling;

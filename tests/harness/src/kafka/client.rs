@@ -12,6 +12,8 @@ use rdkafka::producer::{BaseProducer, Producer};
 pub(super) const ATTEMPT: Duration = Duration::from_secs(5);
 
 pub(super) fn client_config(brokers: &str) -> ClientConfig {
+    // Otherwise `exit` frees OpenSSL under the threads of clients that are still closing.
+    openssl::init();
     let mut config = ClientConfig::new();
     config
         .set("bootstrap.servers", brokers)
