@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     database::Database,
-    error::{Error, ErrorKind, Result},
+    error::{Error, Result},
     store::lease,
 };
 
@@ -32,12 +32,6 @@ pub(crate) async fn pause(database: &Database) -> Result<Paused> {
     loop {
         let row = database.row(&lease::batches(), &[]).await?;
         let (unsettled, led): (bool, bool) = (row.named("unsettled")?, row.named("leading")?);
-        if !row.named::<bool>("has_lease")? {
-            return Err(Error::new(
-                ErrorKind::Schema,
-                "cannot pause, since the table relay_lease was emptied: insert a row with DEFAULT VALUES",
-            ));
-        }
         if !unsettled || !led || started.elapsed() > SETTLE_TIMEOUT {
             let settled = !unsettled;
             return Ok(Paused { changed, settled });
@@ -50,7 +44,14 @@ pub(crate) async fn pause(database: &Database) -> Result<Paused> {
 pub(crate) async fn set_paused(database: &Database, paused: bool) -> Result<bool> {
     let action = Action::new(if paused { "pause" } else { "resume" }, json!({}));
     let set = async {
-        let changed = database.rows(lease::SET_PAUSED, &[&paused]).await?;
+        let mut changed = database.rows(lease::SET_PAUSED, &[&paused]).await?;
+        if paused && database.rows(&lease::read(), &[]).await?.is_empty() {
+            changed = (database.rows(lease::BEGIN_PAUSED, &[]).await).map_err(|error| {
+                let advice =
+                    "relay_lease was emptied, so start a relay or pause as the schema's owner";
+                Error::new(error.kind(), format!("{advice}: {error}"))
+            })?;
+        }
         Ok(changed.len() as u64)
     };
     Ok(action.record(database, set).await? > 0)

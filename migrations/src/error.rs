@@ -27,7 +27,7 @@ impl From<DatabaseError> for Error {
                 ": migrate as a role that owns the schema, or may create it"
             }
             Some(SqlClass::Exists) => {
-                ": the schema holds objects that its history does not list, so choose another schema"
+                ": the schema holds other objects under oncebox's names, so choose another schema"
             }
             Some(SqlClass::LockTimeout) => {
                 ": an open transaction is in the way, so run it again when that has ended"

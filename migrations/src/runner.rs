@@ -14,12 +14,17 @@ use crate::{
     steps,
 };
 
-/// The last column says whether the functions call the schema by another name.
-const READ_HISTORY: &str = "
-    select version, coalesce(name, ''), coalesce(checksum, ''), exists (
+/// Whether the functions call the schema by another name, and whether it has our view of its version.
+/// Flyway's history was once a table of the same name.
+const LOOK: &str = "
+    select exists (
         select from pg_proc where pronamespace = '{schema}'::regnamespace and proname = 'relay_restamp'
-            and strpos(prosrc, '{schema}.') = 0)
-    from {schema}.schema_history order by version";
+            and strpos(prosrc, '{schema}.') = 0
+    ), exists (
+        select from pg_attribute where attrelid = to_regclass('{schema}.schema_version') and attname = 'oldest_compatible')";
+const READ_VERSION: &str = "select version from {schema}.schema_version";
+const READ_HISTORY: &str = "
+    select version, coalesce(name, ''), coalesce(checksum, '') from {schema}.schema_history order by version";
 
 /// Brings the schema up to date, and returns the versions that this call applied.
 ///
@@ -52,16 +57,22 @@ pub async fn migrate(client: &mut Client, schema: &Schema) -> Result<Vec<u32>, E
     tx.batch_execute(&schema.render(PREAMBLE)).await?;
 
     let mut connection = Connection::Tokio(tx.client());
+    let installed = installed_version(&mut connection, schema).await?;
     let rows = connection.query(schema, READ_HISTORY, &[]).await?;
     let history = rows.iter().map(|row| step_of(row, schema));
     let mut history = history.collect::<Result<Vec<_>, _>>()?;
-    let from = history.last().map_or(0, |last| last.version() as u32);
+    let from = (history.last()).map_or(installed, |last| installed.max(last.version() as u32));
     history.retain(|row| steps::is_former(schema, row).is_none());
+    // A schema-only dump or a test suite's cleaner keeps the work of a step, and loses its row.
+    let mut steps = steps::recorded(schema);
+    steps.retain(|step| {
+        step.version() as u32 > from || history.iter().any(|row| row.version() == step.version())
+    });
 
     tx.batch_execute(&schema.render(&before_recorded_steps(from)))
         .await?;
     // Missing steps are those of a newer release. The version check judges whether that is safe.
-    let mut runner = Runner::new(&steps::recorded(schema)).set_abort_missing(false);
+    let mut runner = Runner::new(&steps).set_abort_missing(false);
     runner.set_migration_table_name(schema.render(HISTORY));
     let ran = runner.run_async(&mut Locked(&tx, history)).await;
     ran.map_err(|error| match error.kind() {
@@ -74,14 +85,27 @@ pub async fn migrate(client: &mut Client, schema: &Schema) -> Result<Vec<u32>, E
     Ok(Vec::from_iter(from + 1..=LATEST))
 }
 
+/// 0 if nothing is installed.
+async fn installed_version(connection: &mut Connection<'_>, schema: &Schema) -> Result<u32, Error> {
+    let look = connection.query(schema, LOOK, &[]).await?.remove(0);
+    if look.get(0)? {
+        return Err(not_ours(schema, "its functions name another schema"));
+    }
+    if !look.get::<bool>(1)? {
+        return Ok(0);
+    }
+    let rows = connection.query(schema, READ_VERSION, &[]).await?;
+    Ok(rows[0].get::<i32>(0)?.max(0) as u32)
+}
+
 fn step_of(row: &Row, schema: &Schema) -> Result<Migration, Error> {
     let (version, checksum) = (row.get::<i32>(0)?.max(0), row.get::<&str>(2)?.parse());
     let wrong = || not_ours(schema, &format!("step {version} is not this release's"));
     let (name, any_date) = (row.get(1)?, OffsetDateTime::UNIX_EPOCH);
     let step = Migration::applied(version as _, name, any_date, checksum.map_err(|_| wrong())?);
-    match row.get(3)? || steps::is_former(schema, &step) == Some(false) {
-        true => Err(wrong()),
-        false => Ok(step),
+    match steps::is_former(schema, &step) {
+        Some(false) => Err(wrong()),
+        _ => Ok(step),
     }
 }
 

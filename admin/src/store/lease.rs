@@ -11,6 +11,10 @@ pub(crate) const SET_PAUSED: &str = "update {schema}.relay_lease
     where (paused_at is not null) <> $1 and {schema}.relay_commit_durably() is not null
     returning true";
 
+/// For a table that a schema-only dump or a test suite's cleaner has left without its row.
+pub(crate) const BEGIN_PAUSED: &str =
+    "insert into {schema}.relay_lease (paused_at) values (now()) returning true";
+
 pub(crate) fn read() -> String {
     format!(
         "select case when {IS_HELD} then holder_label end as leader,
@@ -23,7 +27,6 @@ pub(crate) fn read() -> String {
 pub(crate) fn batches() -> String {
     format!(
         "select exists (select from {{schema}}.relay_batch where bounds <> '{{}}') as unsettled,
-            exists (select from {{schema}}.relay_lease where {IS_HELD}) as leading,
-            exists (select from {{schema}}.relay_lease) as has_lease"
+            exists (select from {{schema}}.relay_lease where {IS_HELD}) as leading"
     )
 }

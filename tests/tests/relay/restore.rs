@@ -1,7 +1,7 @@
 //! The database is copied, or goes back in time.
 
 use anyhow::Result;
-use oncebox_harness::{PgBouncer, Postgres, Replication, run, scratch_folder};
+use oncebox_harness::{PgBouncer, Postgres, Replication, eventually, run, scratch_folder};
 
 use crate::rig::{BRISK, Rig, check_once, first_arrivals, staging};
 
@@ -58,6 +58,26 @@ async fn a_schema_only_copy_works_under_a_name_of_its_own() -> Result<()> {
         rig.value::<String>(name).await?
     );
     Ok(())
+}
+
+#[tokio::test]
+async fn a_relay_works_on_while_a_test_suite_s_cleaner_empties_every_table() -> Result<()> {
+    let rig = Rig::new().await?;
+    let topic = rig.kafka.topic(1).await?;
+    let _relay = rig.leader(BRISK).await?;
+    let clean = "do $$ begin execute (
+        select 'truncate ' || string_agg('oncebox.' || tablename, ', ') || ' restart identity'
+        from pg_tables where schemaname = 'oncebox'); end $$";
+    for round in 0..4 {
+        rig.stage(&topic, round * 5..round * 5 + 5).await?;
+        rig.expect_once(&topic, round * 5 + 5).await?;
+        // The cleaner locks the tables one by one, and so can lose a deadlock.
+        eventually("the tables are emptied", || async {
+            rig.sql(clean).await.map(|()| true)
+        })
+        .await?;
+    }
+    rig.oncebox("check").await.map(drop)
 }
 
 /// The replica has events 0..100 as pending, and never learns of 100..300, which were published.
