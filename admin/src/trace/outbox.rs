@@ -19,10 +19,10 @@ use crate::{
 const TABLES: [Traced; 4] = [timers::TRACED, outbox::TRACED, holds::TRACED, kept::TRACED];
 
 /// The value of the header `first_cause`, which follows its name and its length.
-const FIRST_CAUSE: &str = r"(
+const FIRST_CAUSE: &str = "(
     select substring(headers from place + 19 for
         greatest(('x' || encode(substring(headers from place + 15 for 4), 'hex'))::bit(32)::integer, 0))
-    from position('\x0000000b66697273745f6361757365'::bytea in headers) as place where place > 0)";
+    from position(int4send(11) || 'first_cause'::bytea in headers) as place where place > 0)";
 
 /// Returns one more than the limit from a table that has more.
 pub(super) async fn find(

@@ -7,6 +7,7 @@ mod exiting;
 mod migrating;
 mod nesting;
 mod scheduling;
+mod session_settings;
 mod spellings;
 mod staging_from_rust;
 mod staging_from_sql;

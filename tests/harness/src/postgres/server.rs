@@ -11,6 +11,29 @@ use super::Database;
 use super::local::LocalServer;
 use crate::{eventually, installed, unique_name};
 
+const UNUSUAL_SETTINGS: [&str; 19] = [
+    "standard_conforming_strings = off",
+    "backslash_quote = off",
+    "array_nulls = off",
+    "transform_null_equals = on",
+    "quote_all_identifiers = on",
+    "check_function_bodies = off",
+    "search_path = public, pg_catalog",
+    "client_encoding = 'LATIN1'",
+    "datestyle = 'SQL, DMY'",
+    "intervalstyle = sql_standard",
+    // Far from UTC, by no whole hour, and with summer time.
+    "timezone = 'Pacific/Chatham'",
+    "timezone_abbreviations = 'Australia'",
+    "extra_float_digits = -15",
+    "bytea_output = escape",
+    "xmlbinary = hex",
+    "xmloption = document",
+    "plpgsql.variable_conflict = use_column",
+    "plpgsql.extra_errors = 'all'",
+    "plpgsql.check_asserts = off",
+];
+
 /// A Postgres server. One that was started here has the superuser `postgres`, trusts every
 /// loopback connection, and ends when dropped.
 #[derive(Debug)]
@@ -36,11 +59,27 @@ impl Postgres {
         local.context("this needs a server of the test's own: use Postgres::start")
     }
 
-    /// Creates an empty database.
+    /// Creates an empty database. With `ONCEBOX_TEST_UNUSUAL_SETTINGS`, it is an unusual one.
     pub async fn database(&self) -> Result<Database> {
-        let name = unique_name("oncebox_test");
+        match installed::variable("ONCEBOX_TEST_UNUSUAL_SETTINGS") {
+            Some(_) => self.unusual_database().await,
+            None => self.database_with(&[]).await,
+        }
+    }
+
+    /// Creates an empty database whose settings for reading SQL and printing values are not the defaults.
+    pub async fn unusual_database(&self) -> Result<Database> {
+        self.database_with(&UNUSUAL_SETTINGS).await
+    }
+
+    async fn database_with(&self, settings: &[&str]) -> Result<Database> {
+        let (name, client) = (unique_name("oncebox_test"), self.connect().await?);
         let create = format!("create database {name} template template0");
-        self.connect().await?.batch_execute(&create).await?;
+        client.batch_execute(&create).await?;
+        for setting in settings {
+            let alter = format!("alter database {name} set {setting}");
+            client.batch_execute(&alter).await?;
+        }
         Ok(self.admin.named(&name))
     }
 
