@@ -23,7 +23,7 @@ declare
     backends text;
 begin
     -- No writer waits behind this mode, and a long wait for it makes autovacuum give way.
-    perform set_config('lock_timeout', (date_part('epoch', give_up_after) * 1000)::text, true);
+    perform set_config('lock_timeout', (date_part('epoch', give_up_after) * 1000)::integer::text, true);
     execute format('lock table %s in share update exclusive mode', array_to_string(tables, ', '));
     loop
         attempt_began := clock_timestamp();

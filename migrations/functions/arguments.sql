@@ -18,13 +18,22 @@ begin
     return value;
 end $$;
 
+-- A value's text under the default settings in UTC, so that a key or an id is the same in every session.
+create function {schema}.text_of(value anyelement) returns text language plpgsql stable
+set datestyle = iso set intervalstyle = postgres set timezone = 'UTC' set extra_float_digits = 1 set bytea_output = hex
+as $$ begin return value::text; end $$;
+
 -- A bytea as it is, and any other type as its text, in UTF-8. In plain SQL, the planner would try
 -- the cast to bytea on any constant.
 create function {schema}.bytes_of(value anyelement, argument text) returns bytea language plpgsql stable as $$
-begin
+declare
     -- `coalesce` turns a domain into its base type.
-    if pg_typeof(coalesce(value, null)) = 'bytea'::regtype then
+    kind constant regtype := pg_typeof(coalesce(value, null));
+begin
+    if kind = 'bytea'::regtype then
         return value;
     end if;
-    return convert_to({schema}.checked_text(value::text, argument), 'UTF8');
+    -- The usual types follow no setting, and are spared the cost of changing five.
+    return convert_to({schema}.checked_text(case when kind = any ('{text,varchar,uuid,int4,int8,json,jsonb}'::regtype[])
+        then value::text else {schema}.text_of(value) end, argument), 'UTF8');
 end $$;

@@ -18,7 +18,7 @@ const ALL: &str = "select, insert, update, delete";
 pub(crate) const EVERY_JOB: &[Right] = &[
     Tables(1, "select", "schema_version"),
     Functions("sequence_faults row_security_hides require_all_rows row_secured_tables"),
-    Functions("checked_text bytes_of"),
+    Functions("checked_text text_of bytes_of"),
 ];
 
 pub(crate) const OUTBOX: &[Right] = &[

@@ -12,7 +12,7 @@ pub(crate) const TEMPORARY_ROWS: &str = "OB010";
 /// The custom settings that the database's policies, functions, views and defaults read.
 const CUSTOM_NAMES: &str = "
     select array(
-        select distinct (regexp_matches(code, 'current_setting[(] *''([^'']+[.][^'']+)''', 'gi'))[1] from (
+        select distinct (regexp_matches(code, 'current_setting\"?[(] *''([^'']+[.][^'']+)''', 'gi'))[1] from (
             select concat(pg_get_expr(polqual, polrelid), pg_get_expr(polwithcheck, polrelid)) from pg_catalog.pg_policy
             union all select case prosrc when '' then pg_get_functiondef(oid) else prosrc end from pg_catalog.pg_proc
             union all select definition from pg_catalog.pg_views where schemaname !~ '^(pg_|information_schema$)'

@@ -75,7 +75,7 @@ async fn settings_and_roles_end_with_their_message_and_the_sessions_own_stay() -
     let pool = world.db.database.pool(1);
     let session =
         "set app.region = 'eu'; set search_path = shop, public; set statement_timeout = '1h';
-        set synchronous_commit = off";
+        set synchronous_commit = off; set quote_all_identifiers = on";
     pool.get().await?.batch_execute(session).await?;
 
     let scripts = vec![format!("{LOOK} {}", meddle(&role)); 200];

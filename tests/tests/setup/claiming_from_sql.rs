@@ -87,6 +87,8 @@ async fn it_takes_a_retention_and_names_what_is_wrong() -> Result<()> {
         (r"e'a\n', 'id'", "control characters"),
         ("'billing', 'id', '-1 day'", "at least 1 ms"),
         ("'billing', 'id', null", "at least 1 ms"),
+        ("'billing', 'id', '-1 year 361 days'", "at least 1 ms"),
+        ("'billing', 'id', '-9000 years'", "at least 1 ms"),
     ] {
         let error = client
             .batch_execute(&format!("select oncebox.claim({arguments})"))

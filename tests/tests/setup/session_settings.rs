@@ -64,7 +64,7 @@ async fn the_commands_read_what_was_staged() -> Result<()> {
     for (command, shown) in [
         ("trace --topic t --key k --json", "request-1"),
         ("timers list --json", "2100-01-01T00:00:00"),
-        ("status --json", "\"pending\": 1"),
+        ("status --json", "\"events\":1"),
         ("prune --consumer c", ""),
     ] {
         let output = run(oncebox(&database, command)).await?;
