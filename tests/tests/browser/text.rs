@@ -97,6 +97,6 @@ async fn markup_and_stray_bytes_are_shown_and_still_select_their_message() -> Re
     browser
         .confirm("Retry 1 message", "", "will try 1 message again")
         .await?;
-    rig.until(r"exists (select from effects where key = '\xff000d0a')")
+    rig.until(r"exists (select from effects where key = E'\\xff000d0a')")
         .await
 }

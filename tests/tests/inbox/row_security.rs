@@ -169,7 +169,7 @@ async fn commands_and_timers_fail_and_check_names_the_cause() -> Result<()> {
         (run(db.cli(&check[..3])).await, "warn"),
     ] {
         let (line, cause) = (
-            verdict(output),
+            verdict(output).replace('"', ""),
             format!("oncebox.relay_lease from the role {role}"),
         );
         assert!(

@@ -74,7 +74,7 @@ async fn settings_and_roles_end_with_their_message_and_the_sessions_own_stay() -
         .await?;
     let pool = world.db.database.pool(1);
     let session =
-        "set app.region = 'eu'; set search_path = shop, public; set statement_timeout = '1h';
+        "set app.region = 'eu'; select set_config('search_path', 'shop, public', false); set statement_timeout = '1h';
         set synchronous_commit = off; set quote_all_identifiers = on";
     pool.get().await?.batch_execute(session).await?;
 
@@ -98,6 +98,9 @@ async fn the_same_holds_on_sqlx() -> Result<()> {
     world.db.execute(&format!("create role {role}")).await?;
     world.produce(numbered(1, 0..200)).await?;
     let pool = sqlx::PgPool::connect(&world.db.database.url()).await?;
+    let path: String = sqlx::query_scalar("show search_path")
+        .fetch_one(&pool)
+        .await?;
     let builder = world.consumer_on(Inbox::new(pool, &world.db.name));
     let consumer = builder.share_transactions(100).build(async move |tx, _| {
         let script = sqlx::AssertSqlSafe(format!("{LOOK} {}", meddle(&role)));
@@ -105,7 +108,7 @@ async fn the_same_holds_on_sqlx() -> Result<()> {
         Ok(())
     });
     let (seen, most) = run(&world, consumer?, 200).await?;
-    assert_eq!(seen, [r#"t "$user", public 30s on"#; 200]);
+    assert_eq!(seen, vec![format!("t {path} 30s on"); 200]);
     assert!(most > 1);
     Ok(())
 }

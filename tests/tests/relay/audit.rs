@@ -99,7 +99,10 @@ impl<'a> Audited<'a> {
         let command = format!("audit --json --topic {}", self.topic);
         let audit = Process::spawn("audit", self.rig.command(&command))?;
         let code = audit.wait().await?.code();
-        let report: Value = serde_json::from_str(audit.log().lines().next().unwrap_or_default())?;
+        // A slow audit prints its progress first.
+        let log = audit.log();
+        let json = log.lines().find(|line| line.starts_with('{'));
+        let report: Value = serde_json::from_str(json.unwrap_or(&log))?;
         let number = |value: &Value| value.as_u64().unwrap_or_default();
         let missing = number(&report["missing"]["count"]);
         assert_eq!(code, Some(if missing > 0 { 3 } else { 0 }), "{report}");

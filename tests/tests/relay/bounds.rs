@@ -75,7 +75,7 @@ async fn buffers_per_statement(rig: &Rig<'_>) -> Result<f64> {
     check_once(&rig.kafka.wait_for_records(&topic, 20).await?, 0..20)?;
     rig.value(
         "select max((shared_blks_hit + shared_blks_read)::float8 / calls) from pg_stat_statements
-        where query ~ 'relay_(claim|fetch|settle|restamp)\\(' and calls >= 20",
+        where query ~ 'relay_(claim|fetch|settle|restamp)[(]' and calls >= 20",
     )
     .await
 }

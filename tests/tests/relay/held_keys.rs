@@ -84,7 +84,7 @@ async fn a_discard_needs_a_reason_keeps_the_event_and_frees_its_key() -> Result<
     let rig = Rig::new().await?;
     let topic = rig.kafka.topic(2).await?;
     let stage = format!(
-        "select oncebox.stage('{topic}', E'k\\x1b[2J', '\\xff00'::bytea, '{{\"h\": \"v\"}}', partition => 9)::text"
+        "select oncebox.stage('{topic}', E'k\\x1b[2J', decode('ff00', 'hex'), '{{\"h\": \"v\"}}', partition => 9)::text"
     );
     let id: String = rig.value(&stage).await?;
     rig.sql(&format!(

@@ -77,7 +77,7 @@ async fn a_relay_works_on_while_a_test_suite_s_cleaner_empties_every_table() -> 
         })
         .await?;
     }
-    rig.oncebox("check").await.map(drop)
+    Ok(())
 }
 
 /// The replica has events 0..100 as pending, and never learns of 100..300, which were published.

@@ -63,7 +63,9 @@ async fn no_mix_of_policies_hides_events_or_has_them_sent_again() -> Result<()> 
         let switch = |to| format!("alter table oncebox.{table} {to} row level security");
         rig.sql(&switch("enable")).await?;
         rig.stage(&topic, 10..110).await?;
-        let cause = format!("row-level security can hide rows of oncebox.{table} ");
+        let name = format!("select 'oncebox.{table}'::regclass::text");
+        let name: String = rig.value(&name).await?;
+        let cause = format!("row-level security can hide rows of {name} ");
         until_unhealthy(port, &cause).await?;
         relay.kill().await?;
         let _relay = role.relay(&flags)?;

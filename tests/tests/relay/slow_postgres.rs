@@ -105,7 +105,7 @@ async fn buffers_for_a_drain(postgres: &Postgres, before: &str, between: &str) -
     assert_eq!(rig.count("outbox_discarded").await?, 120);
     rig.value(
         "select sum(shared_blks_hit + shared_blks_read)::bigint from pg_stat_statements
-        where query ~ '(relay_[a-z_]+|end_holds)\\(' and dbid = (select oid from pg_database where datname = current_database())",
+        where query ~ '(relay_[a-z_]+|end_holds)[(]' and dbid = (select oid from pg_database where datname = current_database())",
     )
     .await
 }

@@ -43,15 +43,15 @@ async fn keys_payloads_and_ids_are_stored_as_meant_or_refused_with_the_cast() ->
         .batch_execute("create domain blob as bytea; set bytea_output = escape")
         .await?;
     let meant: [(&str, &[u8]); 6] = [
-        (r"'\x00ff'::bytea", b"\0\xff"),
-        (r"'\x00ff'::blob", b"\0\xff"),
-        (r"convert_to('\x00ff', 'UTF8')", br"\x00ff"),
-        (r"'\x00f'", br"\x00f"),
-        (r"'\x00fg'", br"\x00fg"),
-        (r"' \x00f'", br" \x00f"),
+        (r"E'\\x00ff'::bytea", b"\0\xff"),
+        (r"E'\\x00ff'::blob", b"\0\xff"),
+        (r"convert_to(E'\\x00ff', 'UTF8')", br"\x00ff"),
+        (r"E'\\x00f'", br"\x00f"),
+        (r"E'\\x00fg'", br"\x00fg"),
+        (r"E' \\x00f'", br" \x00f"),
     ];
     for (function, stored) in AS_BYTES {
-        for argument in [r"'\x7b22'", r"'\x'", r"'\x00FF'::varchar"] {
+        for argument in [r"E'\\x7b22'", r"E'\\x'", r"E'\\x00FF'::varchar"] {
             let error = client.batch_execute(&call(function, argument)).await;
             let error = error.expect_err(function);
             let advice = ["$1::bytea", "convert_to($1, 'UTF8')"];
@@ -75,17 +75,17 @@ async fn names_and_headers_are_refused_until_the_caller_says_what_they_are() -> 
     let (_, client) = migrated().await?;
     let topics = ["stage(?, 'k', 'v')", "schedule(?, 'k', 'v', now())"];
     for function in AS_TEXT.into_iter().chain(topics) {
-        let error = client.batch_execute(&call(function, r"'\x6162'")).await;
+        let error = client.batch_execute(&call(function, r"E'\\x6162'")).await;
         let error = error.expect_err(function);
         assert!(
             message(&error).contains("convert_from($1::bytea, 'UTF8')"),
             "{error:?}"
         );
-        let cast = r"convert_from('\x6162'::bytea, 'UTF8')";
+        let cast = r"convert_from(E'\\x6162'::bytea, 'UTF8')";
         client.batch_execute(&call(function, cast)).await?;
     }
     for function in AS_TEXT {
-        let call = call(function, r"'\x6162'");
+        let call = call(function, r"E'\\x6162'");
         let vouched = format!("begin; set local oncebox.hex_is_text = on; {call}; commit");
         client.batch_execute(&vouched).await?;
     }
@@ -95,11 +95,11 @@ async fn names_and_headers_are_refused_until_the_caller_says_what_they_are() -> 
 /// The changelog's step for those whose driver made the second release store ids as text.
 #[tokio::test]
 async fn an_id_that_was_stored_as_hex_text_is_known_when_both_forms_are_claimed() -> Result<()> {
-    const BOTH: &str = r"select oncebox.claim('c', convert_to('\x' || encode($1::bytea, 'hex'), 'UTF8'))
+    const BOTH: &str = r"select oncebox.claim('c', convert_to(E'\\x' || encode($1::bytea, 'hex'), 'UTF8'))
         and oncebox.claim('c', $1::bytea)";
     let (_, client) = migrated().await?;
     let before = r"set bytea_output = escape;
-        select oncebox.claim('c', convert_to('\x61ff', 'UTF8')), oncebox.claim('c', '\x62ff'::bytea)";
+        select oncebox.claim('c', convert_to(E'\\x61ff', 'UTF8')), oncebox.claim('c', E'\\x62ff'::bytea)";
     client.batch_execute(before).await?;
     for (id, is_new) in [
         (b"a\xff", false),

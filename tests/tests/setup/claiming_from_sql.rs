@@ -13,7 +13,7 @@ async fn it_shares_ids_of_every_type_and_length_with_rust() -> Result<()> {
         ("'pay''s é'".into(), "pay's é".into()),
         ("42".into(), 42.into()),
         (format!("'{uuid}'::uuid"), uuid.into()),
-        (r"'\xff00'::bytea".into(), b"\xff\0".into()),
+        (r"E'\\xff00'::bytea".into(), b"\xff\0".into()),
         ("repeat('x', 64)".into(), "x".repeat(64).into()),
         ("repeat('x', 65)".into(), "x".repeat(65).into()),
         ("repeat('é', 100000)".into(), "é".repeat(100_000).into()),

@@ -13,11 +13,11 @@ async fn keys_and_payloads_of_any_usual_type_become_the_expected_bytes() -> Resu
     let (_, client) = migrated().await?;
     let uuid = "0195a3c2-7b1e-7c44-9d0a-3f5e8b6a1c27";
     let cases: [(&str, Option<&[u8]>); 9] = [
-        ("'é\\x'", Some("é\\x".as_bytes())),
+        (r"E'é\\x'", Some("é\\x".as_bytes())),
         ("'v'::varchar", Some(b"v")),
         ("''", Some(b"")),
         ("null", None),
-        ("'\\x00ff'::bytea", Some(&[0, 255])),
+        ("decode('00ff', 'hex')", Some(&[0, 255])),
         ("'{\"a\":1}'::jsonb", Some(b"{\"a\": 1}")),
         ("'{\"a\":1}'::json", Some(b"{\"a\":1}")),
         ("42::bigint", Some(b"42")),

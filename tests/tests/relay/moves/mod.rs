@@ -248,9 +248,8 @@ async fn timers_that_share_a_due_time_keep_their_order() -> Result<()> {
     for last in [3, 6] {
         let moved = Move::prepare().await?;
         let (old, new, topic) = (&moved.old, &moved.new, &moved.topic);
-        let set = |n| {
-            format!("select oncebox.schedule('{topic}', 'k', '{n}', '2020-01-01', name => '{n}')")
-        };
+        let set =
+            |n| format!("select oncebox.schedule('{topic}', 'k', '{n}', 'epoch', name => '{n}')");
         old.sql(&format!(
             "{}; select oncebox.cancel('0'); {}; {}",
             set(0),

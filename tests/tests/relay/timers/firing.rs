@@ -42,7 +42,7 @@ async fn a_timer_is_published_as_the_same_event_would_be_staged() -> Result<()> 
     let rest = "headers => '[[\"h\", \"v\"], [\"h\", null]]', partition => 2,
         id => '00000000-0000-0000-0000-000000000007'";
     for (key, payload) in [
-        ("7", "'\\x00ff'::bytea"),
+        ("7", "decode('00ff', 'hex')"),
         ("''", "null"),
         ("null", "'{\"a\":1}'::jsonb"),
     ] {

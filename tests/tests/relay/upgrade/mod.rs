@@ -35,8 +35,11 @@ impl Released {
         // As on a hardened server, so that a missing grant shows.
         rig.sql("alter default privileges revoke execute on functions from public")
             .await?;
-        // On a connection of its own, since it changes settings.
-        rig.database.connect().await?.batch_execute(&dump).await?;
+        // On a connection of its own, since it changes settings. One request is parsed as a whole.
+        let loader = rig.database.connect().await?;
+        for sql in ["set standard_conforming_strings = on", &dump] {
+            loader.batch_execute(sql).await?;
+        }
         for job in ["outbox", "inbox", "relay", "operator"] {
             let create = format!("create role \"{name}_{job}\" login password 'p'");
             rig.sql(&create).await?;
