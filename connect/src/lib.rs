@@ -5,6 +5,8 @@
 #[cfg(all(feature = "aws", any(feature = "kafka", feature = "postgres")))]
 mod aws;
 mod error;
+#[cfg(any(feature = "kafka", feature = "postgres"))]
+pub mod file;
 #[cfg(feature = "kafka")]
 #[doc(hidden)]
 pub mod kafka;
