@@ -34,7 +34,11 @@ impl Renewal {
                 self.latest = Some(((text, expires_at), renew_at));
                 None
             }
-            Err(failure) => Some(failure.replace(char::is_control, " ")),
+            Err(failure) => {
+                let failure = failure.replace(char::is_control, " ");
+                let earlier = self.failure().filter(|old| gist(old).eq(gist(&failure)));
+                Some(earlier.cloned().unwrap_or(failure))
+            }
         };
         if let Some(failure) = failure.as_ref().filter(|new| self.failure() != Some(new)) {
             tracing::warn!("cannot get {what}: {failure}");
@@ -61,4 +65,10 @@ impl Renewal {
     fn failure(&self) -> Option<&String> {
         self.asked.as_ref()?.1.as_ref()
     }
+}
+
+/// A failure's words without its times and request ids, which make every repeat look like news.
+fn gist(failure: &str) -> impl Iterator<Item = &str> {
+    let is_lasting = |word: &&str| word.bytes().filter(u8::is_ascii_digit).count() <= 3;
+    failure.split(' ').filter(is_lasting)
 }
