@@ -13,6 +13,8 @@ pub mod kafka;
 #[cfg(feature = "postgres")]
 #[doc(hidden)]
 pub mod postgres;
+#[cfg(any(feature = "kafka", all(feature = "aws", feature = "postgres")))]
+mod proxy;
 #[cfg(any(feature = "kafka", feature = "postgres"))]
 mod renewal;
 #[cfg(feature = "kafka")]

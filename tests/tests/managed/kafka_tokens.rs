@@ -1,6 +1,6 @@
-//! OAuth client credentials and Amazon MSK's IAM, on a broker that judges tokens as `CloudLogin.java` says.
+//! OAuth client credentials, on a broker that judges tokens as `CloudLogin.java` says.
 
-use std::{process::Command, sync::atomic::Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
@@ -12,7 +12,7 @@ use crate::{
     files::Files,
     route::Route,
     secure_broker::SecureBroker,
-    token_server::{CLIENT_SECRET, TOKEN, TokenServer},
+    token_server::{AUDIENCE, CLIENT_SECRET, TOKEN, TokenServer},
 };
 
 /// As Confluent Cloud hands it out for Java.
@@ -29,7 +29,7 @@ fn for_java(broker: &SecureBroker, server: &TokenServer) -> Result<String> {
     ))
 }
 
-fn for_librdkafka(broker: &SecureBroker, server: &TokenServer) -> Result<String> {
+pub(crate) fn for_librdkafka(broker: &SecureBroker, server: &TokenServer) -> Result<String> {
     Ok(format!(
         "{}{}sasl.mechanisms=OAUTHBEARER\nsasl.oauthbearer.method=oidc\nsasl.oauthbearer.token.endpoint.url={}\n\
          sasl.oauthbearer.client.id=relay\nsasl.oauthbearer.client.secret={CLIENT_SECRET}\nsasl.oauthbearer.scope=kafka/all\n\
@@ -41,7 +41,7 @@ fn for_librdkafka(broker: &SecureBroker, server: &TokenServer) -> Result<String>
     ))
 }
 
-fn assert_discreet(process: &Process) {
+pub(crate) fn assert_discreet(process: &Process) {
     let log = process.log();
     assert!(
         !["hunter2", TOKEN, "Basic ", "X-Amz-", "aHR0c"]
@@ -178,87 +178,95 @@ async fn a_refused_client_is_explained_without_its_secret() -> Result<()> {
     try_join_all(refused).await.map(drop)
 }
 
-/// A named profile must win over these.
-const STRANGERS_KEYS: [(&str, &str); 2] = [
-    ("AWS_ACCESS_KEY_ID", "AKIDSTRANGER"),
-    ("AWS_SECRET_ACCESS_KEY", "hunter2"),
-];
-
-/// The SDK gets its keys and region from here, and asks no address but `sts`.
-pub(crate) fn with_aws<'a>(
-    command: &'a mut Command,
-    files: &Files,
-    sts: &TokenServer,
-) -> Result<&'a mut Command> {
-    let keys = |profile, id| {
-        format!("[{profile}]\naws_access_key_id={id}\naws_secret_access_key=hunter2\n")
-    };
-    let credentials = files.write(
-        "credentials",
-        keys("default", "AKIDTRUSTED") + &keys("base", "AKIDBASE"),
-    )?;
-    Ok(command
-        .env("AWS_SHARED_CREDENTIALS_FILE", credentials)
-        .env("AWS_CONFIG_FILE", files.write("config", "")?)
-        .env("AWS_REGION", "eu-west-1")
-        .env("AWS_ENDPOINT_URL", &sts.url)
-        .env("AWS_EC2_METADATA_DISABLED", "true"))
+#[tokio::test]
+async fn strimzis_options_an_audience_and_every_form_of_authority_log_in() -> Result<()> {
+    let (broker, files) = (SecureBroker::shared().await?, Files::new()?);
+    let server = TokenServer::start(3600, Some(&broker.authority))?;
+    let (store, pem) = (
+        files.write("trust.p12", broker.authority.trust_store("hunter2")?)?,
+        broker.authority.certificate_pem()?,
+    );
+    // As Kubernetes mounts a secret: with other files, and without OpenSSL's links.
+    files.write("ca.crt", &pem)?;
+    let (folder, plain) = (files.path(""), for_librdkafka(broker, &server)?);
+    let strimzi = format!(
+        "{}{}sasl.mechanism=OAUTHBEARER\n\
+         sasl.login.callback.handler.class=io.strimzi.kafka.oauth.client.JaasClientOauthLoginCallbackHandler\n\
+         sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required \\\n  \
+         oauth.client.id=\"auth0\" oauth.client.secret=\"{CLIENT_SECRET}\" oauth.token.endpoint.uri=\"{}\" \\\n  \
+         oauth.scope=\"kafka/all\" oauth.audience=\"{AUDIENCE}\" oauth.username.claim=\"preferred_username\" \\\n  \
+         oauth.ssl.truststore.location=\"{store}\" oauth.ssl.truststore.password=\"hunter2\" oauth.ssl.truststore.type=\"PKCS12\" \\\n  \
+         oauth.sasl.extension.logicalCluster=\"lkc-1\" oauth.sasl.extension.identityPoolId=\"pool-1\" ;",
+        broker.properties("CLOUD")?,
+        broker.trust(),
+        server.url,
+    );
+    let cases = [
+        strimzi,
+        format!("{plain}https.ca.location={folder}"),
+        plain
+            .replace("id=relay", "id=auth0")
+            .replace("https.ca.location", "#")
+            + &format!(
+                "sasl.oauthbearer.audience={AUDIENCE}\nhttps.ca.pem={}",
+                pem.replace('\n', " ")
+            ),
+    ];
+    let each = cases.map(async |properties| {
+        let route = Route::to(&broker.kafka).await?;
+        let relay = route.relay(&properties, &[])?;
+        tokio::select! {
+            carried = route.carry("with a token") => carried?,
+            _ = relay.wait_for_log("cannot get a token") => anyhow::bail!("{}", relay.log()),
+        }
+        assert_discreet(&relay);
+        anyhow::Ok(())
+    });
+    try_join_all(each).await.map(drop)
 }
 
 #[tokio::test]
-async fn msks_java_properties_work_unchanged() -> Result<()> {
-    let (broker, sts) = (SecureBroker::shared().await?, TokenServer::start(0, None)?);
-    let iam = |options| {
-        format!(
-            "sasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required {options};\n\
-             sasl.client.callback.handler.class=software.amazon.msk.auth.iam.IAMClientCallbackHandler"
-        )
-    };
-    let as_oauth = "sasl.mechanism=OAUTHBEARER\nsasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required;\n\
-        sasl.login.callback.handler.class=software.amazon.msk.auth.iam.IAMOAuthBearerLoginCallbackHandler";
-    let role = "awsProfileName=\"base\" awsRoleArn=\"arn:aws:iam::1:role/relay\" awsStsRegion=\"eu-west-1\"";
-    let cases = [
-        (iam(""), None),
-        (as_oauth.to_owned(), None),
-        (iam(role), None),
-        (iam("awsProfileName=\"base\""), Some("invalid_token")),
+async fn a_token_servers_reason_is_logged_once_and_without_the_secret() -> Result<()> {
+    let (broker, server) = (
+        SecureBroker::shared().await?,
+        TokenServer::start(3600, None)?,
+    );
+    let route = Route::to(&broker.kafka).await?;
+    for (client, reason, blames_the_secret) in [
         (
-            iam("awsProfileName=\"nobody\""),
-            Some("there are no AWS credentials"),
+            "auth0",
+            "set `sasl.oauthbearer.audience`. It says \"access_denied: No audience parameter was provided\"",
+            false,
         ),
-    ];
-    let each = cases
-        .into_iter()
-        .enumerate()
-        .map(async |(place, (login, refusal))| {
-            let (route, files) = (Route::to(&broker.kafka).await?, Files::new()?);
-            let properties = broker.properties("CLOUD")? + &broker.trust() + &login;
-            let spawn = |name| {
-                Process::spawn(
-                    name,
-                    with_aws(&mut route.command(name, &properties)?, &files, &sts)?
-                        .envs(
-                            login
-                                .contains("awsProfileName")
-                                .then_some(STRANGERS_KEYS)
-                                .into_iter()
-                                .flatten(),
-                        )
-                        .env("RUST_LOG", "trace"),
-                )
-            };
-            let relay = spawn("relay")?;
-            match refusal {
-                Some(cause) => relay.wait_for_log(cause).await?,
-                None => route.carry("signed").await?,
-            }
-            assert_discreet(&relay);
-            if place == 0 {
-                spawn("check")?
-                    .wait_for_log("transactions under IAM need Kafka 3.8")
-                    .await?;
-            }
-            anyhow::Ok(())
-        });
-    try_join_all(each).await.map(drop)
+        (
+            "keycloak",
+            "Client not enabled to retrieve service account",
+            false,
+        ),
+        ("wordy", "invalid_request", false),
+        ("echo", "It says \"invalid_client\"", true),
+        ("entra", "The keys are expired.", true),
+    ] {
+        let properties =
+            for_librdkafka(broker, &server)?.replace("id=relay", &format!("id={client}"));
+        let check = Process::spawn("check", route.command("check", &properties)?)?.quiet();
+        check.wait_for_log("cannot get a token").await?;
+        // Each of this one's answers has a new trace id.
+        if client == "entra" {
+            let asked = || server.requests.lock().unwrap().len();
+            let before = asked();
+            check
+                .wait_until("it asks again", || async { Ok(asked() > before + 1) })
+                .await?;
+        }
+        let log = check.log();
+        assert!(
+            log.contains(reason) && log.len() < 3000 && !log.contains('\u{1b}'),
+            "{log}"
+        );
+        assert_eq!(log.contains("id and secret"), blames_the_secret, "{log}");
+        assert_eq!(log.matches("cannot get a token").count(), 1, "{log}");
+        assert_discreet(&check);
+    }
+    Ok(())
 }

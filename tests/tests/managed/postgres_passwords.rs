@@ -13,7 +13,7 @@ use oncebox_harness::{Postgres, Process, Proxy, contains, eventually};
 use oncebox_inbox::{ErrorKind, Inbox};
 use oncebox_relay::Relay;
 
-use crate::{files::Files, kafka_tokens::with_aws, rig::Rig, token_server::TokenServer};
+use crate::{aws::with_aws, files::Files, rig::Rig, token_server::TokenServer};
 
 /// A server on which `app` needs a password, and a string with a stale one.
 async fn server() -> Result<(Postgres, Rig<'static>, String)> {
@@ -110,7 +110,7 @@ async fn a_pool_and_the_libraries_share_a_callback_whose_failure_is_an_outage() 
     published
 }
 
-/// Only RDS can judge such a token, so this shows what is sent. `connect/src/aws.rs` checks its signature.
+/// Only RDS can judge such a token, so this shows what is sent. `connect/src/aws/mod.rs` checks its signature.
 #[tokio::test]
 async fn the_iam_login_sends_a_token_for_its_host_and_user() -> Result<()> {
     let postgres = Postgres::builder()

@@ -170,6 +170,11 @@ impl Settings {
         } else if self.values.contains_key(key) {
             return Ok(());
         }
+        self.note(key, verdict, line);
+        Ok(())
+    }
+
+    fn note(&mut self, key: &str, verdict: Verdict, line: Option<&str>) {
         match line {
             Some(line) => self.lines.insert(key.to_owned(), line.to_owned()),
             None => self.lines.remove(key),
@@ -178,6 +183,16 @@ impl Settings {
             Verdict::Useless | Verdict::Ignored => self.ignored.insert(key.to_owned()),
             Verdict::Taken | Verdict::Implied => self.ignored.remove(key),
         };
+    }
+
+    fn store_jaas(&mut self, text: &str, line: Option<&str>) -> Result<(), String> {
+        for jaas::Translated { option, key, value } in jaas::translate(text)? {
+            match key {
+                Some(key) => (self.apply(key, &value, line))
+                    .map_err(|problem| format!("its option `{option}`: {problem}"))?,
+                None => self.note(&option, Verdict::Ignored, line),
+            }
+        }
         Ok(())
     }
 
@@ -194,10 +209,7 @@ impl Settings {
             _ if !names::is_secret(key) && names::holds_a_secret(value) => {
                 return Err("its value holds another setting: give each its own line or -X".into());
             }
-            "sasl.jaas.config" => {
-                let mut settings = jaas::translate(value)?.into_iter();
-                return settings.try_for_each(|(key, value)| self.apply(key, &value, line));
-            }
+            "sasl.jaas.config" => return self.store_jaas(value, line),
             _ if OAuth::has_setting(key) => return self.oauth.set(key, value),
             _ if key.contains("sasl.oauthbearer.") && !is_for_librdkafka => {
                 return Err("it is not supported. Tokens come from a client id and secret, from file:///PATH or from a callback".into());

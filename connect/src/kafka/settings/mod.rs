@@ -11,6 +11,8 @@ mod jaas;
 mod java;
 mod librdkafka;
 #[cfg(test)]
+mod login_tests;
+#[cfg(test)]
 mod member_tests;
 mod names;
 mod oauth;

@@ -53,7 +53,9 @@ pub(super) fn looks_like_a_name(key: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_alphabetic() || "._".contains(c);
     let is_dotted =
         key.contains('.') && key.len() <= 80 && key.replace("lz4", "").chars().all(is_plain);
+    let is_amazons = key.starts_with("aws") && key.len() <= 24 && key.chars().all(is_plain);
     is_dotted
+        || is_amazons
         || [
             "acks",
             "debug",

@@ -5,20 +5,22 @@ use std::{collections::BTreeMap, sync::Arc};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use ureq::http::Uri;
 
-use super::oidc::TokenServer;
+use super::{
+    oidc::{AUDIENCE, TokenServer},
+    stores,
+};
 use crate::token::{self, TokenSource};
 
-const TOKEN_ADVICE: &str = "OAUTHBEARER needs tokens. Set sasl.oauthbearer.token.endpoint.url to a \
-    token server, with a client id and secret, or to file:///PATH; or give the library a token callback";
+const TOKEN_ADVICE: &str = "OAUTHBEARER needs tokens. Set sasl.oauthbearer.token.endpoint.url, or \
+    Strimzi's oauth.token.endpoint.uri, to a token server or to file:///PATH; or give the library a token callback";
 
 pub(super) const CLIENT_ID: &str = "sasl.oauthbearer.client.id";
 pub(super) const CLIENT_SECRET: &str = "sasl.oauthbearer.client.secret";
 pub(super) const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 const METHOD: &str = "sasl.oauthbearer.method";
 pub(super) const SCOPE: &str = "sasl.oauthbearer.scope";
-const AUTHORITIES: &str = "https.ca.location";
-const GRANT: &str = "sasl.oauthbearer.grant.type";
-const URL: &str = "sasl.oauthbearer.token.endpoint.url";
+pub(super) const GRANT: &str = "sasl.oauthbearer.grant.type";
+pub(super) const URL: &str = "sasl.oauthbearer.token.endpoint.url";
 const URL_ENCODE: &str = "sasl.oauthbearer.header.urlencode";
 /// Amazon's login has these options in `sasl.jaas.config` only.
 pub(super) const AWS_OPTIONS: [&str; 5] = [
@@ -42,7 +44,7 @@ pub(super) struct OAuth {
 impl OAuth {
     pub(super) fn has_setting(key: &str) -> bool {
         [
-            AUTHORITIES,
+            AUDIENCE,
             CLIENT_ID,
             CLIENT_SECRET,
             EXTENSIONS,
@@ -54,6 +56,7 @@ impl OAuth {
         ]
         .contains(&key)
             || AWS_OPTIONS.contains(&key)
+            || stores::is_https_setting(key)
     }
 
     /// A librdkafka with libcurl can fetch tokens itself, and any can make up unsigned ones.
@@ -66,7 +69,9 @@ impl OAuth {
 
     /// Whether librdkafka gets the tokens itself, and so needs these settings.
     pub(super) fn is_librdkafkas(&self) -> bool {
-        self.leave_to_librdkafka && self.callback.is_none() && !self.is_aws
+        let own = [AUDIENCE, stores::HTTPS_STORE, stores::HTTPS_PASSWORD];
+        let needs_ours = self.is_aws || own.iter().any(|key| self.get(key).is_some());
+        self.leave_to_librdkafka && self.callback.is_none() && !needs_ours
     }
 
     pub(super) fn values(&self) -> impl Iterator<Item = (&String, &String)> {
@@ -138,25 +143,22 @@ impl OAuth {
         let encodes = self
             .get(URL_ENCODE)
             .is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
-        let credential = |key| match self.get(key) {
+        let credential = |key, java, strimzi| match self.get(key) {
             Some(text) if encodes => Ok(utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()),
             Some(text) => Ok(text.to_owned()),
             None => Err(format!(
-                "set `{CLIENT_ID}` and `{CLIENT_SECRET}`, or `clientId` and `clientSecret` in `sasl.jaas.config`"
+                "set `{key}`, or `{java}` or `{strimzi}` in `sasl.jaas.config`"
             )),
         };
         Ok(TokenServer {
             url: url.ok_or(format!(
-                "`{URL}` must be a URL that starts with https://, http:// or file://"
+                "`{URL}` or `oauth.token.endpoint.uri` must be a URL that starts with https://, http:// or file://"
             ))?,
-            client_id: credential(CLIENT_ID)?,
-            client_secret: credential(CLIENT_SECRET)?,
+            client_secret: credential(CLIENT_SECRET, "clientSecret", "oauth.client.secret")?,
+            client_id: credential(CLIENT_ID, "clientId", "oauth.client.id")?,
             scope: self.get(SCOPE).map(str::to_owned),
-            // To librdkafka, "probe" means the system's.
-            authorities: self
-                .get(AUTHORITIES)
-                .filter(|file| *file != "probe")
-                .map(str::to_owned),
+            audience: self.get(AUDIENCE).map(str::to_owned),
+            trust: self.values.clone(),
         })
     }
 

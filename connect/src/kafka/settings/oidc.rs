@@ -2,35 +2,43 @@
 
 use std::{
     error::Error,
-    fs,
     time::{Duration, SystemTime},
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use ureq::{
     Agent,
-    http::Uri,
-    tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem},
+    http::{StatusCode, Uri},
+    tls::{Certificate, RootCerts, TlsConfig, TlsProvider},
 };
 
-use crate::token::OAuthToken;
+use super::stores::{self, Values};
+use crate::{proxy::Proxy, token::OAuthToken};
 
 type BoxError = Box<dyn Error + Send + Sync>;
+
+/// Neither Java nor librdkafka has a name for it.
+pub(super) const AUDIENCE: &str = "sasl.oauthbearer.audience";
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BYTES: u64 = 1 << 20;
 /// For a server that does not say how long its tokens last.
 const ASSUMED_SECONDS: u64 = 60;
 const LONGEST_SECONDS: u64 = 86_400;
+const MAX_REASON_BYTES: usize = 400;
+/// A reason is not shown if it has this many bytes in a row from the secret.
+const TELLING_BYTES: usize = 8;
 
 pub(super) struct TokenServer {
     pub(super) url: Uri,
     pub(super) client_id: String,
     pub(super) client_secret: String,
     pub(super) scope: Option<String>,
-    /// A PEM file, in place of the system's authorities.
-    pub(super) authorities: Option<String>,
+    pub(super) audience: Option<String>,
+    /// The settings that name authorities. Their files are read for each token, since they get renewed.
+    pub(super) trust: Values,
 }
 
 impl TokenServer {
@@ -47,19 +55,22 @@ impl TokenServer {
             .root_certs(self.roots()?);
         let agent = Agent::config_builder()
             .tls_config(tls.build())
+            .proxy(self.proxy()?)
             .timeout_global(Some(TIMEOUT))
             .http_status_as_error(false)
             .max_redirects(0);
-        let login = BASE64_STANDARD.encode(format!("{}:{}", self.client_id, self.client_secret));
-        let scope = self.scope.as_deref().map(|scope| ("scope", scope));
+        let form = [
+            ("grant_type", Some("client_credentials")),
+            ("scope", self.scope.as_deref()),
+            ("audience", self.audience.as_deref()),
+        ];
         let asked_at = SystemTime::now();
         let mut response = (agent.build().new_agent().post(&self.url))
-            .header("authorization", format!("Basic {login}"))
+            .header("authorization", format!("Basic {}", self.login()))
             .header("accept", "application/json")
             .send_form(
-                [("grant_type", "client_credentials")]
-                    .into_iter()
-                    .chain(scope),
+                form.into_iter()
+                    .filter_map(|(name, value)| Some((name, value?))),
             )?;
         let body = response
             .body_mut()
@@ -72,17 +83,7 @@ impl TokenServer {
         );
 
         if !status.is_success() {
-            let advice = match answer["error"].as_str() {
-                Some("invalid_client" | "unauthorized_client" | "access_denied") => {
-                    ": check the client's id and secret"
-                }
-                Some("invalid_scope") => ": check the scope",
-                Some("unsupported_grant_type") => {
-                    ": allow this client the client credentials grant"
-                }
-                _ => "",
-            };
-            return Err(format!("it answered {status}{advice}").into());
+            return Err(self.refusal(status, &answer).into());
         }
         let token = answer["access_token"]
             .as_str()
@@ -96,15 +97,75 @@ impl TokenServer {
         Ok(OAuthToken::new(token, asked_at + life))
     }
 
-    fn roots(&self) -> Result<RootCerts, BoxError> {
-        let Some(file) = &self.authorities else {
-            return Ok(RootCerts::PlatformVerifier);
+    fn login(&self) -> String {
+        BASE64_STANDARD.encode(format!("{}:{}", self.client_id, self.client_secret))
+    }
+
+    fn refusal(&self, status: StatusCode, answer: &Value) -> String {
+        // The standard's fields, and Okta's.
+        let [code, description] = [
+            ["error", "errorCode"],
+            ["error_description", "errorSummary"],
+        ]
+        .map(|names| names.into_iter().find_map(|name| answer[name].as_str()));
+        let advice = match (code.unwrap_or_default(), status) {
+            _ if self.audience.is_none() && description.is_some_and(|d| d.contains("audience")) => {
+                &format!(": set `{AUDIENCE}`")
+            }
+            // The second is Auth0's. With another status, it has accepted the secret.
+            ("invalid_client", _) | ("access_denied", StatusCode::UNAUTHORIZED) => {
+                ": check the client's id and secret"
+            }
+            ("invalid_scope", _) => ": check the scope",
+            ("unsupported_grant_type", _) => ": allow this client the client credentials grant",
+            _ => "",
         };
-        let pem = fs::read(file).map_err(|error| format!("cannot read {file:?}: {error}"))?;
-        let certificates = parse_pem(&pem).filter_map(|item| match item {
-            Ok(PemItem::Certificate(certificate)) => Some(certificate),
-            _ => None,
+        let parts = [code, description].into_iter().flatten();
+        let parts: Vec<_> = parts.filter_map(|text| self.fit_to_show(text)).collect();
+        match parts.join(": ") {
+            reason if reason.is_empty() => format!("it answered {status}{advice}"),
+            reason => format!("it answered {status}{advice}. It says {reason:?}"),
+        }
+    }
+
+    /// The first words of a server's text, unless they echo the request's secret.
+    fn fit_to_show(&self, text: &str) -> Option<String> {
+        let mut length = 0;
+        let words = text.split_whitespace().take_while(|word| {
+            length += word.len() + 1;
+            length <= MAX_REASON_BYTES
         });
-        Ok(certificates.into())
+        let shown = words.collect::<Vec<_>>().join(" ");
+        let decoded = |text: &str| percent_decode_str(text).collect::<Vec<_>>();
+        let text = decoded(&shown);
+        let is_echoed = |secret: Vec<u8>| {
+            let size = secret.len().clamp(1, TELLING_BYTES);
+            (secret.windows(size)).any(|part| text.windows(size).any(|other| other == part))
+        };
+        let is_telling = is_echoed(decoded(&self.client_secret)) || is_echoed(self.login().into());
+        (!is_telling && !shown.is_empty()).then_some(shown)
+    }
+
+    /// ureq's own choice takes any of the variables for any scheme.
+    fn proxy(&self) -> Result<Option<ureq::Proxy>, BoxError> {
+        let scheme = self.url.scheme_str().unwrap_or_default();
+        let proxy = Proxy::for_scheme(scheme)
+            .filter(|proxy| proxy.is_for(self.url.host().unwrap_or_default()));
+        let proxy = proxy.map(|proxy| ureq::Proxy::new(&proxy.url)).transpose();
+        proxy.map_err(|_| {
+            let scheme = scheme.to_uppercase();
+            format!("{scheme}_PROXY or ALL_PROXY must be a URL such as http://proxy:3128").into()
+        })
+    }
+
+    fn roots(&self) -> Result<RootCerts, BoxError> {
+        let authorities = stores::https_authorities(&self.trust)?;
+        if authorities.is_empty() {
+            return Ok(RootCerts::PlatformVerifier);
+        }
+        let encoded = authorities.iter().flat_map(|authority| authority.to_der());
+        Ok(encoded
+            .map(|der| Certificate::from_der(&der).to_owned())
+            .into())
     }
 }

@@ -134,7 +134,8 @@ const RULES: &[(&[&str], Rule)] = &[
        "ssl.keymanager.algorithm", "ssl.keystore.type", "ssl.protocol", "ssl.provider", "ssl.secure.random.implementation",
        "ssl.trustmanager.algorithm", "ssl.truststore.type"], Rule::Unused),
     // These tune a login that is refused where it is chosen, a Java library, or how a broker checks tokens.
-    (&["awsDebugCreds", "awsMaxBackOffTimeMs", "awsMaxRetries", "sasl.client.callback.handler.class", "sasl.kerberos.", "sasl.login.",
+    (&["awsAddDefaultProviders", "awsDebugCreds", "awsMaxBackOffTimeMs", "awsMaxRetries",
+       "sasl.client.callback.handler.class", "sasl.kerberos.", "sasl.login.",
        "sasl.oauthbearer.allow.unverified.audience", "sasl.oauthbearer.allow.unverified.issuer", "sasl.oauthbearer.assertion.algorithm",
        "sasl.oauthbearer.assertion.claim.", "sasl.oauthbearer.clock.skew.seconds", "sasl.oauthbearer.expected.audience",
        "sasl.oauthbearer.expected.issuer", "sasl.oauthbearer.jwks.endpoint.", "sasl.oauthbearer.jwt.retriever.class",

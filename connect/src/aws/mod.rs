@@ -1,26 +1,20 @@
 //! AWS's IAM tokens. Each is a signed URL, which MSK or RDS checks with AWS.
 
+mod credentials;
+
 use std::{
     error::Error,
-    iter::successors,
     time::{Duration, SystemTime},
 };
 
-use aws_config::{
-    BehaviorVersion, Region, profile::ProfileFileCredentialsProvider,
-    provider_config::ProviderConfig, sts::AssumeRoleProvider,
-};
-use aws_credential_types::{
-    Credentials,
-    provider::{ProvideCredentials, SharedCredentialsProvider},
-};
+use aws_credential_types::Credentials;
 use aws_sigv4::{
     http_request::{SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign},
     sign::v4,
 };
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+pub(crate) use self::credentials::Identity;
 use crate::renewal::Secret;
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -32,16 +26,6 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'.')
     .remove(b'~');
-
-/// Who signs. By default, whoever the AWS SDK finds.
-#[derive(Clone, Default)]
-pub(crate) struct Identity {
-    pub(crate) profile: Option<String>,
-    pub(crate) role: Option<String>,
-    pub(crate) session_name: Option<String>,
-    pub(crate) external_id: Option<String>,
-    pub(crate) sts_region: Option<String>,
-}
 
 struct Signer {
     credentials: Credentials,
@@ -76,66 +60,10 @@ pub(crate) async fn rds_token(server: &str, user: &str) -> Result<Secret, BoxErr
 
 impl Signer {
     async fn find(identity: &Identity, servers: &str) -> Result<Self, BoxError> {
-        let https = aws_smithy_http_client::Builder::new()
-            .tls_provider(Provider::Rustls(CryptoMode::Ring))
-            .build_https();
-        let mut loader = aws_config::defaults(BehaviorVersion::latest()).http_client(https.clone());
-        if let Some(region) = region_of(servers) {
-            loader = loader.region(Region::new(region));
-        }
-        if let Some(profile) = &identity.profile {
-            loader = loader.profile_name(profile);
-        }
-        let mut config = Box::pin(loader.load()).await;
-        if let Some(profile) = &identity.profile {
-            // The SDK's own order would put keys in the environment before it.
-            let settings = ProviderConfig::without_region()
-                .with_http_client(https)
-                .with_region(config.region().cloned());
-            let named = ProfileFileCredentialsProvider::builder()
-                .configure(&settings)
-                .profile_name(profile);
-            config = config
-                .into_builder()
-                .credentials_provider(SharedCredentialsProvider::new(named.build()))
-                .build();
-        }
-        let region = config
-            .region()
-            .ok_or("the server's name shows no AWS region: set AWS_REGION")?;
-        let credentials = match &identity.role {
-            Some(role) => {
-                let sts_region = identity
-                    .sts_region
-                    .clone()
-                    .map_or(region.clone(), Region::new);
-                let session_name = identity.session_name.as_deref().unwrap_or("oncebox");
-                let role = AssumeRoleProvider::builder(role)
-                    .configure(&config)
-                    .region(sts_region)
-                    .session_name(session_name);
-                let role =
-                    (identity.external_id.iter()).fold(role, |role, id| role.external_id(id));
-                Box::pin(role.build()).await.provide_credentials().await
-            }
-            None => {
-                let provider = config
-                    .credentials_provider()
-                    .ok_or("AWS's SDK has no source of credentials")?;
-                provider.provide_credentials().await
-            }
-        };
-        let credentials = credentials.map_err(|error| {
-            let causes = successors(Some(&error as &dyn Error), |&error| error.source());
-            let causes: Vec<_> = causes.map(ToString::to_string).collect();
-            let causes = causes.join(": ");
-            // What a `credential_process` prints may hold a secret.
-            let shown = causes.split("Stderr:").next().unwrap_or_default();
-            format!("there are no AWS credentials: {shown}")
-        })?;
+        let (credentials, region) = identity.find(region_of(servers)).await?;
         Ok(Self {
             credentials,
-            region: region.to_string(),
+            region,
             time: SystemTime::now(),
         })
     }
@@ -189,8 +117,11 @@ impl Signer {
 
 /// The region in the name of an MSK broker or an RDS server.
 fn region_of(servers: &str) -> Option<String> {
+    let servers = servers.to_lowercase();
     let labels: Vec<_> = servers.split(['.', ',', ':']).collect();
     labels.windows(3).find_map(|labels| match labels {
+        // Aurora's global endpoint leads to whichever region has the writer.
+        ["global", "rds", "amazonaws"] => None,
         ["kafka" | "kafka-serverless", region, "amazonaws"]
         | [region, "rds", "amazonaws"]
         | ["rds", region, "amazonaws"] => Some(region.to_string()),
@@ -273,6 +204,11 @@ mod tests {
                 "shop.abc.rds.cn-north-1.amazonaws.com.cn:5432",
                 Some("cn-north-1"),
             ),
+            (
+                "Shop.abc.EU-WEST-1.RDS.amazonaws.com:5432",
+                Some("eu-west-1"),
+            ),
+            ("shop.global-abc.global.rds.amazonaws.com:5432", None),
             ("kafka.internal.example.com:9098", None),
         ] {
             assert_eq!(region_of(servers).as_deref(), region);
