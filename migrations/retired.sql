@@ -2,6 +2,7 @@
 -- An upgrade drops them before it installs today's.
 drop function if exists
     {schema}.inbox_accept(text, bytea[], bytea[], bigint[], bigint, bigint, bigint, integer),
+    {schema}.inbox_advance(text, text[], integer[], uuid[], bigint[], bigint[], bigint[], boolean, bigint),
     {schema}.inbox_oldest_in_lane(text, bytea, bigint, bigint),
     {schema}.inbox_request_rerun(text, text, bytea, bytea, bigint, bigint, boolean, boolean, text, text, text, timestamptz, jsonb),
     {schema}.inbox_runnable_lanes(text, text[], integer[], bigint, bytea),

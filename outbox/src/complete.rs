@@ -36,7 +36,9 @@ impl Event {
         Ok(id)
     }
 
-    fn check_fields(&self) -> Result<(), Error> {
+    /// For the `oncebox` command, which checks a topic's name before it has a connection.
+    #[doc(hidden)]
+    pub fn check_fields(&self) -> Result<(), Error> {
         if !is_topic_name(&self.topic) {
             let topic: String = self.topic.chars().take(80).collect();
             return Err(Error::invalid(format!(

@@ -18,6 +18,7 @@ mod reach;
 mod read;
 mod rebalance;
 mod reruns;
+mod signature;
 mod source;
 mod start;
 mod start_offset;

@@ -37,6 +37,8 @@ pub(crate) struct ReadState {
     pub(super) continuity: Continuity,
     /// What Postgres and the consumer group are known to hold.
     pub(super) committed: Option<Landmarks>,
+    /// The offset that its commits name as the first that was read.
+    pub(super) origin: Option<i64>,
     /// Where a fetch has last yielded nothing, since the client last went back.
     pub(super) empty_fetch_at: Option<i64>,
     /// An offset short of the log's end, and how many lookups of that end have found reading there.
@@ -51,6 +53,7 @@ impl ReadState {
             flow,
             continuity,
             committed: None,
+            origin: None,
             empty_fetch_at: None,
             standstill: (0, 0),
             has_woken: false,

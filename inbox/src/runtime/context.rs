@@ -93,7 +93,7 @@ impl Context {
     }
 
     /// It may need a connection, so call it outside any transaction.
-    pub(super) async fn identity(&self) -> Result<Arc<Identity>, Error> {
+    pub(crate) async fn identity(&self) -> Result<Arc<Identity>, Error> {
         let known = self.identity.lock().clone();
         match known {
             Some(known) => Ok(known),

@@ -124,6 +124,7 @@ async fn run_session<S: Source>(
     if let Err(error) = stop.run_until_cancelled(prepare).await? {
         return Some(error);
     }
+    context.activity.note_session();
     let session = Arc::new(Session::new(context.clone(), stop));
     let _close_on_drop = session.closing.clone().drop_guard();
     let source_ended = match source.start(&session) {
