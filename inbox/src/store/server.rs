@@ -13,7 +13,12 @@ use crate::{
     transaction::{Tx, within},
 };
 
-const IDENTIFY: &str = "select {schema}.inbox_server(), {schema}.inbox_enter(null, null)";
+/// A dump's restore makes a table's key only once its rows are in.
+const IDENTIFY: &str = "
+    select {schema}.inbox_server(), count(*) = 4, {schema}.inbox_enter(null, null)
+    from pg_catalog.pg_index where indisprimary and indrelid in (
+        '{schema}.inbox'::regclass, '{schema}.inbox_set_aside'::regclass,
+        '{schema}.inbox_offsets'::regclass, '{schema}.inbox_identity'::regclass)";
 
 const ENTER: &str = "select {schema}.inbox_enter($1, $2)";
 
@@ -35,6 +40,10 @@ pub(crate) async fn identify(store: &Store) -> Result<i64, Error> {
     let check = store.pool.transaction(STATEMENT_TIMEOUT, async |tx| {
         store.config.schema.check_version(tx.connection()).await?;
         let rows = store.config.query(tx.connection(), IDENTIFY, &[]).await?;
+        if !rows[0].get::<bool>(1)? {
+            let problem = "the inbox's tables lack their primary keys, as when the database is being restored";
+            return Err(Error::unavailable(problem));
+        }
         Ok(rows[0].get(0)?)
     });
     within(Some(STATEMENT_TIMEOUT), check).await

@@ -1,7 +1,7 @@
 //! A database that goes back in time, and offsets that change behind the consumer's back.
 
 use anyhow::Result;
-use oncebox_harness::{PgBouncer, Postgres, Replication, eventually};
+use oncebox_harness::{PgBouncer, Postgres, Replication, eventually, run, scratch_folder};
 use oncebox_inbox::ErrorKind;
 use rdkafka::admin::AdminOptions;
 
@@ -63,6 +63,46 @@ async fn i11_a_restore_under_a_running_consumer_is_noticed() -> Result<()> {
     world.db.wait_for(60, "effects").await?;
     consumer.stop().await?;
     world.db.assert_numbered(2, 30).await
+}
+
+#[tokio::test]
+async fn i11_a_running_consumer_waits_until_a_dump_is_restored_in_full() -> Result<()> {
+    let world = World::new(1).await?;
+    let (database, folder) = (&world.db.database, scratch_folder("dump")?);
+    consume(&world, 0..5).await?;
+    let sections = ["pre-data", "data", "post-data"];
+    for section in sections {
+        let mut dump = database.pg_dump()?;
+        dump.args(["--schema", "oncebox", "--section", section, "--file"]);
+        run(dump.arg(folder.path().join(section))).await?;
+    }
+    world
+        .db
+        .execute("create table kept as table effects")
+        .await?;
+    let service = world.service(&[])?;
+    world.produce(numbered(2, 5..10)).await?;
+    world.wait_for_commit(20).await?;
+
+    let drop_all =
+        "drop schema oncebox cascade; delete from effects where n not in (select n from kept)";
+    eventually("the restore gets its locks", || async {
+        world.db.execute(drop_all).await.map(|()| true)
+    })
+    .await?;
+    world.produce(numbered(2, 10..15)).await?;
+    for section in sections {
+        run(database
+            .psql()?
+            .arg("--file")
+            .arg(folder.path().join(section)))
+        .await?;
+        if section == "pre-data" {
+            service.wait_for_log("is being restored").await?;
+        }
+    }
+    world.wait_for_commit(30).await?;
+    world.db.assert_numbered(2, 15).await
 }
 
 #[tokio::test]
