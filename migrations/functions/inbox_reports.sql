@@ -4,7 +4,7 @@ create function {schema}.inbox_report(
     consumer_name text, instance_id uuid, on_host text, of_release text, its_topics text[], its_id_source text,
     its_window_ms bigint, its_retention_ms bigint, is_at_most_once boolean,
     its_partitions text[], its_lag bigint, its_oldest_ms bigint, its_state text, lasted_ms bigint, its_reason bytea
-) returns void language plpgsql as $$
+) returns void language plpgsql set enable_seqscan = off set jit = off as $$
 declare
     -- Enough to show a crash loop.
     most_ended constant integer := 10;
@@ -14,7 +14,9 @@ begin
     -- A report is soon replaced, and must get through while commits wait for a standby.
     perform set_config('synchronous_commit', 'off', true);
     update {schema}.inbox_instance
-    set reported_at = now(), partitions = its_partitions, lag = its_lag, oldest_ms = its_oldest_ms,
+    set reported_at = now(), lag = its_lag, oldest_ms = its_oldest_ms,
+        -- A long list is stored apart from its row, and is written again unless the row keeps its own.
+        partitions = case when partitions = its_partitions then partitions else its_partitions end,
         state = its_state, since = now() - lasted_ms * interval '1 ms', reason = reason_text
     where (consumer, instance) = (consumer_name, instance_id);
     if found then

@@ -102,7 +102,8 @@ fn partition(context: &Context, history: &History, starts: &Starts) -> Partition
         true => Flow::Stopped,
         false => Flow::Seeking,
     };
-    let state = ReadState::new(flow, continuity);
+    let mut state = ReadState::new(flow, continuity);
+    state.origin = (!start.signs_plainly).then_some(history.first_offset);
     let mut partition = Partition::new(name.as_str().into(), *number, start.offset, state);
     partition.watched_until = history.watched_until;
     partition

@@ -19,6 +19,7 @@ use super::{
     lookup::unavailable,
     member::Client,
     partition::Partition,
+    signature::Signature,
 };
 use crate::{
     error::Error,
@@ -34,18 +35,23 @@ use crate::{
 /// After a crash, about this much work is read again and dropped as duplicates.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
 const END_LOOKUP_INTERVAL: Duration = Duration::from_secs(5);
+/// That a partition has caught up is all the news of an idle one, and only pruning waits for it. So
+/// idle partitions take turns to store it: a few after each lookup, and all within this many lookups.
+const LOOKUPS_IN_A_ROUND: usize = 120;
+const LEAST_IN_A_TURN: usize = 8;
 
 pub(super) fn keep_committing(client: &Client) {
     let session = &client.context().session;
     let mut targets = CatchUpTargets::new();
     let (mut next_lookup, mut was_assigned) = (Instant::now(), false);
+    let mut idle_turns = 0;
     loop {
         thread::park_timeout(COMMIT_INTERVAL);
         if session.closing.is_cancelled() {
             return;
         }
         client.context().topic_ids.serve();
-        let mut result = commit_progress(client, &mut targets);
+        let mut result = commit_progress(client, &mut targets, &mut idle_turns);
         let (is_due, is_assigned) = (
             Instant::now() >= next_lookup,
             !session.buffer().partitions.is_empty(),
@@ -62,6 +68,7 @@ pub(super) fn keep_committing(client: &Client) {
             } else if !session.stopping.is_cancelled() {
                 result = result.and(checked);
             }
+            idle_turns = (targets.len().div_ceil(LOOKUPS_IN_A_ROUND)).max(LEAST_IN_A_TURN);
             (next_lookup, was_assigned) = (Instant::now() + END_LOOKUP_INTERVAL, is_assigned);
         }
         if let Err(error) = result {
@@ -70,29 +77,32 @@ pub(super) fn keep_committing(client: &Client) {
     }
 }
 
-fn commit_progress(client: &Client, targets: &mut CatchUpTargets) -> Result<(), Error> {
+fn commit_progress(
+    client: &Client,
+    targets: &mut CatchUpTargets,
+    idle_turns: &mut usize,
+) -> Result<(), Error> {
     let member = client.context();
     let _turn = member.committing.lock();
-    let (mut assignments, mut checkpoints) = (Vec::new(), Vec::new());
+    let (mut due, mut idle) = (Vec::new(), Vec::new());
     for (assignment, partition) in &member.session.buffer().partitions {
         let (mut checkpoint, committed) = (
             checkpoint_of(partition),
             partition.source.committed.as_ref(),
         );
-        if targets
-            .get(assignment)
-            .is_some_and(|(end, _)| committed.is_some_and(|c| c.next.offset >= *end))
-        {
-            checkpoint.caught_up_at = targets.remove(assignment).map(|(_, at)| at);
-        }
-        if committed != Some(&checkpoint.landmarks)
-            || checkpoint.caught_up_at.is_some()
-            || !checkpoint.gaps.is_empty()
-        {
-            assignments.push(*assignment);
-            checkpoints.push(checkpoint);
+        checkpoint.caught_up_at = (targets.get(assignment))
+            .filter(|(end, _)| committed.is_some_and(|c| c.next.offset >= *end))
+            .map(|(_, at)| *at);
+        if committed != Some(&checkpoint.landmarks) || !checkpoint.gaps.is_empty() {
+            due.push((*assignment, checkpoint));
+        } else if checkpoint.caught_up_at.is_some() && *idle_turns > 0 {
+            idle.push((*assignment, checkpoint));
         }
     }
+    idle.sort_by_key(|(_, checkpoint)| checkpoint.caught_up_at);
+    idle.truncate(*idle_turns);
+    *idle_turns -= idle.len();
+    let (assignments, checkpoints): (Vec<_>, Vec<_>) = due.into_iter().chain(idle).unzip();
     if checkpoints.is_empty() {
         return Ok(());
     }
@@ -100,6 +110,9 @@ fn commit_progress(client: &Client, targets: &mut CatchUpTargets) -> Result<(), 
     let committed = commit(client, &checkpoints);
     let mut buffer = member.session.buffer();
     for (assignment, checkpoint) in assignments.iter().zip(&checkpoints) {
+        if checkpoint.caught_up_at.is_some() {
+            targets.remove(assignment);
+        }
         if let Some(partition) = buffer.partitions.get_mut(assignment) {
             partition.stored = checkpoint.offset();
             let continuity = &mut partition.source.continuity;
@@ -154,6 +167,7 @@ fn checkpoint_of(partition: &Partition) -> Checkpoint {
         stored_before: partition.stored,
         landmarks: partition.landmarks(),
         caught_up_at: None,
+        origin: partition.source.origin,
         gaps: partition.source.continuity.gaps.clone(),
     }
 }
@@ -199,13 +213,13 @@ async fn store_all(
 }
 
 fn commit(client: &Client, checkpoints: &[Checkpoint]) -> Result<(), Error> {
-    let (mut list, signature) = (TopicPartitionList::new(), client.context().signature());
+    let (mut list, signature) = (TopicPartitionList::new(), Signature::of(client.context())?);
     let failed = |error| unavailable("commit offsets", error);
     for checkpoint in checkpoints {
         let mut element = list.add_partition(&checkpoint.topic, checkpoint.partition);
         let offset = Offset::Offset(checkpoint.offset());
         element.set_offset(offset).map_err(failed)?;
-        element.set_metadata(&signature);
+        element.set_metadata(signature.write(checkpoint.origin));
     }
     set_leader_epochs(
         &mut list,

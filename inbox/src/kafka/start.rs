@@ -1,6 +1,9 @@
 //! Looks up what decides where a newly assigned partition starts.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
 use oncebox_connect::kafka::ffi::leader_epochs;
 use rdkafka::{
@@ -14,19 +17,20 @@ use super::{
     assignment::{self, Starts},
     lookup::{LOOKUP_TIMEOUT, offsets_at, unavailable},
     member::Client,
+    signature::{Signature, Signer},
     start_offset::{Commit, Plan, Start, differ, plan},
 };
 use crate::{
     error::{Error, ErrorKind},
     record::PartitionId,
-    store::offsets::progress,
+    store::offsets::{landmarks::Place, progress},
 };
 
 pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts, Error> {
     let member = client.context();
     let consumer = member.session.context.name();
     // The group first: its last owner writes to Postgres first, so read this way Postgres is never behind.
-    let commits = committed(client, partitions)
+    let commits = committed(client, &Signature::of(member)?, partitions)
         .map_err(|error| unavailable("read the group's offsets", &error))?;
     let rows = member.wait_for(async |context| progress::read(&context.store).await)?;
     let seen = member.wait_for(async |context| progress::read_landmarks(&context.store).await)?;
@@ -40,6 +44,10 @@ pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts
                 false => Some((name, row.first_partitions?)),
             },
         )
+        .collect();
+    let plain: HashSet<_> = (commits.iter())
+        .filter(|(_, commit)| commit.is_some_and(|commit| commit.signer == Signer::Plain))
+        .map(|(id, _)| id.clone())
         .collect();
     let plans: Vec<_> = commits
         .into_iter()
@@ -63,49 +71,57 @@ pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts
         .filter(|(plan, _)| !matches!(plan, Plan::At(_)));
     let beginnings = offsets_at(client, unplaced.map(|(_, id)| id), Offset::Beginning)?;
 
+    let beginning_of = |id| beginnings.get(id).map_or(0, |place: &Place| place.offset);
+    // A reset of the others would repeat work whose ids may be pruned.
+    let all_lost_of = |topic: &str| {
+        let lost = plans.iter().filter(|(plan, id)| match plan {
+            Plan::Redo { from, committed } => *from < beginning_of(id).min(*committed),
+            plan => *plan == Plan::Unknown,
+        });
+        let lost = lost.filter(|(_, id)| id.0 == topic);
+        let numbers: BTreeSet<_> = lost.map(|(_, id)| id.1).collect();
+        let numbers: Vec<_> = numbers.iter().map(i32::to_string).collect();
+        format!("{topic}:{}", numbers.join(","))
+    };
+
     let mut starts = Starts::new();
-    for (plan, id) in plans {
-        let (topic, partition) = &id;
-        let beginning = beginnings.get(&id).map_or(0, |place| place.offset);
-        let mut start = match plan {
+    for (plan, id) in &plans {
+        let ((topic, partition), beginning) = (id, beginning_of(id));
+        let mut start = match plan.clone() {
             Plan::At(start) => start,
             Plan::First => Start::at(beginning),
             Plan::Unsure(stored) if stored <= beginning => Start::at(stored),
             Plan::Unsure(stored) => {
-                return Err(refusal(
-                    &id,
-                    &format!(
-                        "the group has no offset, and without a topic id nothing tells whether the offset \
-                         {stored} in the database is about this topic or an earlier one of its name. \
-                         If it is the same topic, use `--topic {topic}:{partition} --to-offset {stored}` \
-                         in the command that follows. If it was made anew"
-                    ),
-                ));
+                let problem = format!(
+                    "the group has no offset, and without a topic id nothing tells whether the offset \
+                     {stored} in the database is about this topic or an earlier one of its name. \
+                     If it is the same topic, use `--topic {topic}:{partition} --to-offset {stored}` \
+                     in the command that follows. If it was made anew"
+                );
+                return Err(refusal(id, &problem, topic));
             }
-            Plan::Redo { stored, committed } if stored >= beginning => {
-                warn!(%consumer, %topic, partition, noted = stored, committed, "the database went back in time; redoing the missing work");
-                Start::at(stored)
+            Plan::Redo { from, committed } if from >= beginning.min(committed) => {
+                warn!(%consumer, %topic, partition, noted = from, committed, "the database went back in time; redoing the missing work");
+                Start::at(from)
             }
-            Plan::Redo { stored, committed } => {
-                return Err(refusal(
-                    &id,
-                    &format!(
-                        "the database went back to offset {stored} while the group is at {committed}, \
+            Plan::Redo { from, committed } => {
+                let problem = format!(
+                    "the database has no trace of the work from offset {from} on, while the group is at {committed}, \
                      and Kafka has deleted the records below {beginning}. Restore a later backup. Or, to accept the loss"
-                    ),
-                ));
+                );
+                return Err(refusal(id, &problem, &all_lost_of(topic)));
             }
             Plan::Unknown => {
-                return Err(refusal(
-                    &id,
-                    "the group has offsets from this consumer, but the database has no trace of them. \
-                     Check that it is the right database. If it is new or was restored, and the work should be redone",
-                ));
+                let problem = "the group has offsets from this consumer, but the database has no trace of them. \
+                     Check that it is the right database. If it is new or was restored, and the work should be redone";
+                return Err(match rows.keys().any(|(name, _)| name == topic) {
+                    true => refusal(id, problem, &all_lost_of(topic)),
+                    false => refusal(id, problem, topic),
+                });
             }
         };
-        start.seen = seen.get(&id).cloned();
-        let topic = topics[topic];
-        starts.insert(id, (topic, start));
+        (start.seen, start.signs_plainly) = (seen.get(id).cloned(), plain.contains(id));
+        starts.insert(id.clone(), (topics[topic], start));
     }
     Ok(starts)
 }
@@ -122,7 +138,7 @@ pub(super) fn store_ends_if_first(client: &Client) -> Result<(), Error> {
     }
     // Serves the client's errors. Nothing is subscribed to yet.
     let _ = client.poll(Duration::from_millis(100));
-    let partitions = uncommitted_partitions(client)
+    let partitions = uncommitted_partitions(client, &Signature::of(member)?)
         .map_err(|error| unavailable("list the topics' partitions", &error))?;
     let topics = member.topic_ids.track(partitions.iter().map(|id| &id.0))?;
     let mut starts = Starts::new();
@@ -133,7 +149,8 @@ pub(super) fn store_ends_if_first(client: &Client) -> Result<(), Error> {
     member.wait_for(async move |context| assignment::store_first(&context, &starts).await)
 }
 
-fn uncommitted_partitions(client: &Client) -> KafkaResult<Vec<PartitionId>> {
+/// None if the consumer has committed any: it has then run before, and the database went back.
+fn uncommitted_partitions(client: &Client, signature: &Signature) -> KafkaResult<Vec<PartitionId>> {
     let mut partitions = Vec::new();
     for name in &client.context().session.context.config.topics {
         for topic in client.fetch_metadata(Some(name), LOOKUP_TIMEOUT)?.topics() {
@@ -147,43 +164,45 @@ fn uncommitted_partitions(client: &Client) -> KafkaResult<Vec<PartitionId>> {
     if partitions.is_empty() {
         return Ok(partitions);
     }
-    let commits = committed(client, &partitions)?.into_iter();
+    let commits = committed(client, signature, &partitions)?;
+    let is_first = !(commits.iter()).any(|(_, commit)| commit.is_some_and(|c| c.is_ours()));
     Ok(commits
-        .filter_map(|(id, commit)| commit.is_none().then_some(id))
+        .into_iter()
+        .filter_map(|(id, commit)| (is_first && commit.is_none()).then_some(id))
         .collect())
 }
 
-fn refusal((topic, partition): &PartitionId, problem: &str) -> Error {
+fn refusal((topic, partition): &PartitionId, problem: &str, to_reset: &str) -> Error {
     let message = format!(
         "cannot start partition {partition} of {topic}: {problem}, stop every instance and run \
-         `kafka-consumer-groups.sh --bootstrap-server BROKER --group GROUP --topic {topic} --reset-offsets --to-earliest --execute`"
+         `kafka-consumer-groups.sh --bootstrap-server BROKER --group GROUP --topic {to_reset} --reset-offsets --to-earliest --execute`"
     );
     Error::new(ErrorKind::Setup, message)
 }
 
 fn committed(
     client: &Client,
+    signature: &Signature,
     partitions: &[PartitionId],
 ) -> KafkaResult<Vec<(PartitionId, Option<Commit>)>> {
     let mut list = TopicPartitionList::new();
     for (topic, partition) in partitions {
         list.add_partition(topic, *partition);
     }
-    let signature = client.context().signature();
     let mut commits = Vec::new();
     let list = client.committed_offsets(list, LOOKUP_TIMEOUT)?;
     for (element, epoch) in list.elements().iter().zip(leader_epochs(&list)) {
         // A failed lookup looks like "never committed" but for this.
         element.error()?;
         // `metadata` panics on bytes that are not UTF-8, which another client may have committed.
-        let ours = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            element.metadata() == signature
+        let signer = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            signature.read(element.metadata())
         }));
         let offset = element.offset().to_raw().filter(|offset| *offset >= 0);
         let commit = offset.map(|offset| Commit {
             offset,
             epoch,
-            ours: ours.unwrap_or(false),
+            signer: signer.unwrap_or(Signer::Other),
         });
         commits.push(((element.topic().to_owned(), element.partition()), commit));
     }

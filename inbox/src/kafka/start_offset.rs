@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use uuid::Uuid;
 
+use super::signature::Signer;
 use crate::store::offsets::{
     landmarks::{Landmarks, Place},
     progress::StoredOffset,
@@ -14,8 +15,13 @@ use crate::store::offsets::{
 pub(super) struct Commit {
     pub(super) offset: i64,
     pub(super) epoch: Option<i32>,
-    /// Whether this consumer made it, rather than an operator or an earlier service.
-    pub(super) ours: bool,
+    pub(super) signer: Signer,
+}
+
+impl Commit {
+    pub(super) fn is_ours(&self) -> bool {
+        self.signer != Signer::Other
+    }
 }
 
 /// Where a partition starts.
@@ -29,6 +35,8 @@ pub(super) struct Start {
     pub(super) skipped: Range<i64>,
     /// What the partition's last owner had seen.
     pub(super) seen: Option<Landmarks>,
+    /// Whether its commits are to be [plain](Signer::Plain).
+    pub(super) signs_plainly: bool,
 }
 
 impl Start {
@@ -63,12 +71,12 @@ pub(super) enum Plan {
     At(Start),
     /// Wherever the log begins. What it held before is none of this consumer's business.
     First,
-    /// The database went back to `stored`, and the work from there to `committed` must be redone.
+    /// The database went back, and the work between these offsets must be redone.
     Redo {
-        stored: i64,
+        from: i64,
         committed: i64,
     },
-    /// The database has never seen a partition that this consumer has committed for.
+    /// This consumer has committed, but the database has no offset, and nothing tells where it began.
     Unknown,
     /// The group has no offset, and nothing tells whether the stored one is about this very topic.
     Unsure(i64),
@@ -95,27 +103,38 @@ pub(super) fn plan(
         ..at(offset, stored)
     };
     let Some(row) = row else {
-        return match commit {
-            Some(commit) if commit.ours => Plan::Unknown,
-            Some(commit) => Plan::At(at(commit.offset, 0)),
-            None if added_later => Plan::At(at(0, 0)),
-            None => Plan::First,
+        let Some(commit) = commit else {
+            return match added_later {
+                true => Plan::At(at(0, 0)),
+                false => Plan::First,
+            };
+        };
+        let redo = |from: i64| Plan::Redo {
+            from: from.min(commit.offset),
+            committed: commit.offset,
+        };
+        return match commit.signer {
+            Signer::Other if added_later => Plan::At(moved(commit.offset, 0)),
+            Signer::Other => Plan::At(at(commit.offset, 0)),
+            Signer::From(origin) => redo(origin),
+            Signer::Plain if added_later => redo(0),
+            Signer::Plain | Signer::Elsewhere => Plan::Unknown,
         };
     };
     let stored = row.next_offset;
     if differ(row.topic_id, topic_id) {
         // A commit names its topic only by name, so one of ours may be about the earlier topic.
         return Plan::At(match commit {
-            Some(commit) if !commit.ours => moved(commit.offset, 0),
+            Some(commit) if !commit.is_ours() => moved(commit.offset, 0),
             _ => at(0, 0),
         });
     }
     match commit {
         None if row.topic_id.is_nil() || topic_id.is_nil() => Plan::Unsure(stored),
         None => Plan::At(at(stored, stored)),
-        Some(commit) if !commit.ours => Plan::At(moved(commit.offset, stored)),
+        Some(commit) if !commit.is_ours() => Plan::At(moved(commit.offset, stored)),
         Some(commit) if commit.offset > stored => Plan::Redo {
-            stored,
+            from: stored,
             committed: commit.offset,
         },
         Some(commit) => Plan::At(Start {
@@ -141,7 +160,7 @@ mod tests {
         let commit = commit.map(|(offset, ours)| Commit {
             offset,
             epoch: None,
-            ours,
+            signer: if ours { Signer::Plain } else { Signer::Other },
         });
         plan(commit, Some(row), topic_id, false)
     }
@@ -152,7 +171,7 @@ mod tests {
             let handled = if topic_id == TOPIC { 10 } else { 0 };
             for commit in [None, Some((5, true)), Some((10, true)), Some((20, true))] {
                 match plan_for(commit, topic_id) {
-                    Plan::At(Start { offset, .. }) | Plan::Redo { stored: offset, .. } => {
+                    Plan::At(Start { offset, .. }) | Plan::Redo { from: offset, .. } => {
                         assert!(offset <= handled, "{commit:?}")
                     }
                     other => panic!("{other:?}"),

@@ -97,7 +97,8 @@ const ASSIGN: &str = concat!(
         exists (
             select from {schema}.inbox_gaps as gap
             where (gap.consumer, gap.topic, gap.partition) = ($1, known.topic, known.partition)
-              and cause in ('recreated', 'truncated'))"
+              and cause in ('recreated', 'truncated')),
+        first_offset"
 );
 
 /// Where brokers give topics no id, such a partition has left its offset instead of a gap.
@@ -165,6 +166,8 @@ pub(crate) struct History {
     pub(crate) stopped: bool,
     /// Whether other records have had its offsets.
     pub(crate) offsets_reused: bool,
+    /// From where it is known to have been read.
+    pub(crate) first_offset: i64,
 }
 
 /// Stores where a consumer is to start, unless it has any offset already.
@@ -201,6 +204,7 @@ pub(crate) async fn assign(
             watched_until: row.get::<Option<i64>>(2)?.unwrap_or(0),
             stopped: row.get(3)?,
             offsets_reused: row.get(4)?,
+            first_offset: row.get(5)?,
         })
     });
     histories.collect()

@@ -26,17 +26,11 @@ const READ: &str = "
 
 /// Skips a row that is behind what this session stored before, or that is about another topic by now.
 /// Only a truncation takes a session's own offset back.
-const ADVANCE: &str = "select 1 from {schema}.inbox_advance($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+const ADVANCE: &str =
+    "select 1 from {schema}.inbox_advance($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
 
 const READ_LANDMARKS: &str = "
     select topic, partition, landmarks::text from {schema}.inbox_offsets_of($1) where landmarks is not null";
-
-/// The rows exist. Unlike an update's join, a conflict finds them by the key whatever the statistics.
-const NOTE_LANDMARKS: &str = "
-    insert into {schema}.inbox_offsets (consumer, topic, partition, next_offset, landmarks)
-    select $1, topic, partition, (given::jsonb -> 'next' ->> 'offset')::bigint, given::jsonb
-    from unnest($2, $3, $4) as each_one (topic, partition, given)
-    on conflict (consumer, topic, partition) do update set landmarks = excluded.landmarks";
 
 const EXTENTS: &str = "
     select topic, partition, topic_id, coalesce(first_offset, next_offset) as first_read, next_offset, clock_timestamp()
@@ -73,6 +67,8 @@ pub(crate) struct Checkpoint {
     /// They have the topic's id, and the offset to store.
     pub(crate) landmarks: Landmarks,
     pub(crate) caught_up_at: Option<Instant>,
+    /// For the signature of its commit to the group.
+    pub(crate) origin: Option<i64>,
     /// Written in the same transaction, so that no stored offset ever passes a gap that is not on record.
     pub(crate) gaps: Vec<Gap>,
 }
@@ -122,7 +118,7 @@ pub(crate) async fn read_landmarks(
     Ok(all)
 }
 
-/// Stores the offsets, then the landmarks and the gaps. Returns false, and `tx` must roll back, unless
+/// Stores the offsets with their landmarks, then the gaps. Returns false, and `tx` must roll back, unless
 /// every row was still as this session had left it. `leaving` marks an orderly hand-over.
 pub(crate) async fn advance(
     store: &SessionStore,
@@ -138,6 +134,9 @@ pub(crate) async fn advance(
     // Measured after `now()` was fixed, so the error is on the early side.
     let age = |c: &Checkpoint| Some(millis(c.caught_up_at?.elapsed()));
     let ages: Vec<_> = checkpoints.iter().map(age).collect();
+    let as_json = |c: &Checkpoint| serde_json::to_string(&c.landmarks);
+    let texts: Result<Vec<_>, _> = checkpoints.iter().map(as_json).collect();
+    let landmarks = texts.map_err(|error| Error::wrapping(ErrorKind::Unavailable, error))?;
     let params: Params = &[
         &store.consumer(),
         &topics,
@@ -148,15 +147,11 @@ pub(crate) async fn advance(
         &ages,
         &leaving,
         &store.server(),
+        &landmarks,
     ];
     if store.query(tx, ADVANCE, params).await?.len() < checkpoints.len() {
         return Ok(false);
     }
-    let as_json = |c: &Checkpoint| serde_json::to_string(&c.landmarks);
-    let texts: Result<Vec<_>, _> = checkpoints.iter().map(as_json).collect();
-    let texts = texts.map_err(|error| Error::wrapping(ErrorKind::Unavailable, error))?;
-    let params: Params = &[&store.consumer(), &topics, &numbers, &texts];
-    store.query(tx, NOTE_LANDMARKS, params).await?;
     for checkpoint in checkpoints {
         let partition = (&*checkpoint.topic, checkpoint.partition);
         for gap in &checkpoint.gaps {
