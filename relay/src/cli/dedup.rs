@@ -1,18 +1,23 @@
 //! `oncebox dedup`: an inbox whose handler stages each message again, and a relay.
 
-use std::time::UNIX_EPOCH;
+use std::time::{Duration as Time, UNIX_EPOCH};
 
 use anyhow::Result;
-use deadpool_postgres::Transaction;
+use deadpool_postgres::{Object, Pool, PoolError, Transaction};
 use humantime::Duration;
 use oncebox_connect::{kafka::Purpose, postgres};
-use oncebox_core::headers::ORIGINAL_TIME;
+use oncebox_core::{Backoff, DatabaseError, SqlClass, Stop, headers::ORIGINAL_TIME};
 use oncebox_inbox::{Consumer, Failure, IdSource, Inbox, Isolation, Message, Service, Tombstones};
 use oncebox_outbox::{ErrorKind, Event, Outbox};
+use tokio::time::{sleep, timeout};
 use tokio_postgres::IsolationLevel;
 
-use super::{connection::DatabaseArgs, listen, relay::PublishingArgs};
-use crate::Error;
+use super::{
+    connection::DatabaseArgs,
+    listen::{self, Watched},
+    relay::PublishingArgs,
+};
+use crate::{Error, Health, config::DEFAULT_TIMEOUT};
 
 const EXAMPLES: &str = "\
 Needs a schema made by `oncebox migrate`, and both topics. It also relays that schema's outbox.
@@ -68,17 +73,30 @@ pub(super) async fn run(mut args: Args, database: &DatabaseArgs) -> Result<()> {
     if args.from == args.to {
         return Err(Error::settings("--from and --to must be different topics").into());
     }
+    let probe = Event::new(&args.to, "");
+    (probe.check_fields()).map_err(|error| Error::settings(format!("--to: {error}")))?;
     args.publishing.kafka.purpose = Purpose::Both;
     let outbox = Outbox::new()
         .schema(database.schema.clone())
         .max_event_bytes(usize::MAX);
     let relay = args.publishing.builder(database)?.build()?;
-    let consumer = consumer(&args, database, outbox.clone())?;
-    try_staging(&outbox, &args.to, database).await?;
+    let pool = postgres::pool(&database.target()?, CONNECTIONS)?;
+    let consumer = consumer(&args, database, pool.clone(), outbox.clone())?;
 
-    let health = relay.health();
+    let health = (relay.health(), consumer.health());
+    let consume = async move |mut stop: Stop| {
+        tokio::select! {
+            staged = await_staging(&outbox, probe, &pool) => staged?,
+            () = &mut stop => return Ok(()),
+        }
+        anyhow::Ok(consumer.run(stop).await?)
+    };
     let both = async {
-        let ended = Service::new().with(consumer).with(relay).run(signal).await;
+        let ended = Service::new()
+            .with_task(consume)
+            .with(relay)
+            .run(signal)
+            .await;
         // The exit code goes by the kind of the relay's error.
         ended.map_err(|error| {
             error
@@ -89,12 +107,28 @@ pub(super) async fn run(mut args: Args, database: &DatabaseArgs) -> Result<()> {
     args.listen.serve_during(health, both).await
 }
 
-fn consumer(args: &Args, database: &DatabaseArgs, outbox: Outbox) -> Result<Consumer, Error> {
+impl Watched for (Health, oncebox_inbox::Health) {
+    fn verdict(&self) -> Result<String, String> {
+        let role = self.0.verdict()?;
+        self.1.problem().map_or(Ok(role), Err)
+    }
+
+    fn set_gauges(&self) {
+        self.0.set_gauges();
+    }
+}
+
+fn consumer(
+    args: &Args,
+    database: &DatabaseArgs,
+    pool: Pool,
+    outbox: Outbox,
+) -> Result<Consumer, Error> {
     let name = args
         .consumer
         .clone()
         .unwrap_or_else(|| format!("dedup:{}:{}", args.from, args.to));
-    let inbox = Inbox::new(postgres::pool(&database.target()?, CONNECTIONS)?, &name)
+    let inbox = Inbox::new(pool, &name)
         .schema(database.schema.clone())
         .isolation(Isolation::ReadCommitted)
         .retention(*args.retention);
@@ -118,22 +152,44 @@ fn consumer(args: &Args, database: &DatabaseArgs, outbox: Outbox) -> Result<Cons
         .map_err(|error| Error::settings(error.to_string()))
 }
 
-/// Finds a bad topic name or a missing grant now, rather than once for each message.
-async fn try_staging(outbox: &Outbox, topic: &str, database: &DatabaseArgs) -> Result<()> {
-    database.admin()?.connect().await?;
-    let mut client = postgres::pool(&database.target()?, 1)?.get().await?;
+/// Finds a missing grant now, rather than once for each message. It waits out all else, since the
+/// relay beside it ends the command for a wrong login or schema.
+async fn await_staging(outbox: &Outbox, probe: Event, pool: &Pool) -> Result<()> {
+    let mut failures = 0u32;
+    loop {
+        let tried = timeout(DEFAULT_TIMEOUT, try_staging(outbox, probe.clone(), pool)).await;
+        let error = match tried.unwrap_or_else(|late| Err(late.into())) {
+            Err(error) if !lacks_grant(&error) => error,
+            outcome => return outcome,
+        };
+        tracing::warn!(%error, "cannot stage copies yet; will keep trying");
+        failures = failures.saturating_add(1);
+        sleep(Backoff::new(Time::from_millis(200), Time::from_secs(5)).after(failures)).await;
+    }
+}
+
+async fn try_staging(outbox: &Outbox, probe: Event, pool: &Pool) -> Result<()> {
+    let mut client = match pool.get().await {
+        Err(PoolError::Backend(error)) => return Err(DatabaseError::from(error).into()),
+        // Out of the pool, so that a silent connection is not used again.
+        pooled => Object::take(pooled?),
+    };
     let tx = client
         .build_transaction()
         .isolation_level(IsolationLevel::ReadCommitted)
         .start()
         .await?;
-    match outbox.stage(&tx, Event::new(topic, "")).await {
-        Ok(_) => Ok(tx.rollback().await?),
-        Err(error) if error.kind() == ErrorKind::InvalidEvent => {
-            Err(Error::settings(format!("--to: {error}")).into())
-        }
-        Err(error) => Err(error.into()),
-    }
+    outbox.stage(&tx, probe).await?;
+    Ok(tx.rollback().await?)
+}
+
+fn lacks_grant(error: &anyhow::Error) -> bool {
+    // Only below the outbox's error. A refused login is for the relay to explain.
+    let mut causes = error
+        .chain()
+        .skip(1)
+        .filter_map(|cause| cause.downcast_ref());
+    causes.any(|cause: &DatabaseError| cause.class() == Some(SqlClass::NoPrivilege))
 }
 
 async fn stage_copies(

@@ -70,6 +70,7 @@ struct Seen {
     /// Each with when it began, when it last came up, and its text then.
     troubles: HashMap<Trouble, (Instant, Instant, String)>,
     failing: Vec<Weak<Failing>>,
+    awaits_postgres: bool,
     unassigned_since: Option<Instant>,
     finished_at: Instant,
     stuck_since: Instant,
@@ -90,7 +91,8 @@ impl Activity {
                 backlog: Backlog::default(),
                 troubles: HashMap::new(),
                 failing: Vec::new(),
-                unassigned_since: Some(now),
+                awaits_postgres: true,
+                unassigned_since: None,
                 finished_at: now,
                 stuck_since: now,
                 state: None,
@@ -108,6 +110,14 @@ impl Activity {
 
     pub(crate) fn clear(&self, trouble: Trouble) {
         self.seen.lock().troubles.remove(&trouble);
+    }
+
+    /// Postgres has answered, and the wait for the group begins.
+    pub(crate) fn note_session(&self) {
+        let mut seen = self.seen.lock();
+        if std::mem::take(&mut seen.awaits_postgres) {
+            seen.unassigned_since = Some(Instant::now());
+        }
     }
 
     pub(crate) fn note_assignment(&self) {
@@ -179,6 +189,7 @@ impl Seen {
             postgres: lasting(Trouble::Postgres),
             kafka: lasting(Trouble::Kafka),
             joining: lasting(Trouble::Refusal).or(lasting(Trouble::Restart)),
+            awaits_postgres: self.awaits_postgres,
             unassigned_for: self.unassigned_since.map(|since| since.elapsed()),
             stopped_partition: self.backlog.stopped_partition.clone(),
             outage: self.longest_failing(true),

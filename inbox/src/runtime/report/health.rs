@@ -14,7 +14,7 @@ use super::{activity::Activity, state::State};
 pub struct Health(Arc<Mutex<Weak<Activity>>>);
 
 impl Health {
-    /// What is wrong, if the consumer is not running, has yet to join its group, or is stalled.
+    /// What is wrong, if the consumer is not running, has yet to reach Postgres or join its group, or is stalled.
     ///
     /// One that is behind, retrying or paused is healthy, and set-aside messages do not count.
     /// A restart seldom mends a stall, so do not use this for a liveness probe.

@@ -43,6 +43,8 @@ pub(crate) struct Facts {
     pub(crate) kafka: Option<Lasting>,
     /// Its group refuses it, or its sessions keep failing.
     pub(crate) joining: Option<Lasting>,
+    /// It has yet to find Postgres fit for work.
+    pub(crate) awaits_postgres: bool,
     /// How long it has waited for its first assignment.
     pub(crate) unassigned_for: Option<Duration>,
     pub(crate) stopped_partition: Option<String>,
@@ -95,6 +97,12 @@ pub(crate) fn judge(facts: Facts) -> Verdict {
     }
     if let Some(cause) = facts.outage.or(facts.failure) {
         return Verdict::new(State::Retrying, cause);
+    }
+    if facts.awaits_postgres {
+        let cause = facts.joining.or(facts.postgres);
+        let (cause, lasted) = cause.unwrap_or(("no answer yet".into(), Duration::ZERO));
+        let reason = format!("it is waiting for Postgres: {cause}");
+        return Verdict::new(State::Starting, (reason, lasted));
     }
     // Under KIP-848, a member that is given no partitions is never told so.
     if let Some(waited) = facts.unassigned_for.filter(|time| *time < STALLED_AFTER) {
