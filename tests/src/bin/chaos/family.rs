@@ -36,6 +36,7 @@ pub(crate) enum Family {
     Retention,
     TopicDeleted,
     Restore,
+    TopicGrown,
     ClockStep,
     Operator,
 }

@@ -123,18 +123,17 @@ async fn readings_left(system: &System) -> Result<i64> {
     };
     let (client, mut left) = (branch.database().connect().await?, 0);
     for reader in Reader::ALL {
-        let (group, topics) = (reader.name(), reader.topics());
-        let (ends, lag) =
-            block_in_place(|| unread(&system.kafka, group, topics, feed::PARTITIONS))?;
-        // After a restore the group is at the end, and the database is not.
-        let mut stored = Vec::new();
-        for topic in topics {
-            stored.extend(system.stored_offsets(topic).await?);
+        for topic in reader.topics() {
+            let count = system.kafka.leaders(topic).await?.len() as i32;
+            let (ends, lag) =
+                block_in_place(|| unread(&system.kafka, reader.name(), &[topic], count))?;
+            // After a restore the group is at the end, and the database is not.
+            left += lag + distance(&ends, &system.stored_offsets(topic).await?);
         }
         let invoices = client
             .query_one("select count(*) from oncebox.outbox", &[])
             .await?;
-        left += lag + distance(&ends, &stored) + invoices.get::<_, i64>(0);
+        left += invoices.get::<_, i64>(0);
     }
     Ok(left)
 }

@@ -1,10 +1,10 @@
-//! Creating and deleting topics while brokers come and go.
+//! Creating, growing and deleting topics while brokers come and go.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use oncebox_harness::{Kafka, eventually};
-use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use crate::{bank, feed, parcel};
@@ -22,6 +22,23 @@ pub(crate) async fn create(kafka: &Kafka, topic: NewTopic<'_>) -> Result<()> {
         }
     })
     .await
+}
+
+/// Waits until the brokers have the last partition, since a producer would believe one that has not.
+pub(crate) async fn grow(kafka: &Kafka, brokers: usize, name: &str, count: i32) -> Result<()> {
+    let (admin, more) = (kafka.admin()?, NewPartitions::new(name, count as usize));
+    eventually("the topic has grown", || async {
+        match admin.create_partitions([&more], &options()).await?.pop() {
+            Some(Ok(_) | Err((_, Code::InvalidPartitions))) => Ok(true),
+            refusal => bail!("{refusal:?}"),
+        }
+    })
+    .await?;
+    let files = (0..brokers).map(|broker| kafka.first_segment(broker, name, count - 1));
+    let files = files.collect::<Result<Vec<_>>>()?;
+    let replicas = || files.iter().filter(|file| file.exists()).count();
+    let are_there = || async { Ok(replicas() >= brokers.min(3)) };
+    eventually("its replicas exist", are_there).await
 }
 
 /// Waits until every broker has dropped the topic, since one that has not would still take records.

@@ -33,6 +33,8 @@ pub(super) enum Fault {
     DeleteFeed(Pace),
     DeleteParcels,
     Restore(Backup),
+    /// A topic gains a partition, and the database then goes back to before that.
+    GrowAndRestore(Backup),
     /// By so many seconds, and later back.
     StepClock(i64),
     BadMessage(Defect),
@@ -236,6 +238,7 @@ impl Fault {
             Self::Expire => F::Retention,
             Self::DeleteFeed(_) | Self::DeleteParcels => F::TopicDeleted,
             Self::Restore(_) => F::Restore,
+            Self::GrowAndRestore(_) => F::TopicGrown,
             Self::StepClock(_) => F::ClockStep,
             Self::BadMessage(_) | Self::BadEvent(_) => F::Operator,
         }

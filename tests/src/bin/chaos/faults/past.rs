@@ -28,13 +28,15 @@ const PENDING: &str =
 pub(super) fn faults() -> Vec<Fault> {
     let restores = [Backup::Files, Backup::Files, Backup::Dump].map(Fault::Restore);
     let steps = [EIGHT_DAYS, -HOUR, -EIGHT_DAYS].map(Fault::StepClock);
-    [restores, steps].concat()
+    let growths = [Backup::Files, Backup::Dump].map(Fault::GrowAndRestore);
+    [&restores[..], &growths, &steps].concat()
 }
 
 impl Faults<'_> {
     pub(super) async fn restore(
         &self,
         backup: Backup,
+        grows: bool,
         random: &mut Rng,
         stop: &Stop,
     ) -> Result<bool> {
@@ -46,11 +48,18 @@ impl Faults<'_> {
         }
         let branch = self.system.branch()?;
         let (server, database) = (&mut *branch.postgres.lock().await, branch.database());
+        let go_on = async {
+            if grows {
+                self.grow(ORDERS[random.usize(..ORDERS.len())], stop)
+                    .await?;
+            }
+            work_and_close(branch, random, stop).await
+        };
         let before = match backup {
             Backup::Files => {
                 let copy = server.replica(Replication::Asynchronous).await?;
                 copy.stop().await?;
-                let before = work_and_close(branch, random, stop).await?;
+                let before = go_on.await?;
                 server.crash().await?;
                 copy.restart().await?;
                 copy.promote().await?;
@@ -62,7 +71,7 @@ impl Faults<'_> {
                 let folder = scratch_folder("dump")?;
                 let file = folder.path().join("dump.sql");
                 std::fs::write(&file, run(database.pg_dump()?).await?)?;
-                let before = work_and_close(branch, random, stop).await?;
+                let before = go_on.await?;
                 let (client, name) = (server.connect().await?, database.name());
                 (client.batch_execute(&format!("drop database {name} with (force)"))).await?;
                 (client.batch_execute(&format!("create database {name}"))).await?;
@@ -77,6 +86,24 @@ impl Faults<'_> {
         (self.workload).testify(|testimony| testimony.restores.push(restore));
         branch.proxy.restore();
         Ok(true)
+    }
+
+    /// Adds a partition, and waits until the consumer has got somewhere in it.
+    async fn grow(&self, topic: &'static str, stop: &Stop) -> Result<()> {
+        let Some(mut pen) = self.workload.pen(topic, stop).await else {
+            return Ok(());
+        };
+        let turn = self.turn_with_brokers().await?;
+        let added = pen.add_partition().await?;
+        pen.send(10, Some(added), None).await?;
+        drop((pen, turn));
+        let is_read = async || {
+            let offsets = self.system.stored_offsets(topic).await?;
+            Ok(offsets.get(added as usize).is_some_and(|next| *next > 0))
+        };
+        // It looks for new partitions every 30 s.
+        comes_true(2 * WAIT_LIMIT, stop, is_read).await;
+        Ok(())
     }
 
     pub(super) async fn step_clock(

@@ -12,9 +12,9 @@ use tokio::time::{Instant, timeout};
 
 use super::Workload;
 use super::line::Line;
-use crate::bank;
 use crate::feed::{self, Defect, PARTITIONS, Reader, Reading, Sent};
 use crate::stop::{Stop, comes_true, go_on_at};
+use crate::{bank, topic};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const KEYS: i64 = 4;
@@ -75,7 +75,7 @@ impl Pen<'_> {
     ) -> Result<&[Sent]> {
         let (first, mut deliveries) = (self.line.sent.len(), Vec::new());
         for number in (self.last_number() + 1..).take(count) {
-            let partition = partition.unwrap_or(number as i32 % PARTITIONS);
+            let partition = partition.unwrap_or(number as i32 % self.partitions());
             let key = match number / i64::from(PARTITIONS) % KEYS {
                 0 if self.topic == feed::COMPACTED => format!("{}{number}", Sent::OWN_KEY),
                 key => format!("{partition}-{key}"),
@@ -107,6 +107,19 @@ impl Pen<'_> {
     /// Replaces the producer, whose sequence numbers mean nothing once the log has lost records.
     pub(crate) fn start_afresh(&mut self) {
         self.line.producer = None;
+    }
+
+    /// Returns its number. A key names its partition, so none moves.
+    pub(crate) async fn add_partition(&mut self) -> Result<i32> {
+        let (system, added) = (self.workload.system, self.partitions());
+        topic::grow(&system.kafka, system.brokers, self.topic, added + 1).await?;
+        self.line.added_partitions += 1;
+        self.start_afresh();
+        Ok(added)
+    }
+
+    fn partitions(&self) -> i32 {
+        PARTITIONS + self.line.added_partitions
     }
 
     async fn send_again(&mut self, number: i64) -> Result<()> {

@@ -26,6 +26,7 @@ pub(super) struct Line {
     pub(super) producer: Option<FutureProducer>,
     /// Whether its consumer has begun.
     pub(super) is_read: bool,
+    pub(super) added_partitions: i32,
     pub(super) sent: Vec<Sent>,
 }
 
