@@ -15,10 +15,9 @@ use crate::{
 
 /// A dump's restore makes a table's key only once its rows are in.
 const IDENTIFY: &str = "
-    select {schema}.inbox_server(), count(*) = 4, {schema}.inbox_enter(null, null)
+    select {schema}.inbox_server(), count(*) = 3, {schema}.inbox_enter(null, null)
     from pg_catalog.pg_index where indisprimary and indrelid in (
-        '{schema}.inbox'::regclass, '{schema}.inbox_set_aside'::regclass,
-        '{schema}.inbox_offsets'::regclass, '{schema}.inbox_identity'::regclass)";
+        '{schema}.inbox'::regclass, '{schema}.inbox_offsets'::regclass, '{schema}.inbox_identity'::regclass)";
 
 const ENTER: &str = "select {schema}.inbox_enter($1, $2)";
 
