@@ -1,21 +1,8 @@
 //! The metadata of a commit. It tells ours from an operator's reset, and it outlives a restore, so it
 //! also says where the partition was first read, and for which database.
 
-use super::member::Member;
+use super::{member::Member, start_offset::Signer};
 use crate::error::Error;
-
-/// Who made a commit.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Signer {
-    /// An operator, or an earlier service.
-    Other,
-    /// This consumer, in the form of schema 2. Its releases know no other, so the partition keeps it.
-    Plain,
-    /// This consumer, which began at this offset.
-    From(i64),
-    /// A consumer of this name on another database.
-    Elsewhere,
-}
 
 pub(super) struct Signature {
     plain: String,

@@ -17,8 +17,8 @@ use super::{
     assignment::{self, Starts},
     lookup::{LOOKUP_TIMEOUT, offsets_at, unavailable},
     member::Client,
-    signature::{Signature, Signer},
-    start_offset::{Commit, Plan, Start, differ, plan},
+    signature::Signature,
+    start_offset::{Commit, Plan, Signer, Start, differ, plan},
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -120,7 +120,8 @@ pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts
                 });
             }
         };
-        (start.seen, start.signs_plainly) = (seen.get(id).cloned(), plain.contains(id));
+        start.seen = seen.get(id).cloned().map(Box::new);
+        start.signs_plainly = plain.contains(id);
         starts.insert(id.clone(), (topics[topic], start));
     }
     Ok(starts)

@@ -4,11 +4,23 @@ use std::ops::Range;
 
 use uuid::Uuid;
 
-use super::signature::Signer;
 use crate::store::offsets::{
     landmarks::{Landmarks, Place},
     progress::StoredOffset,
 };
+
+/// Who made a commit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Signer {
+    /// An operator, or an earlier service.
+    Other,
+    /// This consumer, in the form of schema 2. Its releases know no other, so the partition keeps it.
+    Plain,
+    /// This consumer, which began at this offset.
+    From(i64),
+    /// A consumer of this name on another database.
+    Elsewhere,
+}
 
 /// The group's offset for a partition.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +46,7 @@ pub(super) struct Start {
     /// What another client has moved the group past.
     pub(super) skipped: Range<i64>,
     /// What the partition's last owner had seen.
-    pub(super) seen: Option<Landmarks>,
+    pub(super) seen: Option<Box<Landmarks>>,
     /// Whether its commits are to be [plain](Signer::Plain).
     pub(super) signs_plainly: bool,
 }
