@@ -16,7 +16,8 @@ pub(crate) async fn prune(database: &Database, consumer: &str) -> Result<Pruned>
     check_name(consumer)?;
     let action = Action::new("prune", json!({})).of(consumer);
     let begun = action.begin(database).await?;
-    let pruned = pruning::prune(database, consumer, &Witness::default()).await?;
+    let (witness, mut place) = (Witness::default(), pruning::Place::default());
+    let pruned = pruning::prune(database, consumer, &witness, &mut place).await?;
     begun.finish(pruned.ids).await?;
     Ok(pruned)
 }

@@ -14,7 +14,7 @@ use crate::{
     store::{
         handle::Store,
         offsets::progress,
-        pruning::{self, Pruned},
+        pruning::{self, Place, Pruned},
     },
 };
 
@@ -50,7 +50,12 @@ pub(crate) fn interval(retention: Duration) -> Duration {
 }
 
 pub(crate) async fn prune(store: &Store) -> Result<Pruned, Error> {
-    pruning::prune(store, &store.config.name, &store.witness).await
+    prune_from(store, &mut Place::default()).await
+}
+
+/// One of many rounds.
+pub(crate) async fn prune_from(store: &Store, place: &mut Place) -> Result<Pruned, Error> {
+    pruning::prune(store, &store.config.name, &store.witness, place).await
 }
 
 /// Forgets an inbox's expired ids now and then. [`Inbox::pruner`] makes one.
@@ -71,8 +76,9 @@ impl Pruner {
 
     async fn keep_pruning(&self) -> Error {
         let (config, mut is_first) = (&self.0.config, true);
+        let mut place = Place::default();
         loop {
-            match prune(&self.0).await {
+            match prune_from(&self.0, &mut place).await {
                 Err(error)
                     if is_first
                         && matches!(error.kind(), ErrorKind::Setup | ErrorKind::Invalid) =>

@@ -65,7 +65,6 @@ declare
     entered boolean := {schema}.inbox_enter(server, timeout_ms);
     expiry timestamptz := {schema}.clock_now() + retention_ms * interval '1 ms';
     verdicts integer[];
-    held boolean[];
     known_as bytea[];
 begin
     if bare_ids is not null then
@@ -118,8 +117,9 @@ begin
                     continue when cardinality(copies.places) = 1;
                 end if;
 
-                select ctid, expires_at, message_time, accepted_times, window_floor, handled_at into known
-                from {schema}.inbox
+                select ctid, coalesce(postponed_from, expires_at) as expires_at, message_time, accepted_times,
+                    window_floor, handled_at
+                into known from {schema}.inbox
                 where consumer = consumer_name and id between copies.id and copies.id order by id limit 1;
                 -- An id that was claimed without a time has no window that could end.
                 continue when known.message_time is null;
@@ -172,7 +172,7 @@ begin
                     update {schema}.inbox
                     set accepted_times = accepted, message_time = accepted[cardinality(accepted)],
                         window_floor = floor_ms, below_floor = nullif(coalesce(below_floor, 0) + dropped, 0),
-                        expires_at = known.expires_at, handled_at = known.handled_at
+                        expires_at = known.expires_at, postponed_from = null, handled_at = known.handled_at
                     where ctid = known.ctid;
                 end if;
             end loop;
@@ -211,19 +211,25 @@ begin
 
     -- After the claims, with a new snapshot: a claim may have waited for the very transaction
     -- that set an earlier message of the lane aside.
-    if exists (select from {schema}.inbox_set_aside where consumer = consumer_name and holds) then
+    -- An old snapshot keeps the dead rows of all that were handled, so only these lanes are read.
+    -- A batch can be spared that by one look at all lanes, as long as the table is small.
+    if cardinality(ids) = 1 then
+        if verdicts[1] = 1 and exists (
+            select from {schema}.inbox_set_aside where consumer = consumer_name and lane = lanes[1] and holds)
+        then
+            verdicts[1] := 2;
+        end if;
+    elsif pg_relation_size('{schema}.inbox_set_aside') > 65536
+        or exists (select from {schema}.inbox_set_aside where consumer = consumer_name and holds)
+    then
         -- One snapshot for all: were a hold to end between two looks, a later message of the lane
         -- would pass an earlier one.
-        held := array(
-            select exists (
+        verdicts := array(
+            select case when verdict = 1 and exists (
                 select from {schema}.inbox_set_aside as aside
-                where consumer = consumer_name and aside.lane = given.lane and holds offset 0)
-            from unnest(lanes) with ordinality as given (lane, place) order by place);
-        for i in 1 .. cardinality(ids) loop
-            if verdicts[i] = 1 and held[i] then
-                verdicts[i] := 2;
-            end if;
-        end loop;
+                where consumer = consumer_name and aside.lane = given.lane and holds offset 0
+            ) then 2 else verdict end
+            from unnest(verdicts, lanes) with ordinality as given (verdict, lane, place) order by place);
     end if;
     return verdicts;
 end
@@ -250,7 +256,9 @@ declare
 begin
     select ctid into locked from {schema}.inbox
     where consumer = consumer_name and id between message_id and message_id order by id limit 1 for update;
-    update {schema}.inbox set expires_at = {schema}.clock_now() + greatest(expires_at - since, retention_ms * interval '1 ms'),
+    -- In milliseconds, since the length of a day depends on the session's time zone.
+    update {schema}.inbox set postponed_from = null, expires_at = {schema}.clock_now() + interval '1 ms'
+            * greatest(date_part('epoch', coalesce(postponed_from, expires_at) - since) * 1000, retention_ms),
         handled_at = case when not was_rerun then now() else handled_at end,
         was_set_aside = case when not was_rerun then true else was_set_aside end,
         rerun_at = case when was_rerun then now() else rerun_at end

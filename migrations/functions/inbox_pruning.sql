@@ -28,28 +28,46 @@ as $$
         from {schema}.clock_witnessed() as seen, least(seen, to_timestamp(until_ms / 1000.0)) as until
         where seen is not null
     ), expired as materialized (
-        select ctid as address, expires_at, handled_at from {schema}.inbox as record
+        select ctid as address, id, expires_at, handled_at from {schema}.inbox
         where consumer = consumer_name
             and expires_at >= to_timestamp(from_ms / 1000.0) and expires_at < (select until from horizon)
-            -- `offset 0` keeps this a probe for each row.
-            and not exists (
-                select from {schema}.inbox_set_aside as aside
-                where aside.id = record.id and aside.consumer = consumer_name offset 0)
         order by expires_at limit max_ids
         for update skip locked
+    ), judged as materialized (
+        -- `offset 0` keeps this a probe for each row.
+        select *, exists (
+            select from {schema}.inbox_set_aside as aside
+            where aside.id = expired.id and aside.consumer = consumer_name offset 0) as is_set_aside
+        from expired
+    ), postponed as (
+        -- Out of the next rounds' way, for a day and then for ever longer. Its message can also go
+        -- without `inbox_renew`, as when a rerun is cancelled, so it must come up again.
+        update {schema}.inbox set postponed_from = coalesce(postponed_from, expires_at), expires_at = (
+            select until + interval '1 s' * greatest(date_part('epoch', until - coalesce(postponed_from, expires_at)), 86400)
+            from horizon)
+        where ctid = any (array(select address from judged where is_set_aside))
+        returning 1
     ), deleted as (
         delete from {schema}.inbox where ctid = any (array(
-            select address from expired, horizon
+            select address from judged, horizon
             -- An id stays longer by as much as the clock has skipped since its claim.
-            where case when steady_since is null or handled_at >= steady_since then true
+            where not is_set_aside and case when steady_since is null or handled_at >= steady_since then true
                 else date_part('epoch', until - expires_at) * 1000 > skipped_ms - coalesce(
                     floor(date_part('epoch', handled_at) * 1000) - {schema}.clock_lived_ms(handled_at), 0) end))
         returning 1
     )
     select count(*), (
         select floor(date_part('epoch', max(expires_at)) * 1000)::bigint - 1 from expired
-        where exists (select from deleted) having count(*) = max_ids)
+        where exists (select from deleted) or exists (select from postponed) having count(*) = max_ids)
     from deleted
+$$;
+
+-- The first expiry from `from_ms` on, if any id has one.
+create function {schema}.inbox_first_expiry(consumer_name text, from_ms bigint) returns bigint language sql stable
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
+as $$
+    select floor(date_part('epoch', expires_at) * 1000)::bigint - 1 from {schema}.inbox
+    where consumer = consumer_name and expires_at >= to_timestamp(from_ms / 1000.0) order by expires_at limit 1
 $$;
 
 create function {schema}.inbox_prune_attempts(consumer_name text) returns void

@@ -122,7 +122,7 @@ create function {schema}.inbox_queue_reruns(
     search_end bigint, offsets_gone bigint, window_ms bigint, retention_ms bigint, server bigint,
     ids bytea[], handler_ids bytea[], idempotency_keys uuid[], lanes bytea[], offsets bigint[], times bigint[],
     keys bytea[], payloads bytea[], header_lists bytea[]
-) returns integer language plpgsql set enable_seqscan = off set jit = off as $$
+) returns integer language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 declare
     request {schema}.inbox_rerun;
     search {schema}.inbox_rerun_partition;
@@ -140,6 +140,9 @@ begin
     if not found then
         return null;
     end if;
+    -- Leaves the dead rows of its finished messages out of the range that is read.
+    select seq into request.first_seq from {schema}.inbox_set_aside
+    where seq between request.first_seq and request.last_seq and rerun = rerun_id order by seq limit 1;
     for given in
         select * from unnest(
             {schema}.inbox_rerun_verdicts(request.consumer, of_topic, of_partition, search.topic_id, search.first_offset,
@@ -205,21 +208,23 @@ $$;
 
 -- Deletes some claims of a rerun that has ended. Returns whether there may be more.
 create function {schema}.inbox_prune_reruns(consumer_name text) returns boolean
-language plpgsql set enable_bitmapscan = off set jit = off as $$
+language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 declare
-    ended uuid;
+    ended record;
 begin
-    select id into ended from {schema}.inbox_rerun
+    select id, coalesce(pruned_to, '') as pruned_to into ended from {schema}.inbox_rerun
     where consumer = consumer_name and not claims_pruned
         and not exists (select from {schema}.inbox_rerun_partition where rerun = id and not done)
     limit 1 for update skip locked;
     if not found then
         return false;
     end if;
-    delete from {schema}.inbox_rerun_claim where ctid = any (array(
-        select ctid from {schema}.inbox_rerun_claim where rerun = ended order by id limit 20000));
-    if not found then
-        update {schema}.inbox_rerun set claims_pruned = true where id = ended;
-    end if;
+    with deleted as (
+        delete from {schema}.inbox_rerun_claim where ctid = any (array(
+            select ctid from {schema}.inbox_rerun_claim where rerun = ended.id and id >= ended.pruned_to order by id limit 20000))
+        returning id
+    )
+    select id into ended.pruned_to from deleted order by id desc limit 1;
+    update {schema}.inbox_rerun set pruned_to = ended.pruned_to, claims_pruned = not found where id = ended.id;
     return true;
 end $$;

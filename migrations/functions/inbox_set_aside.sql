@@ -1,29 +1,26 @@
 -- Running set-aside messages, each key in order.
 
--- The lanes of these partitions whose oldest message can run. It jumps from lane to lane in the
--- index, so the cost does not grow with the messages that wait. A caller that asks `with_busy` does
+-- The lanes of these partitions whose oldest message can run. A caller that asks `with_busy` does
 -- not trust the clock, and times an at-most-once attempt itself.
 create function {schema}.inbox_runnable_lanes(
     consumer_name text, topics text[], partitions integer[], max_lanes bigint, after_lane bytea,
     with_busy boolean default false
-) returns setof bytea language sql stable
+) returns setof bytea language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
 as $$
-    with recursive oldest as (
-        (select lane, state, busy_until, topic, partition from {schema}.inbox_set_aside
-         where consumer = consumer_name and holds and lane > after_lane order by lane, seq limit 1)
-        union all
-        select following.* from oldest, lateral (
-            select lane, state, busy_until, topic, partition from {schema}.inbox_set_aside
-            where consumer = consumer_name and holds and lane > oldest.lane order by lane, seq limit 1
-        ) as following
-    )
-    select lane from oldest
-    where state <> 'failed' and (with_busy or busy_until < now())
-        -- Without `is true` this could become a join, which would walk all lanes and lose their order.
-        and ((topic, partition) in (select * from unnest(topics, partitions))) is true
-    limit max_lanes
-$$;
+declare
+    tally constant {schema}.inbox_tally := {schema}.inbox_tally_up(consumer_name);
+begin
+    return query
+    select lane from {schema}.inbox_lane_ready as ready
+    where consumer = consumer_name and generation = tally.generation and lane > after_lane and (
+        select state <> 'failed' and (with_busy or busy_until < now())
+            and (topic, partition) in (select * from unnest(topics, partitions))
+        from {schema}.inbox_set_aside as aside
+        where consumer = consumer_name and aside.lane between ready.lane and ready.lane and holds
+        order by aside.lane, seq limit 1)
+    order by lane limit max_lanes;
+end $$;
 
 -- A lane's oldest message unless its handler has failed, and those that simply wait right behind it.
 create function {schema}.inbox_oldest_in_lane(

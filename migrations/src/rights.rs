@@ -51,6 +51,8 @@ pub(crate) const INBOX: &[Right] = &[
     Tables(3, ALL, "inbox_gaps"),
     Tables(3, "delete", "inbox_offsets"),
     Tables(3, "select, insert, update", "inbox_identity"),
+    Tables(3, "select, delete", "inbox_lane_change"),
+    Tables(3, "select, insert, delete", "inbox_lane_ready inbox_tally"),
     Functions(
         "claim(text,anycompatible,interval) inbox_accept inbox_response inbox_salt inbox_identify
         inbox_known_as inbox_note_timers inbox_refuse_temporary_rows inbox_report
@@ -58,7 +60,7 @@ pub(crate) const INBOX: &[Right] = &[
     ),
     Functions(
         "inbox_runnable_lanes inbox_oldest_in_lane inbox_lock_runnable inbox_change_set_aside
-        inbox_reidentify inbox_remove_set_aside",
+        inbox_reidentify inbox_remove_set_aside inbox_tally_up inbox_changes_since",
     ),
     Functions(
         "inbox_fates inbox_rerun_verdicts inbox_queue_reruns inbox_begin_rerun inbox_reruns_runnable
@@ -122,7 +124,7 @@ pub(crate) const OPERATOR: &[Right] = &[
 /// Retrying, discarding and pruning in the inbox, which a service can do as well as an operator.
 pub(crate) const INBOX_UPKEEP: &[Right] = &[Functions(
     "inbox_server inbox_enter inbox_renew inbox_offsets_of inbox_begin_pruning inbox_prune
-    inbox_prune_attempts history_begin history_count",
+    inbox_prune_attempts inbox_first_expiry history_begin history_count",
 )];
 
 /// For whoever prunes.

@@ -16,8 +16,8 @@ macro_rules! functions {
 const FUNCTIONS: &str = functions!(
     "version" "arguments" "row_security" "clock" "history" "sequences" "stage" "schedule" "claim"
     "relay_lease" "relay_batches" "relay_doubts" "relay_holds" "relay_timers" "relay_peek"
-    "inbox_claims" "inbox_identity" "inbox_offsets" "inbox_set_aside" "inbox_pruning" "inbox_reports"
-    "inbox_reruns"
+    "inbox_claims" "inbox_identity" "inbox_offsets" "inbox_tally" "inbox_set_aside" "inbox_pruning"
+    "inbox_reports" "inbox_reruns"
 );
 
 /// Our own history, apart from that of an application that uses refinery too.

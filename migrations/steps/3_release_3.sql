@@ -67,3 +67,51 @@ create table {schema}.inbox_identity (
     other_key_at timestamptz,
     other_key_record text
 );
+
+-- What piles up ---------------------------------------------------------------------------------
+
+-- The true end of its retention, if pruning has moved `expires_at` because its message is set aside.
+alter table {schema}.inbox add column postponed_from timestamptz;
+-- The id up to which its claims are deleted.
+alter table {schema}.inbox_rerun add column pruned_to bytea;
+
+-- These three tables follow from `inbox_set_aside`, and spare a consumer from reading it at each
+-- tick. They begin empty, where an index would have to be built while writers wait.
+
+-- What a statement has changed in a lane, until that is tallied.
+create table {schema}.inbox_lane_change (
+    xid xid8 not null default pg_current_xact_id(),
+    id uuid not null default gen_random_uuid(),
+    waiting integer not null,
+    failed integer not null,
+    in_doubt integer not null,
+    consumer text collate "C" not null,
+    lane bytea not null,
+    primary key (consumer, xid, id)
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = off);
+
+-- The lanes whose oldest message has not failed.
+create table {schema}.inbox_lane_ready (
+    generation bigint not null,
+    consumer text collate "C" not null,
+    lane bytea not null,
+    primary key (consumer, generation, lane)
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = off);
+
+-- One row for each consumer: how many messages it has set aside.
+create table {schema}.inbox_tally (
+    consumer text collate "C" not null,
+    -- Rises with each change, so that the live version comes before all dead ones.
+    number bigint not null,
+    -- Of its ready lanes. It rises when there are none, which leaves the dead ones behind.
+    generation bigint not null,
+    waiting bigint not null,
+    failed bigint not null,
+    in_doubt bigint not null,
+    -- The file of `inbox_set_aside` that was counted. Truncating and restoring make a new one.
+    file oid not null,
+    -- All changes that this snapshot sees are tallied. It means nothing to another `server`.
+    seen pg_snapshot,
+    server bigint not null,
+    primary key (consumer, number)
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 500, vacuum_truncate = off);

@@ -9,8 +9,8 @@ use tracing::warn;
 use super::{context::Context, report::activity::Backlog, session::Session};
 use crate::{
     error::Error,
-    prune::{interval, prune},
-    store::{gaps, offsets::progress, reruns, set_aside::waiting},
+    prune::{interval, prune_from},
+    store::{gaps, offsets::progress, pruning::Place, reruns, set_aside::waiting},
     telemetry,
 };
 
@@ -65,12 +65,12 @@ async fn count(context: &Context) -> Result<(), Error> {
 pub(super) async fn keep_pruning(context: &Context) {
     let (store, topics) = (&context.store, &context.config.topics);
     let interval = interval(store.config.retention);
-    let mut held_back_by = None;
+    let (mut held_back_by, mut place) = (None, Place::default());
     loop {
         sleep(interval).await;
         let round = async {
             progress::remember_topics(store, topics).await?;
-            let pruned = prune(store).await?;
+            let pruned = prune_from(store, &mut place).await?;
             if context.activity.can_report.load(Relaxed) {
                 reruns::prune(store).await?;
             }

@@ -24,6 +24,20 @@ const HORIZON: &str = "
 /// Deletes some ids that expired between two times. `next_ms` is where to go on, if there may be more.
 const PRUNE_IDS: &str = "select ids, next_ms from {schema}.inbox_prune($1, $2, $3, $4)";
 
+/// Where the next round begins: at the first id that is left, and a minute back for late commits.
+const NEXT_START: &str =
+    "select greatest(least({schema}.inbox_first_expiry($1, $2), $3 - 60000), 0)";
+
+/// After so many rounds, one begins at the very start. It finds what a restore has brought back.
+const ROUNDS_IN_A_PASS: u32 = 120;
+
+/// How far a pruner has come, so that it does not walk the dead rows that an old snapshot keeps.
+#[derive(Debug, Default)]
+pub struct Place {
+    from_ms: i64,
+    rounds: u32,
+}
+
 /// What pruning did for one consumer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -40,13 +54,19 @@ pub async fn prune<R: Runner>(
     runner: &R,
     consumer: &str,
     witness: &Witness,
+    place: &mut Place,
 ) -> Result<Pruned, R::Error> {
     let went_back = look_at_clock(runner, witness).await?;
-    runner.rows(PRUNE_ATTEMPTS, &[&consumer]).await?;
+    if went_back || place.rounds == ROUNDS_IN_A_PASS {
+        *place = Place::default();
+    }
+    if place.rounds == 0 {
+        runner.rows(PRUNE_ATTEMPTS, &[&consumer]).await?;
+    }
     runner.rows(BEGIN, &[&consumer, &went_back]).await?;
     let horizon = runner.row(HORIZON, &[&consumer]).await?;
     let until_ms: Option<i64> = horizon.named("until_ms")?;
-    let (mut ids, mut next_ms) = (0, Some(0i64));
+    let (mut ids, mut next_ms) = (0, Some(place.from_ms));
     while let Some(from_ms) = next_ms {
         let params: Params = &[&consumer, &from_ms, &until_ms, &BATCH_ROWS];
         let batch = runner.row(PRUNE_IDS, params).await?;
@@ -54,6 +74,9 @@ pub async fn prune<R: Runner>(
         (ids, next_ms) = (ids + count, batch.named("next_ms")?);
         telemetry::pruned(consumer, count);
     }
+    let params: Params = &[&consumer, &place.from_ms, &until_ms];
+    place.from_ms = runner.value(NEXT_START, params).await?;
+    place.rounds += 1;
     let held_back_by = horizon.named("held_back_by")?;
     Ok(Pruned { ids, held_back_by })
 }

@@ -163,7 +163,8 @@ async fn the_search_and_the_counts_follow_every_change_in_any_order_of_commits()
     run(&db, moved).await?;
     expect(&["1", "2"]).await?;
     // As after an upgrade.
-    let unknown = "truncate oncebox.inbox_tally, oncebox.inbox_lane_change, oncebox.inbox_lane_ready";
+    let unknown =
+        "truncate oncebox.inbox_tally, oncebox.inbox_lane_change, oncebox.inbox_lane_ready";
     run(&db, unknown).await?;
     expect(&["1", "2"]).await?;
     run(&db, "truncate oncebox.inbox_set_aside").await?;
@@ -181,7 +182,8 @@ async fn pruning_looks_once_at_the_expired_ids_of_set_aside_messages() -> Result
     run(&db, &(set_aside(20_000, "failed") + expired)).await?;
     assert_eq!(db.inbox().prune().await?.ids, 1);
     let round = "select from oncebox.inbox_prune({me}, 0, 1e14::bigint, 2000)";
-    let probes = "select idx_scan from pg_stat_user_indexes where indexrelname = 'inbox_set_aside_id'";
+    let probes =
+        "select idx_scan from pg_stat_user_indexes where indexrelname = 'inbox_set_aside_id'";
     let before = counted(&db, probes).await?;
     run(&db, round).await?;
     assert_eq!(counted(&db, probes).await? - before, 0);
@@ -189,7 +191,8 @@ async fn pruning_looks_once_at_the_expired_ids_of_set_aside_messages() -> Result
     // They are all still known, and a discard still starts their own retention again.
     assert_eq!(db.count("oncebox.inbox").await?, 20_000);
     db.inbox().discard(&Selection::all().key("1"), "x").await?;
-    let renewed = "oncebox.inbox where id = 'failed1' and expires_at - now() between '19 days' and '21 days'";
+    let renewed =
+        "oncebox.inbox where id = 'failed1' and expires_at - now() between '19 days' and '21 days'";
     assert_eq!(db.count(renewed).await?, 1);
     Ok(())
 }
@@ -225,7 +228,8 @@ async fn a_pruner_does_not_read_again_what_it_deleted_behind_a_snapshot() -> Res
         done = rounds => done?,
     }
     drop(inbox);
-    let entries = "select idx_tup_read from pg_stat_user_indexes where indexrelname = 'inbox_expiry'";
+    let entries =
+        "select idx_tup_read from pg_stat_user_indexes where indexrelname = 'inbox_expiry'";
     let read = counted(&db, entries).await?;
     assert!((IDS..3 * IDS).contains(&read), "{read} entries");
     Ok(())
@@ -269,7 +273,8 @@ async fn a_retention_that_starts_again_loses_no_hour_to_summer_time() -> Result<
         insert into oncebox.inbox (consumer, id, expires_at) values ({me}, 'a', now() + interval '480 hours');
         select oncebox.inbox_renew({me}, 'a', now(), 1)";
     run(&db, renew).await?;
-    let minutes = "select round(date_part('epoch', expires_at - handled_at) / 60)::bigint from oncebox.inbox";
+    let minutes =
+        "select round(date_part('epoch', expires_at - handled_at) / 60)::bigint from oncebox.inbox";
     assert_eq!(db.number(minutes).await?, 480 * 60);
     Ok(())
 }

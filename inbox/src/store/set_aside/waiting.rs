@@ -8,10 +8,7 @@ use std::{
 use oncebox_core::{Limits, Params, time::millis};
 use uuid::Uuid;
 
-use super::{
-    row::{AsideRow, Change, State, record_from},
-    stored,
-};
+use super::row::{AsideRow, Change, State, record_from};
 use crate::{
     error::Error,
     message::Message,
@@ -52,6 +49,10 @@ const REMOVE: &str =
 const REIDENTIFY: &str = "select from {schema}.inbox_reidentify($1, $2, $3, $4, $5)";
 
 const RUNNABLE_LANES: &str = "select {schema}.inbox_runnable_lanes($1, $2, $3, $4, $5, $6)";
+
+/// While many changes are being tallied, a removal can come before its addition.
+const COUNT: &str = "
+    select greatest(waiting, 0), greatest(failed, 0), greatest(in_doubt, 0) from {schema}.inbox_tally_up($1)";
 
 const OLDEST_IN_LANE: &str = "
     select seq, id, state, attempt_token, topic, partition, kafka_offset, message_time, key, payload, headers,
@@ -245,11 +246,10 @@ pub(crate) async fn oldest_in_lane(
 
 /// How many of the consumer's messages are in each state.
 pub(crate) async fn count(store: &Store) -> Result<[(State, i64); 3], Error> {
-    let counts = stored::count(store, Some(store.consumer())).await?;
-    let counts = counts.into_iter().next().unwrap_or_default();
+    let counts = store.row(COUNT, &[&store.consumer()]).await?;
     Ok([
-        (State::Waiting, counts.waiting),
-        (State::Failed, counts.failed),
-        (State::InDoubt, counts.in_doubt),
+        (State::Waiting, counts.get(0)?),
+        (State::Failed, counts.get(1)?),
+        (State::InDoubt, counts.get(2)?),
     ])
 }
