@@ -91,6 +91,7 @@ async fn a_role_that_may_not_report_works_and_says_once_what_it_lacks() -> Resul
         grant select, insert, update, delete on oncebox.inbox, oncebox.inbox_set_aside, oncebox.inbox_attempts to {role};
         grant select, insert, update, delete on oncebox.inbox_offsets, oncebox.inbox_gaps to {role};
         grant select, insert, update on oncebox.inbox_identity to {role};
+        grant select, insert, delete on oncebox.inbox_lane_change, oncebox.inbox_lane_ready, oncebox.inbox_tally to {role};
         grant select, insert on oncebox.inbox_discarded to {role}"
     );
     world.db.execute(&grants).await?;
