@@ -14,13 +14,13 @@ const MISSING: &str = "
     select role, array(
         select format('usage on schema %s', nspname) from home where not has_schema_privilege(role, home.oid, 'usage')
         union all
-        select distinct format('%s on %s', privilege, relname) from wanted, home, pg_class c
+        (select distinct format('%s on %s', privilege, relname) from wanted, home, pg_class c
         where relnamespace = home.oid and relname = name
-            and case when privilege <> 'execute' then not has_table_privilege(role, c.oid, privilege) end
+            and case when privilege <> 'execute' then not has_table_privilege(role, c.oid, privilege) end order by 1)
         union all
-        select distinct format('execute on %s()', proname) from wanted, home, pg_proc p
+        (select distinct format('execute on %s()', proname) from wanted, home, pg_proc p
         where privilege = 'execute' and pronamespace = home.oid and proname = name
-            and not has_function_privilege(role, p.oid, 'execute'))
+            and not has_function_privilege(role, p.oid, 'execute') order by 1))
     from me";
 
 pub(super) async fn check(
