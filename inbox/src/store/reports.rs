@@ -111,7 +111,7 @@ pub async fn consumers<R: Runner>(
         "select consumer, coalesce(topics, array(select topic from {TOPICS_READ} where consumer = known.consumer)) as topics,
             paused_at, id_source, window_ms, retention_ms, at_most_once is true as at_most_once,
             coalesce(bare_topic, '') as bare_topic, bare_source, coalesce(other_keys, 0) as other_keys,
-            case when other_key_at > now() - interval '7 days' then other_key_record end as other_key_record
+            case when other_key_at > now() - interval '168 hours' then other_key_record end as other_key_record
         from (
             select consumer from {TOPICS_READ} union select consumer from {{schema}}.inbox_consumer
             union select unnest($2) collate \"C\"
