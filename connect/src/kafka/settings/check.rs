@@ -66,7 +66,7 @@ impl Settings {
         Ok(self)
     }
 
-    pub(super) fn is_classic(&self) -> bool {
+    pub fn is_classic(&self) -> bool {
         let protocol = self.get("group.protocol");
         protocol.is_none_or(|protocol| protocol.eq_ignore_ascii_case("classic"))
     }
