@@ -105,8 +105,11 @@ pub(crate) fn judge(facts: Facts) -> Verdict {
         return Verdict::new(State::Starting, (reason, lasted));
     }
     // Under KIP-848, a member that is given no partitions is never told so.
-    if let Some(waited) = facts.unassigned_for.filter(|time| *time < STALLED_AFTER) {
-        return Verdict::new(State::Starting, ("it is joining its group".into(), waited));
+    let is_joining = |waited: &Duration| *waited < STALLED_AFTER || facts.joining.is_some();
+    if let Some(waited) = facts.unassigned_for.filter(is_joining) {
+        let cause = facts.joining.map(|(cause, _)| format!(": {cause}"));
+        let reason = format!("it is joining its group{}", cause.unwrap_or_default());
+        return Verdict::new(State::Starting, (reason, waited));
     }
     if facts.oldest >= BEHIND_AFTER {
         let reason = format!("it has {} offsets to go", facts.lag);
@@ -198,5 +201,10 @@ mod tests {
             facts.joining = Some(("not allowed".into(), seconds(60)));
         };
         assert_eq!(state(refused), Stalled);
+        let refused_of_late = |facts: &mut Facts| {
+            waits(facts, 17);
+            facts.joining = Some(("full".into(), seconds(13)));
+        };
+        assert_eq!(state(refused_of_late), Starting);
     }
 }
