@@ -9,7 +9,7 @@ use std::{
 use rdkafka::{
     Message, Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
-    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
+    error::KafkaResult,
     message::BorrowedMessage,
 };
 
@@ -17,6 +17,7 @@ use super::{
     cluster::Cluster,
     context::Context,
     ffi::{LoggedIn, original_time},
+    read_error::ReadError,
     settings::{Role, creation_error},
 };
 use crate::error::Error;
@@ -171,13 +172,13 @@ impl<'a> Scanner<'a> {
         while started.elapsed() < self.cluster.timeout() {
             self.cluster.cancellation().check()?;
             match self.uncommitted.poll(POLL) {
-                Some(Ok(_) | Err(KafkaError::PartitionEOF(_))) => return Ok(()),
-                Some(Err(error))
-                    if error.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed) =>
-                {
-                    return Err(self.error(topic, ALLOW_READ));
-                }
-                _ => {}
+                Some(Ok(_)) => return Ok(()),
+                Some(Err(error)) => match ReadError::of(ReadError::code(&error)) {
+                    ReadError::End => return Ok(()),
+                    ReadError::Forbidden => return Err(self.error(topic, ALLOW_READ)),
+                    _ => {}
+                },
+                None => {}
             }
         }
         Err(self.error(topic, "no answer"))
@@ -209,8 +210,10 @@ impl<'a> Scanner<'a> {
         mut visit: impl FnMut(&BorrowedMessage<'_>) -> bool,
     ) -> Result<i64, Error> {
         let (topic, partition, mut offsets) = (&span.topic, span.partition, span.offsets.clone());
-        let (mut position, mut moved, mut empty_fetch) = (offsets.start, Instant::now(), None);
+        let (mut position, mut moved) = (offsets.start, Instant::now());
+        let (mut empty_fetch, mut stuck) = (None, None);
         let corrupt = |offset, error| {
+            let error = ReadError::explain(ReadError::code(&error), &error);
             format!(
                 "partition {partition} has a corrupt batch at or after offset {offset} ({error}): \
                  make a replica with a sound copy its leader"
@@ -234,15 +237,24 @@ impl<'a> Scanner<'a> {
                     record.offset() + 1
                 }
                 Some(Err(error)) => {
-                    match error.rdkafka_error_code() {
-                        Some(Code::TopicAuthorizationFailed) => break ALLOW_READ.to_owned(),
-                        Some(Code::AutoOffsetReset) => break lost(position),
-                        // Harmless if reading goes on: compaction leaves empty batches.
-                        Some(Code::MessageSizeTooLarge) => empty_fetch = Some(error),
-                        // librdkafka would skip this batch, and the caller would miss its records.
-                        Some(code) if is_unreadable(code) => break corrupt(position, error),
-                        // Other errors pass by themselves or run into the deadline.
-                        _ => {}
+                    match ReadError::of(ReadError::code(&error)) {
+                        ReadError::Forbidden => break ALLOW_READ.to_owned(),
+                        ReadError::OutOfRange => break lost(position),
+                        ReadError::BadBatch | ReadError::BadLog => break corrupt(position, error),
+                        ReadError::EmptyFetch => {
+                            // rdkafka drops the error's offset, but the words for it differ with that.
+                            let words = self.committed.context().last_error();
+                            if words == empty_fetch {
+                                stuck = Some(error);
+                            } else {
+                                (empty_fetch, moved, stuck) = (words, Instant::now(), None);
+                            }
+                        }
+                        // It joins no group. The others pass by themselves or run into the deadline.
+                        ReadError::End
+                        | ReadError::Refused
+                        | ReadError::Misfit
+                        | ReadError::Passing => {}
                     }
                     self.position(topic)?
                 }
@@ -250,10 +262,10 @@ impl<'a> Scanner<'a> {
                 None => self.position(topic)?,
             };
             if reached > position {
-                (position, moved, empty_fetch) = (reached, Instant::now(), None);
+                (position, moved, stuck) = (reached, Instant::now(), None);
             } else if moved.elapsed() > self.cluster.timeout() {
                 let is_cut = |log: Span| log.offsets.end < offsets.end;
-                break match empty_fetch {
+                break match stuck {
                     Some(error) => corrupt(position, error),
                     None if self.whole(topic, partition).is_ok_and(is_cut) => lost(position),
                     None => "it stops short of its end, perhaps behind another producer's open transaction: if \
@@ -310,11 +322,4 @@ pub fn assign(
 fn only_offset(list: &TopicPartitionList) -> Option<i64> {
     let offset = list.elements().first()?.offset().to_raw();
     offset.filter(|offset| *offset >= 0)
-}
-
-/// Whether fetching again would only fail again, or skip what could not be read.
-pub fn is_unreadable(code: Code) -> bool {
-    matches!(code, Code::BadMessage | Code::BadCompression | Code::NotImplemented)
-        // The broker cannot find its way through the file, or a batch claims a length that it has not.
-        || matches!(code, Code::InvalidMessage | Code::MessageSizeTooLarge)
 }

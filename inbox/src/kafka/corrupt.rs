@@ -1,12 +1,14 @@
 //! Partitions that are stopped at a corrupt record, and the ways on that an operator can order.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::RangeInclusive,
+    time::{Duration, Instant},
+};
 
-use oncebox_connect::kafka::{Role, assign, creation_error, ffi::FetchQueue, is_unreadable};
+use oncebox_connect::kafka::{ReadError, Role, assign, creation_error, ffi::FetchQueue};
 use rdkafka::{
     Offset,
     consumer::{BaseConsumer, Consumer},
-    error::RDKafkaErrorCode as Code,
 };
 use tracing::info;
 
@@ -14,6 +16,7 @@ use super::{lookup::unavailable, member::Client, partition::Flow};
 use crate::{
     error::Error,
     record::PartitionId,
+    runtime::AssignmentId,
     store::gaps::{self, StopAction},
 };
 
@@ -24,6 +27,9 @@ const SILENT_POLLS: u32 = 40;
 /// Counted in lookups of the log's end.
 const LOOKUPS_BEFORE_PROBE: i32 = 2;
 const LOOKUPS_BETWEEN_PROBES: i32 = 60;
+/// Shows aborted batches too, so that a long run of them is not taken for silence.
+const EVERY_BATCH: &str = "read_uncommitted";
+const AS_THE_MEMBER: &str = "read_committed";
 
 /// Finds a batch that claims to be longer than its file, for which neither the broker nor librdkafka has
 /// an error. It looks at one partition each time, since most that stand still only wait for their turn.
@@ -39,12 +45,12 @@ pub(super) fn stop_silent(client: &Client) -> Result<(), Error> {
     let Some((assignment, id, offset)) = suspect else {
         return Ok(());
     };
-    let found = probe(client, &id, offset)?;
+    let found = probe(client, &id, offset, EVERY_BATCH)?;
     member.topic_ids.check()?;
     if let Some(p) = member.session.buffer().partitions.get_mut(&assignment)
         && (p.source.flow, p.offsets.next()) == (Flow::Reading, offset)
     {
-        if found != Found::Readable {
+        if matches!(found, Found::Corrupt(_)) {
             // The client is not paused, and so shows when the broker sends records again.
             p.stop();
         } else if p.source.continuity.give_up_on_furthest() || p.source.continuity.just_sought {
@@ -54,54 +60,72 @@ pub(super) fn stop_silent(client: &Client) -> Result<(), Error> {
     Ok(())
 }
 
-/// Does what an operator has asked for each stopped partition.
+struct Stop {
+    assignment: AssignmentId,
+    id: PartitionId,
+    offset: i64,
+    log: RangeInclusive<i64>,
+    has_woken: bool,
+}
+
+/// Does what an operator has asked for each stopped partition. One that fails holds up no other.
 pub(super) fn resume_stopped(client: &Client) -> Result<(), Error> {
-    let member = client.context();
-    let mut stopped = Vec::new();
-    for (assignment, p) in &member.session.buffer().partitions {
+    let mut stops = Vec::new();
+    for (assignment, p) in &client.context().session.buffer().partitions {
         // A stop that is not in Postgres yet would look like one that an operator has removed.
         if p.source.flow == Flow::Stopped && p.source.continuity.gaps.is_empty() {
-            let log = p.source.continuity.log_start..=p.source.continuity.log_end.offset;
-            stopped.push((
-                *assignment,
-                p.id(),
-                p.offsets.next(),
-                log,
-                p.source.has_woken,
-            ));
+            stops.push(Stop {
+                assignment: *assignment,
+                id: p.id(),
+                offset: p.offsets.next(),
+                log: p.source.continuity.log_start..=p.source.continuity.log_end.offset,
+                has_woken: p.source.has_woken,
+            });
         }
     }
-    for (assignment, id, offset, log, has_woken) in stopped {
+    let mut outcome = Ok(());
+    for stop in stops {
+        outcome = outcome.and(resume(client, stop));
+    }
+    outcome
+}
+
+fn resume(client: &Client, stop: Stop) -> Result<(), Error> {
+    let (member, id, offset, log) = (client.context(), stop.id, stop.offset, stop.log);
+    let partition = id.clone();
+    let action = member
+        .wait_for(async move |context| gaps::stop_action(&context.store, &partition).await)?;
+    let search = |sight| end_of_damage(offset, *log.end(), |at| probe(client, &id, at, sight));
+    let end = match action {
+        // Kafka no longer has the record.
+        _ if offset < *log.start() || offset == *log.end() => offset,
+        StopAction::Wait if !stop.has_woken => return Ok(()),
+        StopAction::Wait | StopAction::Retry => offset,
+        StopAction::Skip => match search(EVERY_BATCH)? {
+            // The member is told nothing of aborted batches, so the damage may lie behind some.
+            end if end == offset => search(AS_THE_MEMBER)?,
+            end => end,
+        },
+    };
+    member.topic_ids.check()?;
+    if end == offset {
         let partition = id.clone();
-        let action = member
-            .wait_for(async move |context| gaps::stop_action(&context.store, &partition).await)?;
-        let end = match action {
-            // Kafka no longer has the record.
-            _ if offset < *log.start() || offset == *log.end() => offset,
-            StopAction::Wait if !has_woken => continue,
-            StopAction::Wait | StopAction::Retry => offset,
-            StopAction::Skip => end_of_damage(offset, *log.end(), |at| probe(client, &id, at))?,
-        };
-        member.topic_ids.check()?;
-        if end == offset {
-            let partition = id.clone();
-            member
-                .wait_for(async move |context| gaps::end_stop(&context.store, &partition).await)?;
-        }
-        if let Some(partition) = member.session.buffer().partitions.get_mut(&assignment) {
-            partition.go_on_at(end);
-        }
-        let (consumer, (topic, partition)) = (member.session.context.name(), id);
-        info!(%consumer, %topic, partition, offset = end, "a stopped partition is read again");
+        member.wait_for(async move |context| gaps::end_stop(&context.store, &partition).await)?;
     }
+    if let Some(partition) = member.session.buffer().partitions.get_mut(&stop.assignment) {
+        partition.go_on_at(end);
+    }
+    let (consumer, (topic, partition)) = (member.session.context.name(), id);
+    info!(%consumer, %topic, partition, offset = end, "a stopped partition is read again");
     Ok(())
 }
 
 /// What a fetch meets first.
 #[derive(Clone, Copy, PartialEq)]
 enum Found {
-    Readable,
-    /// A corrupt batch that begins at this offset, unless the broker itself is lost.
+    /// A record at this offset, or the log's end.
+    Readable(i64),
+    /// A corrupt batch that begins at this offset, if that is known.
     Corrupt(Option<i64>),
 }
 
@@ -113,23 +137,30 @@ fn end_of_damage(
     mut probe: impl FnMut(i64) -> Result<Found, Error>,
 ) -> Result<i64, Error> {
     let damage = probe(first)?;
-    if damage == Found::Readable {
+    if let Found::Readable(_) = damage {
         return Ok(first);
     }
     let (mut inside, mut beyond, mut stride) = (first, log_end.max(first + 1), 1_i64);
+    let mut end = beyond;
     while beyond - inside > 1 {
         let offset = inside + stride.min((beyond - inside) / 2);
-        if probe(offset)? == damage {
-            (inside, stride) = (offset, stride.saturating_mul(2));
-        } else {
-            beyond = offset;
+        match probe(offset)? {
+            found if found == damage => (inside, stride) = (offset, stride.saturating_mul(2)),
+            // The broker passes over the rest of a batch that claims fewer offsets than it has.
+            Found::Readable(next) => (beyond, end) = (offset, next.clamp(offset, end)),
+            Found::Corrupt(_) => (beyond, end) = (offset, offset),
         }
     }
-    Ok(beyond)
+    Ok(end)
 }
 
 /// With a new client each time, since one that has met a corrupt batch loses its position.
-fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Result<Found, Error> {
+fn probe(
+    client: &Client,
+    (topic, partition): &PartitionId,
+    offset: i64,
+    isolation: &str,
+) -> Result<Found, Error> {
     let (session, settings) = (&client.context().session, &client.context().settings);
     let mut config = settings.consumer_config(Role::Reader);
     config
@@ -137,8 +168,9 @@ fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Resu
         .set("group.id", settings.get("group.id").unwrap_or_default())
         .set("enable.partition.eof", "true")
         .set("auto.offset.reset", "error")
-        // An aborted batch must show itself, or the damage behind it would pass for its own.
-        .set("isolation.level", "read_uncommitted")
+        .set("isolation.level", isolation)
+        // Each empty fetch doubles this, and only from 1 GiB on is it told apart from silence.
+        .set("fetch.message.max.bytes", "1000000000")
         .set("fetch.wait.max.ms", "10")
         // Only the leader's silence counts.
         .remove("client.rack");
@@ -150,22 +182,25 @@ fn probe(client: &Client, (topic, partition): &PartitionId, offset: i64) -> Resu
     let mut fetched = FetchQueue::new(probe.client());
     fetched.take_over(topic, *partition);
     assign(&probe, topic, *partition, Offset::Offset(offset)).map_err(failed)?;
-    let (began, mut silent_polls, mut empty_at) = (Instant::now(), 0, None);
+    let (mut began, mut silent_polls, mut empty_at) = (Instant::now(), 0, None);
     while began.elapsed() < PROBE_TIMEOUT && !session.stopping.is_cancelled() {
         // Serves the client's log.
         let _ = probe.poll(Duration::from_millis(1));
         match fetched.poll(Duration::from_millis(50)) {
-            Some(Ok(_)) => return Ok(Found::Readable),
-            Some(Err(error)) => match error.code {
-                Code::PartitionEOF => return Ok(Found::Readable),
-                // The client passes empty batches by itself.
-                Code::MessageSizeTooLarge
-                    if empty_at.replace(error.offset) != Some(error.offset) => {}
-                Code::InvalidMessage | Code::MessageSizeTooLarge => {
-                    return Ok(Found::Corrupt(None));
+            Some(Ok(record)) => return Ok(Found::Readable(record.offset)),
+            Some(Err(error)) => match ReadError::of(error.code) {
+                ReadError::End => return Ok(Found::Readable(error.offset)),
+                // The member finds a deletion or a cut by itself.
+                ReadError::OutOfRange => return Ok(Found::Readable(offset)),
+                ReadError::EmptyFetch if empty_at.replace(error.offset) != Some(error.offset) => {
+                    (began, silent_polls) = (Instant::now(), 0);
                 }
-                code if is_unreadable(code) => return Ok(Found::Corrupt(Some(error.offset))),
-                _ => silent_polls = 0,
+                ReadError::EmptyFetch | ReadError::BadLog => return Ok(Found::Corrupt(None)),
+                ReadError::BadBatch => return Ok(Found::Corrupt(Some(error.offset))),
+                ReadError::Forbidden
+                | ReadError::Refused
+                | ReadError::Misfit
+                | ReadError::Passing => silent_polls = 0,
             },
             // Only a fetch that was answered without an error tells the log's start.
             None if fetched.log_start(topic, *partition) < 0 => silent_polls = 0,
@@ -190,7 +225,7 @@ mod tests {
                     probes += 1;
                     Ok(match offset - 100 - length {
                         ..0 => Found::Corrupt(Some(100)),
-                        0 => Found::Readable,
+                        0 => Found::Readable(offset),
                         _ => Found::Corrupt(Some(101 + length)),
                     })
                 });

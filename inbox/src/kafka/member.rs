@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
-use oncebox_connect::kafka::Settings;
+use oncebox_connect::kafka::{ReadError, Settings};
 use parking_lot::Mutex;
 use rdkafka::{
     ClientContext,
@@ -55,36 +55,24 @@ impl Member {
 impl ClientContext for Member {
     /// `poll` returns the same error next, but without its reason.
     fn error(&self, error: KafkaError, reason: &str) {
-        use RDKafkaErrorCode::{
-            Authentication, GroupAuthorizationFailed, GroupMaxSizeReached,
-            InconsistentGroupProtocol, InvalidGroupId, InvalidSessionTimeout,
-            TopicAuthorizationFailed,
-        };
-        let code = error.rdkafka_error_code();
+        let code = ReadError::code(&error);
         // A refused token is renewed early.
         let context = self.settings.context();
         context.error(error, reason);
         // It knows whether the cause is a token source that is down.
         let cause = context
             .last_error()
-            .filter(|_| code == Some(Authentication));
-        let reason = cause.as_deref().unwrap_or(reason);
-        let advice = match code {
-            Some(GroupAuthorizationFailed | TopicAuthorizationFailed) => {
-                ": allow this Kafka user Read on its group and on each of its topics"
-            }
-            _ => "",
-        };
-        let error = Error::unavailable(format!("Kafka: {reason}{advice}"));
+            .filter(|_| code == RDKafkaErrorCode::Authentication);
+        let reason = ReadError::explain(code, cause.as_deref().unwrap_or(reason));
+        let error = Error::unavailable(format!("Kafka: {reason}"));
+        let is_refused = ReadError::of(code) == ReadError::Refused;
+        // Most refusals end this client. The others would show for good, since a member that is
+        // then let in and given no partitions is never told so.
+        if is_refused && !self.settings.is_classic() {
+            return self.session.fail(error);
+        }
         self.session.context.outages.report(&error);
-        if let Some(
-            GroupAuthorizationFailed
-            | GroupMaxSizeReached
-            | InconsistentGroupProtocol
-            | InvalidGroupId
-            | InvalidSessionTimeout,
-        ) = code
-        {
+        if is_refused {
             self.session.context.activity.note(Trouble::Refusal, error);
         }
     }

@@ -179,6 +179,7 @@ impl Partition {
         }
         // Compaction leaves empty batches, which the client passes by itself.
         if was_empty && source.empty_fetch_at.replace(offset) != Some(offset) {
+            source.standstill.1 = source.standstill.1.min(0);
             return false;
         }
         // The damage may be in what is handled already.

@@ -6,8 +6,8 @@ use std::{
 };
 
 use oncebox_connect::kafka::{
+    ReadError,
     ffi::{FetchError, FetchQueue},
-    is_unreadable,
 };
 use rdkafka::{
     ClientContext,
@@ -168,7 +168,11 @@ impl Reader<'_> {
 
     fn on_error(&mut self, error: &FetchError) -> Result<(), Halt> {
         let (topic, number, reason) = (&error.topic, error.partition, &error.reason);
-        if !is_unreadable(error.code) {
+        let class = ReadError::of(error.code);
+        if !matches!(
+            class,
+            ReadError::EmptyFetch | ReadError::BadBatch | ReadError::BadLog
+        ) {
             let error = KafkaError::MessageConsumption(error.code);
             self.client.context().error(error, reason);
             return Ok(());
@@ -177,14 +181,17 @@ impl Reader<'_> {
         self.pass_undelivered()?;
         match self.session.buffer().find(topic, number) {
             Some((same, p)) if Some(same) == assignment => {
-                if !p.stop_if_corrupt(error.code == Code::MessageSizeTooLarge, error.offset) {
+                if !p.stop_if_corrupt(class == ReadError::EmptyFetch, error.offset) {
                     return Ok(());
                 }
             }
             _ => return Ok(()),
         }
         flow::pause(self.client, topic, number);
-        let consumer = self.session.context.name();
+        let (consumer, reason) = (
+            self.session.context.name(),
+            ReadError::explain(error.code, reason),
+        );
         warn!(%consumer, %topic, partition = number, %reason, "a batch of records cannot be read");
         Ok(())
     }
@@ -202,12 +209,16 @@ impl Reader<'_> {
                 let problem = "librdkafka delivered a record of a partition that was paused";
                 Error::unavailable(problem)
             }
-            Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
+            Some(Err(error @ KafkaError::MessageConsumptionFatal(code))) => {
                 let reason = self.client.client().fatal_error().map(|(_, reason)| reason);
-                let reason = reason.unwrap_or_else(|| error.to_string());
+                let reason = ReadError::explain(code, reason.unwrap_or_else(|| error.to_string()));
+                let kind = match ReadError::of(code) {
+                    ReadError::Misfit => ErrorKind::Setup,
+                    _ => ErrorKind::Unavailable,
+                };
                 Error::new(
-                    ErrorKind::Setup,
-                    format!("Kafka ended this consumer: {reason}"),
+                    kind,
+                    format!("Kafka ended this consumer's client: {reason}"),
                 )
             }
             Some(Err(error)) => {

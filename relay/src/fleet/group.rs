@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use oncebox_connect::kafka::{self, Cancellation, Cluster, FleetTopic, LoggedIn, Role};
+use oncebox_connect::kafka::{self, Cancellation, Cluster, FleetTopic, LoggedIn, ReadError, Role};
 use rdkafka::{
     ClientContext,
     config::RDKafkaLogLevel,
@@ -85,11 +85,11 @@ impl Group {
         let (mut last_held, mut last_error) = (Instant::now(), None);
         while stop.check().is_ok() && !self.kafka.has_changed().unwrap_or(false) {
             if let Some(Err(error)) = consumer.poll(POLL) {
-                let cause = consumer
-                    .context()
-                    .common
-                    .last_error()
-                    .unwrap_or(error.to_string());
+                let (code, reason) = (
+                    ReadError::code(&error),
+                    consumer.context().common.last_error(),
+                );
+                let cause = ReadError::explain(code, reason.unwrap_or(error.to_string()));
                 self.health.note_cause(cause.clone());
                 last_error = Some(cause);
             }
@@ -101,7 +101,7 @@ impl Group {
                 let cause =
                     last_error.unwrap_or("the fleet may have more than 64 processes".to_owned());
                 return Err(Error::kafka(format_args!(
-                    "the Kafka group {group} gives this process no outboxes ({cause}). Its Kafka user needs Read on that group and that topic"
+                    "the Kafka group {group} gives this process no outboxes: {cause}"
                 )));
             }
         }

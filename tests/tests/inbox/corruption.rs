@@ -20,7 +20,12 @@ fn segment(world: &World<'_>) -> Result<PathBuf> {
 }
 
 /// With many zeros, which librdkafka takes for lengths once a checksum has failed.
-fn send(producer: &BaseProducer, world: &World<'_>, partition: i32, text: &str) -> Result<()> {
+pub(crate) fn send(
+    producer: &BaseProducer,
+    world: &World<'_>,
+    partition: i32,
+    text: &str,
+) -> Result<()> {
     let header = |key, value| Header {
         key,
         value: Some(value),
@@ -57,7 +62,7 @@ fn flip_bit(world: &World<'_>, position: u64) -> Result<()> {
     flip_bits(segment(world)?, position, 1)
 }
 
-fn flip_bits(segment: PathBuf, position: u64, bits: u8) -> Result<()> {
+pub(crate) fn flip_bits(segment: PathBuf, position: u64, bits: u8) -> Result<()> {
     let file = File::options().read(true).write(true).open(segment)?;
     let mut byte = [0];
     file.read_exact_at(&mut byte, position)?;
