@@ -17,6 +17,8 @@ struct Arguments {
     topic: String,
     #[arg(long)]
     batch: Option<usize>,
+    #[arg(long, num_args = 2, value_names = ["MESSAGES", "BYTES"])]
+    buffer: Vec<usize>,
     /// Runs the handler on a connection of its own, as an effect that must not repeat.
     #[arg(long)]
     at_most_once: bool,
@@ -42,6 +44,9 @@ async fn main() -> anyhow::Result<()> {
         .topic(arguments.topic)
         .handler_timeout(arguments.handler_timeout)
         .grace_period(arguments.grace_period);
+    if let [messages, bytes] = arguments.buffer[..] {
+        builder = builder.buffer(messages, bytes);
+    }
     for pair in arguments.kafka.chunks(2) {
         builder = builder.kafka_setting(&pair[0], &pair[1]);
     }
