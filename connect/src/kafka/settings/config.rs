@@ -18,7 +18,7 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     // The default is due to change, and a group's members must agree.
     ("group.protocol", "classic"),
     // A pause discards what is prefetched, so keep that small and refill it promptly.
-    // The second also bounds one fetch, whose records take several times their compressed size.
+    // The second is also the size of one fetch, from which `connect/fetch_limit.c` takes its limit.
     ("queued.min.messages", "20000"),
     ("queued.max.messages.kbytes", "2048"),
     ("fetch.queue.backoff.ms", "10"),
