@@ -127,6 +127,8 @@ impl<P: Pool> ConsumerBuilder<P> {
     }
 
     /// The most that is read and not yet handled. Default: 20,000 messages and 64 MiB.
+    ///
+    /// The consumer's memory follows from this: the manual's page on limits has the formula.
     pub fn buffer(mut self, messages: usize, bytes: usize) -> Self {
         self.config.buffer = Load { messages, bytes };
         self

@@ -1,10 +1,16 @@
 //! Moves, pauses and resumes the client's partitions. Only the reading thread may.
 
+use std::time::Instant;
+
 use oncebox_connect::kafka::ffi::{FetchQueue, leader_epochs, set_leader_epochs};
 use rdkafka::{Offset, TopicPartitionList, consumer::Consumer};
 
 use super::{lookup::LOOKUP_TIMEOUT, member::Client, partition::Flow};
-use crate::{runtime::AssignmentId, store::offsets::landmarks::Place};
+use crate::{
+    record::Record,
+    runtime::{AssignmentId, Load},
+    store::offsets::landmarks::Place,
+};
 
 /// A paused partition is read again once its pressure falls to this.
 const RESUME_PRESSURE: f64 = 0.5;
@@ -16,6 +22,7 @@ pub(super) fn start_seeking(client: &Client, fetched: &FetchQueue<'_>) {
     let session = &client.context().session;
     let (mut list, mut epochs) = (TopicPartitionList::new(), Vec::new());
     let mut buffer = session.buffer();
+    buffer.end_refusals(session.context.config.buffer);
     let has_room = |id| buffer.pressure(id, session.context.config.buffer) <= RESUME_PRESSURE;
     let relieved: Vec<_> = (buffer.partitions.iter())
         .filter(|(id, partition)| partition.source.flow == Flow::Full && has_room(**id))
@@ -25,7 +32,7 @@ pub(super) fn start_seeking(client: &Client, fetched: &FetchQueue<'_>) {
         if relieved.contains(assignment) {
             partition.seek_again();
         }
-        if partition.source.flow == Flow::Seeking {
+        if partition.source.flow == Flow::Seeking && partition.refused.is_none() {
             let target = partition.seek_target();
             let mut element = list.add_partition(&partition.topic, partition.number);
             // This refuses only a negative offset.
@@ -59,6 +66,32 @@ pub(super) fn start_seeking(client: &Client, fetched: &FetchQueue<'_>) {
             partition.sought();
         }
     }
+}
+
+/// Returns whether a record must be dropped for lack of room. It is then read again once there is some.
+pub(super) fn refuse(client: &Client, record: &Record) -> bool {
+    let session = &client.context().session;
+    let (mut buffer, limit) = (session.buffer(), session.context.config.buffer);
+    if !buffer.is_at_ceiling(0, limit) {
+        return false;
+    }
+    let (topic, number, bytes) = (&record.topic, record.partition, Load::of(record).bytes);
+    let fits = |assignment| buffer.is_within_share(assignment, bytes, limit);
+    if buffer.assignment(topic, number).is_some_and(fits) {
+        return false;
+    }
+    match buffer.find(topic, number) {
+        // An earlier record is only compared with what was read before.
+        Some((_, p)) if p.source.flow == Flow::Reading && record.offset >= p.offsets.next() => {
+            p.seek_again();
+            p.refused = Some((Instant::now(), bytes));
+        }
+        _ => return false,
+    }
+    drop(buffer);
+    // If this fails, the records that follow are dropped too.
+    pause(client, topic, number);
+    true
 }
 
 pub(super) fn pause(client: &Client, topic: &str, partition: i32) -> bool {

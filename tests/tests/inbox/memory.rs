@@ -104,7 +104,7 @@ fn start(world: &World<'_>, buffer: Buffer, arguments: &[&str]) -> Result<Proces
 /// one handler is given.
 fn bound((messages, bytes): Buffer, largest: usize, job: usize) -> usize {
     let buffer = bytes.max(32 * MIB) + bytes / 2 + messages * 1024 + largest;
-    10 * MIB + buffer + (30 * MIB + largest) + 4 * 2 * job
+    10 * MIB + buffer + (30 * MIB + largest) + 4 * 4 * job
 }
 
 /// The most that it has had, without its code.

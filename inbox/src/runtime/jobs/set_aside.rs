@@ -32,9 +32,10 @@ use crate::{
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Looking takes longer the more keys are held, so it is then done less often.
 const REST_PER_QUERY_TIME: u32 = 20;
-/// Each keeps one message in memory, or a batch within its share of the buffer's size. Handlers
-/// are limited by the consumer's concurrency.
+/// Each has an even share of the buffer's size. It keeps a larger message in memory only during its turn.
 const LANES_AT_ONCE: usize = 256;
+/// About what it takes to hold a message, apart from its contents.
+const BYTES_PER_MESSAGE: usize = 512;
 
 /// What the lanes of one session share.
 #[derive(Clone)]
@@ -112,6 +113,8 @@ pub(super) struct Lane<S> {
     session: Arc<Session<S>>,
     shared: Shared,
     pub(super) name: Vec<u8>,
+    /// The bytes that it may keep while it waits.
+    share: usize,
     batch: BatchSize,
     /// The job to try again, before any other.
     again: Option<Job>,
@@ -122,8 +125,11 @@ pub(super) struct Lane<S> {
 
 impl<S> Lane<S> {
     pub(super) fn new(session: Arc<Session<S>>, shared: Shared, name: Vec<u8>) -> Self {
+        let config = &session.context.config;
+        let share = config.buffer.bytes / LANES_AT_ONCE;
         Self {
-            batch: BatchSize::up_to(session.context.config.batch_size),
+            share,
+            batch: BatchSize::up_to((share / BYTES_PER_MESSAGE).clamp(1, config.batch_size)),
             session,
             shared,
             name,
@@ -137,21 +143,30 @@ impl<S> Lane<S> {
     /// test kit, where `others_run` is false.
     pub(super) async fn read(&self, others_run: bool) -> Result<Option<Job>, Error> {
         let (session, store) = (&self.session, &self.session.context.store);
-        let max_bytes = session.context.config.buffer.bytes / LANES_AT_ONCE;
         let mut busy_since = None;
         loop {
-            let oldest = {
-                let _turn = self.shared.turns.acquire().await;
-                if session.stopping.is_cancelled() {
-                    return Ok(None);
-                }
-                waiting::oldest_in_lane(store, &self.name, self.batch.messages, max_bytes).await?
-            };
+            let turn = self.shared.turns.acquire().await;
+            if session.stopping.is_cancelled() {
+                return Ok(None);
+            }
+            let oldest =
+                waiting::oldest_in_lane(store, &self.name, self.batch.messages, self.share).await?;
             let Some(first) = oldest.first() else {
                 return Ok(None);
             };
+            let (row, busy, in_doubt, token) =
+                (first.row.clone(), first.busy, first.in_doubt, first.token);
+            let rerun_key =
+                (first.record.rerun).and_then(|_| session.scheduler.order_key(&first.record));
+            let mut entries: Vec<_> = (oldest.into_iter())
+                .map(|one| Entry::new(one.record, Some(one.row)))
+                .collect();
+            if others_run {
+                entries[0].unload_above(self.share);
+            }
+            drop(turn);
             // Postgres's clock may step, so the attempt is timed here, from when it was first seen.
-            if let Some(busy) = first.busy.filter(|_| others_run) {
+            if let Some(busy) = busy.filter(|_| others_run) {
                 busy_since.take_if(|(seen, _)| *seen != busy);
                 let (_, since) = busy_since.get_or_insert((busy, Instant::now()));
                 if since.elapsed() < busy.length {
@@ -159,44 +174,62 @@ impl<S> Lane<S> {
                     continue;
                 }
             }
-            if first.in_doubt {
-                release_abandoned(store, &first.row, first.token).await?;
+            if in_doubt {
+                release_abandoned(store, &row, token).await?;
                 continue;
             }
-            if others_run && first.record.rerun.is_some() {
+            if let Some(key) = rerun_key.filter(|_| others_run) {
                 // A live message that was claimed before the rerun was queued has not seen its hold.
-                let running = session.scheduler.await_running(&first.record);
+                let running = session.scheduler.await_running(&entries[0].record, key);
                 session.stopping.run_until_cancelled(running).await;
             }
-            let entries = oldest
-                .into_iter()
-                .map(|one| Entry::new(one.record, Some(one.row)));
-            return Ok(Some(Job::of_set_aside(entries.collect())));
+            return Ok(Some(Job::of_set_aside(entries)));
         }
+    }
+
+    /// Reads a message's contents again if they were freed. Returns false if another is next by now.
+    async fn reload(&self, entry: &mut Entry) -> Result<bool, Error> {
+        if !entry.is_unloaded {
+            return Ok(true);
+        }
+        let mut oldest =
+            waiting::oldest_in_lane(&self.session.context.store, &self.name, 1, 0).await?;
+        let seq = entry.row.as_ref().map(|row| row.seq);
+        if let Some(same) = oldest.pop_if(|one| Some(one.row.seq) == seq) {
+            (entry.record, entry.is_unloaded) = (same.record, false);
+        }
+        Ok(!entry.is_unloaded)
     }
 }
 
 impl<S> Queue for Lane<S> {
     async fn take(&mut self) -> Option<Job> {
-        let session = &self.session;
+        let session = self.session.clone();
         let report = |error: &Error| session.context.outages.report(error);
-        let job = match self.again.take() {
-            Some(job) => job,
-            None if self.has_ended => return None,
-            None => self.read(true).await.inspect_err(report).ok()??,
-        };
-        let turn = self.shared.turns.clone().acquire_owned().await;
-        let record = &job.entries[0].record;
-        if session.stopping.is_cancelled()
-            || !session.buffer().serves(&record.topic, record.partition)
-        {
-            return None;
+        loop {
+            let mut job = match self.again.take() {
+                Some(job) => job,
+                None if self.has_ended => return None,
+                None => self.read(true).await.inspect_err(report).ok()??,
+            };
+            let turn = self.shared.turns.clone().acquire_owned().await;
+            let record = &job.entries[0].record;
+            if session.stopping.is_cancelled()
+                || !session.buffer().serves(&record.topic, record.partition)
+            {
+                return None;
+            }
+            self.turn = turn.ok();
+            match self.reload(&mut job.entries[0]).await.inspect_err(report) {
+                Ok(is_next) => return is_next.then_some(job),
+                // Ending the lane would forget the attempts that the message has made.
+                Err(_) => self.give_back(job, Step::Outage(POLL_INTERVAL)).await,
+            }
         }
-        self.turn = turn.ok();
-        Some(job)
     }
 
-    async fn give_back(&mut self, job: Job, step: Step) {
+    async fn give_back(&mut self, mut job: Job, step: Step) {
+        job.entries[0].unload_above(self.share);
         self.turn = None;
         let (size, first) = (job.entries.len(), &job.entries[0]);
         let crashed = first.crashes > Some(0);

@@ -19,6 +19,11 @@ use super::{
 };
 use crate::record::Record;
 
+/// A batch ends once it has this much, since a handler and its connection may each keep a copy.
+const JOB_BYTES: usize = 4 << 20;
+/// However small the buffer is, a few partitions that are stuck on the largest events do not fill it.
+const LOWEST_CEILING: usize = 32 << 20;
+
 pub(crate) struct Buffer<S> {
     pub(crate) partitions: BTreeMap<AssignmentId, Partition<S>>,
     assignments: HashMap<Arc<str>, HashMap<i32, AssignmentId>>,
@@ -136,15 +141,16 @@ impl<S> Buffer<S> {
     }
 
     pub(crate) fn take(&mut self) -> Option<Job> {
-        let (mut job, mut limit) = (Job::default(), usize::MAX);
+        let (mut job, mut limit, mut bytes) = (Job::default(), usize::MAX, 0);
         while let Some(&Reverse((_, lane))) = self.ready.peek() {
             let watched = self.partitions[&lane.0].is_watched();
             let limit_of = |entry: &Entry| if watched { 1 } else { entry.batch_limit };
             let waiting = self.lanes.get_mut(&lane).expect("a ready lane has records");
             let before = job.entries.len();
-            while let Some(entry) =
-                waiting.pop_front_if(|entry| job.entries.len() < limit.min(limit_of(entry)))
-            {
+            while let Some(entry) = waiting.pop_front_if(|entry| {
+                job.entries.len() < limit.min(limit_of(entry)) && bytes < JOB_BYTES
+            }) {
+                bytes += Load::of(&entry.record).bytes;
                 limit = limit.min(limit_of(&entry));
                 job.entries.push(entry);
             }
@@ -201,7 +207,8 @@ impl<S> Buffer<S> {
     /// At 1 or more, the partition must not be read further.
     ///
     /// Half of `limit` is for whoever comes first, and the other half is shared out evenly. So a
-    /// stuck partition cannot stop the others, and the total stays within `limit`.
+    /// stuck partition cannot stop the others. The total stays within `limit`, but for the last
+    /// record of each partition.
     pub(crate) fn pressure(&self, assignment: AssignmentId, limit: Load) -> f64 {
         let own = self
             .partitions
@@ -211,6 +218,42 @@ impl<S> Buffer<S> {
             .load
             .share_of(limit)
             .min(own * self.partitions.len() as f64)
+    }
+
+    /// Whether no more may be taken beyond a partition's share. With large records and many
+    /// partitions, the last ones of each would otherwise add up to many times `limit`.
+    pub(crate) fn is_at_ceiling(&self, expected_bytes: usize, limit: Load) -> bool {
+        self.load.bytes + expected_bytes >= limit.bytes.max(LOWEST_CEILING)
+    }
+
+    pub(crate) fn is_within_share(
+        &self,
+        assignment: AssignmentId,
+        more_bytes: usize,
+        limit: Load,
+    ) -> bool {
+        let own = self.partitions[&assignment].load.bytes;
+        own + more_bytes <= limit.bytes / 2 / self.partitions.len()
+    }
+
+    /// Ends the wait of as many refused partitions as there is room for, the longest wait first.
+    /// Any others would fetch their records only to drop them again.
+    pub(crate) fn end_refusals(&mut self, limit: Load) {
+        let mut waiting: Vec<_> = (self.partitions.iter())
+            .filter_map(|(assignment, partition)| Some((partition.refused?, *assignment)))
+            .collect();
+        waiting.sort_unstable();
+        let mut expected = 0;
+        for ((_, bytes), assignment) in waiting {
+            if !self.is_at_ceiling(expected, limit)
+                || self.is_within_share(assignment, bytes, limit)
+            {
+                expected += bytes;
+                self.partitions
+                    .entry(assignment)
+                    .and_modify(|partition| partition.refused = None);
+            }
+        }
     }
 
     fn next_number(&mut self) -> u64 {

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::partition::Load;
 use crate::{
     record::Record,
     runtime::{blame::decide::Tries, report::activity::Failing},
@@ -18,6 +19,8 @@ pub(crate) struct Entry {
     pub(crate) record: Arc<Record>,
     /// Its row, if it is set aside.
     pub(crate) row: Option<AsideRow>,
+    /// Whether `record` is only its place, and must be read from that row before it runs.
+    pub(crate) is_unloaded: bool,
     pub(crate) tries: Tries,
     /// Read once, so that a suspect goes on running alone after its mark is cleared.
     pub(crate) crashes: Option<i32>,
@@ -33,12 +36,25 @@ impl Entry {
         Self {
             record,
             row,
+            is_unloaded: false,
             tries: Tries::default(),
             crashes: None,
             failing: None,
             batch_limit: 1,
             lane: LaneId::default(),
             arrival: 0,
+        }
+    }
+
+    /// Frees the contents of a set-aside message if they have more than `most_bytes`.
+    pub(crate) fn unload_above(&mut self, most_bytes: usize) {
+        if Load::of(&self.record).bytes > most_bytes {
+            self.is_unloaded = true;
+            self.record = Arc::new(Record {
+                topic: self.record.topic.clone(),
+                partition: self.record.partition,
+                ..Record::default()
+            });
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One assigned partition: which of its records are unfinished, and so which offset may be committed.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use crate::record::{PartitionId, Record, Sighting};
 
@@ -18,6 +18,8 @@ pub(crate) struct Partition<S> {
     /// from them runs here.
     pub(crate) stands_in_for: Vec<i32>,
     pub(crate) load: Load,
+    /// Since when it waits for the buffer to take its next record, and that record's bytes.
+    pub(crate) refused: Option<(Instant, usize)>,
     /// What the source knows about it. It lives here to change under the same lock as the offsets.
     pub(crate) source: S,
 }
@@ -33,6 +35,7 @@ impl<S> Partition<S> {
             watched_until: 0,
             stands_in_for: Vec::new(),
             load: Load::default(),
+            refused: None,
             source,
         }
     }
@@ -54,7 +57,7 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    pub(super) fn of(record: &Record) -> Self {
+    pub(crate) fn of(record: &Record) -> Self {
         let parts = [&record.key, &record.payload].into_iter().flatten();
         let bytes = parts.map(Vec::len).sum::<usize>() + record.headers.len();
         Self { messages: 1, bytes }

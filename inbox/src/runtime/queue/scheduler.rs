@@ -99,11 +99,8 @@ impl<S> Scheduler<S> {
         self.work.notify_one();
     }
 
-    /// Waits until a job that is running now for `record`'s key has ended its attempt.
-    pub(crate) async fn await_running(&self, record: &Arc<Record>) {
-        let Some(order_key) = self.order_key(record) else {
-            return;
-        };
+    /// Waits until a job that is running now for this key of `record`'s partition has ended its attempt.
+    pub(crate) async fn await_running(&self, record: &Record, order_key: u64) {
         let mut first_seen = None;
         loop {
             let Some(next) = self.buffer().next_in_lane(record, order_key) else {
@@ -119,7 +116,7 @@ impl<S> Scheduler<S> {
     }
 
     /// What a record shares with those that it must stay in order with.
-    fn order_key(&self, record: &Arc<Record>) -> Option<u64> {
+    pub(crate) fn order_key(&self, record: &Arc<Record>) -> Option<u64> {
         match (&record.key, self.config.window) {
             (Some(key), _) => Some(self.hasher.hash_one(key)),
             // A window's verdict depends on the order in which it sees the copies of an id.

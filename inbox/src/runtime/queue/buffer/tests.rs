@@ -189,3 +189,58 @@ proptest! {
         prop_assert!(run.buffer.lanes.is_empty());
     }
 }
+
+fn buffer_with(partitions: i32, records: usize, bytes: usize) -> Buffer<()> {
+    let mut buffer = Buffer::new();
+    for number in 0..partitions {
+        buffer.assign(Partition::new("t".into(), number, 0, ()));
+    }
+    let record = Arc::new(Record {
+        topic: "t".into(),
+        payload: Some(vec![0; bytes]),
+        ..Record::default()
+    });
+    for _ in 0..records {
+        buffer.push(record.clone(), None, 1000);
+    }
+    buffer
+}
+
+#[test]
+fn a_batch_of_large_records_ends_early() {
+    for (bytes, taken) in [(100, 100), (JOB_BYTES / 4, 4), (JOB_BYTES * 2, 1)] {
+        let job = buffer_with(1, 100, bytes).take().unwrap();
+        assert_eq!(job.entries.len(), taken);
+    }
+}
+
+#[test]
+fn refused_partitions_go_on_in_turn_and_small_records_at_once() {
+    const MIB: usize = 1 << 20;
+    let limit = Load {
+        messages: 1000,
+        bytes: 64 * MIB,
+    };
+    let mut buffer = buffer_with(3000, 65, MIB);
+    let now = std::time::Instant::now();
+    for (number, waited, bytes) in [
+        (1, 1, 2 * MIB),
+        (2, 3, 2 * MIB),
+        (3, 2, 2 * MIB),
+        (4, 0, 100),
+    ] {
+        let since = now - std::time::Duration::from_millis(waited);
+        buffer.find("t", number).unwrap().1.refused = Some((since, bytes));
+    }
+    let still_waiting = |buffer: &mut Buffer<()>| {
+        buffer.end_refusals(limit);
+        let waiting = buffer.partitions.values().filter(|p| p.refused.is_some());
+        waiting
+            .map(|partition| partition.number)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(still_waiting(&mut buffer), [1, 2, 3]);
+    let job = buffer.take().unwrap();
+    buffer.finish(&job);
+    assert_eq!(still_waiting(&mut buffer), [1]);
+}
