@@ -95,7 +95,7 @@ impl<'a> Scanner<'a> {
                 .set("fetch.queue.backoff.ms", "10")
                 // What is prefetched is thrown away when a read stops early.
                 .set("queued.min.messages", "10000")
-                .set("queued.max.messages.kbytes", "8192")
+                .set("queued.max.messages.kbytes", "2048")
                 .set("isolation.level", isolation);
             (settings.context().into_client(&config)).map_err(creation_error)
         };

@@ -93,6 +93,9 @@ impl Reader<'_> {
                 return Ok(());
             }
         }
+        if flow::refuse(self.client, &record) {
+            return Ok(());
+        }
         let (topic_id, offset_reused) =
             match self.session.buffer().find(&record.topic, record.partition) {
                 Some((_, partition)) if partition.source.flow == Flow::Reading => {
