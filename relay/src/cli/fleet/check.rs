@@ -8,6 +8,7 @@ use oncebox_admin::{Check, CheckReport, Verdict};
 use oncebox_connect::kafka::{self, Cluster, FleetTopic};
 use serde::Serialize;
 
+use super::follow::NO_OUTBOX;
 use crate::{
     Error,
     cli::{
@@ -27,7 +28,7 @@ const AT_ONCE: usize = 8;
 #[derive(Serialize)]
 struct FleetReport<'a> {
     fleet: &'a str,
-    /// What is wrong with the fleet's own topic.
+    /// What is wrong with the file as a whole, or with the fleet's own topic.
     problem: Option<String>,
     outboxes: Vec<OutboxReport<'a>>,
 }
@@ -45,6 +46,7 @@ struct OutboxReport<'a> {
 pub(crate) async fn check(path: &Path, args: Args, database: &DatabaseArgs) -> Result<()> {
     let file = OutboxesFile::load(path)?;
     let problem = match args.access.contains(&Job::Relay) {
+        _ if file.outboxes.is_empty() => Some(NO_OUTBOX.to_owned()),
         true => check_topic(&file, &args, database)
             .await
             .err()

@@ -2,6 +2,10 @@
 
 use std::{
     path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -13,14 +17,20 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 /// The files of secrets that it names are read again this often.
 const SECRETS_INTERVAL: Duration = Duration::from_secs(10);
 
+pub(super) const NO_OUTBOX: &str =
+    "the fleet's file lists no outbox: add an [[outbox]], or stop the fleet if it is to relay none";
+
 /// Calls `take` with the file now, and then from a thread for as long as the process runs. After a bad
-/// edit, it goes on with the last good file.
+/// edit, it goes on with the last good file. The flag is set while the file lists no outbox, or
+/// the last good one did not.
 pub(super) fn follow(
     path: &Path,
     first: OutboxesFile,
     mut take: impl FnMut(&OutboxesFile) -> Result<(), Error> + Send + 'static,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Arc<AtomicBool>> {
     take(&first)?;
+    let is_empty = Arc::new(AtomicBool::new(first.outboxes.is_empty()));
+    let lists_none = is_empty.clone();
     let (path, mut good) = (path.to_owned(), first);
     let (mut seen, mut tried, mut taken_at) = (None, None, Instant::now());
     let mut rejection = None;
@@ -35,15 +45,26 @@ pub(super) fn follow(
                 .clone()
                 .unwrap_or(Ok(Vec::new()))
                 .map_err(Error::settings);
-            let new = bytes
-                .and_then(|bytes| OutboxesFile::parse(&path, &bytes))
-                .and_then(|new| match new.fleet == good.fleet {
-                    true => take(&new).map(|()| new),
-                    false => Err(Error::settings(format!(
-                        "{}: another name for the fleet needs a restart",
-                        path.display()
-                    ))),
-                });
+            let is_blank = bytes
+                .as_ref()
+                .is_ok_and(|bytes| bytes.trim_ascii().is_empty());
+            let mut new = bytes.and_then(|bytes| OutboxesFile::parse(&path, &bytes));
+            // A template or a writer that failed leaves it so, and must not stop every outbox.
+            let has_none = is_blank || new.as_ref().is_ok_and(|new| new.outboxes.is_empty());
+            if has_none {
+                new = Err(Error::settings(NO_OUTBOX));
+            }
+            let new = new.and_then(|new| match new.fleet == good.fleet {
+                true => take(&new).map(|()| new),
+                false => Err(Error::settings(format!(
+                    "{}: another name for the fleet needs a restart",
+                    path.display()
+                ))),
+            });
+            lists_none.store(
+                has_none || new.is_err() && good.outboxes.is_empty(),
+                Relaxed,
+            );
             let before =
                 std::mem::replace(&mut rejection, new.as_ref().err().map(Error::to_string));
             match new {
@@ -73,5 +94,5 @@ pub(super) fn follow(
                 look();
             }
         })?;
-    Ok(())
+    Ok(is_empty)
 }

@@ -3,13 +3,16 @@
 use std::{
     collections::{BTreeSet, HashMap},
     path::Path,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::follow::follow;
+use super::follow::{NO_OUTBOX, follow};
 use crate::{
     Error, FleetBuilder, FleetHealth,
     cli::{
@@ -48,7 +51,7 @@ pub(crate) async fn relay(path: &Path, args: Args, database: &DatabaseArgs) -> R
         known: HashMap::new(),
     };
     let (group_login, mut last_login) = (fleet.group_login(), settings.login_of(&file));
-    follow(path, file, move |file| {
+    let lists_none = follow(path, file, move |file| {
         outboxes.replace(settings.list(file)?);
         let login = settings.login_of(file);
         if login != last_login {
@@ -64,6 +67,7 @@ pub(crate) async fn relay(path: &Path, args: Args, database: &DatabaseArgs) -> R
     })?;
     let watched = WatchedFleet {
         health: fleet.health(),
+        lists_none,
         reported: Arc::default(),
     };
     listen
@@ -143,12 +147,16 @@ impl Settings {
 #[derive(Clone)]
 struct WatchedFleet {
     health: FleetHealth,
+    lists_none: Arc<AtomicBool>,
     /// The outboxes that were unhealthy at the last scrape.
     reported: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Watched for WatchedFleet {
     fn verdict(&self) -> Result<String, String> {
+        if self.lists_none.load(Relaxed) {
+            return Err(NO_OUTBOX.to_owned());
+        }
         let outboxes = self.health.outboxes();
         let problems = outboxes.iter().filter_map(|(name, health)| {
             Some(format!("\n{name}: {}", printable(health.problem()?)))

@@ -1,10 +1,11 @@
 //! A list that changes, from a file or from the user's code.
 
 use anyhow::Result;
-use oncebox_harness::{Proxy, eventually, unique_name};
+use oncebox_harness::{Proxy, eventually, free_port, unique_name};
 use oncebox_relay::Fleet;
 
 use super::{List, Tenant, entry};
+use crate::rig::{http_get, metric};
 
 #[tokio::test]
 async fn an_edit_touches_only_its_entry_and_a_bad_one_leaves_the_old_list() -> Result<()> {
@@ -41,12 +42,36 @@ async fn an_edit_touches_only_its_entry_and_a_bad_one_leaves_the_old_list() -> R
 }
 
 #[tokio::test]
+async fn a_file_that_lists_no_outbox_is_unhealthy_and_stops_none() -> Result<()> {
+    const EMPTY: &str = "lists no outbox";
+    let (tenant, list, port) = (Tenant::new().await?, List::of([])?, free_port()?);
+    let member = list.member(&tenant.rig, &format!("--listen 127.0.0.1:{port}"))?;
+    let health = || http_get(port, "/health");
+    let is_set = async |gauge| Ok(metric(port, gauge).await? == Some(1.0));
+    eventually("it has joined", || is_set("oncebox_fleet_member")).await?;
+    let (status, body) = health().await?;
+    assert!(status == 503 && body.contains(EMPTY), "{status}: {body}");
+    let report = (tenant.rig.fails(3, &format!("check {}", list.flag()))).await?;
+    assert!(report.contains(EMPTY), "{report}");
+
+    // As a writer that has stalled, or met a full disk, leaves it.
+    for (first, half) in [(0, format!("fleet = '{}'\n", list.fleet)), (10, "".into())] {
+        list.write([tenant.entry()])?;
+        eventually("it is healthy", || async { Ok(health().await?.0 == 200) }).await?;
+        std::fs::write(list.path(), half)?;
+        eventually("it is rejected", || is_set("oncebox_fleet_list_rejected")).await?;
+        let (status, body) = health().await?;
+        assert!(status == 503 && body.contains(EMPTY), "{status}: {body}");
+        tenant.carry(first, first + 10).await?;
+    }
+    assert!(!member.log().contains("no longer this process's"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_group_follows_a_change_of_the_kafka_settings() -> Result<()> {
     let tenant = Tenant::new().await?;
-    let nowhere = format!(
-        "[defaults]\nbrokers = '127.0.0.1:{}'\n",
-        oncebox_harness::free_port()?
-    );
+    let nowhere = format!("[defaults]\nbrokers = '127.0.0.1:{}'\n", free_port()?);
     let list = List::of([nowhere, tenant.entry()])?;
     let member = list.member(&tenant.rig, "")?;
     member.wait_for_log("read the list").await?;
@@ -78,10 +103,12 @@ async fn two_addresses_of_one_outbox_are_refused_and_a_clone_is_an_outbox_of_its
     };
 
     let (proxy, alias) = (Proxy::to(template.port())?, unique_name("alias"));
+    // How a session prints numbers must not tell it from another.
+    let alias_url = template.via(proxy.port()).url() + "?options=-cextra_float_digits%3D-10";
     let list = List::of([
         original.entry(),
         entry(&clone, &clone_url),
-        entry(&alias, &template.via(proxy.port()).url()),
+        entry(&alias, &alias_url),
     ])?;
     let refusal = "it leads to the same outbox as the entry";
     let report = original
