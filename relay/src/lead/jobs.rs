@@ -34,7 +34,14 @@ pub(super) enum Report {
 pub(super) enum KafkaReport {
     Published(Uuid),
     TopicsFound(Vec<String>),
-    Failed(Fault),
+    /// With what to tell of a quota, if one has held the producer back.
+    Failed(Fault, Option<String>),
+}
+
+impl KafkaReport {
+    pub(super) fn failed(fault: Fault, publisher: &Publisher) -> Self {
+        Self::Failed(fault, publisher.throttling())
+    }
 }
 
 /// Runs jobs in order, and hands each batch to the Kafka thread.
@@ -74,11 +81,14 @@ pub(super) async fn run_jobs<F: Fetcher>(
             // Before the report, which sets off the next fetch.
             F::KEEPS_BUFFERS.then(move || to_reuse.send(batch).ok());
             drop(guard);
-            let report =
-                result.map_or_else(KafkaReport::Failed, |()| KafkaReport::Published(token));
+            let report = match result {
+                Ok(()) => KafkaReport::Published(token),
+                Err(fault) => KafkaReport::failed(fault, publisher),
+            };
             let _ = reporter.send(Report::Kafka(report));
             if publisher.is_spent() {
-                let _ = reporter.send(Report::Kafka(KafkaReport::Failed(Fault::ProducerSpent)));
+                let report = KafkaReport::failed(Fault::ProducerSpent, publisher);
+                let _ = reporter.send(Report::Kafka(report));
             }
         });
     }

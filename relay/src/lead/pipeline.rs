@@ -227,17 +227,20 @@ impl<P: Pace> Pipeline<'_, '_, P> {
                     self.leader.holder.topics.note_release(topic);
                 }
             }
-            KafkaReport::Failed(fault) => {
+            KafkaReport::Failed(mut fault, throttling) => {
                 // Without markers, another relay would send these again.
                 self.settle().await?;
                 if waited > timeout && matches!(fault, Fault::Failed(_) | Fault::Fenced) {
                     self.leader.kafka_steps.shrink(timeout / 2);
                     if matches!(fault, Fault::Fenced) {
                         // That is how a broker ends a transaction which has run out of time.
-                        return Err(Fault::kafka(
+                        fault = Fault::kafka(
                             "a batch outlasted its Kafka transaction, so the next will be smaller",
-                        ));
+                        );
                     }
+                }
+                if let (Fault::Failed(error), Some(throttling)) = (&fault, throttling) {
+                    fault = Fault::kafka(format_args!("{error}; {throttling}"));
                 }
                 return Err(fault);
             }
@@ -283,7 +286,10 @@ impl<P: Pace> Pipeline<'_, '_, P> {
         let most = halve(MOST_RELEASES, self.leader.postgres_steps.halvings());
         self.recovered.worker.submit(move |publisher| {
             let found = publisher.usable_topics(topics, &doubts, most as usize);
-            let report = found.map_or_else(KafkaReport::Failed, KafkaReport::TopicsFound);
+            let report = found.map_or_else(
+                |fault| KafkaReport::failed(fault, publisher),
+                KafkaReport::TopicsFound,
+            );
             let _ = reporter.send(Report::Kafka(report));
         });
     }

@@ -1,9 +1,11 @@
 //! The producer's callbacks, which collect the records that Kafka did not confirm.
 
+use std::time::{Duration, Instant};
+
 use oncebox_connect::kafka::{self, ffi::Explanation};
 use parking_lot::Mutex;
 use rdkafka::{
-    ClientContext, Message, Offset,
+    ClientContext, Message, Offset, Statistics,
     config::RDKafkaLogLevel,
     error::{KafkaError, RDKafkaErrorCode as Code},
     producer::{DeliveryResult, ProducerContext},
@@ -55,6 +57,8 @@ pub(super) struct DeliveryReports {
     /// Apart, so that none of them comes between two neighbours in `failures`.
     unsent: Mutex<Vec<Failure>>,
     stored: Mutex<Vec<Stored>>,
+    /// The broker that holds us back the longest for a quota, and until when.
+    throttled: Mutex<Option<(Instant, String)>>,
 }
 
 impl DeliveryReports {
@@ -64,6 +68,7 @@ impl DeliveryReports {
             failures: Mutex::default(),
             unsent: Mutex::default(),
             stored: Mutex::default(),
+            throttled: Mutex::default(),
         }
     }
 
@@ -73,6 +78,16 @@ impl DeliveryReports {
 
     pub(super) fn take_stored(&self) -> Vec<Stored> {
         std::mem::take(&mut self.stored.lock())
+    }
+
+    /// Names a broker that has held us back for a quota `within` this time.
+    pub(super) fn throttling(&self, within: Duration) -> Option<String> {
+        let (until, broker) = self.throttled.lock().clone()?;
+        (until.elapsed() < within).then(|| {
+            format!(
+                "the broker at {broker} throttles the relay: raise the quota of its Kafka user or client.id"
+            )
+        })
     }
 
     pub(super) fn any_failed(&self) -> bool {
@@ -137,6 +152,17 @@ impl ProducerContext for DeliveryReports {
 impl ClientContext for DeliveryReports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.common.log(level, facility, message);
+    }
+
+    /// rdkafka has no callback for throttling, so only these tell of it.
+    fn stats(&self, statistics: Statistics) {
+        for broker in statistics.brokers.into_values() {
+            if let Some(millis @ 1..) = broker.throttle.map(|window| window.max) {
+                let until = Instant::now() + Duration::from_millis(millis as u64);
+                let mut throttled = self.throttled.lock();
+                *throttled = throttled.take().max(Some((until, broker.nodename)));
+            }
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {

@@ -64,7 +64,7 @@ pub(super) fn diagnose(
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge
         );
         if is_too_large && batch.len() > 1 {
-            memory.lock().most_events = Some(batch.len() as u32 / 2);
+            memory.lock().note_marker_too_large(batch.len());
             return Fault::ProducerSpent;
         }
         return marker::refused(marker_topic, refusal.code);

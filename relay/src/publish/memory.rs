@@ -8,6 +8,9 @@ use uuid::Uuid;
 use super::clocks::Clocks;
 use crate::doubt::Part;
 
+/// So many full batches must pass before a larger marker is tried, since a refused one costs a recovery.
+const PROOFS: u32 = 16;
+
 /// All of it may be forgotten at any time. Never keep its lock while waiting for Kafka.
 pub(crate) type Memory = Arc<Mutex<Known>>;
 
@@ -17,6 +20,8 @@ pub(crate) struct Known {
     pub(crate) committed: Option<(Uuid, Vec<Part>)>,
     /// The size of a batch whose marker fits into the marker topic.
     pub(crate) most_events: Option<u32>,
+    /// How many batches of that size must still pass before it grows.
+    proofs_due: u32,
     /// For each partition, a leader epoch during which nothing of ours hung there. A transaction is
     /// left hanging only for want of a leader, so that is still so while the epoch lasts.
     pub(super) clean: HashMap<(String, i32), Option<i32>>,
@@ -28,6 +33,20 @@ pub(crate) struct Known {
 }
 
 impl Known {
+    pub(super) fn note_marker_too_large(&mut self, events: usize) {
+        (self.most_events, self.proofs_due) = (Some(events as u32 / 2), PROOFS);
+    }
+
+    /// The topic's limit may have been raised, or later batches may go to fewer partitions.
+    pub(super) fn note_marker_fitted(&mut self, events: usize) {
+        if self.most_events.is_some_and(|most| events as u32 >= most) {
+            match self.proofs_due {
+                0 => self.most_events = Some(events as u32 * 2),
+                _ => self.proofs_due -= 1,
+            }
+        }
+    }
+
     pub(super) fn clean_at(&self, (topic, partition): (&str, i32)) -> Option<Option<i32>> {
         self.clean.get(&(topic.to_owned(), partition)).copied()
     }

@@ -221,6 +221,11 @@ impl Producer {
         Ok(started.elapsed() < shortest_backoff(&self.config))
     }
 
+    /// What to add to a failure, if a broker has lately held this producer back.
+    pub(super) fn throttling(&self) -> Option<String> {
+        self.inner.context().throttling(self.config.timeout)
+    }
+
     /// The fault for a failed attempt to do `what`.
     pub(super) fn fault(&self, what: &str, error: impl std::fmt::Display) -> Fault {
         self.cluster.error(what, error).into()

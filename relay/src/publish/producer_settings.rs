@@ -35,6 +35,8 @@ pub(super) fn client_config(
     packing: Packing,
 ) -> ClientConfig {
     let transaction_timeout = transaction_timeout(config.timeout).as_millis().to_string();
+    // Often enough to learn of a quota before the timeout that it causes.
+    let statistics_interval = (config.timeout / 4).as_millis().to_string();
     let defaults = [
         ("compression.codec", "lz4"),
         // Every batch ends with a flush, which cuts this short.
@@ -43,6 +45,7 @@ pub(super) fn client_config(
         ("retry.backoff.ms", &RETRY_BACKOFF_MS.to_string()),
         ("reconnect.backoff.max.ms", "1000"),
         ("socket.keepalive.enable", "true"),
+        ("statistics.interval.ms", &statistics_interval),
         // Topics are looked up before a send, so this only delays noticing a deleted one.
         ("topic.metadata.propagation.max.ms", "2000"),
         ("transaction.timeout.ms", &transaction_timeout),

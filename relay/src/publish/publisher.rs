@@ -103,6 +103,7 @@ impl Publisher {
             reusable,
         };
         step("committed");
+        memory.lock().note_marker_fitted(batch.len());
         let (events, bytes) = (batch.len() as u64, batch.size() as u64);
         telemetry::published(&producer.config, events, bytes, batch.age());
 
@@ -122,6 +123,10 @@ impl Publisher {
     /// Gives a verdict on each doubt.
     pub(crate) fn judge(&self, doubts: &[Doubt]) -> Result<Vec<Verdict>, Fault> {
         hanging::judge(&self.producer, &self.memory, doubts)
+    }
+
+    pub(crate) fn throttling(&self) -> Option<String> {
+        self.producer.throttling()
     }
 
     pub(crate) fn is_spent(&self) -> bool {

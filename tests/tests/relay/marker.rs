@@ -138,3 +138,28 @@ async fn a_marker_topic_that_could_expire_is_refused_until_it_is_mended() -> Res
         .await?;
     rig.expect_once(&topic, 10).await
 }
+
+#[tokio::test]
+async fn a_batch_that_shrank_for_its_marker_grows_back() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (topic, name) = (rig.kafka.topic(16).await?, unique_name("relay"));
+    let marker_topic = format!("oncebox-{name}");
+    let settings = [("cleanup.policy", "compact"), ("max.message.bytes", "300")];
+    rig.kafka.create_topic(&marker_topic, 1, &settings).await?;
+    // Events that were settled together were kept at the same time.
+    let largest = "select max(count) from (select count(*) from oncebox.outbox_published group by published_at) batches";
+    rig.stage(&topic, 0..50).await?;
+    let flags = format!("--name {name} --keep-published 1h --batch-events 500");
+    let _relay = rig.relay(&format!("{flags} -X compression.type=none"))?;
+    rig.expect_once(&topic, 50).await?;
+    assert!(rig.value::<i64>(largest).await? < 50);
+
+    rig.kafka
+        .alter_topic(&marker_topic, "max.message.bytes", "1000000")
+        .await?;
+    rig.stage(&topic, 50..4000).await?;
+    rig.expect_once(&topic, 4000).await?;
+    let largest: i64 = rig.value(largest).await?;
+    assert!(largest >= 500, "{largest}");
+    Ok(())
+}
