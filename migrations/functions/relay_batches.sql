@@ -26,20 +26,24 @@ declare
     max_probes constant bigint := 200000;
     -- A list up to this long is searched faster than the table.
     few_topics constant integer := 32;
+    -- Each row is looked up in a table of holds that is larger than this. Finding out whether it holds
+    -- anything would pass over its dead rows at each poll.
+    small_table constant bigint := 65536;
     seen pg_snapshot := hint_snapshot::pg_snapshot;
     seen_xmax bigint := pg_snapshot_xmax(seen)::text::bigint;
     paused boolean;
     held_topics text[];
-    many_held_topics boolean;
-    any_held_events boolean;
+    many_held_topics boolean := pg_relation_size('{schema}.outbox_held_topic') > small_table;
+    any_held_events boolean := pg_relation_size('{schema}.outbox_held_event') > small_table;
     has_lanes boolean := cardinality(lane_topics) > 0;
     in_flight bigint[];
     in_flight_end bigint := 0;
     new_bounds bigint[];
 begin
     examined := 0; events := 0; cut_short := false; next_seq := hint_next; snapshot := hint_snapshot;
-    select l.paused_at is not null, array(select topic from {schema}.outbox_held_topic order by topic limit few_topics + 1),
-        (select seq from {schema}.outbox_held_event order by seq limit 1) is not null
+    select l.paused_at is not null,
+        array(select topic from {schema}.outbox_held_topic where not many_held_topics order by topic limit few_topics + 1),
+        any_held_events or (select seq from {schema}.outbox_held_event order by seq limit 1) is not null
     into paused, held_topics, any_held_events
     from {schema}.relay_lease l where l.stamp = old_stamp;
     stamp_matched := found;
@@ -49,7 +53,7 @@ begin
     if pg_snapshot_xmax(pg_current_snapshot())::text::bigint - seen_xmax not between 0 and max_probes then
         hint_next := 0; seen := null; seen_xmax := null;
     end if;
-    many_held_topics := cardinality(held_topics) > few_topics;
+    many_held_topics := many_held_topics or cardinality(held_topics) > few_topics;
     if many_held_topics or cardinality(held_topics) = 0 then
         held_topics := null;
     end if;
@@ -115,6 +119,10 @@ begin
             select unnest(array[first, last + 1]) from run where id is not null and picked > 0 order by 1)
     into examined, events, cut_short, next_seq, snapshot, new_bounds
     from run;
+    -- Otherwise each poll would pass over the dead rows after the last live one, until an event came.
+    if seen is null and not cut_short and examined < max_examined then
+        next_seq := greatest(next_seq, least({schema}.outbox_next_seq(), last_seq));
+    end if;
 
     -- Also when all rows were passed over: the hint moves, and a failover could take those rows back.
     if examined > 0 then
@@ -236,31 +244,3 @@ begin
             deleted, cardinality(addresses), '{schema}.outbox'::regclass);
     end if;
 end $$;
-
--- The age in seconds of the oldest pending event, for the relay's gauge.
-create function {schema}.relay_oldest_pending() returns double precision language sql stable
-set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
-set jit = off set plan_cache_mode = force_generic_plan
-as $$
-    select date_part('epoch', now() - staged_at) from {schema}.outbox order by seq limit 1
-$$;
-
--- Deletes kept events that are older than `period`, and returns the number after which to go on. It
--- looks at the first `most` rows after `after_number` only, so it needs no index on the time.
-create function {schema}.relay_prune(period interval, after_number bigint, most integer) returns bigint language sql
-set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
-set jit = off set plan_cache_mode = force_generic_plan
-as $$
-    with oldest as materialized (
-        select ctid as address, number, published_at from {schema}.outbox_published
-        where number > after_number order by number limit most
-    ), gone as (
-        delete from {schema}.outbox_published where ctid = any (array(
-            select address from oldest
-            where case when published_at < (select {schema}.clock_witnessed() - period)
-                then {schema}.clock_lived_ms(published_at) + date_part('epoch', period) * 1000
-                    < (select {schema}.clock_lived_ms({schema}.clock_witnessed())) end))
-        returning number)
-    -- What was published while the clock was ahead must not keep the rest.
-    select greatest((select max(number) from gone), (select max(number) from oldest where published_at > now() + interval '1 min'))
-$$;

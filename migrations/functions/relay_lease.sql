@@ -1,6 +1,13 @@
 -- The lease. A function that locks its row is called as one statement and returns little, so that a
 -- frozen caller never holds the lock.
 
+-- The lease, for those who lack its stamp. Each renewal leaves a dead row, which an old snapshot keeps,
+-- and the live one expires last.
+create function {schema}.relay_last_lease() returns setof {schema}.relay_lease
+language sql stable set enable_seqscan = off set enable_sort = off set jit = off as $$
+    select * from {schema}.relay_lease order by expires_at desc limit 1
+$$;
+
 -- Takes or confirms the lease, unless another relay holds it. `old_stamp` is the stamp that it found.
 -- Nobody gets the lease while a sequence needs mending. Then `taken` is false although `old_stamp`
 -- is set, and `trouble` says why.
@@ -12,11 +19,15 @@ create function {schema}.relay_take(
     out taken boolean, out old_stamp uuid, out name text, out paused boolean, out trouble text
 ) language plpgsql as $$
 declare
+    -- Spares a standby the scans below.
+    may_be_free constant boolean := not exists (
+        select from {schema}.relay_last_lease()
+        where holder <> me and not coalesce(expires_at = outlived, expires_at < clock_timestamp()));
     trusted boolean;
 begin
     perform {schema}.relay_commit_durably();
     -- Copying only the schema leaves no row, and copying the data into a migrated schema leaves two.
-    if (select count(*) from {schema}.relay_lease) <> 1 then
+    if may_be_free and (select count(*) from {schema}.relay_lease) <> 1 then
         perform pg_advisory_xact_lock(hashtextextended('oncebox lease', 0));
         insert into {schema}.relay_lease select where not exists (select from {schema}.relay_lease);
         delete from {schema}.relay_lease where stamp in (
@@ -24,7 +35,8 @@ begin
             order by paused_at is null, expires_at desc nulls last, duration is null offset 1);
     end if;
     select stamp into old_stamp from {schema}.relay_lease
-    where holder is null or holder = me or coalesce(expires_at = outlived, expires_at < clock_timestamp()) for update;
+    where may_be_free and (holder is null or holder = me or coalesce(expires_at = outlived, expires_at < clock_timestamp()))
+    for update;
     taken := found;
     if taken then
         trusted := {schema}.relay_trusts_sequences();
@@ -41,7 +53,7 @@ begin
         set stamp = new_stamp, holder = null, holder_label = null, expires_at = null, problem = trouble
         where holder is not null or problem is distinct from trouble;
     end if;
-    select default_name, paused_at is not null, problem into name, paused, trouble from {schema}.relay_lease;
+    select default_name, paused_at is not null, problem into name, paused, trouble from {schema}.relay_last_lease();
 end $$;
 
 -- Renews the lease. False means that the caller's picture of the outbox is out of date.

@@ -151,10 +151,11 @@ end $$;
 
 -- For how many seconds the first due timers have waited to be fired. One that was just scheduled in
 -- the past comes first, and must not hide the others.
-create function {schema}.outbox_timer_overdue() returns double precision
+create function {schema}.outbox_timer_overdue(first_due_at timestamptz default '-infinity') returns double precision
 language sql stable set enable_seqscan = off set enable_sort = off set jit = off as $$
     select date_part('epoch', statement_timestamp() - min(greatest(due_at, scheduled_at))) from (
-        select * from {schema}.outbox_timer where due_at <= statement_timestamp() order by due_at, seq limit 1000) first
+        select * from {schema}.outbox_timer where due_at between first_due_at and statement_timestamp()
+        order by due_at, seq limit 1000) first
 $$;
 
 -- Fires these timers now, for an operator. It passes over those that are locked, as the relay does.

@@ -2,9 +2,16 @@
 
 use super::traced::Traced;
 
+/// Where the live events and due timers begin. `$1` is the last result on this connection, if any.
+pub(crate) const FRONTS: &str =
+    "select to_json(fronts)::text from {schema}.outbox_fronts($1::json, false) fronts";
+
 /// Each topic's backlog. It counts the oldest 100,000 rows, and judges the rest by about 2,000 pages.
+/// `$1` is null or the [`FRONTS`].
 pub(crate) const BY_TOPIC: &str = "
-    with head as materialized (select seq, topic, staged_at from {schema}.outbox order by seq limit 100000),
+    with head as materialized (
+        select seq, topic, staged_at from {schema}.outbox
+        where seq >= coalesce(($1::json ->> 'first_seq')::bigint, 0) order by seq limit 100000),
     sampling as (
         select least(100, 100.0 * 2000 * current_setting('block_size')::integer
             / greatest(pg_relation_size('{schema}.outbox'), 1))::real as percent

@@ -60,13 +60,16 @@ pub(crate) fn find_by(column: &str) -> String {
     )
 }
 
+/// `$1` is null or the [`FRONTS`](super::outbox::FRONTS).
 pub(crate) fn summary() -> String {
+    let live = "from {schema}.outbox_timer
+        where due_at >= coalesce(($1::json ->> 'first_due_at')::timestamptz, '-infinity')";
     format!(
-        "select (select count(*) from (select from {{schema}}.outbox_timer limit {MOST_COUNTED}) counted) as counted,
+        "select (select count(*) from (select {live} order by due_at, seq limit {MOST_COUNTED}) counted) as counted,
             (select reltuples::bigint from pg_class where oid = '{{schema}}.outbox_timer'::regclass) as estimate,
             count(*) as overdue, date_part('epoch', now() - min(greatest(due_at, scheduled_at))) as overdue_seconds
         from (
-            select due_at, scheduled_at from {{schema}}.outbox_timer where {IS_OVERDUE}
+            select due_at, scheduled_at {live} and {IS_OVERDUE}
             order by due_at, seq limit {MOST_COUNTED}
         ) overdue"
     )

@@ -13,14 +13,15 @@ use crate::{Error, config::Config};
 const TAKE: &str = "select * from {schema}.relay_take($1, $2, $3 * interval '1 s', $4, $5), (
     select max(holder_label), max(expires_at), date_part('epoch', max(duration)),
         date_part('epoch', max(expires_at) - clock_timestamp())
-    from {schema}.relay_lease) as before";
+    from {schema}.relay_last_lease()) as before";
 /// A lease that lasts longer than it was taken for has not been renewed since the clock went back.
 const GLIMPSE: &str = "
     select stamp, (expires_at - clock_timestamp() between '0' and duration) is true, problem is not null
-    from {schema}.relay_lease limit 1";
+    from {schema}.relay_last_lease()";
 /// A copy of a database differs in one of these, even if it is a copy of the whole server.
 #[cfg(feature = "cli")]
-const PLACE: &str = "select concat_ws(' ', date_part('epoch', pg_postmaster_start_time()), current_database(), $1::text)";
+const PLACE: &str = "select concat_ws(' ',
+    (date_part('epoch', pg_postmaster_start_time()) * 1e6)::bigint, current_database(), $1::text)";
 const NOTE_PROBLEM: &str = "update {schema}.relay_lease set problem = $2 where holder = $1";
 const RELEASE: &str = "update {schema}.relay_lease
     set stamp = gen_random_uuid(), holder = null, holder_label = null, expires_at = null where holder = $1";

@@ -27,7 +27,9 @@ const CLAIM: &str = "select * from {schema}.relay_claim_lane($1, $2, $3, $4, $5,
 const CLAIM_AND_LOOK: &str = "select claim.*, to_json(look)::text, cardinality(look.seqs) > 0
     from {schema}.relay_find_due_timers($14::json) look,
         {schema}.relay_claim_lane($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) claim";
-const PEEK: &str = "select stamp_matched, has_work, snapshot, timers_checked_to
+/// A first look that finds nothing moves the hint past the dead rows.
+const PEEK: &str = "select stamp_matched, has_work, snapshot, timers_checked_to,
+        case when $3 is null and snapshot is not null then {schema}.outbox_next_seq() else $2 end
     from {schema}.relay_peek($1, $2, $3, $4 * interval '1 s', $5)";
 const SETTLE: &str = "select {schema}.relay_settle($1, $2, $3, $4, $5)";
 const SETTLE_PART: &str = "select * from {schema}.relay_settle_part($1, $2, $3, $4, $5)";
@@ -142,7 +144,7 @@ impl<'a> LeasedOutbox<'a> {
         let has_work: bool = row.get(1)?;
         if !has_work {
             (hint.snapshot, hint.taken) = (row.get(2)?, Some(std::time::Instant::now()));
-            *timers_checked_to = row.get(3)?;
+            (*timers_checked_to, hint.next_seq) = (row.get(3)?, row.get(4)?);
         }
         Ok(has_work)
     }

@@ -17,11 +17,13 @@ const LOCK_WAIT: Duration = Duration::from_millis(500);
 const PRUNE_ROWS: i32 = 5000;
 
 const MEASURE: &str = "select
-    coalesce({schema}.relay_oldest_pending(), 0),
+    coalesce({schema}.relay_oldest_pending(first_seq), 0),
     (select count(*) from {schema}.outbox_held_event)::float8,
     (select count(*) from {schema}.outbox_held_topic)::float8,
-    (select count(paused_at) from {schema}.relay_lease)::float8,
-    coalesce({schema}.outbox_timer_overdue(), 0)";
+    (select count(paused_at) from {schema}.relay_last_lease())::float8,
+    coalesce({schema}.outbox_timer_overdue(first_due_at), 0),
+    first_number, to_json(fronts)::text as hint
+    from {schema}.outbox_fronts($1::json, $2) fronts";
 const GAUGES: [&str; 5] = [
     "oncebox_outbox_oldest_pending_seconds",
     "oncebox_outbox_held_events",
@@ -39,6 +41,8 @@ pub(crate) struct Chores {
     next_round: Option<Instant>,
     /// After which number to prune next, and how many rows.
     pruning: Option<(i64, i32)>,
+    /// Where the last round found the live rows to begin. Only the SQL reads it.
+    hint: Option<String>,
     is_failing: bool,
     witness: Witness,
 }
@@ -81,15 +85,6 @@ pub(crate) async fn maintenance(
     }
 }
 
-async fn update_gauges(store: &Store) -> Result<(), Error> {
-    for row in store.query_within(limits(store), MEASURE, &[]).await? {
-        for (index, name) in GAUGES.into_iter().enumerate() {
-            metrics::gauge!(name, store.config.labels.iter()).set(row.get::<f64>(index)?);
-        }
-    }
-    Ok(())
-}
-
 /// For when this process no longer relays the outbox, so that no alert goes on firing.
 pub(crate) fn clear_gauges(config: &Config) {
     for name in GAUGES.into_iter().chain(["oncebox_relay_delayed_topics"]) {
@@ -114,8 +109,8 @@ impl Chores {
     /// A round that writes nothing, if one is due.
     pub(crate) async fn only_measure(&mut self, store: &Store, health: &Health) {
         if self.is_due() {
-            let outcome = update_gauges(store).await;
-            self.end_round(store, outcome, health);
+            let outcome = self.update_gauges(store).await;
+            self.end_round(store, outcome.map(drop), health);
         }
     }
 
@@ -137,13 +132,26 @@ impl Chores {
     }
 
     async fn measure(&mut self, store: &Store, health: &Health) -> Result<(), Error> {
-        update_gauges(store).await?;
+        let first_kept = self.update_gauges(store).await?;
         let prunes = store.config.keep_published.is_some() && health.is_leader();
         if prunes {
             self.look_at_clock(store).await?;
-            self.pruning = Some((0, PRUNE_ROWS));
+            self.pruning = Some((first_kept - 1, PRUNE_ROWS));
         }
         Ok(())
+    }
+
+    /// Returns a number below which no event is kept.
+    async fn update_gauges(&mut self, store: &Store) -> Result<i64, Error> {
+        let params: Params = &[&self.hint, &store.config.keep_published.is_some()];
+        let mut first_kept = 0;
+        for row in store.query_within(limits(store), MEASURE, params).await? {
+            for (index, name) in GAUGES.into_iter().enumerate() {
+                metrics::gauge!(name, store.config.labels.iter()).set(row.get::<f64>(index)?);
+            }
+            (first_kept, self.hint) = (row.named("first_number")?, row.named("hint")?);
+        }
+        Ok(first_kept)
     }
 
     async fn look_at_clock(&self, store: &Store) -> Result<(), Error> {

@@ -193,6 +193,14 @@ pub(crate) fn staging(topic: &str, numbers: Range<i32>) -> String {
     )
 }
 
+/// Bypasses `stage`, which is too slow for a million rows in a test.
+pub(crate) fn bulk(topic: &str, key: &str, payload: &str, rows: u32) -> String {
+    format!(
+        "insert into oncebox.outbox (id, topic, key, payload)
+        select gen_random_uuid(), '{topic}', {key}, {payload} from generate_series(1, {rows}) n"
+    )
+}
+
 pub(crate) fn check_once(records: &[Record], numbers: impl IntoIterator<Item = i32>) -> Result<()> {
     let mut missing: HashSet<i32> = numbers.into_iter().collect();
     let mut latest = HashMap::new();
