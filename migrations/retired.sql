@@ -7,7 +7,9 @@ drop function if exists
     {schema}.inbox_request_rerun(text, text, bytea, bytea, bigint, bigint, boolean, boolean, text, text, text, timestamptz, jsonb),
     {schema}.inbox_runnable_lanes(text, text[], integer[], bigint, bytea),
     {schema}.outbox_end_holds(uuid[], text, text),
+    {schema}.outbox_timer_overdue(),
     {schema}.relay_claim(uuid, uuid, uuid, text, uuid[], bigint, text, bigint, integer, integer, bigint),
     {schema}.relay_fetch(uuid),
     {schema}.relay_fire_timers(json, integer, bigint),
+    {schema}.relay_oldest_pending(),
     {schema}.relay_take(uuid, text, interval, uuid);

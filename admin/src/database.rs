@@ -8,6 +8,7 @@ use std::{
 use oncebox_connect::postgres::{Session, Target};
 use oncebox_core::{Params, Row, Schema};
 use oncebox_inbox::store::{Author, Runner};
+use parking_lot::Mutex;
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -16,6 +17,8 @@ pub(crate) struct Database {
     pub(crate) schema: Schema,
     /// Under whom its actions are recorded.
     pub(crate) author: Author,
+    /// What the last status found, so that the next passes over no dead row again.
+    pub(crate) fronts: Mutex<Option<String>>,
     deadline: Duration,
     is_checked: bool,
     failed: AtomicBool,
@@ -28,6 +31,7 @@ impl Database {
             session: Session::connect(target).await?,
             schema: schema.clone(),
             author: Author::default(),
+            fronts: Mutex::default(),
             deadline: Session::DEFAULT_DEADLINE,
             is_checked: false,
             failed: AtomicBool::new(false),

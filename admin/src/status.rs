@@ -103,11 +103,14 @@ impl Status {
             }),
             None => None,
         };
+        let last = database.fronts.lock().clone();
+        let fronts: Option<String> = database.value(outbox::FRONTS, &[&last]).await?;
+        database.fronts.lock().clone_from(&fronts);
         Ok(Self {
             relay: RelayStatus::read(database).await?,
-            pending: pending(database).await?,
+            pending: pending(database, fronts.as_deref()).await?,
             held_keys: database.value(holds::COUNT_KEYS, &[]).await?,
-            timers: TimerStatus::read(database).await?,
+            timers: TimerStatus::read(database, fronts.as_deref()).await?,
             consumers: read(database, None).await?,
             gaps: GapList::read(database, Scope::default(), false, GAPS_SHOWN).await?,
             oldest_transaction,
@@ -129,7 +132,10 @@ impl RelayStatus {
     }
 }
 
-pub(crate) async fn pending(database: &Database) -> Result<Vec<PendingTopic>> {
+pub(crate) async fn pending(
+    database: &Database,
+    fronts: Option<&str>,
+) -> Result<Vec<PendingTopic>> {
     let read = |row: &Row| {
         Ok(PendingTopic {
             topic: row.named("topic")?,
@@ -139,6 +145,6 @@ pub(crate) async fn pending(database: &Database) -> Result<Vec<PendingTopic>> {
             held: row.named("error")?,
         })
     };
-    let rows = database.rows(outbox::BY_TOPIC, &[]).await?;
+    let rows = database.rows(outbox::BY_TOPIC, &[&fronts]).await?;
     rows.iter().map(read).collect()
 }

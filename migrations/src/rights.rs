@@ -84,10 +84,12 @@ pub(crate) const RELAY: &[Right] = &[
         relay_hold relay_release_topics relay_held_topics relay_pending_topics
         relay_find_due_timers relay_fire_timers outbox_timer_overdue",
     ),
+    Functions("relay_last_lease outbox_fronts outbox_next_seq"),
 ];
 
 /// What an operator needs for looking.
 pub(crate) const READING: &[Right] = &[
+    Functions("relay_last_lease outbox_fronts outbox_next_seq"),
     Tables(
         1,
         "select",

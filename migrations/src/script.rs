@@ -15,7 +15,7 @@ macro_rules! functions {
 /// Every function and view. A function in `language sql` must come after those that it calls.
 const FUNCTIONS: &str = functions!(
     "version" "arguments" "row_security" "clock" "history" "sequences" "stage" "schedule" "claim"
-    "relay_lease" "relay_batches" "relay_doubts" "relay_holds" "relay_timers" "relay_peek"
+    "relay_lease" "relay_batches" "relay_chores" "relay_doubts" "relay_holds" "relay_timers" "relay_peek"
     "inbox_claims" "inbox_identity" "inbox_offsets" "inbox_tally" "inbox_set_aside" "inbox_pruning"
     "inbox_reports" "inbox_reruns"
 );

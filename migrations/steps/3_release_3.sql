@@ -6,6 +6,9 @@ alter table {schema}.inbox_offsets add column landmarks jsonb;
 -- Relays of schema 2 send the events of such a record again.
 alter table {schema}.relay_batch add column state text;
 
+-- For `relay_last_lease`.
+create index relay_lease_by_expiry on {schema}.relay_lease (expires_at);
+
 -- The clock -------------------------------------------------------------------------------------
 
 -- How much time has really passed, should Postgres's clock step. Times are milliseconds since 1970.

@@ -103,7 +103,7 @@ pub(super) async fn check_timers(database: &Database, report: &mut CheckReport) 
     if let Ok(TimerStatus {
         overdue_seconds: Some(seconds),
         ..
-    }) = TimerStatus::read(database).await
+    }) = TimerStatus::read(database, None).await
     {
         let list = database.schema.command("timers list --overdue");
         report.add(

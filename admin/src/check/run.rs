@@ -36,7 +36,7 @@ pub(crate) async fn run(
             // What this role may not read, the grants check has named.
             relay = RelayStatus::read(&database).await.ok();
             postgres::check_timers(&database, &mut report).await;
-            let pending = status::pending(&database).await.into_iter().flatten();
+            let pending = status::pending(&database, None).await.into_iter().flatten();
             options.topics.extend(pending.map(|pending| pending.topic));
         }
     }

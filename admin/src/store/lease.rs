@@ -19,7 +19,7 @@ pub(crate) fn read() -> String {
     format!(
         "select case when {IS_HELD} then holder_label end as leader,
             date_part('epoch', now() - paused_at) as paused_seconds, problem, default_name
-        from {{schema}}.relay_lease"
+        from {{schema}}.relay_last_lease()"
     )
 }
 

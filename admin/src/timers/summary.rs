@@ -21,8 +21,8 @@ pub struct TimerStatus {
 }
 
 impl TimerStatus {
-    pub(crate) async fn read(database: &Database) -> Result<Self> {
-        let row = database.row(&timers::summary(), &[]).await?;
+    pub(crate) async fn read(database: &Database, fronts: Option<&str>) -> Result<Self> {
+        let row = database.row(&timers::summary(), &[&fronts]).await?;
         let (counted, estimate): (i64, i64) = (row.named("counted")?, row.named("estimate")?);
         let estimated = counted == timers::MOST_COUNTED;
         Ok(Self {

@@ -20,8 +20,8 @@ async fn until_oldest_pending_exceeds(port: u16, seconds: f64) -> Result<()> {
 /// Makes each reading of the gauges run `statement`, and find an event that is a day old.
 async fn on_each_reading(rig: &Rig<'_>, statement: &str) -> Result<()> {
     rig.sql(&format!(
-        "create or replace function oncebox.relay_oldest_pending() returns float8 language plpgsql as
-            $$ begin {statement}; return 86400; end $$"
+        "create or replace function oncebox.relay_oldest_pending(first_seq bigint default 0) returns float8
+            language plpgsql as $$ begin {statement}; return 86400; end $$"
     ))
     .await
 }
