@@ -1,5 +1,6 @@
 //! `oncebox relay --outboxes`, and the commands that go with it.
 
+mod bounds;
 mod commands;
 mod idle;
 mod list;
