@@ -10,9 +10,9 @@ async fn a_timeout_under_a_quota_says_so() -> Result<()> {
     let rig = Rig::new().await?;
     let (topic, client) = (rig.kafka.topic(1).await?, unique_name("throttled"));
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/relay/Quota.java");
-    let allow = async |bytes_a_second| {
+    let allow = async |bytes_a_second: &str| {
         let mut java = Jars::kafka().await?.program(source).await?;
-        run(java.args([&rig.kafka.brokers(), &client, bytes_a_second])).await
+        run(java.args([&*rig.kafka.brokers(), &*client, bytes_a_second])).await
     };
     allow("200000").await?;
     // A broker lets ten seconds' worth pass. The rest of this batch costs more than the timeout.
