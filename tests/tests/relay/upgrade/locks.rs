@@ -80,7 +80,7 @@ async fn it_waits_for_no_table_that_it_does_not_change() -> Result<()> {
     let rig = Released::load(2).await?.rig;
     // As `vacuum full` does.
     let holder = rig.database.connect().await?;
-    let lock = "begin; lock table oncebox.outbox, oncebox.relay_lease";
+    let lock = "begin; lock table oncebox.outbox, oncebox.outbox_held_event";
     holder.batch_execute(lock).await?;
     assert!(rig.oncebox("migrate").await?.contains("to version 3"));
     Ok(())
