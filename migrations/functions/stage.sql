@@ -68,9 +68,8 @@ end $$;
 create function {schema}.encode_headers(headers jsonb) returns bytea
 language plpgsql stable strict as $$
 declare
-    encoded bytea := '';
+    fields bytea[] := '{}';
     pair jsonb;
-    field bytea;
 begin
     if jsonb_typeof(headers) = 'object' then
         headers := (select coalesce(jsonb_agg(jsonb_build_array(key, value)), '[]') from jsonb_each(headers));
@@ -78,6 +77,10 @@ begin
         return null;
     elsif jsonb_typeof(headers) <> 'array' then
         headers := '[null]';
+    end if;
+    if jsonb_array_length(headers) > 10000 then
+        raise program_limit_exceeded using message = format(
+            'the event has %s headers, and the limit is 10000: put that data in the payload', jsonb_array_length(headers));
     end if;
     for pair in select jsonb_array_elements(headers) loop
         if jsonb_typeof(pair -> 0) is distinct from 'string' or pair -> 1 is null or pair -> 2 is not null then
@@ -87,9 +90,10 @@ begin
             raise invalid_parameter_value using message =
                 'the header "id" carries the event''s id: set it with the argument id';
         end if;
-        foreach field in array array[{schema}.bytes_of(pair ->> 0, 'header''s name'), {schema}.bytes_of(pair ->> 1, 'header''s value')] loop
-            encoded := encoded || int4send(coalesce(length(field), -1)) || coalesce(field, '');
-        end loop;
+        -- An array grows in place, where a bytea would be copied for each header.
+        fields := array_append(fields, {schema}.bytes_of(pair ->> 0, 'header''s name'));
+        fields := array_append(fields, {schema}.bytes_of(pair ->> 1, 'header''s value'));
     end loop;
-    return nullif(encoded, '');
+    -- In the wire protocol, an array is 20 bytes and then its elements in just that form.
+    return nullif(substr(array_send(fields), 21), '');
 end $$;

@@ -2,12 +2,16 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use fluent_uri::UriRef;
 use oncebox_core::headers;
 use uuid::Uuid;
 
 use crate::{error::Error, event::Event};
 
 const MAX_TOPIC_LENGTH: usize = 249;
+/// librdkafka reads no header of a record that has over 100,000, not even its id. The SQL function
+/// `encode_headers` has the same limit.
+const MAX_HEADERS: usize = 10_000;
 /// The end of the year 9999, beyond which timestamps have no standard text.
 pub(crate) const LATEST_TIME: Duration = Duration::from_secs(253_402_300_799);
 
@@ -25,6 +29,12 @@ impl Event {
         self.add_cloud_event_headers(id, now)?;
         #[cfg(feature = "opentelemetry")]
         oncebox_core::trace_context::inject(&mut self.headers);
+        let count = headers::decode(&self.headers).count();
+        if count > MAX_HEADERS {
+            return Err(Error::invalid(format!(
+                "the event has {count} headers, and the limit is {MAX_HEADERS}: put that data in the payload"
+            )));
+        }
         let size = self.size();
         if size > max_bytes {
             return Err(Error::invalid(format!(
@@ -73,11 +83,7 @@ impl Event {
         let Some((source, event_type)) = self.cloud_event.take() else {
             return Ok(());
         };
-        if source.is_empty() || event_type.is_empty() {
-            return Err(Error::invalid(
-                "a CloudEvent needs a source and a type that are not empty",
-            ));
-        }
+        check_cloud_event(&source, &event_type).map_err(Error::invalid)?;
         let time = self.timestamp.or_else(now);
         let attributes = [
             ("ce_specversion", Some("1.0".to_owned())),
@@ -95,6 +101,23 @@ impl Event {
                 headers::push(&mut self.headers, name.as_bytes(), Some(value.as_bytes()));
             }
         }
+        Ok(())
+    }
+}
+
+/// A source is never escaped for the user: with other bytes, a resent event would be no duplicate.
+fn check_cloud_event(source: &str, event_type: &str) -> Result<(), &'static str> {
+    if source.is_empty() || event_type.is_empty() {
+        Err("a CloudEvent needs a source and a type that are not empty")
+    } else if UriRef::parse(source).is_err() {
+        Err(
+            "a CloudEvent's source must be a URI reference, such as \"/order-service\": write a space \
+             as %20. Consumers tell duplicates by the source, so to keep one that you have published, \
+             also set it as the header `ce_source`",
+        )
+    } else if event_type.contains(char::is_control) {
+        Err("a CloudEvent's type must have no control character, such as a line break")
+    } else {
         Ok(())
     }
 }

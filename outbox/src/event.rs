@@ -193,6 +193,7 @@ impl Event {
 
     /// Makes this a CloudEvent in binary mode, with `ce_id` equal to the event's id.
     ///
+    /// `source` must be a URI reference, such as `/order-service`, or staging fails.
     /// A JSON event also gets its `content-type` header; give other payloads one yourself.
     pub fn cloud_event(mut self, source: impl Into<String>, event_type: impl Into<String>) -> Self {
         self.cloud_event = Some((source.into(), event_type.into()));

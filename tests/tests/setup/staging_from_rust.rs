@@ -187,3 +187,37 @@ async fn statements_are_prepared_only_where_the_application_prepares_its_own() -
     assert_eq!(payloads, format!("0{}", "123".repeat(7)).as_bytes());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_cloud_events_source_is_refused_or_kept_but_never_rewritten() -> Result<()> {
+    let (_, mut client) = migrated().await?;
+    let (tx, outbox) = (client.transaction().await?, Outbox::new());
+    let of = |source: &str, name: &str| Event::new("t", "v").cloud_event(source, name);
+    for (event, advice) in [
+        (of("order service", "paid"), "source must be a URI"),
+        (of("/café", "paid"), "source must be a URI"),
+        (of("100%", "paid"), "source must be a URI"),
+        (of("10.0.0.1:80", "paid"), "source must be a URI"),
+        (of("/shop", "paid\n"), "control character"),
+    ] {
+        let timer = event.clone().after(Duration::ZERO);
+        for refusal in [
+            outbox.stage(&tx, event).await,
+            outbox.schedule(&tx, timer).await,
+        ] {
+            let error = refusal.expect_err(advice).to_string();
+            assert!(error.contains(advice), "{error}");
+        }
+    }
+    let lawful = ["shop", "/a%20b", "urn:shop:1", "https://[::1]/a?b#c"];
+    let events = lawful.map(|source| of(source, "order paid €"));
+    outbox.stage_all(&tx, events).await?;
+    // Whoever has published such a source can keep it, so that a resend is still a duplicate.
+    let kept = of("/shop", "paid").header("ce_source", "order service");
+    outbox.stage(&tx, kept).await?;
+    let staged = outbox.staged(&tx).await?;
+    let sources = staged.iter().filter_map(|event| event.header("ce_source"));
+    let expected = lawful.into_iter().chain(["order service"]);
+    assert!(sources.eq(expected.map(str::as_bytes)));
+    Ok(())
+}

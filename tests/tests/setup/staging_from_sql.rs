@@ -144,3 +144,43 @@ async fn bad_arguments_are_refused_with_the_fix() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn an_event_has_ten_thousand_headers_at_most() -> Result<()> {
+    let (_, mut client) = migrated().await?;
+    let pairs = "(select jsonb_agg(jsonb_build_array(n::text, 'v') order by n) from generate_series(1, $1) n)";
+    let object = "(select jsonb_object_agg(n, 'v') from generate_series(1, $1) n)";
+    let event = |count: i32| {
+        (1..=count).fold(Event::new("t", "v"), |event, n| {
+            event.header(&n.to_string(), "v")
+        })
+    };
+    let outbox = Outbox::new().max_event_bytes(8 << 20);
+    for count in [10_001, 100_000] {
+        let advice = format!("has {count} headers, and the limit is 10000");
+        for call in [
+            format!("select oncebox.stage('t', 'k', 'v', {pairs})"),
+            format!("select oncebox.stage('t', 'k', 'v', {object})"),
+            format!("select oncebox.schedule('t', 'k', 'v', now(), {pairs})"),
+        ] {
+            let error = client.execute(&call, &[&count]).await.expect_err(&call);
+            assert!(format!("{error:?}").contains(&advice), "{error:?}");
+        }
+        let tx = client.transaction().await?;
+        let timer = event(count).after(std::time::Duration::ZERO);
+        for refusal in [
+            outbox.stage(&tx, event(count)).await,
+            outbox.schedule(&tx, timer).await,
+        ] {
+            assert!(refusal.unwrap_err().to_string().contains(&advice));
+        }
+    }
+
+    let tx = client.transaction().await?;
+    let id = outbox.stage(&tx, event(10_000)).await?;
+    let call = format!("select oncebox.stage('t', null, 'v', {pairs}, $2)");
+    tx.execute(&call, &[&10_000, &id]).await?;
+    let staged = outbox.staged(&tx).await?;
+    assert!(staged.len() == 2 && staged[0] == staged[1]);
+    Ok(())
+}
