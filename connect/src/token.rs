@@ -2,7 +2,7 @@
 
 use std::{
     error::Error,
-    fmt, fs,
+    fmt,
     panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
     sync::Arc,
@@ -11,7 +11,10 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::renewal::{Renewal, Secret};
+use crate::{
+    file::read_secret,
+    renewal::{Renewal, Secret},
+};
 
 /// A login that is refused for another reason must not cost a token each time.
 const INTERVAL_AFTER_REFUSAL: Duration = Duration::from_secs(10);
@@ -107,7 +110,11 @@ impl Tokens {
 /// Reads tokens from a file that something else keeps fresh, such as a Kubernetes volume.
 pub(crate) fn from_file(file: PathBuf) -> TokenSource {
     Arc::new(move || {
-        let text = fs::read_to_string(&file).map_err(|e| format!("cannot read {file:?}: {e}"))?;
+        let text = read_secret(&file).map_err(|e| format!("cannot read {file:?}: {e}"))?;
+        if text.trim().contains([' ', '\n', '"', '\'']) {
+            let problem = "must hold the token alone, on one line, without quotes or `Bearer`";
+            return Err(format!("{file:?} {problem}").into());
+        }
         let expires_at = SystemTime::now() + FILE_TOKEN_LIFETIME;
         Ok(OAuthToken::new(text.trim(), expires_at))
     })
@@ -145,6 +152,24 @@ mod tests {
             let mut known = tokens.known.lock();
             (known.asked, known.latest.as_mut().unwrap().1) = (None, SystemTime::UNIX_EPOCH);
         }
+    }
+
+    #[test]
+    fn a_file_that_is_empty_or_too_long_gives_no_token() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let source = from_file(file.path().into());
+        for (length, reason) in [(0, "it is empty"), (10 << 20, "it is over 1 MiB")] {
+            file.as_file().set_len(length).unwrap();
+            let error = source().unwrap_err().to_string();
+            assert!(error.contains(&format!("{:?}: {reason}", file.path())));
+        }
+        for text in ["Bearer hunter2", "\"hunter2\"", "# ours\nhunter2"] {
+            std::fs::write(&file, text).unwrap();
+            let error = source().unwrap_err().to_string();
+            assert!(error.contains("the token alone") && !error.contains("hunter2"));
+        }
+        std::fs::write(&file, "\u{feff} token\r\n").unwrap();
+        assert_eq!(source().unwrap().value, "token");
     }
 
     #[test]

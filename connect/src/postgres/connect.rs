@@ -21,7 +21,7 @@ use tokio_postgres::{
 };
 
 use super::{
-    failure::Failure,
+    failure::{Failure, WANTS_PASSWORD},
     target::{Server, Target},
     tls::{Mode, Tls},
 };
@@ -45,9 +45,17 @@ pub(super) async fn connect(target: &Target) -> Result<Connected, Error> {
     } else {
         ErrorKind::Postgres
     };
-    let reason = |(server, failure): &(&Server, Failure)| match target.servers.len() {
-        1 => failure.to_string(),
-        _ => format!("{server}: {failure}"),
+    let reason = |(server, failure): &(&Server, Failure)| {
+        let mut reason = failure.to_string();
+        if reason.contains(WANTS_PASSWORD)
+            && let Some(Err(lack)) = target.password_in_file(server)
+        {
+            reason = format!("{reason} ({lack})");
+        }
+        match target.servers.len() {
+            1 => reason,
+            _ => format!("{server}: {reason}"),
+        }
     };
     let reasons = failures.iter().map(reason).collect::<Vec<_>>().join("; ");
     let message = format!("cannot connect to Postgres at {target}: {reasons}");

@@ -17,6 +17,9 @@ const POOLER_REFUSALS: &[&str] = &[
     "unsupported startup parameter",
 ];
 
+pub(super) const WANTS_PASSWORD: &str =
+    "the server wants a password: put it in the URL, PGPASSWORD or ~/.pgpass";
+
 pub(super) enum Failure {
     Driver(tokio_postgres::Error),
     TimedOut(Duration),
@@ -89,9 +92,7 @@ fn describe(error: &tokio_postgres::Error) -> String {
             format!("the server's certificate was refused ({verdict}): check `{suspect}`")
         }
         Some(reason) => format!("TLS failed: {reason}"),
-        None if cause == "password missing" => {
-            "the server wants a password: put it in the URL, PGPASSWORD or ~/.pgpass".to_owned()
-        }
+        None if cause == "password missing" => WANTS_PASSWORD.to_owned(),
         None => cause,
     }
 }

@@ -1,22 +1,44 @@
 //! libpq's password file and connection service file.
 
 use std::{
-    fs,
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 
-use super::syntax::Pairs;
-use crate::error::Error;
+use encoding_rs::UTF_8;
 
-/// The password on the first line that matches host, port, database and user.
-pub(super) fn password(file: &Path, wanted: [&str; 4]) -> Option<String> {
-    let text = fs::read(file).ok()?;
-    String::from_utf8_lossy(&text).lines().find_map(|line| {
-        let mut fields = password_fields(line).into_iter();
-        let mut matches = |wanted| fields.next().is_some_and(|f| f == "*" || f == wanted);
-        let found = !line.starts_with('#') && wanted.into_iter().all(&mut matches);
-        fields.next().filter(|_| found)
-    })
+use super::syntax::Pairs;
+use crate::{error::Error, file};
+
+fn read(path: &Path) -> io::Result<String> {
+    Ok(UTF_8.decode(&file::read(path)?).0.into_owned())
+}
+
+/// The password on the first line that matches port, database and user, for the first of `hosts`
+/// that has one. Or else why there is none.
+pub(super) fn password(file: &Path, hosts: &[&str], rest: [&str; 3]) -> Result<String, String> {
+    let unusable = |reason: &str| format!("cannot use the password file {file:?}: {reason}");
+    let text = read(file).map_err(|error| match error.kind() {
+        // The name may be a misplaced password.
+        ErrorKind::NotFound => "the password file does not exist".to_owned(),
+        _ => unusable(&error.to_string()),
+    })?;
+    let find = |host: &&str| {
+        text.lines().find_map(|line| {
+            let mut fields = password_fields(line).into_iter();
+            let matches = |wanted| fields.next().is_some_and(|f| f == "*" || f == wanted);
+            let found = !line.starts_with('#') && [*host].into_iter().chain(rest).all(matches);
+            fields.next().filter(|_| found)
+        })
+    };
+    let wanted = [&hosts[..1], &rest].concat().join(":");
+    let wanted = wanted.escape_debug();
+    Err(unusable(&match hosts.iter().find_map(find) {
+        Some(password) if !password.is_empty() => return Ok(password),
+        Some(_) => format!("its line for {wanted} has an empty password"),
+        None if text.trim().is_empty() => "it is empty".to_owned(),
+        None => format!("it has no line for {wanted}"),
+    }))
 }
 
 fn password_fields(line: &str) -> Vec<String> {
@@ -33,11 +55,20 @@ fn password_fields(line: &str) -> Vec<String> {
     fields
 }
 
-/// The parameters under `[name]` in the first of `files` that has such a section.
-pub(super) fn service(name: &str, files: impl Iterator<Item = PathBuf>) -> Result<Pairs, Error> {
+/// The parameters under `[name]` in the first file that has such a section. A file that cannot be
+/// read is not passed over, since the next may have another host under that name.
+pub(super) fn service(
+    name: &str,
+    named: Option<PathBuf>,
+    optional: impl Iterator<Item = PathBuf>,
+) -> Result<Pairs, Error> {
     let heading = format!("[{name}]");
-    for file in files {
-        let text = fs::read_to_string(&file).unwrap_or_default();
+    for file in named
+        .into_iter()
+        .chain(optional.filter(|file| file.exists()))
+    {
+        let unreadable = |error| Error::settings(format!("cannot read {file:?}: {error}"));
+        let text = read(&file).map_err(unreadable)?;
         let mut lines = (1..).zip(text.lines().map(str::trim));
         if !lines.any(|(_, line)| line == heading) {
             continue;

@@ -9,6 +9,7 @@ mod files;
 mod keywords;
 mod misreading;
 mod parameters;
+mod password_command;
 mod passwords;
 mod pool;
 mod rds;

@@ -12,6 +12,13 @@ use crate::error::Error;
 /// Reads an environment variable. Tests pass their own.
 pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
+/// Whether the variables can stand in for a whole string.
+pub(super) fn name_a_database(environment: Environment<'_>) -> bool {
+    let names = ["PGHOST", "PGHOSTADDR", "PGDATABASE", "PGSERVICE"];
+    let mut values = names.into_iter().filter_map(environment);
+    values.any(|value| !value.is_empty())
+}
+
 pub(super) struct Parameters {
     values: BTreeMap<&'static str, String>,
     home: Option<PathBuf>,
@@ -20,6 +27,11 @@ pub(super) struct Parameters {
 impl Parameters {
     pub(super) fn gather(text: &str, environment: Environment<'_>) -> Result<Self, Error> {
         let (pairs, scheme) = syntax::parse(text)?;
+        // A secret that was never filled in must not lead to whatever server the defaults find.
+        let is_left_to_variables = text.is_empty() && name_a_database(environment);
+        if pairs.is_empty() && scheme.is_none() && !is_left_to_variables {
+            return Err(syntax::wrong_form("is empty"));
+        }
         let mut values = by_keyword(pairs)?;
         let home = environment("HOME").map(PathBuf::from);
 
@@ -27,11 +39,12 @@ impl Parameters {
         let service = service.or_else(|| environment("PGSERVICE"));
         if let Some(service) = service.filter(|name| !name.is_empty()) {
             misreading::check("service", &service)?;
-            let user_file = environment("PGSERVICEFILE").map(PathBuf::from);
-            let user_file = user_file.or_else(|| Some(home.as_ref()?.join(".pg_service.conf")));
+            let named = environment("PGSERVICEFILE").map(PathBuf::from);
+            let own = home.as_ref().filter(|_| named.is_none());
+            let own = own.map(|home| home.join(".pg_service.conf"));
             let system = environment("PGSYSCONFDIR").map(PathBuf::from);
-            let system_file = system.map(|folder| folder.join("pg_service.conf"));
-            let pairs = files::service(&service, user_file.into_iter().chain(system_file))?;
+            let system = system.map(|folder| folder.join("pg_service.conf"));
+            let pairs = files::service(&service, named, own.into_iter().chain(system))?;
             for (keyword, value) in by_keyword(pairs)? {
                 values.entry(keyword).or_insert(value);
             }

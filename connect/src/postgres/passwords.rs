@@ -4,19 +4,15 @@ use std::{
     error::Error,
     fmt,
     panic::AssertUnwindSafe,
-    process::Stdio,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use tokio::{
-    io::AsyncReadExt,
-    process::{Child, Command},
-    time::timeout,
-};
+use tokio::time::timeout;
 
+use super::password_command;
 use crate::renewal::{Renewal, Secret};
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -55,7 +51,13 @@ impl PasswordSource {
     /// Runs `command` with `sh -c`, and takes the line that it prints as good for a minute.
     pub fn command(command: impl Into<String>) -> Self {
         let command = command.into();
-        Self::callback(move || run(command.clone()))
+        Self::callback(move || {
+            let command = command.clone();
+            async move {
+                let password = password_command::run(&command).await?;
+                Ok((password, SystemTime::now() + COMMAND_LIFETIME))
+            }
+        })
     }
 
     /// A password that has not expired and is not `refused`, or else the latest one, or why there is none.
@@ -99,51 +101,6 @@ impl PasswordSource {
             ));
         }
         Ok((text, expires_at))
-    }
-}
-
-/// Neither the command nor its complaints are quoted, since either may hold a secret.
-async fn run(command: String) -> Result<(String, SystemTime), BoxError> {
-    let mut shell = Command::new("sh");
-    shell
-        .args(["-c", &command])
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null());
-    #[cfg(unix)]
-    shell.process_group(0);
-    let spawned = shell.kill_on_drop(true).spawn();
-    let Group(child) = &mut Group(spawned.map_err(|error| format!("cannot run `sh`: {error}"))?);
-    let output = child.stdout.take().ok_or("the command has no output")?;
-    let mut printed = String::new();
-    output
-        .take(2 * MAX_BYTES as u64)
-        .read_to_string(&mut printed)
-        .await?;
-    let status = child.wait().await?;
-    // One that prints too much dies of the closed pipe, which is not the cause.
-    if !status.success() && printed.len() <= MAX_BYTES {
-        return Err(
-            format!("the password command failed ({status}): run it by hand to see why").into(),
-        );
-    }
-    let password = printed
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches(['\r', '\n']);
-    Ok((password.to_owned(), SystemTime::now() + COMMAND_LIFETIME))
-}
-
-/// A shell that leads a group of processes. If it is given up on, all that it has started ends with it.
-struct Group(Child);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        // There is an id only until the shell has been waited for, so it cannot be another's.
-        #[cfg(unix)]
-        if let Some(id) = self.0.id() {
-            use nix::{sys::signal, unistd::Pid};
-            let _ = signal::killpg(Pid::from_raw(id.cast_signed()), signal::SIGKILL);
-        }
     }
 }
 
@@ -261,10 +218,10 @@ mod tests {
                 LIMIT,
                 "exit status: 3",
             ),
-            ("true", LIMIT, "one line"),
+            ("true", LIMIT, "it is empty"),
             ("echo Warning; echo hunter2", LIMIT, "one line"),
             ("yes hunter2", LIMIT, "one line"),
-            (r"printf 'hunter2\377'", LIMIT, "utf-8"),
+            (r"printf 'hunter2\377'", LIMIT, "not UTF-8"),
             ("exec sleep 600", Duration::from_millis(10), "no answer"),
         ] {
             let error = get(command, limit).await.unwrap_err();

@@ -39,7 +39,7 @@ pub(super) fn parse(text: &str) -> Result<(Pairs, Option<Scheme<'_>>), Error> {
     }
 }
 
-fn wrong_form(problem: &str) -> Error {
+pub(super) fn wrong_form(problem: &str) -> Error {
     Error::settings(format!("the Postgres connection string {problem}. {FORMS}"))
 }
 
@@ -76,11 +76,11 @@ fn url(scheme: &Scheme<'_>, rest: &str) -> Result<Pairs, Error> {
         };
         match (key, value) {
             // First in the list, so that an explicit `sslmode` wins.
-            ("ssl", "true") if scheme.verifies_by_default() => {
+            ("ssl", "true" | "1") if scheme.verifies_by_default() => {
                 pairs.insert(0, ("sslmode".into(), "verify-full".into()))
             }
-            ("ssl", "true") => pairs.insert(0, ("sslmode".into(), "require".into())),
-            ("ssl", "false") => pairs.insert(0, ("sslmode".into(), "disable".into())),
+            ("ssl", "true" | "1") => pairs.insert(0, ("sslmode".into(), "require".into())),
+            ("ssl", "false" | "0") => pairs.insert(0, ("sslmode".into(), "disable".into())),
             _ if scheme.is_jdbc() => pairs.push((decode(key)?, decode(&value.replace('+', " "))?)),
             _ => pairs.push((decode(key)?, decode(value)?)),
         }

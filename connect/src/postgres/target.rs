@@ -15,7 +15,7 @@ use tokio_postgres::{
 
 use super::{
     files,
-    parameters::{Environment, Parameters},
+    parameters::{Environment, Parameters, name_a_database},
     passwords::PasswordSource,
     syntax::ESCAPE_ADVICE,
     tls::Tls,
@@ -53,6 +53,11 @@ impl Target {
     /// Reads a URL or a `key=value` string. `PG*` variables fill its gaps.
     pub fn parse(text: &str) -> Result<Self, Error> {
         Self::parse_in(text, &|name| std::env::var(name).ok())
+    }
+
+    /// What the `PG*` variables alone give, if they name a database.
+    pub fn from_variables() -> Option<Result<Self, Error>> {
+        name_a_database(&|name| std::env::var(name).ok()).then(|| Self::parse(""))
     }
 
     pub(super) fn parse_in(text: &str, environment: Environment<'_>) -> Result<Self, Error> {
@@ -112,17 +117,21 @@ impl Target {
     pub(super) fn config(&self, server: &Server) -> Config {
         let mut config = self.login.clone();
         config.host(&server.host).port(server.port);
-        if let (None, Some(file)) = (config.get_password(), &self.password_file) {
-            let user = self.login.get_user().unwrap_or_default();
-            let database = self.database();
-            let port = server.port.to_string();
-            let find = |host| files::password(file, [host, &port, database, user]);
-            let local = || server.is_socket().then(|| find("localhost")).flatten();
-            if let Some(password) = find(&server.host).or_else(local) {
-                config.password(password);
-            }
+        if config.get_password().is_none()
+            && let Some(Ok(password)) = self.password_in_file(server)
+        {
+            config.password(password);
         }
         config
+    }
+
+    /// The password file's answer, or why it has none.
+    pub(super) fn password_in_file(&self, server: &Server) -> Option<Result<String, String>> {
+        let mut hosts = vec![server.host.as_str()];
+        hosts.extend(server.is_socket().then_some("localhost"));
+        let (port, user) = (server.port.to_string(), self.login.get_user());
+        let rest = [&port, self.database(), user.unwrap_or_default()];
+        Some(files::password(self.password_file.as_ref()?, &hosts, rest))
     }
 }
 

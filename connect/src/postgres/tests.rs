@@ -83,6 +83,13 @@ fn refuses_what_it_cannot_honour_and_names_it() {
         ("require_auth=scram-sha-256", "require_auth"),
         ("connect_timeout=5s", "whole number"),
         ("service=absent", "absent"),
+        (" \n", "is empty"),
+        ("", "is empty"),
+        ("''", "is empty"),
+        (
+            "postgres://h/d?ssl=1&sslrootcert=system",
+            "needs sslmode=verify-full",
+        ),
     ] {
         let error = parse_in(text, &[]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Settings);

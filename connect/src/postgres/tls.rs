@@ -1,9 +1,6 @@
 //! `sslmode` and the certificate files, with libpq's meaning.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use openssl::{
     error::ErrorStack,
@@ -234,7 +231,7 @@ fn names(certificate: &X509Ref, address: &str) -> bool {
 }
 
 fn read(keyword: &str, file: &Path) -> Result<Vec<u8>, String> {
-    fs::read(file).map_err(|error| unusable(keyword, file, error))
+    crate::file::read(file).map_err(|error| unusable(keyword, file, error))
 }
 
 fn unusable(keyword: &str, file: &Path, reason: impl std::fmt::Display) -> String {

@@ -1,7 +1,7 @@
 //! Parses the command line. An argument in the wrong place may be a secret, so errors leave it out.
 
 use clap::{
-    ArgMatches, Parser,
+    ArgMatches, Command, Parser,
     error::{ContextKind, ErrorKind},
     parser::ValueSource,
 };
@@ -17,13 +17,31 @@ pub(super) fn parse<Cli: Parser>() -> Cli {
         refuse_a_database_beside_a_fleet(&matches)?;
         Cli::from_arg_matches(&matches)
     });
-    parsed.unwrap_or_else(|error| match discreet(&error) {
-        Some(problem) => {
-            let message = format!("{problem}. {ADVICE}\n\nFor more information, try '--help'.\n");
-            clap::Error::raw(error.kind(), message).exit()
-        }
-        None => error.exit(),
+    parsed.unwrap_or_else(|error| {
+        let message = match (empty_variable(&Cli::command(), &error), discreet(&error)) {
+            (Some(name), _) => format!("{name} is empty: give it a value, or unset it\n"),
+            (_, Some(problem)) => {
+                format!("{problem}. {ADVICE}\n\nFor more information, try '--help'.\n")
+            }
+            _ => error.exit(),
+        };
+        clap::Error::raw(error.kind(), message).exit()
     })
+}
+
+/// The variable that caused `error` by being empty. clap would name a flag that nobody has typed.
+fn empty_variable(command: &Command, error: &clap::Error) -> Option<String> {
+    let quoted = |kind| error.get(kind).map(ToString::to_string);
+    quoted(ContextKind::InvalidValue).filter(String::is_empty)?;
+    let flag = quoted(ContextKind::InvalidArg)?;
+    let long = flag.split(' ').next()?.strip_prefix("--")?;
+    let mut arguments = command.get_arguments();
+    let argument = arguments.find(|argument| argument.get_long() == Some(long));
+    let variable = argument.and_then(clap::Arg::get_env);
+    match variable.filter(|name| std::env::var_os(name).is_some_and(|value| value.is_empty())) {
+        Some(name) => Some(name.display().to_string()),
+        None => (command.get_subcommands()).find_map(|inner| empty_variable(inner, error)),
+    }
 }
 
 /// Whoever types a database means that one, and not the whole fleet. clap's own conflicts would

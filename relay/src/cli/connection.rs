@@ -1,17 +1,17 @@
 //! The flags that say where the outbox is, and what is made from them.
 
-use std::{collections::HashMap, fs, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 use oncebox_admin::Admin;
-use oncebox_connect::{PasswordSource, kafka, postgres::Target};
+use oncebox_connect::{PasswordSource, file, kafka, postgres::Target};
 use oncebox_core::Schema;
 use parking_lot::Mutex;
 
 use super::{
     kafka_args::{KafkaArgs, KafkaSources},
     outboxes::{Entry, OutboxesFile},
-    secrets::read_secret,
+    secrets::{read_password, read_secret},
 };
 use crate::{Error, RelayBuilder};
 
@@ -138,6 +138,15 @@ impl DatabaseArgs {
     }
 
     pub(super) fn kafka(&self, kafka: &KafkaArgs) -> Result<kafka::Settings, Error> {
+        // It replaces the shared file, so the outbox would be left with the shared brokers and no login.
+        if let Some(file) = &self.entry.kafka_config
+            && let [Some(bytes)] = &contents([file].into_iter())[..]
+            && bytes.trim_ascii().is_empty()
+        {
+            return Err(Error::settings(format!(
+                "cannot use `kafka_config` {file:?}: it is empty. If that is meant, put a comment in it"
+            )));
+        }
         let (kafka, mut logins) = (kafka.under(&self.entry), self.logins.lock());
         let files = contents(kafka.files());
         if let Some((_, settings)) = logins.kafka.get(&kafka).filter(|(old, _)| *old == files) {
@@ -149,23 +158,18 @@ impl DatabaseArgs {
     }
 
     pub(super) fn target(&self) -> Result<Target, Error> {
-        let url = match (&self.database_url_file, &self.database_url) {
-            (Some(file), _) => read_secret("--database-url-file", file)?,
-            (None, Some(url)) => url.clone(),
-            (None, None)
-                if ["PGHOST", "PGHOSTADDR", "PGDATABASE", "PGSERVICE"]
-                    .iter()
-                    .any(|name| std::env::var_os(name).is_some()) =>
-            {
-                String::new()
-            }
-            (None, None) => {
+        let target = match (&self.database_url_file, self.database_url.as_deref()) {
+            (Some(file), _) => Target::parse(&read_secret("--database-url-file", file)?)?,
+            (None, Some("")) => {
                 return Err(Error::settings(
-                    "no database: give --database-url, or set DATABASE_URL",
+                    "--database-url or DATABASE_URL is empty: fill it in, or unset it to use the PG* variables",
                 ));
             }
+            (None, Some(url)) => Target::parse(url)?,
+            (None, None) => Target::from_variables().ok_or_else(|| {
+                Error::settings("no database: give --database-url, or set DATABASE_URL")
+            })??,
         };
-        let target = Target::parse(&url)?;
         let command = self
             .database_password_command
             .as_ref()
@@ -173,7 +177,7 @@ impl DatabaseArgs {
         let passwords = match (&self.database_password_file, command, self.database_iam) {
             (None, None, false) => return Ok(target),
             (Some(file), None, false) => {
-                return Ok(target.with_password(read_secret("--database-password-file", file)?));
+                return Ok(target.with_password(read_password("--database-password-file", file)?));
             }
             (None, Some(command), false) => {
                 let made = &mut self.logins.lock().by_command;
@@ -192,7 +196,8 @@ impl DatabaseArgs {
     }
 
     pub(super) fn actor(&self) -> String {
-        self.actor.clone().unwrap_or_else(|| {
+        let actor = self.actor.clone().filter(|name| !name.trim().is_empty());
+        actor.unwrap_or_else(|| {
             let user = std::env::var("USER").unwrap_or_default();
             format!("{user}@{}", gethostname::gethostname().display())
         })
@@ -231,6 +236,6 @@ impl DatabaseArgs {
 pub(super) fn contents<'a>(files: impl Iterator<Item = &'a PathBuf>) -> Contents {
     // A pipe, as from a shell's `<(...)`, can be read only once.
     files
-        .map(|file| file.is_file().then(|| fs::read(file).ok())?)
+        .map(|path| path.is_file().then(|| file::read_small(path).ok())?)
         .collect()
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use oncebox_connect::kafka::{self, Purpose};
 
-use super::{outboxes::Entry, secrets::read_secret};
+use super::{outboxes::Entry, secrets::read_password};
 use crate::Error;
 
 #[derive(Clone, Default, clap::Args)]
@@ -125,7 +125,7 @@ impl KafkaSources {
                 Source::Password(file) => {
                     settings.set(
                         "sasl.password",
-                        &read_secret("--kafka-password-file", file)?,
+                        &read_password("--kafka-password-file", file)?,
                     );
                 }
             }

@@ -20,6 +20,7 @@ pub(super) struct Args {
         env = "ONCEBOX_LOG_FORMAT",
         global = true,
         value_enum,
+        ignore_case = true,
         default_value_t,
         value_name = "FORMAT"
     )]

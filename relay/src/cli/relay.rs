@@ -66,6 +66,7 @@ pub(super) struct PublishingArgs {
         long,
         env = "ONCEBOX_DELIVERY",
         value_enum,
+        ignore_case = true,
         default_value_t,
         value_name = "MODE"
     )]

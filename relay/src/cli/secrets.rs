@@ -7,7 +7,7 @@ use crate::Error;
 
 /// A file's text, without the line ending and byte order mark that editors add.
 pub(super) fn read_secret(flag: &str, file: &Path) -> Result<String, Error> {
-    let text = std::fs::read_to_string(file).map_err(|error| {
+    oncebox_connect::file::read_secret(file).map_err(|error| {
         // The secret itself is often given in place of its file, and seldom names a real folder.
         let name = file.to_string_lossy();
         let is_path = file.parent().is_some_and(Path::is_dir) && !may_hold_a_secret(&name);
@@ -16,9 +16,18 @@ pub(super) fn read_secret(flag: &str, file: &Path) -> Result<String, Error> {
         } else {
             format!("cannot read the file that {flag} or its variable names: {error}")
         })
-    })?;
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches(['\r', '\n'])
-        .to_owned())
+    })
+}
+
+/// Any character can be part of a password, but some are more often an editor's or a shell's.
+pub(super) fn read_password(flag: &str, file: &Path) -> Result<String, Error> {
+    let password = read_secret(flag, file)?;
+    let is_quoted = |quote| password.starts_with(quote) && password.ends_with(quote);
+    if password.trim() != password || password.contains('\n') || is_quoted('"') || is_quoted('\'') {
+        tracing::warn!(
+            "{file:?} has several lines, or white space or quotes round its password. They are sent \
+             as part of it, so remove them if it is refused"
+        );
+    }
+    Ok(password)
 }

@@ -1,14 +1,11 @@
 //! A Java properties file, however an editor saved it.
 
-use std::{fs::File, io::Read, path::Path};
+use std::path::Path;
 
 use encoding_rs::{UTF_8, WINDOWS_1252};
 use java_properties::{LineContent, PropertiesIter};
 
-use crate::error::Error;
-
-/// Room for a bundle of certificates, but not for a wrong file such as a log.
-const MAX_BYTES: u64 = 1 << 20;
+use crate::{error::Error, file};
 
 struct Entry {
     line: usize,
@@ -34,12 +31,7 @@ pub(super) fn load(path: &Path, mut take: impl FnMut(&str, &str, &str)) -> Resul
 }
 
 fn read(path: &Path) -> Result<Vec<Entry>, String> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    match read.map_err(|error| error.to_string())? as u64 {
-        ..=MAX_BYTES => parse(&bytes),
-        _ => Err("it is over 1 MiB, so not a properties file".to_owned()),
-    }
+    parse(&file::read_small(path).map_err(|error| error.to_string())?)
 }
 
 fn parse(bytes: &[u8]) -> Result<Vec<Entry>, String> {

@@ -35,10 +35,10 @@ pub(super) struct Args {
     #[arg(long = "host", env = "ONCEBOX_CONSOLE_HOSTS", value_delimiter = ',', value_parser = host_name, value_name = "NAME")]
     hosts: Vec<String>,
     /// Let visitors pause, retry, discard, reprocess and change timers
-    #[arg(long, env = "ONCEBOX_CONSOLE_ALLOW_ACTIONS")]
+    #[arg(long, env = "ONCEBOX_CONSOLE_ALLOW_ACTIONS", value_parser = clap::builder::BoolishValueParser::new())]
     allow_actions: bool,
     /// Show nobody a payload or a header
-    #[arg(long, env = "ONCEBOX_CONSOLE_NO_PAYLOADS")]
+    #[arg(long, env = "ONCEBOX_CONSOLE_NO_PAYLOADS", value_parser = clap::builder::BoolishValueParser::new())]
     no_payloads: bool,
     #[command(flatten)]
     login: login::Args,

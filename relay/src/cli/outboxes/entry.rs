@@ -7,7 +7,10 @@ use std::{
 };
 
 use bytesize::ByteSize;
-use clap::ValueEnum;
+use clap::{
+    Command, ValueEnum,
+    builder::{BoolishValueParser, TypedValueParser},
+};
 use humantime::Duration;
 use oncebox_core::{IfSome, Schema};
 use serde::{Deserialize, Deserializer, de::Error};
@@ -24,7 +27,7 @@ pub(crate) struct Entry {
     pub(crate) database_url_file: Option<PathBuf>,
     pub(crate) database_password_file: Option<PathBuf>,
     pub(crate) database_password_command: Option<String>,
-    #[serde(deserialize_with = "parsed")]
+    #[serde(deserialize_with = "boolean")]
     pub(crate) database_iam: Option<bool>,
     #[serde(deserialize_with = "parsed")]
     pub(crate) schema: Option<Schema>,
@@ -45,7 +48,7 @@ pub(crate) struct Entry {
     batch_bytes: Option<ByteSize>,
     #[serde(deserialize_with = "parsed")]
     keep_published: Option<Duration>,
-    #[serde(deserialize_with = "parsed")]
+    #[serde(deserialize_with = "boolean")]
     create_topics: Option<bool>,
     /// The Kafka settings of `[defaults]`. They stay apart, since all of the entry's own must follow them.
     #[serde(skip)]
@@ -139,6 +142,13 @@ fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
 ) -> Result<Option<T>, D::Error> {
     let text = as_text(Value::deserialize(from)?)?;
     text.trim().parse().map(Some).map_err(Error::custom)
+}
+
+fn boolean<'de, D: Deserializer<'de>>(from: D) -> Result<Option<bool>, D::Error> {
+    let text = as_text::<D::Error>(Value::deserialize(from)?)?;
+    let flag = BoolishValueParser::new().parse_ref(&Command::default(), None, text.trim().as_ref());
+    flag.map(Some)
+        .map_err(|_| Error::custom("it must be true or false"))
 }
 
 fn delivery<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Delivery>, D::Error> {

@@ -2,8 +2,6 @@
 
 use std::{
     fmt::Display,
-    fs::File,
-    io::Read,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -19,9 +17,6 @@ use crate::{
     config::{NAME_RULE, is_name},
     fleet::List,
 };
-
-/// Room for 100,000 entries.
-const MAX_BYTES: u64 = 32 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -52,19 +47,12 @@ impl OutboxesFile {
     }
 
     pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Error> {
-        let mut bytes = Vec::new();
-        let read =
-            File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-        match read {
-            Ok(length) if length as u64 <= MAX_BYTES => Ok(bytes),
-            Ok(_) => Err(Error::settings(format!(
-                "{path:?} is over 32 MiB, so not a list of outboxes"
-            ))),
-            Err(error) if may_hold_a_secret(&path.to_string_lossy()) => Err(Error::settings(
-                format!("cannot read the file that --outboxes names: {error}"),
-            )),
-            Err(error) => Err(Error::settings(format!("cannot read {path:?}: {error}"))),
-        }
+        oncebox_connect::file::read(path).map_err(|error| {
+            Error::settings(match may_hold_a_secret(&path.to_string_lossy()) {
+                true => format!("cannot read the file that --outboxes names: {error}"),
+                false => format!("cannot read {path:?}: {error}"),
+            })
+        })
     }
 
     pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<Self, Error> {
@@ -221,6 +209,11 @@ impl Trial {
     fn build(&self, entry: &Entry) -> Result<crate::config::Config, Error> {
         let mut own = kafka::Settings::default();
         if let Some(brokers) = &entry.brokers {
+            if brokers.trim().is_empty() {
+                return Err(Error::settings(
+                    "the list of Kafka brokers is empty: fill it in, or remove `brokers` to use the shared ones",
+                ));
+            }
             own.set("bootstrap.servers", brokers);
         }
         for (key, value) in &entry.kafka {
