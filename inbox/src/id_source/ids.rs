@@ -57,7 +57,7 @@ impl Ids {
 
     pub(crate) fn find(&self, message: &Message) -> Result<Found, Error> {
         let source = self.source_of(message.topic());
-        let own = |usable: bool| usable.then(|| source.find(message).ok()).flatten();
+        let own = |usable: bool| usable.then(|| source.read(message).ok()).flatten();
         let id = match (message.payload(), &self.is_skipped) {
             (None, _) if self.takes_tombstones => own(source.tells_deletes_apart()),
             (None, _) if source.is_key() && !self.windowed => {

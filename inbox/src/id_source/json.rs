@@ -64,7 +64,7 @@ fn why_absent(root: &RawValue, pointer: &str) -> NoId {
     NoId::Missing("the payload has no such field".into())
 }
 
-fn walk<'a>(mut value: &'a RawValue, pointer: &str) -> Option<&'a RawValue> {
+pub(super) fn walk<'a>(mut value: &'a RawValue, pointer: &str) -> Option<&'a RawValue> {
     for step in pointer.split('/').skip(1) {
         value = if value.get().starts_with('[') {
             *serde_json::from_str::<Vec<&RawValue>>(value.get())

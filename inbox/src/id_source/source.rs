@@ -12,6 +12,7 @@ use oncebox_core::hash::hash_of;
 use super::{
     cloud_event, json,
     lookup::{NoId, Scope, header_in_any_case},
+    near::Sought,
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -230,6 +231,22 @@ impl IdSource {
         }
     }
 
+    /// The spelling of a source that would find what this one has missed.
+    pub(crate) fn near(&self, message: &Message, sought: Sought) -> Option<String> {
+        let (kind, root, pointer) = match &self.0 {
+            Source::UsualHeaders | Source::CloudEvent => return sought.anywhere(message),
+            Source::Header(name) => return sought.header(message, name),
+            Source::Json(at) => ("json", json::parse(message), at),
+            Source::RegistryJson(at) => (
+                "registry-json",
+                json::parse_behind_registry_bytes(message),
+                at,
+            ),
+            _ => return None,
+        };
+        Some(format!("{kind}:{}", sought.pointer(root.ok()?, pointer)?))
+    }
+
     pub(super) fn find(&self, message: &Message) -> Result<MessageId, Error> {
         self.read(message).map_err(|no_id| {
             let problem = match no_id {
@@ -244,9 +261,13 @@ impl IdSource {
                 }
                 NoId::Unreadable(why) => format!("cannot read {self:?}, since {why}. Or"),
             };
+            let near = self.near(message, Sought::Id).map(|source| {
+                format!(". The record has a value for `{source}`: choose that if no two messages share one")
+            });
             let problem = format!(
                 "{problem} choose another `IdSource` (header:NAME, key, json:/pointer, cloudevent, \
-                 content, position, or a closure), then retry"
+                 content, position, or a closure), then retry{}",
+                near.unwrap_or_default()
             );
             Error::new(ErrorKind::Rejected, problem)
         })

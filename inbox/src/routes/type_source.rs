@@ -3,7 +3,7 @@
 use oncebox_core::headers;
 
 use crate::{
-    id_source::{IdSource, NoId},
+    id_source::{IdSource, NoId, Sought},
     message::Message,
 };
 
@@ -83,8 +83,22 @@ impl TypeSource {
         };
         found.map_err(|why| {
             format!(
-                "the message names no type: {why}. Send it with `Event::of`, or say where its type is with `type_of` and retry"
+                "the message names no type: {why}. Send it with `Event::of`, or say where its type is with `type_of` and retry{}",
+                self.near(message).unwrap_or_default()
             )
         })
+    }
+
+    /// Advice, if the record seems to have its type elsewhere.
+    fn near(&self, message: &Message) -> Option<String> {
+        let spelling = match &self.0 {
+            Source::Field(source) => source.near(message, Sought::Type),
+            _ => IdSource::default().near(message, Sought::Type),
+        }?;
+        let (kind, place) = spelling.split_once(':')?;
+        let kind = kind.replace('-', "_");
+        Some(format!(
+            ". The record has a value for `TypeSource::{kind}({place:?})`"
+        ))
     }
 }
