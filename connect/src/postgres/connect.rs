@@ -25,7 +25,10 @@ use super::{
     target::{Server, Target},
     tls::{Mode, Tls},
 };
-use crate::error::{Error, ErrorKind};
+use crate::{
+    error::{Error, ErrorKind},
+    file::stray_characters,
+};
 
 /// A client, and the task that drives its socket.
 pub(super) struct Connected {
@@ -47,10 +50,8 @@ pub(super) async fn connect(target: &Target) -> Result<Connected, Error> {
     };
     let reason = |(server, failure): &(&Server, Failure)| {
         let mut reason = failure.to_string();
-        if reason.contains(WANTS_PASSWORD)
-            && let Some(Err(lack)) = target.password_in_file(server)
-        {
-            reason = format!("{reason} ({lack})");
+        if let Some(advice) = password_advice(target, server, &reason) {
+            reason = format!("{reason} ({advice})");
         }
         match target.servers.len() {
             1 => reason,
@@ -60,6 +61,18 @@ pub(super) async fn connect(target: &Target) -> Result<Connected, Error> {
     let reasons = failures.iter().map(reason).collect::<Vec<_>>().join("; ");
     let message = format!("cannot connect to Postgres at {target}: {reasons}");
     Err(Error::new(kind, message))
+}
+
+/// What only we can know about a password that the server has missed or refused.
+fn password_advice(target: &Target, server: &Server, reason: &str) -> Option<String> {
+    if reason.contains(WANTS_PASSWORD) {
+        return target.password_in_file(server)?.err();
+    }
+    if target.passwords.is_some() || !reason.contains("authentication failed") {
+        return None;
+    }
+    let config = target.config(server);
+    stray_characters(str::from_utf8(config.get_password()?).ok()?).map(str::to_owned)
 }
 
 pub(super) async fn try_servers(target: &Target) -> Result<Connected, Vec<(&Server, Failure)>> {

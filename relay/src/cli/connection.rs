@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::{
     kafka_args::{KafkaArgs, KafkaSources},
     outboxes::{Entry, OutboxesFile},
-    secrets::{read_password, read_secret},
+    secrets::read_secret,
 };
 use crate::{Error, RelayBuilder};
 
@@ -177,7 +177,7 @@ impl DatabaseArgs {
         let passwords = match (&self.database_password_file, command, self.database_iam) {
             (None, None, false) => return Ok(target),
             (Some(file), None, false) => {
-                return Ok(target.with_password(read_password("--database-password-file", file)?));
+                return Ok(target.with_password(read_secret("--database-password-file", file)?));
             }
             (None, Some(command), false) => {
                 let made = &mut self.logins.lock().by_command;

@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
-use oncebox_connect::kafka::{self, Purpose};
+use oncebox_connect::{
+    file::stray_characters,
+    kafka::{self, Purpose},
+};
 
-use super::{outboxes::Entry, secrets::read_password};
+use super::{outboxes::Entry, secrets::read_secret};
 use crate::Error;
 
 #[derive(Clone, Default, clap::Args)]
@@ -123,10 +126,11 @@ impl KafkaSources {
                     settings.set(key, value);
                 }
                 Source::Password(file) => {
-                    settings.set(
-                        "sasl.password",
-                        &read_password("--kafka-password-file", file)?,
-                    );
+                    let password = read_secret("--kafka-password-file", file)?;
+                    if let Some(advice) = stray_characters(&password) {
+                        tracing::warn!("in {file:?}, {advice}");
+                    }
+                    settings.set("sasl.password", &password);
                 }
             }
         }

@@ -18,16 +18,3 @@ pub(super) fn read_secret(flag: &str, file: &Path) -> Result<String, Error> {
         })
     })
 }
-
-/// Any character can be part of a password, but some are more often an editor's or a shell's.
-pub(super) fn read_password(flag: &str, file: &Path) -> Result<String, Error> {
-    let password = read_secret(flag, file)?;
-    let is_quoted = |quote| password.starts_with(quote) && password.ends_with(quote);
-    if password.trim() != password || password.contains('\n') || is_quoted('"') || is_quoted('\'') {
-        tracing::warn!(
-            "{file:?} has several lines, or white space or quotes round its password. They are sent \
-             as part of it, so remove them if it is refused"
-        );
-    }
-    Ok(password)
-}

@@ -92,6 +92,7 @@ async fn what_is_empty_is_named_and_leads_to_no_other_host() -> Result<()> {
         ("PGSERVICE=shop PGSERVICEFILE=absent PGSYSCONFDIR=. oncebox migrate", "\"absent\""),
         // If these were taken, the command would still end before it connects: it lacks brokers.
         ("PGHOST= PGDATABASE= oncebox relay", "no database"),
+        ("oncebox relay --kafka-config none", "none is empty"),
         ("oncebox relay --outboxes no-kafka --outbox a", "\"none\": it is empty"),
         ("oncebox relay --outboxes no-brokers --outbox a", "line 2: the list of Kafka brokers is empty"),
     ];
@@ -127,11 +128,14 @@ async fn a_password_is_found_or_its_lack_explained() -> Result<()> {
     write("long", format!("{others}*:*:*:app:s3cret").as_bytes())?;
     write("others", others.as_bytes())?;
     write("none", b"")?;
+    write("blank-line", b"s3cret\n  \n")?;
+    write("padded", b"*:*:*:app:s3cret \n")?;
     write("unfilled", b"*:*:*:app:")?;
     write("cmd", b"s3cret \r\n")?;
     let mut wrong = Vec::new();
     for line in [
         "oncebox migrate --database-password-file powershell",
+        "oncebox migrate --database-password-file blank-line",
         "PGPASSFILE=notepad oncebox migrate",
         "PGPASSFILE=long oncebox migrate",
         // The child keeps the command's output open until oncebox has ended.
@@ -144,6 +148,8 @@ async fn a_password_is_found_or_its_lack_explained() -> Result<()> {
         ("PGPASSFILE=none oncebox migrate", "\"none\": it is empty"),
         ("PGPASSFILE=unfilled oncebox migrate", "has an empty password"),
         ("oncebox migrate --database-password-file cmd", "white space"),
+        ("PGPASSFILE=padded oncebox migrate", "white space"),
+        ("oncebox relay --kafka-password-file cmd", "white space"),
         ("PGPASSFILE=others oncebox migrate", "\"others\": it has no line for 127.0.0.1:"),
         ("PGPASSFILE=/dev/zero oncebox migrate", "\"/dev/zero\": it is over 32 MiB"),
         ("oncebox migrate --database-password-command echo", "it is empty"),

@@ -24,14 +24,15 @@ pub(super) fn load(path: &Path, mut take: impl FnMut(&str, &str, &str)) -> Resul
         &name
     };
     let in_file = |problem| Error::settings(format!("{name}: {problem}"));
-    for Entry { line, key, value } in read(path).map_err(in_file)? {
+    let bytes = file::read_small(path).map_err(|error| in_file(error.to_string()))?;
+    // It is lawful, and usual where one deployment needs no login.
+    if bytes.trim_ascii().is_empty() {
+        tracing::warn!("{name} is empty, so it gives Kafka no login and no TLS");
+    }
+    for Entry { line, key, value } in parse(&bytes).map_err(in_file)? {
         take(&key, &value, &format!("{name}: line {line}"));
     }
     Ok(())
-}
-
-fn read(path: &Path) -> Result<Vec<Entry>, String> {
-    parse(&file::read_small(path).map_err(|error| error.to_string())?)
 }
 
 fn parse(bytes: &[u8]) -> Result<Vec<Entry>, String> {
