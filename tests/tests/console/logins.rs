@@ -99,16 +99,13 @@ async fn the_secret_is_asked_for_and_the_name_is_recorded() -> Result<()> {
     let (rig, folder) = (Rig::new().await?, scratch_folder("console")?);
     let file = folder.path().join("secret");
     let flags = format!("--allow-actions --secret-file {}", file.display());
-    let utf16: Vec<u8> = format!("\u{feff}{SECRET}")
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect();
+    let utf16_without_mark = Vec::from_iter(SECRET.encode_utf16().flat_map(u16::to_le_bytes));
     let two_lines = format!("{SECRET}\n{SECRET}");
     for (bad, advice) in [
-        (&b"\n"[..], "at least 16"),
+        (&b"\n"[..], "it is empty"),
         (b"short", "at least 16"),
         (two_lines.as_bytes(), "one line"),
-        (&utf16, "UTF-8"),
+        (&utf16_without_mark, "UTF-8"),
     ] {
         std::fs::write(&file, bad)?;
         let complaint = rig.fails(2, &format!("console {flags}")).await?;
