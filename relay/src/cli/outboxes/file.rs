@@ -327,7 +327,11 @@ mod tests {
             ("name = \"acme\"", "", "line 8: this outbox needs a `name`"),
             (url, "postgres://relay:hunter2@db/acme", "line 10: "),
             (url, "\"postgres://relay:hunter2@db:port/acme\"", "line 8: "),
-            (url, "\"\"", "line 8: give this outbox either"),
+            (
+                url,
+                "\"\"",
+                "line 8: the Postgres connection string is empty",
+            ),
             (
                 url,
                 "[\"postgres://relay:hunter2@db/acme\"]",
