@@ -128,8 +128,8 @@ pub(super) fn plan(
         return match commit.signer {
             Signer::Other if added_later => Plan::At(moved(commit.offset, 0)),
             Signer::Other => Plan::At(at(commit.offset, 0)),
+            Signer::From(_) | Signer::Plain if added_later => redo(0),
             Signer::From(origin) => redo(origin),
-            Signer::Plain if added_later => redo(0),
             Signer::Plain | Signer::Elsewhere => Plan::Unknown,
         };
     };
@@ -193,5 +193,18 @@ mod tests {
             assert!(matches!(moved, Plan::At(start) if start.skipped == (handled..20)));
         }
         assert_eq!(plan_for(None, Uuid::nil()), Plan::Unsure(10));
+    }
+
+    #[test]
+    fn a_younger_partition_is_redone_whole_since_the_gap_before_its_origin_is_lost_too() {
+        let commit = Commit {
+            offset: 20,
+            epoch: None,
+            signer: Signer::From(5),
+        };
+        for (added_later, from) in [(false, 5), (true, 0)] {
+            let (found, committed) = (plan(Some(commit), None, TOPIC, added_later), 20);
+            assert_eq!(found, Plan::Redo { from, committed });
+        }
     }
 }
