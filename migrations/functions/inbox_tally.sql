@@ -7,17 +7,14 @@
 -- The argument is 1 for the rows as they are now, and -1 for the rows as they were. It runs as the
 -- owner, so that the right to change a message is enough. A running effect is in no count.
 create function {schema}.inbox_note_change() returns trigger
-language plpgsql security definer set search_path = pg_catalog, pg_temp
--- A cached plan would keep the size of its hash table, which may be that for a retry of all messages.
-set enable_hashagg = off set jit = off
-as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp set jit = off as $$
 declare
     sign constant integer := tg_argv[0];
 begin
-    insert into {schema}.inbox_lane_change (consumer, lane, waiting, failed, in_doubt)
-    select consumer, lane, sign * count(*) filter (where state = 'waiting'), sign * count(*) filter (where state = 'failed'),
-        sign * count(*) filter (where state = 'in_doubt' and busy_until = '-infinity')
-    from changed group by consumer, lane;
+    insert into {schema}.inbox_lane_change (consumer, lane, seq, waiting, failed, in_doubt)
+    select consumer, lane, seq, sign * (state = 'waiting')::integer, sign * (state = 'failed')::integer,
+        sign * (state = 'in_doubt' and busy_until = '-infinity')::integer
+    from changed;
     return null;
 end $$;
 
@@ -49,23 +46,28 @@ begin
         limit most);
 end $$;
 
--- Brings a consumer's tally and its ready lanes up to date. Only the first call reads all messages.
+-- Brings a consumer's tally and its ready lanes up to date, or one step nearer to that.
 create function {schema}.inbox_tally_up(consumer_name text) returns {schema}.inbox_tally
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set jit = off
 as $$
 declare
-    most_changes constant integer := 100000;
-    this_server constant bigint := {schema}.inbox_server();
-    this_file constant oid := pg_relation_filenode('{schema}.inbox_set_aside');
+    all_counted constant bigint := 9223372036854775807;
+    -- A step that timed out would be tried for ever, and no set-aside message would run.
+    most constant integer := least(100000, 4000 * nullif(date_part('epoch', current_setting('statement_timeout')::interval), 0));
+    -- Changes whenever notes may be missing or doubled, or transaction ids may be another server's.
+    this_basis constant bigint := hashtextextended(concat(pg_relation_filenode('{schema}.inbox_set_aside'), ' ', (
+        select sum(xmin::text::bigint) from pg_catalog.pg_trigger where tgrelid = '{schema}.inbox_set_aside'::regclass
+    )), {schema}.inbox_server());
     tally {schema}.inbox_tally;
     snapshot pg_snapshot;
-    changes tid[];
 begin
     perform {schema}.require_all_rows(
         '{schema}.inbox_set_aside', '{schema}.inbox_lane_change', '{schema}.inbox_lane_ready', '{schema}.inbox_tally');
     select * into tally from {schema}.inbox_tally where consumer = consumer_name order by number desc limit 1;
-    if tally.server = this_server and tally.file = this_file and {schema}.inbox_changes_since(consumer_name, tally.seen, 1) = '{}' then
+    if tally.basis = this_basis and tally.counted_to = all_counted
+        and {schema}.inbox_changes_since(consumer_name, tally.seen, 1) = '{}'
+    then
         return tally;
     end if;
 
@@ -73,60 +75,59 @@ begin
     perform set_config('synchronous_commit', 'off', true);
     perform pg_advisory_xact_lock(hashtextextended('oncebox tally {schema} ' || consumer_name, 0));
     select * into tally from {schema}.inbox_tally where consumer = consumer_name order by number desc limit 1;
-    snapshot := pg_current_snapshot();
-    if tally.file = this_file then
-        tally.seen := case when tally.server = this_server then tally.seen end;
-        changes := {schema}.inbox_changes_since(consumer_name, tally.seen, most_changes);
-        with tallied as (
-            delete from {schema}.inbox_lane_change where ctid = any (changes) returning *
-        ), lanes as materialized (
-            select lane, sum(waiting) as waiting, sum(failed) as failed, sum(in_doubt) as in_doubt, 'failed' <> (
-                select state from {schema}.inbox_set_aside as aside
-                where consumer = consumer_name and aside.lane between tallied.lane and tallied.lane and holds
-                order by aside.lane, seq limit 1) as is_ready
-            from tallied group by lane
-        ), added as (
-            insert into {schema}.inbox_lane_ready (consumer, generation, lane)
-            select consumer_name, tally.generation, lane from lanes where is_ready on conflict do nothing
-        ), removed as (
-            delete from {schema}.inbox_lane_ready where ctid = any (array(
-                select (
-                    select ctid from {schema}.inbox_lane_ready as ready
-                    where consumer = consumer_name and generation = tally.generation and ready.lane = lanes.lane)
-                from lanes where is_ready is not true))
-        )
-        select tally.waiting + coalesce(sum(waiting), 0), tally.failed + coalesce(sum(failed), 0),
-            tally.in_doubt + coalesce(sum(in_doubt), 0)
-        into tally.waiting, tally.failed, tally.in_doubt from lanes;
-        if cardinality(changes) = most_changes then
-            snapshot := tally.seen;
-        end if;
-    else
-        tally.generation := coalesce(tally.generation, 0);
-        delete from {schema}.inbox_lane_ready where consumer = consumer_name;
-        -- One statement, so that the changes that it drops are those that it has counted.
-        with dropped as (
-            delete from {schema}.inbox_lane_change where consumer = consumer_name
-        ), lanes as (
-            select lane, count(*) filter (where state = 'waiting') as waiting, count(*) filter (where state = 'failed') as failed,
-                count(*) filter (where state = 'in_doubt' and busy_until = '-infinity') as in_doubt,
-                min(seq) filter (where holds) = min(seq) filter (where holds and state <> 'failed') as is_ready
-            from {schema}.inbox_set_aside where consumer = consumer_name group by lane
-        ), added as (
-            insert into {schema}.inbox_lane_ready (consumer, generation, lane)
-            select consumer_name, tally.generation, lane from lanes where is_ready
-        )
-        select coalesce(sum(waiting), 0), coalesce(sum(failed), 0), coalesce(sum(in_doubt), 0)
-        into tally.waiting, tally.failed, tally.in_doubt from lanes;
+    delete from {schema}.inbox_tally where consumer = consumer_name and number = tally.number;
+    if tally.basis is distinct from this_basis then
+        select consumer_name, coalesce(tally.number, 0), coalesce(max(generation), tally.generation, 0), 0, 0, 0, 0, this_basis, null
+        into tally from {schema}.inbox_lane_ready where consumer = consumer_name;
+        -- The count brings back those that are still ready. Any that are left over only cost a look.
+        delete from {schema}.inbox_lane_ready where ctid = any (array(
+            select ctid from {schema}.inbox_lane_ready where consumer = consumer_name limit most));
     end if;
+
+    snapshot := pg_current_snapshot();
+    -- One statement, so that it counts further messages only when it drops every note that they reflect.
+    with notes as (
+        delete from {schema}.inbox_lane_change
+        where ctid = any ((select {schema}.inbox_changes_since(consumer_name, tally.seen, most))::tid[]) returning *
+    ), step as (
+        select count(*) < most as has_all_notes from notes
+    ), further as (
+        select consumer, lane, seq, state, busy_until from {schema}.inbox_set_aside
+        where seq > tally.counted_to and (select has_all_notes from step) order by seq limit most
+    ), lanes as materialized (
+        select lane, sum(waiting) filter (where counts) as waiting, sum(failed) filter (where counts) as failed,
+            sum(in_doubt) filter (where counts) as in_doubt, 'failed' <> (
+                select state from {schema}.inbox_set_aside as aside
+                where consumer = consumer_name and aside.lane between news.lane and news.lane and holds
+                order by aside.lane, seq limit 1) as is_ready
+        from (
+            select lane, waiting, failed, in_doubt, seq <= tally.counted_to as counts from notes
+            union all
+            select lane, (state = 'waiting')::integer, (state = 'failed')::integer,
+                (state = 'in_doubt' and busy_until = '-infinity')::integer, true
+            from further where consumer = consumer_name
+        ) as news group by lane
+    ), added as (
+        insert into {schema}.inbox_lane_ready (consumer, generation, lane)
+        select consumer_name, tally.generation, lane from lanes where is_ready on conflict do nothing
+    ), removed as (
+        delete from {schema}.inbox_lane_ready where ctid = any (array(
+            select (
+                select ctid from {schema}.inbox_lane_ready as ready
+                where consumer = consumer_name and generation = tally.generation and ready.lane = lanes.lane)
+            from lanes where is_ready is not true))
+    )
+    select tally.waiting + coalesce(sum(waiting), 0), tally.failed + coalesce(sum(failed), 0),
+        tally.in_doubt + coalesce(sum(in_doubt), 0),
+        (select case when has_all_notes then snapshot else tally.seen end from step),
+        (select case when not (select has_all_notes from step) then tally.counted_to
+            when count(*) = most then max(seq) else all_counted end from further)
+    into tally.waiting, tally.failed, tally.in_doubt, tally.seen, tally.counted_to from lanes;
 
     if not exists (select from {schema}.inbox_lane_ready where consumer = consumer_name and generation = tally.generation) then
         tally.generation := tally.generation + 1;
     end if;
-    delete from {schema}.inbox_tally where consumer = consumer_name and number = tally.number;
-    insert into {schema}.inbox_tally (consumer, number, generation, waiting, failed, in_doubt, file, seen, server)
-    values (consumer_name, coalesce(tally.number, 0) + 1, tally.generation, tally.waiting, tally.failed, tally.in_doubt,
-        this_file, snapshot, this_server)
-    returning * into tally;
+    tally.number := tally.number + 1;
+    insert into {schema}.inbox_tally values (tally.*);
     return tally;
 end $$;

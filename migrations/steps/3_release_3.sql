@@ -81,10 +81,11 @@ alter table {schema}.inbox_rerun add column pruned_to bytea;
 -- These three tables follow from `inbox_set_aside`, and spare a consumer from reading it at each
 -- tick. They begin empty, where an index would have to be built while writers wait.
 
--- What a statement has changed in a lane, until that is tallied.
+-- A message that has come or gone, until that is tallied.
 create table {schema}.inbox_lane_change (
     xid xid8 not null default pg_current_xact_id(),
     id uuid not null default gen_random_uuid(),
+    seq bigint not null,
     waiting integer not null,
     failed integer not null,
     in_doubt integer not null,
@@ -111,10 +112,11 @@ create table {schema}.inbox_tally (
     waiting bigint not null,
     failed bigint not null,
     in_doubt bigint not null,
-    -- The file of `inbox_set_aside` that was counted. Truncating and restoring make a new one.
-    file oid not null,
-    -- All changes that this snapshot sees are tallied. It means nothing to another `server`.
+    -- The counts leave out the messages after this `seq`, which are yet to be read.
+    counted_to bigint not null,
+    -- The server, file and triggers for which this row holds. With others, counting begins again.
+    basis bigint not null,
+    -- All changes that this snapshot sees are tallied.
     seen pg_snapshot,
-    server bigint not null,
     primary key (consumer, number)
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 500, vacuum_truncate = off);

@@ -158,7 +158,7 @@ async fn the_search_and_the_counts_follow_every_change_in_any_order_of_commits()
     expect(&["1", "2", "3"]).await?;
 
     // Restored into a server whose transactions have lower numbers.
-    let moved = "update oncebox.inbox_tally set server = 0, seen = '4000000000:4000000000:';
+    let moved = "update oncebox.inbox_tally set basis = 0, seen = '4000000000:4000000000:';
         update oncebox.inbox_set_aside set state = 'failed' where lane = '3'";
     run(&db, moved).await?;
     expect(&["1", "2"]).await?;
@@ -169,6 +169,47 @@ async fn the_search_and_the_counts_follow_every_change_in_any_order_of_commits()
     expect(&["1", "2"]).await?;
     run(&db, "truncate oncebox.inbox_set_aside").await?;
     expect(&[]).await
+}
+
+#[tokio::test]
+async fn a_message_that_came_while_the_triggers_were_off_is_found() -> Result<()> {
+    let db = Db::new().await?;
+    assert_eq!(runnable(&db).await?, [""; 0]);
+    // As `pg_restore --disable-triggers` does. A full restore makes the triggers last.
+    let triggers = |how| format!("alter table oncebox.inbox_set_aside {how} trigger user;");
+    run(&db, &triggers("disable")).await?;
+    assert_eq!(runnable(&db).await?, [""; 0]);
+    run(&db, &(set_aside(1, "waiting") + &triggers("enable"))).await?;
+    assert_eq!(runnable(&db).await?, ["1"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn counting_goes_in_steps_that_fit_the_timeout_and_stays_exact() -> Result<()> {
+    let db = Db::new().await?;
+    let client = db.database.connect().await?;
+    client.batch_execute("set statement_timeout = '5s'").await?;
+    let tally = "select waiting, failed from oncebox.inbox_tally_up({me})";
+    let step = async || {
+        let row = client.query_one(&named(&db, tally), &[]).await?;
+        anyhow::Ok((row.get::<_, i64>(0), row.get::<_, i64>(1)))
+    };
+    // As after an upgrade.
+    let unknown = set_aside(25_000, "failed") + "truncate oncebox.inbox_lane_change";
+    run(&db, &unknown).await?;
+    assert_eq!(step().await?, (0, 20_000));
+
+    // One of each pair is counted already, and the other is not.
+    let changes = "delete from oncebox.inbox_set_aside where lane in ('1', '24999');
+        update oncebox.inbox_set_aside set state = 'waiting' where lane in ('2', '25000')";
+    run(&db, changes).await?;
+    assert_eq!(step().await?, (2, 24_996));
+    assert_eq!(runnable(&db).await?, ["2", "25000"]);
+
+    run(&db, "delete from oncebox.inbox_set_aside").await?;
+    assert_ne!(step().await?, (0, 0));
+    assert_eq!(step().await?, (0, 0));
+    Ok(())
 }
 
 #[tokio::test]
