@@ -1,16 +1,24 @@
 //! A consumer's memory stays within what `limits.md` says, however much waits for it.
 
-use std::{ops::Range, time::Duration};
+use std::{
+    collections::HashSet,
+    ops::Range,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
-use oncebox_harness::{NewRecord, Process, TIMEOUT, eventually};
+use oncebox_harness::{Kafka, NewRecord, Process, TIMEOUT, eventually};
 use oncebox_inbox::{Failure, Selection};
 use rdkafka::{
     message::{Header, OwnedHeaders},
     producer::{BaseProducer, BaseRecord, Producer},
 };
 
-use crate::world::{Running, World, record};
+use crate::{
+    script,
+    world::{Running, World, record},
+};
 
 const MIB: usize = 1 << 20;
 const LARGE: usize = 900_000;
@@ -31,7 +39,7 @@ const KEEP_NUMBER: &str = "
 struct Sender<'a> {
     world: &'a World<'a>,
     producer: BaseProducer,
-    partitions: usize,
+    partitions: Range<usize>,
     keys: usize,
     payload: String,
     header: (&'a str, String),
@@ -50,7 +58,7 @@ impl<'a> Sender<'a> {
         Ok(Self {
             world,
             producer,
-            partitions,
+            partitions: 0..partitions,
             keys: partitions,
             payload: String::new(),
             header: ("padding", String::new()),
@@ -68,7 +76,7 @@ impl<'a> Sender<'a> {
                 headers.insert(Header { key, value })
             });
             let record = BaseRecord::to(&self.world.topic)
-                .partition((number % self.partitions) as i32)
+                .partition((self.partitions.start + number % self.partitions.len()) as i32)
                 .key(&key)
                 .payload(&payload)
                 .headers(headers);
@@ -151,6 +159,36 @@ async fn so_do_events_of_ten_times_that_size() -> Result<()> {
 }
 
 #[tokio::test]
+async fn ten_times_the_backlog_on_three_brokers_is_read_in_turn_within_the_bound() -> Result<()> {
+    let kafka = Kafka::builder()
+        .brokers(3)
+        .property("broker.session.timeout.ms", "60000")
+        .start()
+        .await?;
+    let world = World::on_kafka(&kafka, 6).await?;
+    world.db.execute(KEEP_NUMBER).await?;
+    let leaders = kafka.leaders(&world.topic).await?;
+    assert_eq!(HashSet::<_>::from_iter(leaders).len(), 3);
+    let mut sender = Sender::new(&world, "lz4", 6)?;
+    sender.payload = repetitive(LARGE);
+    for part in 0..40 {
+        sender.send(21 * part..21 * (part + 1), true)?;
+    }
+
+    // Every fetch meets the whole backlog, so there is no need to drain it.
+    let service = start(&world, SMALL, &[])?;
+    let under_way = "(select from effects group by key having count(*) >= 25) as keys";
+    world.db.wait_for(6, under_way).await?;
+    for (key, values) in world.db.effects().await? {
+        let in_order = (0..values.len()).map(|value| value.to_string());
+        ensure!(values.len() < 840, "{key} kept the others waiting");
+        assert_eq!(values, in_order.collect::<Vec<_>>(), "{key}");
+    }
+    let most = bound(SMALL, LARGE, LARGE) + 2 * (16 * MIB + LARGE);
+    within(most, &service, "three brokers")
+}
+
+#[tokio::test]
 async fn large_headers_count_like_payloads() -> Result<()> {
     let world = world(2).await?;
     let mut sender = Sender::new(&world, "zstd", 2)?;
@@ -218,6 +256,46 @@ async fn small_messages_pass_while_stuck_large_ones_fill_the_buffer() -> Result<
 
     world.db.mend().await?;
     world.db.wait_for(57, "effects").await
+}
+
+#[tokio::test]
+async fn a_record_that_waits_for_room_survives_a_rebalance_or_is_shown_as_deleted() -> Result<()> {
+    let world = world(5).await?;
+    let mut sender = Sender::new(&world, "zstd", 4)?;
+    (sender.partitions, sender.payload) = (1..5, repetitive(8 * MIB));
+    sender.header = ("do", "unavailable".into());
+    sender.send(0..1, true)?;
+    let begun = Arc::new(Mutex::new(HashSet::new()));
+    let start = || {
+        let (begun, consumer) = (begun.clone(), world.consumer().buffer(SMALL.0, SMALL.1));
+        let consumer = consumer.build(async move |tx, message| {
+            begun.lock().unwrap().insert(message.partition());
+            script::handle(tx, message).await
+        });
+        consumer.map(Running::start)
+    };
+    let first = start()?;
+    let is_full = || async { Ok(begun.lock().unwrap().len() == 4) };
+    eventually("stuck messages fill the buffer", is_full).await?;
+
+    // The odd ones are larger than the partition's share.
+    let padded = |value: usize| {
+        let padding = vec![0; value % 2 * LARGE];
+        let record = record("free", format!("{value} ")).partition(0);
+        record.header("padding", padding)
+    };
+    world.produce((0..5).map(padded)).await?;
+    world.wait_for_commit(1).await?;
+    world.delete_records_below(2).await?;
+    let second = start()?;
+    world.db.wait_for(4, "effects").await?;
+    assert_eq!(world.db.values("free").await?, ["0", "2", "3", "4"]);
+
+    world.db.mend().await?;
+    world.wait_for_commit(5 + 4 * 2).await?;
+    assert_eq!(world.db.count("effects").await?, 8);
+    assert_eq!(world.db.gaps().await?, ["0 deleted 1..2"]);
+    first.stop().await.and(second.stop().await)
 }
 
 #[tokio::test]

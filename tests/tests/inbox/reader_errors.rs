@@ -38,10 +38,11 @@ fn nearby(world: &World<'_>, arguments: &[&str]) -> Result<Process> {
 async fn compact(world: &World<'_>, producers: usize) -> Result<()> {
     let set = |name, value| world.kafka.alter_topic(&world.topic, name, value);
     set("segment.bytes", "1048576").await?;
-    for value in 0..producers {
-        let large = record("k0", value).header("filler", vec![0; 700_000]);
-        world.produce([large]).await?;
-    }
+    let produce = |value| world.produce([record("k0", value).header("filler", vec![0; 700_000])]);
+    // A new producer is slow to start, and only the order of those that remain matters.
+    try_join_all((0..producers - 2).map(produce)).await?;
+    produce(producers - 2).await?;
+    produce(producers - 1).await?;
     set("cleanup.policy", "compact").await?;
     eventually("the log is compacted", || async {
         Ok(world.kafka.read_committed(&world.topic).await?.len() == 2)
