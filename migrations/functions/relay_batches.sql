@@ -119,10 +119,6 @@ begin
             select unnest(array[first, last + 1]) from run where id is not null and picked > 0 order by 1)
     into examined, events, cut_short, next_seq, snapshot, new_bounds
     from run;
-    -- Otherwise each poll would pass over the dead rows after the last live one, until an event came.
-    if seen is null and not cut_short and examined < max_examined then
-        next_seq := greatest(next_seq, least({schema}.outbox_next_seq(), last_seq));
-    end if;
 
     -- Also when all rows were passed over: the hint moves, and a failover could take those rows back.
     if examined > 0 then

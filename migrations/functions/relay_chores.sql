@@ -7,14 +7,15 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
 $$;
 
 -- Where the live rows begin: those of the outbox, the timers that are due and, if asked, the kept events.
--- Whoever looks at intervals starts there, and so passes over each dead row only once.
+-- Whoever looks at intervals starts there, and so need not pass over the dead rows each time.
 --
 -- Its result, as JSON, is the `hint` for the next call. A row that has since come to lie before a front
 -- belongs to a transaction that `snapshot` could not see. Kept events are committed in their order.
--- It is stable so that all of it runs on one snapshot.
+-- Rows that are copied in bring their own numbers and transaction ids, so a hint lasts for five minutes
+-- from the full look that it `began` with. It is stable so that all of it runs on one snapshot.
 create function {schema}.outbox_fronts(
     hint json, of_kept boolean, out first_seq bigint, out first_due_at timestamptz, out first_number bigint,
-    out snapshot pg_snapshot, out place text
+    out snapshot pg_snapshot, out place text, out began timestamptz
 ) language plpgsql stable
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
 set jit = off set plan_cache_mode = force_generic_plan
@@ -30,7 +31,10 @@ begin
     end into place
     from unnest(array['{schema}.outbox', '{schema}.outbox_timer', case when of_kept then '{schema}.outbox_published' end]::regclass[]) one;
 
-    if place = hint ->> 'place' and pg_snapshot_xmax(seen) <= pg_snapshot_xmax(snapshot) then
+    began := hint ->> 'began';
+    if place = hint ->> 'place' and pg_snapshot_xmax(seen) <= pg_snapshot_xmax(snapshot)
+        and statement_timestamp() - began between '0' and '5 min'
+    then
         first_seq := hint ->> 'first_seq'; first_due_at := hint ->> 'first_due_at'; first_number := hint ->> 'first_number';
         select
             least(first_seq, min((select min(seq) from (
@@ -45,7 +49,7 @@ begin
             select pg_snapshot_xmax(seen), pg_snapshot_xmax(snapshot)
         ) unseen (first, last);
     else
-        first_seq := 0; first_due_at := '-infinity'; first_number := 0;
+        first_seq := 0; first_due_at := '-infinity'; first_number := 0; began := statement_timestamp();
     end if;
 
     first_seq := coalesce(

@@ -2,10 +2,13 @@
 -- frozen caller never holds the lock.
 
 -- The lease, for those who lack its stamp. Each renewal leaves a dead row, which an old snapshot keeps,
--- and the live one expires last.
+-- and the live one expires last. A copy of the data can leave two rows: this is the one that a relay keeps.
 create function {schema}.relay_last_lease() returns setof {schema}.relay_lease
 language sql stable set enable_seqscan = off set enable_sort = off set jit = off as $$
-    select * from {schema}.relay_lease order by expires_at desc limit 1
+    select * from (select * from {schema}.relay_lease order by expires_at desc limit 1) latest where duration is not null
+    union all
+    (select * from {schema}.relay_lease order by paused_at is null, expires_at desc nulls last, duration is null)
+    limit 1
 $$;
 
 -- Takes or confirms the lease, unless another relay holds it. `old_stamp` is the stamp that it found.

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::connection::Store;
 use crate::{Error, config::Config};
 
-const TAKE: &str = "select * from {schema}.relay_take($1, $2, $3 * interval '1 s', $4, $5), (
+const TAKE: &str = "select *, {schema}.outbox_next_seq() from {schema}.relay_take($1, $2, $3 * interval '1 s', $4, $5), (
     select max(holder_label), max(expires_at), date_part('epoch', max(duration)),
         date_part('epoch', max(expires_at) - clock_timestamp())
     from {schema}.relay_last_lease()) as before";
@@ -105,6 +105,8 @@ pub(crate) struct Lease {
     pub(crate) problem: Option<String>,
     pub(crate) old_stamp: Option<Uuid>,
     pub(crate) stamp: Uuid,
+    /// The outbox's, when the stamp was written.
+    pub(super) next_seq: i64,
     /// The label of the relay that held it before.
     pub(crate) holder: Option<String>,
 }
@@ -149,6 +151,7 @@ impl Store {
             problem: row.get(4)?,
             holder: row.get(5)?,
             stamp,
+            next_seq: row.get(9)?,
         };
         *watch = match (row.get(6)?, row.get(7)?, row.get(8)?) {
             (Some(expires_at), Some(length), Some(left)) if !lease.taken => {

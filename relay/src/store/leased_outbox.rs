@@ -21,15 +21,13 @@ use crate::{
     refusal::{HeldEvent, HeldTopic},
 };
 
-const RENEW: &str = "select {schema}.relay_restamp($1, $2)";
+const RENEW: &str = "select {schema}.relay_restamp($1, $2), {schema}.outbox_next_seq()";
 const CLAIM: &str = "select * from {schema}.relay_claim_lane($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
 /// One statement, so that timers cost an idle relay no more queries.
 const CLAIM_AND_LOOK: &str = "select claim.*, to_json(look)::text, cardinality(look.seqs) > 0
     from {schema}.relay_find_due_timers($14::json) look,
         {schema}.relay_claim_lane($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) claim";
-/// A first look that finds nothing moves the hint past the dead rows.
-const PEEK: &str = "select stamp_matched, has_work, snapshot, timers_checked_to,
-        case when $3 is null and snapshot is not null then {schema}.outbox_next_seq() else $2 end
+const PEEK: &str = "select stamp_matched, has_work, snapshot, timers_checked_to
     from {schema}.relay_peek($1, $2, $3, $4 * interval '1 s', $5)";
 const SETTLE: &str = "select {schema}.relay_settle($1, $2, $3, $4, $5)";
 const SETTLE_PART: &str = "select * from {schema}.relay_settle_part($1, $2, $3, $4, $5)";
@@ -75,6 +73,9 @@ pub(crate) struct Claim {
 pub(crate) struct LeasedOutbox<'a> {
     store: &'a Store,
     stamp: Uuid,
+    /// The next `seq` when a stamp was written. A replica that has that stamp hands out no lower one, so a
+    /// poll that leaves nothing behind can move its hint this far, past the dead rows.
+    stamped_seq: i64,
     renewed: Instant,
     /// The batches claimed in this term and not yet settled, oldest first.
     unsettled: Vec<Uuid>,
@@ -85,6 +86,7 @@ impl<'a> LeasedOutbox<'a> {
         Self {
             store,
             stamp: lease.stamp,
+            stamped_seq: lease.next_seq,
             renewed: Instant::now(),
             unsettled: Vec::new(),
         }
@@ -105,7 +107,10 @@ impl<'a> LeasedOutbox<'a> {
     }
 
     pub(crate) async fn renew(&mut self) -> Result<(), Fault> {
-        self.write(RENEW, &[]).await
+        let (row, new_stamp) = self.stamped(RENEW, &[]).await?;
+        self.adopt(new_stamp);
+        self.stamped_seq = row.get(1)?;
+        Ok(())
     }
 
     /// Keeps the lease while waiting for `work`.
@@ -143,8 +148,8 @@ impl<'a> LeasedOutbox<'a> {
         }
         let has_work: bool = row.get(1)?;
         if !has_work {
-            (hint.snapshot, hint.taken) = (row.get(2)?, Some(std::time::Instant::now()));
-            (*timers_checked_to, hint.next_seq) = (row.get(3)?, row.get(4)?);
+            hint.advance(row.get(2)?, self.stamped_seq);
+            *timers_checked_to = row.get(3)?;
         }
         Ok(has_work)
     }
@@ -181,16 +186,11 @@ impl<'a> LeasedOutbox<'a> {
         }
         let (cut_short, first_seq): (_, Option<_>) = (row.get(3)?, row.get(6)?);
         self.unsettled.extend(first_seq.map(|_| token));
-        let snapshot = row.get(5)?;
-        let hint = Hint {
-            next_seq: row.get(4)?,
-            // A paused relay gets its own snapshot back.
-            taken: match snapshot == scope.hint.snapshot {
-                true => scope.hint.taken,
-                false => Some(std::time::Instant::now()),
-            },
-            snapshot,
-        };
+        let more = cut_short || examined == request.max_examined;
+        let mut hint = scope.hint.clone();
+        hint.next_seq = row.get(4)?;
+        let cleared_to = self.stamped_seq.min(scope.last_seq);
+        hint.advance(row.get(5)?, if more { 0 } else { cleared_to });
         let claim = Claim {
             token,
             marker: self.unsettled.clone(),
@@ -198,7 +198,7 @@ impl<'a> LeasedOutbox<'a> {
             events: row.get::<i32>(2)? as usize,
             examined,
             cut_short,
-            more: cut_short || examined == request.max_examined,
+            more,
             first_seq,
         };
         let look = match request.timer_hint {

@@ -301,6 +301,33 @@ async fn a_status_that_starts_where_the_last_did_misses_nothing() -> Result<()> 
 }
 
 #[tokio::test]
+async fn rows_that_were_copied_in_behind_the_fronts_show_within_five_minutes() -> Result<()> {
+    let rig = Rig::new().await?;
+    // As a restore of the data alone brings them, with their old numbers and transaction ids.
+    rig.sql(
+        "select setval('oncebox.outbox_seq_seq', 100), setval('oncebox.outbox_published_number_seq', 100);
+        insert into oncebox.outbox_published (staged_at, id, topic) values (now(), gen_random_uuid(), 't');
+        create table last as select to_jsonb(fronts) as hint from oncebox.outbox_fronts(null, true) fronts;
+        insert into oncebox.outbox (seq, xid, id, topic) overriding system value values (7, '3', gen_random_uuid(), 't');
+        insert into oncebox.outbox_timer (due_at, xid, id, topic) values ('2020-01-01Z', '3', gen_random_uuid(), 't');
+        insert into oncebox.outbox_published (number, staged_at, id, topic) overriding system value
+        values (7, now(), gen_random_uuid(), 't')",
+    )
+    .await?;
+    // Each look hands on the time of the last full one, and the clock may have gone back since.
+    for (age, shows) in [("4 min", false), ("5 min", true), ("-1 h", true)] {
+        let aged = format!("(hint || jsonb_build_object('began', now() - interval '{age}'))::json");
+        let found = format!(
+            "select array[first_seq = 7, first_due_at = '2020-01-01Z', first_number = 7,
+                to_jsonb(fronts) -> 'began' is distinct from aged::jsonb -> 'began']
+            from last, cast({aged} as json) aged, oncebox.outbox_fronts(aged, true) fronts"
+        );
+        assert_eq!(rig.value::<Vec<bool>>(&found).await?, [shows; 4], "{age}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_hold_counts_also_in_a_table_that_is_large_with_dead_rows() -> Result<()> {
     let rig = Rig::new().await?;
     let (topic, missing) = (rig.kafka.topic(1).await?, unique_name("missing"));

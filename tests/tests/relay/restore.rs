@@ -1,6 +1,7 @@
 //! The database is copied, or goes back in time.
 
 use anyhow::Result;
+use oncebox_admin::Admin;
 use oncebox_harness::{PgBouncer, Postgres, Replication, eventually, run, scratch_folder};
 
 use crate::rig::{BRISK, Rig, check_once, first_arrivals, staging};
@@ -143,6 +144,51 @@ async fn r3_the_same_behind_a_pooler_that_hides_the_failover() -> Result<()> {
     fail_over(true).await
 }
 
+/// The replica knows the lease's stamp, and nothing of the numbers and transaction ids that came after.
+#[tokio::test]
+async fn r3_numbers_that_a_hidden_failover_hands_out_again_are_not_passed_over() -> Result<()> {
+    let primary = Postgres::start().await?;
+    let rig = Rig::on_postgres(&primary).await?;
+    let topic = rig.kafka.topic(1).await?;
+    let replica = primary.replica(Replication::Asynchronous).await?;
+    let pooler = PgBouncer::start(&rig.database).await?;
+    let url = rig.database.via(pooler.port()).url();
+    let rollbacks = |count, what| {
+        format!("do $$ begin for i in 1..{count} loop perform {what}; rollback; end loop; end $$")
+    };
+
+    // This holds up the term's first poll.
+    let (gate, close) = (
+        rig.database.connect().await?,
+        "begin; lock oncebox.outbox_held_event",
+    );
+    gate.batch_execute(close).await?;
+    let _relay = rig.relay(&format!("--lease 10m --database-url {url}"))?;
+    rig.until(
+        "exists (select from pg_stat_activity where wait_event_type = 'Lock' and query ~ 'relay_claim_lane')",
+    )
+    .await?;
+    replica.catch_up_with(&primary).await?;
+    replica.stop().await?;
+    rig.sql(&rollbacks(100, "oncebox.stage('t', 'k', 'v')"))
+        .await?;
+    gate.batch_execute(&format!("commit; {close}; commit"))
+        .await?;
+
+    pooler.console("PAUSE").await?;
+    primary.crash().await?;
+    replica.restart().await?;
+    replica.promote().await?;
+    let promoted = rig.via(replica.port()).await?;
+    promoted.stage(&topic, 0..10).await?;
+    promoted
+        .sql(&rollbacks(200, "pg_current_xact_id()"))
+        .await?;
+    pooler.retarget(replica.port()).await?;
+    pooler.console("RESUME").await?;
+    promoted.expect_once(&topic, 10).await
+}
+
 #[tokio::test]
 async fn a_copy_that_publishes_beside_its_original_is_named_as_the_cause() -> Result<()> {
     let original = Rig::new().await?;
@@ -192,6 +238,13 @@ async fn data_copied_into_a_migrated_schema_is_published() -> Result<()> {
     .await?;
     run(new.database.psql()?.arg("-f").arg(&dump)).await?;
     assert_eq!(new.count("relay_lease").await?, 2);
+    // The status is that of the row which a relay will keep.
+    let name = "select default_name from oncebox.relay_lease";
+    let admin = Admin::builder(&new.database.url()).build()?;
+    assert_eq!(
+        admin.status().await?.relay.default_name,
+        Some(old.value(name).await?)
+    );
     let _relay = new.relay("")?;
     new.expect_once(&topic, 20).await
 }
