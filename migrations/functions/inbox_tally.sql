@@ -56,7 +56,8 @@ declare
     -- A step that timed out would be tried for ever, and no set-aside message would run.
     most constant integer := least(100000, 4000 * nullif(date_part('epoch', current_setting('statement_timeout')::interval), 0));
     -- Changes whenever notes may be missing or doubled, or transaction ids may be another server's.
-    this_basis constant bigint := hashtextextended(concat(pg_relation_filenode('{schema}.inbox_set_aside'), ' ', (
+    this_basis constant bigint := hashtextextended(concat_ws(' ', pg_relation_filenode('{schema}.inbox_set_aside'),
+        pg_relation_filenode('{schema}.inbox_lane_change'), pg_relation_filenode('{schema}.inbox_lane_ready'), (
         select sum(xmin::text::bigint) from pg_catalog.pg_trigger where tgrelid = '{schema}.inbox_set_aside'::regclass
     )), {schema}.inbox_server());
     tally {schema}.inbox_tally;
@@ -128,6 +129,7 @@ begin
         tally.generation := tally.generation + 1;
     end if;
     tally.number := tally.number + 1;
-    insert into {schema}.inbox_tally values (tally.*);
+    -- Naming the key makes this fail during a restore, which loads the dump's row first and adds the key last.
+    insert into {schema}.inbox_tally values (tally.*) on conflict (consumer, number) do nothing;
     return tally;
 end $$;

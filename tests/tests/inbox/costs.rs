@@ -162,13 +162,33 @@ async fn the_search_and_the_counts_follow_every_change_in_any_order_of_commits()
         update oncebox.inbox_set_aside set state = 'failed' where lane = '3'";
     run(&db, moved).await?;
     expect(&["1", "2"]).await?;
-    // As after an upgrade.
-    let unknown =
-        "truncate oncebox.inbox_tally, oncebox.inbox_lane_change, oncebox.inbox_lane_ready";
-    run(&db, unknown).await?;
-    expect(&["1", "2"]).await?;
+    for table in ["tally", "lane_change", "lane_ready"] {
+        let fail = "update oncebox.inbox_set_aside set state = 'failed' where lane = '2'";
+        run(&db, fail).await?;
+        expect(&["1"]).await?;
+        run(&db, &fail.replace("failed", "waiting")).await?;
+        run(&db, &format!("truncate oncebox.inbox_{table}")).await?;
+        expect(&["1", "2"]).await?;
+    }
     run(&db, "truncate oncebox.inbox_set_aside").await?;
     expect(&[]).await
+}
+
+#[tokio::test]
+async fn a_search_adds_no_row_that_a_restore_is_about_to_load() -> Result<()> {
+    let db = Db::new().await?;
+    assert_eq!(runnable(&db).await?, [""; 0]);
+    let before_the_data = "create table dumped as table oncebox.inbox_tally;
+        truncate oncebox.inbox_tally; alter table oncebox.inbox_tally drop constraint inbox_tally_pkey";
+    run(&db, before_the_data).await?;
+    let meanwhile = runnable(&db).await;
+    let the_rest = "insert into oncebox.inbox_tally table dumped;
+        alter table oncebox.inbox_tally add primary key (consumer, number)";
+    run(&db, the_rest).await?;
+    assert!(meanwhile.is_err());
+    run(&db, &set_aside(1, "waiting")).await?;
+    assert_eq!(runnable(&db).await?, ["1"]);
+    Ok(())
 }
 
 #[tokio::test]
