@@ -22,7 +22,7 @@ pub(super) fn start_seeking(client: &Client, fetched: &FetchQueue<'_>) {
     let session = &client.context().session;
     let (mut list, mut epochs) = (TopicPartitionList::new(), Vec::new());
     let mut buffer = session.buffer();
-    buffer.end_refusals(session.context.config.buffer);
+    buffer.end_refusals(session.context.config.buffer, Instant::now());
     let has_room = |id| buffer.pressure(id, session.context.config.buffer) <= RESUME_PRESSURE;
     let relieved: Vec<_> = (buffer.partitions.iter())
         .filter(|(id, partition)| partition.source.flow == Flow::Full && has_room(**id))
@@ -72,22 +72,21 @@ pub(super) fn start_seeking(client: &Client, fetched: &FetchQueue<'_>) {
 pub(super) fn refuse(client: &Client, record: &Record) -> bool {
     let session = &client.context().session;
     let (mut buffer, limit) = (session.buffer(), session.context.config.buffer);
-    if !buffer.is_at_ceiling(0, limit) {
-        return false;
-    }
     let (topic, number, bytes) = (&record.topic, record.partition, Load::of(record).bytes);
-    let fits = |assignment| buffer.is_within_share(assignment, bytes, limit);
-    if buffer.assignment(topic, number).is_some_and(fits) {
+    // An earlier record is only compared with what was read before.
+    let next = buffer.find(topic, number).filter(|(_, partition)| {
+        partition.source.flow == Flow::Reading && record.offset >= partition.offsets.next()
+    });
+    let Some((assignment, _)) = next else {
+        return false;
+    };
+    if buffer.takes(assignment, bytes, limit) {
         return false;
     }
-    match buffer.find(topic, number) {
-        // An earlier record is only compared with what was read before.
-        Some((_, p)) if p.source.flow == Flow::Reading && record.offset >= p.offsets.next() => {
-            p.seek_again();
-            p.refused = Some((Instant::now(), bytes));
-        }
-        _ => return false,
-    }
+    buffer.partitions.entry(assignment).and_modify(|partition| {
+        partition.seek_again();
+        partition.refused = Some((Instant::now(), bytes));
+    });
     drop(buffer);
     // If this fails, the records that follow are dropped too.
     pause(client, topic, number);

@@ -9,6 +9,7 @@ use std::{
     cmp::Reverse,
     collections::{BTreeMap, BinaryHeap, HashMap, VecDeque, hash_map},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use oncebox_core::time::now_millis;
@@ -23,6 +24,8 @@ use crate::record::Record;
 const JOB_BYTES: usize = 4 << 20;
 /// However small the buffer is, a few partitions that are stuck on the largest events do not fill it.
 const LOWEST_CEILING: usize = 32 << 20;
+/// How long room is kept for a record that is being fetched again. It may be gone from the log.
+const RESERVATION: Duration = Duration::from_secs(3);
 
 pub(crate) struct Buffer<S> {
     pub(crate) partitions: BTreeMap<AssignmentId, Partition<S>>,
@@ -32,6 +35,8 @@ pub(crate) struct Buffer<S> {
     /// The lanes with records waiting and no job, oldest first.
     ready: BinaryHeap<Reverse<(u64, LaneId)>>,
     load: Load,
+    /// Since when room is kept for a refused partition's next record, and how many bytes.
+    reserved: HashMap<AssignmentId, (Instant, usize)>,
     counter: u64,
 }
 
@@ -43,6 +48,7 @@ impl<S> Buffer<S> {
             lanes: HashMap::new(),
             ready: BinaryHeap::new(),
             load: Load::default(),
+            reserved: HashMap::new(),
             counter: 0,
         }
     }
@@ -220,35 +226,32 @@ impl<S> Buffer<S> {
             .min(own * self.partitions.len() as f64)
     }
 
-    /// Whether no more may be taken beyond a partition's share. With large records and many
+    /// Whether a partition's next record may come in. That uses up any room that was kept for it.
+    pub(crate) fn takes(&mut self, assignment: AssignmentId, bytes: usize, limit: Load) -> bool {
+        self.reserved.remove(&assignment).is_some() || self.has_room(assignment, bytes, limit)
+    }
+
+    /// At its ceiling, the buffer takes nothing beyond a partition's share. With large records and many
     /// partitions, the last ones of each would otherwise add up to many times `limit`.
-    pub(crate) fn is_at_ceiling(&self, expected_bytes: usize, limit: Load) -> bool {
-        self.load.bytes + expected_bytes >= limit.bytes.max(LOWEST_CEILING)
+    fn has_room(&self, assignment: AssignmentId, bytes: usize, limit: Load) -> bool {
+        let reserved: usize = self.reserved.values().map(|(_, bytes)| bytes).sum();
+        self.load.bytes + reserved < limit.bytes.max(LOWEST_CEILING)
+            || self.partitions[&assignment].load.bytes + bytes
+                <= limit.bytes / 2 / self.partitions.len()
     }
 
-    pub(crate) fn is_within_share(
-        &self,
-        assignment: AssignmentId,
-        more_bytes: usize,
-        limit: Load,
-    ) -> bool {
-        let own = self.partitions[&assignment].load.bytes;
-        own + more_bytes <= limit.bytes / 2 / self.partitions.len()
-    }
-
-    /// Ends the wait of as many refused partitions as there is room for, the longest wait first.
-    /// Any others would fetch their records only to drop them again.
-    pub(crate) fn end_refusals(&mut self, limit: Load) {
+    /// Ends the wait of as many refused partitions as there is room for, the longest wait first, and keeps
+    /// that room for them. Any others would fetch their records only to drop them again.
+    pub(crate) fn end_refusals(&mut self, limit: Load, now: Instant) {
+        self.reserved
+            .retain(|_, (since, _)| now - *since < RESERVATION);
         let mut waiting: Vec<_> = (self.partitions.iter())
             .filter_map(|(assignment, partition)| Some((partition.refused?, *assignment)))
             .collect();
         waiting.sort_unstable();
-        let mut expected = 0;
         for ((_, bytes), assignment) in waiting {
-            if !self.is_at_ceiling(expected, limit)
-                || self.is_within_share(assignment, bytes, limit)
-            {
-                expected += bytes;
+            if self.has_room(assignment, bytes, limit) {
+                self.reserved.insert(assignment, (now, bytes));
                 self.partitions
                     .entry(assignment)
                     .and_modify(|partition| partition.refused = None);

@@ -232,15 +232,23 @@ fn refused_partitions_go_on_in_turn_and_small_records_at_once() {
         let since = now - std::time::Duration::from_millis(waited);
         buffer.find("t", number).unwrap().1.refused = Some((since, bytes));
     }
-    let still_waiting = |buffer: &mut Buffer<()>| {
-        buffer.end_refusals(limit);
+    let still_waiting = |buffer: &mut Buffer<()>, now| {
+        buffer.end_refusals(limit, now);
         let waiting = buffer.partitions.values().filter(|p| p.refused.is_some());
         waiting
             .map(|partition| partition.number)
             .collect::<Vec<_>>()
     };
-    assert_eq!(still_waiting(&mut buffer), [1, 2, 3]);
+    assert_eq!(still_waiting(&mut buffer, now), [1, 2, 3]);
     let job = buffer.take().unwrap();
     buffer.finish(&job);
-    assert_eq!(still_waiting(&mut buffer), [1]);
+    assert_eq!(still_waiting(&mut buffer, now), [1]);
+
+    // The room is kept for those two, even from a partition whose broker answers sooner.
+    assert_eq!(still_waiting(&mut buffer, now), [1]);
+    for (number, is_taken) in [(5, false), (2, true)] {
+        let assignment = buffer.assignment("t", number).unwrap();
+        assert_eq!(buffer.takes(assignment, 2 * MIB, limit), is_taken);
+    }
+    assert_eq!(still_waiting(&mut buffer, now + RESERVATION), [0; 0]);
 }
