@@ -6,24 +6,26 @@ language sql stable set enable_seqscan = off set jit = off as $$
 $$;
 
 -- Notes the progress of partitions, and returns the place of each that it has noted. Only consumers of
--- schema 2 leave out `all_landmarks`.
+-- schema 2 leave out the last two arguments.
 create function {schema}.inbox_advance(
     consumer_name text, topics text[], partitions integer[], topic_ids uuid[], next_offsets bigint[],
-    noted_before bigint[], caught_up_ms_ago bigint[], leaving boolean, server bigint, all_landmarks text[] default null
+    noted_before bigint[], caught_up_ms_ago bigint[], leaving boolean, server bigint,
+    all_landmarks text[] default null, origins bigint[] default null
 ) returns setof integer language plpgsql set enable_seqscan = off set jit = off as $$
 declare
     given record;
 begin
     perform {schema}.inbox_enter(server, 10000);
     for given in
-        select * from unnest(topics, partitions, topic_ids, next_offsets, noted_before, caught_up_ms_ago, all_landmarks)
-            with ordinality as each_one (topic, partition, topic_id, next_offset, noted, ms_ago, landmarks, place)
+        select * from unnest(topics, partitions, topic_ids, next_offsets, noted_before, caught_up_ms_ago, all_landmarks, origins)
+            with ordinality as each_one (topic, partition, topic_id, next_offset, noted, ms_ago, landmarks, origin, place)
     loop
         update {schema}.inbox_offsets
         set next_offset = case when given.next_offset < given.noted then given.next_offset
                 else greatest(next_offset, given.next_offset) end,
             starts = case when leaving then 0 when given.next_offset > next_offset then 1 else starts end,
             caught_up_at = greatest(caught_up_at, now() - given.ms_ago * interval '1 ms'),
+            first_offset = least(first_offset, given.origin),
             landmarks = coalesce(given.landmarks::jsonb, landmarks)
         where (consumer, topic, partition) = (consumer_name, given.topic, given.partition)
             and coalesce(topic_id, given.topic_id) = given.topic_id and next_offset >= given.noted;

@@ -82,8 +82,14 @@ impl Partition {
                 offset
             }
         };
-        self.offsets.rewind_to(next);
+        self.rewind_to(next);
         arrival == Arrival::Next
+    }
+
+    /// After a truncation, the consumer may read below where it began. A restore must redo that too.
+    fn rewind_to(&mut self, offset: i64) {
+        self.offsets.rewind_to(offset);
+        self.source.origin = self.source.origin.map(|origin| origin.min(offset));
     }
 
     /// The client has got to `position` without a record.
@@ -155,10 +161,10 @@ impl Partition {
         if !in_epoch && epoch.is_some() && epoch < end.epoch {
             // From there, the broker leads the client back to where the two logs part.
             continuity.truncated(handled, Place { epoch, ..end });
-            self.offsets.rewind_to(end.offset);
+            self.rewind_to(end.offset);
         } else {
             continuity.start_over(handled, start);
-            self.offsets.rewind_to(start);
+            self.rewind_to(start);
         }
         self.seek_again();
     }

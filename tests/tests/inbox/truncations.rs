@@ -109,8 +109,8 @@ async fn has_handled(world: &World<'_>, ranges: [Range<usize>; 2], gap: &str) ->
 #[tokio::test]
 async fn a_truncation_costs_only_what_kafka_has_lost() -> Result<()> {
     let kafka = &Kafka::builder().brokers(2).start().await?;
-    let worlds = try_join_all((0..8).map(|_| world(kafka))).await?;
-    let (rerun, worlds) = worlds.split_first().context("no worlds")?;
+    let worlds = try_join_all((0..9).map(|_| world(kafka))).await?;
+    let ([rerun, late], worlds) = worlds.split_first_chunk().context("no worlds")?;
     let [idle, short, regrown, away, away_regrown, expired, restored] = worlds else {
         unreachable!()
     };
@@ -124,6 +124,11 @@ async fn a_truncation_costs_only_what_kafka_has_lost() -> Result<()> {
     send(restored, 200..300).await?;
     restored.consume_until(300).await?;
     restored.db.execute(RESTORE).await?;
+    // This consumer begins above the cut, and its backup is older than that.
+    late.db.execute(BACK_UP).await?;
+    send(late, 0..300).await?;
+    late.reset_group(200).await?;
+    late.consume_until(300).await?;
     let (admin, options) = (kafka.admin()?, AdminOptions::new());
     eventually("the group is deleted", || async {
         let results = admin.delete_groups(&[&expired.db.name], &options).await?;
@@ -146,7 +151,8 @@ async fn a_truncation_costs_only_what_kafka_has_lost() -> Result<()> {
     assert_eq!(scanned.recv().await, Some(0));
 
     kafka.stop_for_recovery(BROKER).await?;
-    for (worlds, offset) in [(&behind[..], 1900), (&[expired, restored, rerun], 100)] {
+    let ahead = [expired, restored, rerun, late];
+    for (worlds, offset) in [(&behind[..], 1900), (&ahead, 100)] {
         for world in worlds {
             let cut = kafka.cut_log(BROKER, &world.topic, 0, offset)?;
             assert_eq!(cut, Some(offset));
@@ -191,6 +197,15 @@ async fn a_truncation_costs_only_what_kafka_has_lost() -> Result<()> {
     }));
     let failures: Vec<_> = outcomes.await.into_iter().flatten().collect();
     ensure!(failures.is_empty(), "{failures:#?}");
+
+    send(late, 2000..2300).await?;
+    for _ in 0..2 {
+        let consumer = late.start()?;
+        late.db.wait_for(1, "effects where value = '2299'").await?;
+        consumer.stop().await?;
+        assert_eq!(late.db.count("effects where value like '2___'").await?, 300);
+        late.db.execute(RESTORE).await?;
+    }
 
     for offset in 1..2000 {
         assert_eq!(scanned.recv().await, Some(offset));

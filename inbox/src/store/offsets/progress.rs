@@ -27,7 +27,7 @@ const READ: &str = "
 /// Skips a row that is behind what this session stored before, or that is about another topic by now.
 /// Only a truncation takes a session's own offset back.
 const ADVANCE: &str =
-    "select 1 from {schema}.inbox_advance($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
+    "select 1 from {schema}.inbox_advance($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
 
 const READ_LANDMARKS: &str = "
     select topic, partition, landmarks::text from {schema}.inbox_offsets_of($1) where landmarks is not null";
@@ -67,7 +67,7 @@ pub(crate) struct Checkpoint {
     /// They have the topic's id, and the offset to store.
     pub(crate) landmarks: Landmarks,
     pub(crate) caught_up_at: Option<Instant>,
-    /// For the signature of its commit to the group.
+    /// The first offset that was read, which its commit to the group names too.
     pub(crate) origin: Option<i64>,
     /// Written in the same transaction, so that no stored offset ever passes a gap that is not on record.
     pub(crate) gaps: Vec<Gap>,
@@ -131,6 +131,7 @@ pub(crate) async fn advance(
     let topic_ids: Vec<_> = checkpoints.iter().map(|c| c.landmarks.topic_id).collect();
     let next: Vec<_> = checkpoints.iter().map(Checkpoint::offset).collect();
     let before: Vec<_> = checkpoints.iter().map(|c| c.stored_before).collect();
+    let origins: Vec<_> = checkpoints.iter().map(|c| c.origin).collect();
     // Measured after `now()` was fixed, so the error is on the early side.
     let age = |c: &Checkpoint| Some(millis(c.caught_up_at?.elapsed()));
     let ages: Vec<_> = checkpoints.iter().map(age).collect();
@@ -148,6 +149,7 @@ pub(crate) async fn advance(
         &leaving,
         &store.server(),
         &landmarks,
+        &origins,
     ];
     if store.query(tx, ADVANCE, params).await?.len() < checkpoints.len() {
         return Ok(false);
