@@ -3,6 +3,7 @@
 
 use std::{thread, time::Duration};
 
+use oncebox_connect::kafka::ffi::Described;
 use rdkafka::{consumer::Consumer, error::RDKafkaErrorCode as Code};
 
 use super::member::{Client, Member};
@@ -11,36 +12,64 @@ use crate::runtime::Trouble;
 const INTERVAL: Duration = Duration::from_secs(5);
 const INTERVAL_IN_TROUBLE: Duration = Duration::from_secs(1);
 
+/// What a look has found.
+#[derive(PartialEq)]
+enum Reach {
+    Nothing,
+    Brokers,
+    Topics,
+}
+
+/// Waits until a broker has told the topics' ids. Returns false if the session stops first.
+pub(super) fn await_brokers(client: &Client) -> bool {
+    let member = client.context();
+    while !member.session.stopping.is_cancelled() {
+        if look(member) != Reach::Nothing {
+            return true;
+        }
+        // Serves the member's errors. Nothing is subscribed to yet.
+        while client.poll(Duration::from_millis(100)).is_some() {}
+    }
+    false
+}
+
 pub(super) fn keep_looking(client: &Client) {
     let member = client.context();
-    let (session, activity) = (&member.session, &member.session.context.activity);
     let mut rest = INTERVAL_IN_TROUBLE;
     loop {
         thread::park_timeout(rest);
-        if session.closing.is_cancelled() {
+        if member.session.closing.is_cancelled() {
             return;
-        } else if session.stopping.is_cancelled() {
+        } else if member.session.stopping.is_cancelled() {
             continue;
         }
-        rest = match problem(member) {
-            Some(problem) => {
-                activity.note(Trouble::Kafka, problem);
-                INTERVAL_IN_TROUBLE
-            }
-            None => {
-                activity.clear(Trouble::Kafka);
-                INTERVAL
-            }
+        rest = match look(member) {
+            Reach::Nothing | Reach::Brokers => INTERVAL_IN_TROUBLE,
+            Reach::Topics => INTERVAL,
         };
     }
 }
 
-fn problem(member: &Member) -> Option<String> {
-    let (topics, topic_ids) = (&member.session.context.config.topics, &member.topic_ids);
-    let described = match topic_ids.peek(topics) {
-        Ok(described) => described,
-        Err(error) => return Some(format!("cannot reach Kafka: {}", topic_ids.explain(&error))),
+fn look(member: &Member) -> Reach {
+    let (context, topic_ids) = (&member.session.context, &member.topic_ids);
+    let (topics, activity) = (&context.config.topics, &context.activity);
+    let problem = match topic_ids.peek(topics) {
+        Ok(described) => problem(topics, &described),
+        Err(error) => {
+            let problem = format!("cannot reach Kafka: {}", topic_ids.explain(&error));
+            activity.note(Trouble::Kafka, problem);
+            return Reach::Nothing;
+        }
     };
+    let Some(problem) = problem else {
+        activity.clear(Trouble::Kafka);
+        return Reach::Topics;
+    };
+    activity.note(Trouble::Kafka, problem);
+    Reach::Brokers
+}
+
+fn problem(topics: &[String], described: &Described) -> Option<String> {
     topics.iter().find_map(|topic| {
         Some(match described.get(topic)?.err()? {
             Code::UnknownTopicOrPartition | Code::UnknownTopic => {

@@ -66,6 +66,10 @@ fn run(source: &KafkaSource, session: &Arc<Session>, tokio: Handle) -> Result<()
         .context()
         .create(&settings.consumer_config(Role::Member), member)
         .map_err(refused)?;
+    // Before the member hears of any topic, so that it knows none that is older than those ids.
+    if !reach::await_brokers(&client) {
+        return Ok(());
+    }
     if source.start_at_end {
         start::store_ends_if_first(&client)?;
     }

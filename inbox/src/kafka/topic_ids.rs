@@ -1,4 +1,5 @@
-//! Notices a topic that is made anew, which librdkafka would go on reading at the old offset.
+//! Notices a topic that is made anew. librdkafka would go on reading it at the old offset, and would
+//! ignore its leaders for good if their epochs are lower than the earlier topic's.
 //!
 //! This takes a client of its own. On the member's connections, each question would wait behind a
 //! fetch that the broker holds open.
@@ -75,7 +76,7 @@ impl TopicIds {
         self.known.lock().saw_new_topic
     }
 
-    /// Describes topics that are about to be read, and tracks them from now on.
+    /// Describes topics that are about to be read.
     pub(super) fn track<'a>(
         &self,
         names: impl Iterator<Item = &'a String>,
@@ -92,11 +93,6 @@ impl TopicIds {
                     let doing = format!("look up the id of {name}");
                     unavailable(&doing, KafkaError::MetadataFetch(code))
                 })?;
-            self.known
-                .lock()
-                .ids
-                .entry(name.clone())
-                .or_insert(topic.id);
             topics.insert(name, topic);
         }
         Ok(topics)
@@ -109,9 +105,12 @@ impl TopicIds {
         self.describe(&names).map(drop)
     }
 
-    /// Describes topics without tracking them, and does not wait long.
+    /// Describes topics, and does not wait long.
     pub(super) fn peek(&self, names: &[String]) -> KafkaResult<Described> {
-        self.ask(names, PEEK_TIMEOUT)
+        let described = self.ask(names, PEEK_TIMEOUT)?;
+        // A new topic has ended the session, and is no trouble with Kafka.
+        let _ = self.compare(&described);
+        Ok(described)
     }
 
     /// The cause of a failed call, which itself often says only that it timed out.
@@ -121,18 +120,25 @@ impl TopicIds {
         cause.unwrap_or_else(|| error.to_string())
     }
 
-    /// Ends the session if a topic is new: the member holds the earlier one's offsets and epochs.
     fn describe(&self, names: &[String]) -> Result<Described, Error> {
         let described = self
             .ask(names, LOOKUP_TIMEOUT)
             .map_err(|error| unavailable("look up the topics' ids", self.explain(&error)))?;
+        self.compare(&described).map(|()| described)
+    }
+
+    /// Tracks the topics from now on. Ends the session if one is new: the member holds the earlier
+    /// one's offsets and epochs, even if it was never assigned any of its partitions.
+    fn compare(&self, described: &Described) -> Result<(), Error> {
         let mut known = self.known.lock();
-        let is_new = |name: &&String| match (known.ids.get(*name), described.get(*name)) {
-            (Some(id), Some(Ok(topic))) => differ(*id, topic.id),
-            _ => false,
-        };
-        let Some(name) = names.iter().find(is_new) else {
-            return Ok(described);
+        let new = described.iter().find(|(name, topic)| {
+            topic.is_ok_and(|topic| {
+                let first = known.ids.entry((*name).clone()).or_insert(topic.id);
+                differ(*first, topic.id)
+            })
+        });
+        let Some((name, _)) = new else {
+            return Ok(());
         };
         known.saw_new_topic = true;
         let reason = format!("the topic {name} was made anew, so it is read from its beginning");

@@ -1,9 +1,9 @@
 //! A topic that is deleted and made anew under its consumer.
 
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
 
 use anyhow::Result;
-use oncebox_harness::{NewRecord, eventually};
+use oncebox_harness::{Kafka, Mishap, NewRecord, Proxy, contains, eventually};
 use oncebox_inbox::{IdSource, Selection};
 use rdkafka::{
     Offset, TopicPartitionList,
@@ -80,6 +80,30 @@ async fn a_consumer_that_was_frozen_reads_a_new_topic_of_any_length_in_order() -
 #[tokio::test]
 async fn a_consumer_that_ran_on_reads_a_new_topic_in_order() -> Result<()> {
     a_running_consumer_reads_all_of(50..125, false).await
+}
+
+/// The client has then heard of the earlier topic, and ignores a leader whose epoch is lower.
+#[tokio::test]
+async fn a_topic_that_is_made_anew_before_a_member_first_reads_it_is_read() -> Result<()> {
+    let kafka = Kafka::start().await?;
+    let world = World::on_kafka(&kafka, 1).await?;
+    kafka.kill(0).await?;
+    kafka.restart(0).await?;
+    handle_a_hundred(&world).await?;
+
+    let proxy = Proxy::to(world.db.database.port())?;
+    let looks_up_its_start = proxy.on_request(Mishap::Delay(Duration::from_secs(4)), |chunk| {
+        contains(chunk, "topic_id, first_partitions from")
+    });
+    let inbox = world.db.inbox_via(proxy.port(), 4);
+    let consumer = Running::start(world.consumer_on(inbox).build(script::handle)?);
+    looks_up_its_start.fired().await?;
+    make_anew(&world, 1).await?;
+    world.produce(numbered(2, 50..60)).await?;
+    world.wait_for_commit(20).await?;
+    world.db.assert_numbered(2, 60).await?;
+    assert_eq!(world.db.gaps().await?, ["0 recreated 100.."]);
+    consumer.stop().await
 }
 
 #[tokio::test]
