@@ -114,7 +114,7 @@ create table {schema}.inbox_tally (
     in_doubt bigint not null,
     -- The counts leave out the messages after this `seq`, which are yet to be read.
     counted_to bigint not null,
-    -- The server, file and triggers for which this row holds. With others, counting begins again.
+    -- The server, files and triggers for which this row holds. With others, counting begins again.
     basis bigint not null,
     -- All changes that this snapshot sees are tallied.
     seen pg_snapshot,

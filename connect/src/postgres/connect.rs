@@ -21,7 +21,7 @@ use tokio_postgres::{
 };
 
 use super::{
-    failure::{Failure, WANTS_PASSWORD},
+    failure::Failure,
     target::{Server, Target},
     tls::{Mode, Tls},
 };
@@ -50,7 +50,7 @@ pub(super) async fn connect(target: &Target) -> Result<Connected, Error> {
     };
     let reason = |(server, failure): &(&Server, Failure)| {
         let mut reason = failure.to_string();
-        if let Some(advice) = password_advice(target, server, &reason) {
+        if let Some(advice) = password_advice(target, server, failure) {
             reason = format!("{reason} ({advice})");
         }
         match target.servers.len() {
@@ -64,11 +64,11 @@ pub(super) async fn connect(target: &Target) -> Result<Connected, Error> {
 }
 
 /// What only we can know about a password that the server has missed or refused.
-fn password_advice(target: &Target, server: &Server, reason: &str) -> Option<String> {
-    if reason.contains(WANTS_PASSWORD) {
+fn password_advice(target: &Target, server: &Server, failure: &Failure) -> Option<String> {
+    if failure.lacks_password() {
         return target.password_in_file(server)?.err();
     }
-    if target.passwords.is_some() || !reason.contains("authentication failed") {
+    if target.passwords.is_some() || !failure.has_wrong_password() {
         return None;
     }
     let config = target.config(server);

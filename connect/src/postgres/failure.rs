@@ -4,21 +4,20 @@ use std::{error::Error, fmt, iter, time::Duration};
 
 use oncebox_core::SqlClass;
 use openssl::ssl;
+use tokio_postgres::error::SqlState;
 
 /// OpenSSL's `SSL_R_UNEXPECTED_EOF_WHILE_READING`: a cut connection, filed as a protocol error.
 const UNEXPECTED_EOF: i32 = 294;
 
+const WRONG_PASSWORD: &str = "authentication failed";
 /// PgBouncer gives every error the same code, so only its words tell these from an outage.
 const POOLER_REFUSALS: &[&str] = &[
-    "authentication failed",
+    WRONG_PASSWORD,
     "no such database",
     "no such user",
     "SSL required",
     "unsupported startup parameter",
 ];
-
-pub(super) const WANTS_PASSWORD: &str =
-    "the server wants a password: put it in the URL, PGPASSWORD or ~/.pgpass";
 
 pub(super) enum Failure {
     Driver(tokio_postgres::Error),
@@ -38,6 +37,31 @@ impl Failure {
             Self::Both(both) => both.iter().all(Self::is_lasting),
         }
     }
+
+    pub(super) fn lacks_password(&self) -> bool {
+        self.any(lacks_password)
+    }
+
+    pub(super) fn has_wrong_password(&self) -> bool {
+        self.any(|error| {
+            error.as_db_error().is_some_and(|answer| {
+                *answer.code() == SqlState::INVALID_PASSWORD
+                    || answer.message().contains(WRONG_PASSWORD)
+            })
+        })
+    }
+
+    fn any(&self, holds: fn(&tokio_postgres::Error) -> bool) -> bool {
+        match self {
+            Self::Driver(error) => holds(error),
+            Self::TimedOut(_) | Self::NoPassword(_) => false,
+            Self::Both(both) => both.iter().any(|failure| failure.any(holds)),
+        }
+    }
+}
+
+fn lacks_password(error: &tokio_postgres::Error) -> bool {
+    (error.source()).is_some_and(|cause| cause.to_string() == "password missing")
 }
 
 fn is_lasting(error: &tokio_postgres::Error) -> bool {
@@ -92,7 +116,9 @@ fn describe(error: &tokio_postgres::Error) -> String {
             format!("the server's certificate was refused ({verdict}): check `{suspect}`")
         }
         Some(reason) => format!("TLS failed: {reason}"),
-        None if cause == "password missing" => WANTS_PASSWORD.to_owned(),
+        None if lacks_password(error) => {
+            "the server wants a password: put it in the URL, PGPASSWORD or ~/.pgpass".to_owned()
+        }
         None => cause,
     }
 }
