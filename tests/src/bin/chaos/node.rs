@@ -17,6 +17,7 @@ const RELAY_CONNECTIONS: usize = 3;
 /// Each of a service's two inboxes may open one more connection to ask about the others. That is
 /// too brief to be counted, unless a pooler keeps it.
 const PROBES: usize = 2;
+const COMPLAINTS_SHOWN: usize = 3;
 
 pub(crate) struct Node {
     pub(crate) name: String,
@@ -132,5 +133,15 @@ impl Node {
         let panic = log.lines().find(|line| line.contains("panicked at"));
         ensure!(panic.is_none(), "{}: {}", self.name, panic.unwrap_or(""));
         Ok(())
+    }
+
+    /// For a report that is read where the logs are not.
+    pub(crate) fn last_complaints(&self) -> String {
+        let log = std::fs::read_to_string(&self.log).unwrap_or_default();
+        let lines = log.lines().rev();
+        let complaints = lines.filter(|line| line.contains(" WARN ") || line.contains(" ERROR "));
+        let last = complaints.take(COMPLAINTS_SHOWN);
+        last.map(|line| format!("\n  {}: {line:.300}", self.name))
+            .collect()
     }
 }

@@ -105,7 +105,13 @@ async fn torment_and_check(system: &System, options: &Options, logs: &Path) -> R
     let mut objections = options.scenario.objections(&findings);
     objections.extend(last_commit.err().map(|error| format!("{error:#}")));
     if drained.is_none() {
-        objections.push(format!("did not drain: no progress for {TIMEOUT:?}"));
+        let complaints: String = system
+            .all_nodes()
+            .map(|node| node.last_complaints())
+            .collect();
+        objections.push(format!(
+            "did not drain: no progress for {TIMEOUT:?}{complaints}"
+        ));
     }
     let recoveries = faults.recoveries();
     if let Some(stuck) = recoveries.iter().find(|recovery| recovery.took.is_none()) {
