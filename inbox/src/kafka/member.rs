@@ -6,6 +6,8 @@ use oncebox_connect::kafka::{ReadError, Settings};
 use parking_lot::Mutex;
 use rdkafka::{
     ClientContext,
+    client::DefaultClientContext,
+    config::RDKafkaLogLevel,
     consumer::BaseConsumer,
     error::{KafkaError, RDKafkaErrorCode},
 };
@@ -53,6 +55,14 @@ impl Member {
 }
 
 impl ClientContext for Member {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        match facility {
+            // A broker that refuses connections causes twenty a second, and `error` reports that outage.
+            "FAIL" => tracing::debug!(target: "librdkafka", "{facility}: {message}"),
+            _ => DefaultClientContext.log(level, facility, message),
+        }
+    }
+
     /// `poll` returns the same error next, but without its reason.
     fn error(&self, error: KafkaError, reason: &str) {
         let code = ReadError::code(&error);

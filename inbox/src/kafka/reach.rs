@@ -1,7 +1,10 @@
 //! Looks whether the brokers and the topics can be reached, for the report. librdkafka tells of a
 //! refused login or a missing topic only now and then, and never says that it is over.
 
-use std::{thread, time::Duration};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use oncebox_connect::kafka::ffi::Described;
 use rdkafka::{consumer::Consumer, error::RDKafkaErrorCode as Code};
@@ -27,8 +30,11 @@ pub(super) fn await_brokers(client: &Client) -> bool {
         if look(member) != Reach::Nothing {
             return true;
         }
-        // Serves the member's errors. Nothing is subscribed to yet.
-        while client.poll(Duration::from_millis(100)).is_some() {}
+        // Serves the member's errors, which never cease while a broker refuses connections.
+        let until = Instant::now() + Duration::from_millis(200);
+        while let Some(left) = until.checked_duration_since(Instant::now()) {
+            let _ = client.poll(left);
+        }
     }
     false
 }

@@ -66,7 +66,7 @@ fn run(source: &KafkaSource, session: &Arc<Session>, tokio: Handle) -> Result<()
         .context()
         .create(&settings.consumer_config(Role::Member), member)
         .map_err(refused)?;
-    // Before the member hears of any topic, so that it knows none that is older than those ids.
+    // Before the member hears of any topic, so that one which is made anew after that is noticed.
     if !reach::await_brokers(&client) {
         return Ok(());
     }

@@ -75,3 +75,17 @@ async fn i9_sigterm_with_kafka_down_ends_in_time_and_a_start_waits_for_kafka() -
     assert!(world.db.failed().await?.is_empty());
     world.db.assert_numbered(2, 1000).await
 }
+
+#[tokio::test]
+async fn a_consumer_that_starts_while_kafka_is_down_shows_as_stalled() -> Result<()> {
+    let kafka = Kafka::start().await?;
+    let world = World::on_kafka(&kafka, 1).await?;
+    kafka.kill(0).await?;
+    let service = world.service(&[])?;
+    world.shows("stalled", "cannot reach Kafka").await?;
+    service.terminate().await?;
+    let log = service.log();
+    assert!(!log.contains("could not leave the group"), "{log}");
+    assert!(log.lines().count() < 20, "{log}");
+    Ok(())
+}
