@@ -82,14 +82,12 @@ impl Partition {
                 offset
             }
         };
-        self.rewind_to(next);
+        self.offsets.rewind_to(next);
+        if arrival == Arrival::Next {
+            // After a truncation, it may lie below where the consumer began. A restore must redo it too.
+            self.source.origin = self.source.origin.map(|origin| origin.min(next));
+        }
         arrival == Arrival::Next
-    }
-
-    /// After a truncation, the consumer may read below where it began. A restore must redo that too.
-    fn rewind_to(&mut self, offset: i64) {
-        self.offsets.rewind_to(offset);
-        self.source.origin = self.source.origin.map(|origin| origin.min(offset));
     }
 
     /// The client has got to `position` without a record.
@@ -161,10 +159,10 @@ impl Partition {
         if !in_epoch && epoch.is_some() && epoch < end.epoch {
             // From there, the broker leads the client back to where the two logs part.
             continuity.truncated(handled, Place { epoch, ..end });
-            self.rewind_to(end.offset);
+            self.offsets.rewind_to(end.offset);
         } else {
             continuity.start_over(handled, start);
-            self.rewind_to(start);
+            self.offsets.rewind_to(start);
         }
         self.seek_again();
     }
@@ -231,6 +229,26 @@ mod tests {
         partition.sought();
         partition.admit(Sighting::default());
         assert_eq!(partition.source.continuity.truncations, 1);
+    }
+
+    #[test]
+    fn records_that_are_passed_over_after_a_truncation_are_no_work_to_redo() {
+        let at = |offset, time| Sighting {
+            offset,
+            time: Some(time),
+            ..Sighting::default()
+        };
+        let mut state = ReadState::new(Flow::Reading, Continuity::default());
+        state.origin = Some(200);
+        let mut partition = Partition::new("t".into(), 0, 200, state);
+        assert!(partition.admit(at(200, 5)));
+        let (offset, epoch) = (2, None);
+        partition.shrunk(0, Place { offset, epoch }, &partition.extent());
+        partition.sought();
+        assert!(!partition.admit(at(0, 1)));
+        assert_eq!(partition.source.origin, Some(200));
+        assert!(partition.admit(at(1, 9)));
+        assert_eq!(partition.source.origin, Some(1));
     }
 
     #[test]

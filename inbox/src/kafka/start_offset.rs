@@ -141,11 +141,14 @@ pub(super) fn plan(
             _ => at(0, 0),
         });
     }
+    // After a truncation, later work can lie at a lower offset.
+    let is_ahead =
+        |commit: Commit| commit.offset > stored || row.epoch.is_some() && commit.epoch > row.epoch;
     match commit {
         None if row.topic_id.is_nil() || topic_id.is_nil() => Plan::Unsure(stored),
         None => Plan::At(at(stored, stored)),
         Some(commit) if !commit.is_ours() => Plan::At(moved(commit.offset, stored)),
-        Some(commit) if commit.offset > stored => Plan::Redo {
+        Some(commit) if is_ahead(commit) => Plan::Redo {
             from: stored,
             committed: commit.offset,
         },
@@ -168,6 +171,7 @@ mod tests {
             next_offset: 10,
             topic_id: TOPIC,
             first_partitions: None,
+            epoch: None,
         };
         let commit = commit.map(|(offset, ours)| Commit {
             offset,

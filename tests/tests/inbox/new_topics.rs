@@ -93,7 +93,10 @@ async fn a_topic_that_is_made_anew_before_a_member_first_reads_it_is_read() -> R
 
     let proxy = Proxy::to(world.db.database.port())?;
     let looks_up_its_start = proxy.on_request(Mishap::Delay(Duration::from_secs(4)), |chunk| {
-        contains(chunk, "topic_id, first_partitions from")
+        contains(
+            chunk,
+            "select topic, partition, next_offset, topic_id, first_partitions",
+        )
     });
     let inbox = world.db.inbox_via(proxy.port(), 4);
     let consumer = Running::start(world.consumer_on(inbox).build(script::handle)?);

@@ -106,16 +106,30 @@ async fn has_handled(world: &World<'_>, ranges: [Range<usize>; 2], gap: &str) ->
     world.db.wait_for_gaps(&[gap]).await
 }
 
+async fn is_redone_after_a_restore(world: &World<'_>, values: Range<usize>) -> Result<()> {
+    let last = format!("effects where value = '{}'", values.end - 1);
+    send(world, values.clone()).await?;
+    for _ in 0..2 {
+        let consumer = world.start()?;
+        world.db.wait_for(1, &last).await?;
+        consumer.stop().await?;
+        let handled = world.db.count("effects where value like '2___'").await?;
+        assert_eq!(handled, values.len() as i64);
+        world.db.execute(RESTORE).await?;
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_truncation_costs_only_what_kafka_has_lost() -> Result<()> {
     let kafka = &Kafka::builder().brokers(2).start().await?;
-    let worlds = try_join_all((0..9).map(|_| world(kafka))).await?;
-    let ([rerun, late], worlds) = worlds.split_first_chunk().context("no worlds")?;
+    let worlds = try_join_all((0..10).map(|_| world(kafka))).await?;
+    let ([rerun, late, shorter], worlds) = worlds.split_first_chunk().context("no worlds")?;
     let [idle, short, regrown, away, away_regrown, expired, restored] = worlds else {
         unreachable!()
     };
 
-    try_join_all([expired, restored, rerun].map(async |world| {
+    try_join_all([expired, restored, rerun, shorter].map(async |world| {
         send(world, 0..200).await?;
         world.consume_until(200).await?;
         world.db.execute(BACK_UP).await
@@ -151,7 +165,7 @@ async fn a_truncation_costs_only_what_kafka_has_lost() -> Result<()> {
     assert_eq!(scanned.recv().await, Some(0));
 
     kafka.stop_for_recovery(BROKER).await?;
-    let ahead = [expired, restored, rerun, late];
+    let ahead = [expired, restored, rerun, late, shorter];
     for (worlds, offset) in [(&behind[..], 1900), (&ahead, 100)] {
         for world in worlds {
             let cut = kafka.cut_log(BROKER, &world.topic, 0, offset)?;
@@ -198,14 +212,11 @@ async fn a_truncation_costs_only_what_kafka_has_lost() -> Result<()> {
     let failures: Vec<_> = outcomes.await.into_iter().flatten().collect();
     ensure!(failures.is_empty(), "{failures:#?}");
 
-    send(late, 2000..2300).await?;
-    for _ in 0..2 {
-        let consumer = late.start()?;
-        late.db.wait_for(1, "effects where value = '2299'").await?;
-        consumer.stop().await?;
-        assert_eq!(late.db.count("effects where value like '2___'").await?, 300);
-        late.db.execute(RESTORE).await?;
-    }
+    // The shorter log ends below the backup's offset, and so does the group's.
+    tokio::try_join!(
+        is_redone_after_a_restore(late, 2000..2300),
+        is_redone_after_a_restore(shorter, 2000..2050)
+    )?;
 
     for offset in 1..2000 {
         assert_eq!(scanned.recv().await, Some(offset));

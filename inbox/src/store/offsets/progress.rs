@@ -22,7 +22,9 @@ use crate::{
 };
 
 const READ: &str = "
-    select topic, partition, next_offset, topic_id, first_partitions from {schema}.inbox_offsets_of($1)";
+    select topic, partition, next_offset, topic_id, first_partitions,
+        case when landmarks #> '{next,offset}' = to_jsonb(next_offset) then (landmarks #>> '{next,epoch}')::integer end
+    from {schema}.inbox_offsets_of($1)";
 
 /// Skips a row that is behind what this session stored before, or that is about another topic by now.
 /// Only a truncation takes a session's own offset back.
@@ -56,6 +58,8 @@ pub(crate) struct StoredOffset {
     pub(crate) topic_id: Uuid,
     /// The topic's partitions from this number on are younger than the consumer's first start.
     pub(crate) first_partitions: Option<i32>,
+    /// The leader epoch of the last record below the offset.
+    pub(crate) epoch: Option<i32>,
 }
 
 /// A partition's progress since its offset was last stored.
@@ -100,6 +104,7 @@ pub(crate) async fn read(store: &Store) -> Result<HashMap<PartitionId, StoredOff
             next_offset: row.get(2)?,
             topic_id: row.get::<Option<Uuid>>(3)?.unwrap_or_default(),
             first_partitions: row.get(4)?,
+            epoch: row.get(5)?,
         };
         offsets.insert((row.get(0)?, row.get(1)?), offset);
     }
