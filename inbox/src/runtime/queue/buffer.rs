@@ -35,7 +35,7 @@ pub(crate) struct Buffer<S> {
     /// The lanes with records waiting and no job, oldest first.
     ready: BinaryHeap<Reverse<(u64, LaneId)>>,
     load: Load,
-    /// Since when room is kept for a refused partition's next record, and how many bytes.
+    /// Since when room is kept for a refused partition's next record, and how many bytes: 0 once it is late.
     reserved: HashMap<AssignmentId, (Instant, usize)>,
     counter: u64,
 }
@@ -68,6 +68,7 @@ impl<S> Buffer<S> {
         let assignment = self.assignments.get_mut(topic)?.remove(&number)?;
         let partition = self.partitions.remove(&assignment)?;
         self.load.subtract(partition.load);
+        self.reserved.remove(&assignment);
         self.lanes.retain(|lane, _| lane.0 != assignment);
         self.ready.retain(|Reverse((_, lane))| lane.0 != assignment);
         Some(partition)
@@ -228,14 +229,22 @@ impl<S> Buffer<S> {
 
     /// Whether a partition's next record may come in. That uses up any room that was kept for it.
     pub(crate) fn takes(&mut self, assignment: AssignmentId, bytes: usize, limit: Load) -> bool {
-        self.reserved.remove(&assignment).is_some() || self.has_room(assignment, bytes, limit)
+        match self.reserved.remove(&assignment) {
+            Some((_, 1..)) => true,
+            // If every fetch is late, each record would otherwise find its room kept for the next.
+            Some((_, 0)) if self.load.bytes < ceiling(limit) => {
+                self.reserved.values_mut().for_each(|(_, kept)| *kept = 0);
+                true
+            }
+            _ => self.has_room(assignment, bytes, limit),
+        }
     }
 
     /// At its ceiling, the buffer takes nothing beyond a partition's share. With large records and many
     /// partitions, the last ones of each would otherwise add up to many times `limit`.
     fn has_room(&self, assignment: AssignmentId, bytes: usize, limit: Load) -> bool {
         let reserved: usize = self.reserved.values().map(|(_, bytes)| bytes).sum();
-        self.load.bytes + reserved < limit.bytes.max(LOWEST_CEILING)
+        self.load.bytes + reserved < ceiling(limit)
             || self.partitions[&assignment].load.bytes + bytes
                 <= limit.bytes / 2 / self.partitions.len()
     }
@@ -243,8 +252,8 @@ impl<S> Buffer<S> {
     /// Ends the wait of as many refused partitions as there is room for, the longest wait first, and keeps
     /// that room for them. Any others would fetch their records only to drop them again.
     pub(crate) fn end_refusals(&mut self, limit: Load, now: Instant) {
-        self.reserved
-            .retain(|_, (since, _)| now - *since < RESERVATION);
+        let late = (self.reserved.values_mut()).filter(|(since, _)| now - *since >= RESERVATION);
+        late.for_each(|(_, kept)| *kept = 0);
         let mut waiting: Vec<_> = (self.partitions.iter())
             .filter_map(|(assignment, partition)| Some((partition.refused?, *assignment)))
             .collect();
@@ -263,4 +272,8 @@ impl<S> Buffer<S> {
         self.counter += 1;
         self.counter
     }
+}
+
+fn ceiling(limit: Load) -> usize {
+    limit.bytes.max(LOWEST_CEILING)
 }

@@ -251,4 +251,11 @@ fn refused_partitions_go_on_in_turn_and_small_records_at_once() {
         assert_eq!(buffer.takes(assignment, 2 * MIB, limit), is_taken);
     }
     assert_eq!(still_waiting(&mut buffer, now + RESERVATION), [0; 0]);
+
+    // A record that comes late still finds the room, though that is kept for others by now.
+    let [late, other] = [3, 6].map(|number| buffer.assignment("t", number).unwrap());
+    buffer.find("t", 5).unwrap().1.refused = Some((now, 2 * MIB));
+    assert_eq!(still_waiting(&mut buffer, now + RESERVATION), [0; 0]);
+    assert!(!buffer.takes(other, 2 * MIB, limit));
+    assert!(buffer.takes(late, 2 * MIB, limit));
 }
