@@ -113,7 +113,8 @@ begin
         coalesce(sum(rows) filter (where id is not null), 0),
         coalesce(sum(picked) filter (where id is not null), 0),
         coalesce(bool_or(id is null), false),
-        coalesce(max(last) filter (where id is not null) + 1, hint_next),
+        -- The new snapshot may see rows between `last_seq` and the hint, which were not examined.
+        coalesce(max(last) filter (where id is not null), least(hint_next - 1, last_seq)) + 1,
         pg_current_snapshot()::text,
         array(
             select unnest(array[first, last + 1]) from run where id is not null and picked > 0 order by 1)

@@ -90,6 +90,26 @@ async fn r1_an_open_transaction_delays_only_its_own_events() -> Result<()> {
     Ok(())
 }
 
+/// An idle outbox's peek can move the hint beyond the end of a refused batch, at which the next poll stops.
+#[tokio::test]
+async fn a_poll_that_stops_short_of_its_hint_passes_over_no_late_event() -> Result<()> {
+    let rig = Rig::new().await?;
+    let client = rig.database.connect().await?;
+    let snapshot = "select pg_current_snapshot()::text";
+    let before: String = client.query_one(snapshot, &[]).await?.get(0);
+    rig.sql("select oncebox.stage('topic', 'late', 'late')")
+        .await?;
+    let polls = "
+        select second.events from oncebox.relay_lease,
+            oncebox.relay_claim_lane(stamp, stamp, stamp, null, '{}', 100, $1, 0, 9, 9, 999, '{}', false) first,
+            oncebox.relay_claim_lane(stamp, stamp, stamp, null, '{}', first.next_seq, first.snapshot, 200, 9, 9, 999, '{}', false) second";
+    rig.sql("select oncebox.relay_take(gen_random_uuid(), 'test', '1 min', gen_random_uuid())")
+        .await?;
+    let events: i32 = client.query_one(polls, &[&before]).await?.get(0);
+    assert_eq!(events, 1);
+    Ok(())
+}
+
 #[tokio::test]
 async fn racing_writers_that_lock_their_key_arrive_in_commit_order() -> Result<()> {
     let rig = Rig::new().await?;
