@@ -33,7 +33,6 @@ pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts
     let commits = committed(client, &Signature::of(member)?, partitions)
         .map_err(|error| unavailable("read the group's offsets", &error))?;
     let rows = member.wait_for(async |context| progress::read(&context.store).await)?;
-    let seen = member.wait_for(async |context| progress::read_landmarks(&context.store).await)?;
     let topics = member.topic_ids.track(partitions.iter().map(|id| &id.0))?;
     // Each topic with a number from which on its partitions are younger than the consumer.
     let younger: HashSet<_> = rows
@@ -56,12 +55,7 @@ pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts
                 .iter()
                 .any(|(name, from)| **name == id.0 && *from <= id.1);
             (
-                plan(
-                    commit,
-                    rows.get(&id).copied(),
-                    topics[&id.0].id,
-                    added_later,
-                ),
+                plan(commit, rows.get(&id), topics[&id.0].id, added_later),
                 id,
             )
         })
@@ -120,7 +114,7 @@ pub(super) fn find(client: &Client, partitions: &[PartitionId]) -> Result<Starts
                 });
             }
         };
-        start.seen = seen.get(id).cloned().map(Box::new);
+        start.seen = (rows.get(id)).and_then(|row| row.landmarks.clone().map(Box::new));
         start.signs_plainly = plain.contains(id);
         starts.insert(id.clone(), (topics[topic], start));
     }

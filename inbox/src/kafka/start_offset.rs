@@ -102,7 +102,7 @@ pub(super) fn differ(one: Uuid, other: Uuid) -> bool {
 /// `added_later` is whether a partition without a stored offset is younger than this consumer's first start.
 pub(super) fn plan(
     commit: Option<Commit>,
-    row: Option<StoredOffset>,
+    row: Option<&StoredOffset>,
     topic_id: Uuid,
     added_later: bool,
 ) -> Plan {
@@ -142,8 +142,9 @@ pub(super) fn plan(
         });
     }
     // After a truncation, later work can lie at a lower offset.
-    let is_ahead =
-        |commit: Commit| commit.offset > stored || row.epoch.is_some() && commit.epoch > row.epoch;
+    let is_ahead = |commit: Commit| {
+        commit.offset > stored || row.epoch().is_some() && commit.epoch > row.epoch()
+    };
     match commit {
         None if row.topic_id.is_nil() || topic_id.is_nil() => Plan::Unsure(stored),
         None => Plan::At(at(stored, stored)),
@@ -171,14 +172,14 @@ mod tests {
             next_offset: 10,
             topic_id: TOPIC,
             first_partitions: None,
-            epoch: None,
+            landmarks: None,
         };
         let commit = commit.map(|(offset, ours)| Commit {
             offset,
             epoch: None,
             signer: if ours { Signer::Plain } else { Signer::Other },
         });
-        plan(commit, Some(row), topic_id, false)
+        plan(commit, Some(&row), topic_id, false)
     }
 
     #[test]

@@ -22,17 +22,13 @@ use crate::{
 };
 
 const READ: &str = "
-    select topic, partition, next_offset, topic_id, first_partitions,
-        case when landmarks #> '{next,offset}' = to_jsonb(next_offset) then (landmarks #>> '{next,epoch}')::integer end
+    select topic, partition, next_offset, topic_id, first_partitions, landmarks::text
     from {schema}.inbox_offsets_of($1)";
 
 /// Skips a row that is behind what this session stored before, or that is about another topic by now.
 /// Only a truncation takes a session's own offset back.
 const ADVANCE: &str =
     "select 1 from {schema}.inbox_advance($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
-
-const READ_LANDMARKS: &str = "
-    select topic, partition, landmarks::text from {schema}.inbox_offsets_of($1) where landmarks is not null";
 
 const EXTENTS: &str = "
     select topic, partition, topic_id, coalesce(first_offset, next_offset) as first_read, next_offset, clock_timestamp()
@@ -51,15 +47,22 @@ const REMEMBER_TOPICS: &str = "
     where consumer = $1 and topic = any($2) and forgotten";
 
 /// A place in a partition, as Postgres holds it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(crate) struct StoredOffset {
     pub(crate) next_offset: i64,
     /// Nil if the brokers give topics no id.
     pub(crate) topic_id: Uuid,
     /// The topic's partitions from this number on are younger than the consumer's first start.
     pub(crate) first_partitions: Option<i32>,
+    pub(crate) landmarks: Option<Landmarks>,
+}
+
+impl StoredOffset {
     /// The leader epoch of the last record below the offset.
-    pub(crate) epoch: Option<i32>,
+    pub(crate) fn epoch(&self) -> Option<i32> {
+        let next = self.landmarks.as_ref()?.next;
+        next.epoch.filter(|_| next.offset == self.next_offset)
+    }
 }
 
 /// A partition's progress since its offset was last stored.
@@ -100,27 +103,16 @@ pub struct Extent {
 pub(crate) async fn read(store: &Store) -> Result<HashMap<PartitionId, StoredOffset>, Error> {
     let mut offsets = HashMap::new();
     for row in store.rows(READ, &[&store.consumer()]).await? {
+        let landmarks: Option<String> = row.get(5)?;
         let offset = StoredOffset {
             next_offset: row.get(2)?,
             topic_id: row.get::<Option<Uuid>>(3)?.unwrap_or_default(),
             first_partitions: row.get(4)?,
-            epoch: row.get(5)?,
+            landmarks: landmarks.and_then(|json| serde_json::from_str(&json).ok()),
         };
         offsets.insert((row.get(0)?, row.get(1)?), offset);
     }
     Ok(offsets)
-}
-
-pub(crate) async fn read_landmarks(
-    store: &Store,
-) -> Result<HashMap<PartitionId, Landmarks>, Error> {
-    let mut all = HashMap::new();
-    for row in store.rows(READ_LANDMARKS, &[&store.consumer()]).await? {
-        if let Ok(landmarks) = serde_json::from_str(&row.get::<String>(2)?) {
-            all.insert((row.get(0)?, row.get(1)?), landmarks);
-        }
-    }
-    Ok(all)
 }
 
 /// Stores the offsets with their landmarks, then the gaps. Returns false, and `tx` must roll back, unless
