@@ -49,6 +49,8 @@ mod text;
 mod timers;
 mod trace;
 mod traffic;
+#[cfg_attr(not(feature = "console"), allow(dead_code))]
+mod words;
 
 pub use admin::Admin;
 pub use audit::report::{AuditReport, Doubt, Finding};

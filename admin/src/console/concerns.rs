@@ -4,14 +4,12 @@ use std::cmp::Reverse;
 
 use oncebox_core::Schema;
 
-use super::{
-    link::Link,
-    words::{count, shortened},
-};
+use super::link::Link;
 use crate::{
     consumers::status::{ConsumerState, ConsumerStatus},
     status::Status,
     text::age,
+    words::{count, shortened},
 };
 
 /// A relay that keeps up publishes an event long before this.

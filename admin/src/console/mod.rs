@@ -44,8 +44,8 @@ mod searches;
 mod secret_link;
 mod series;
 mod survey;
+mod trace_params;
 mod visitor;
-mod words;
 
 pub use router::Console;
 pub use secret_link::SecretLink;

@@ -1,7 +1,5 @@
 //! The parameters of the reads that the pages and the API share.
 
-use std::time::Duration;
-
 use oncebox_core::IfSome;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -11,13 +9,7 @@ use super::{
     params::{bytes, limit, time},
     problem::{Problem, Result},
 };
-use crate::{
-    failed::filter::FailedFilter, history::HistoryFilter, timers::calls::TimerFilter,
-    trace::query::TraceQuery,
-};
-
-/// For how long a trace reads Kafka. The command has no such limit.
-const TRACE_TIME: Duration = Duration::from_secs(30);
+use crate::{failed::filter::FailedFilter, history::HistoryFilter, timers::calls::TimerFilter};
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default)]
@@ -88,67 +80,6 @@ pub(super) fn message_number(text: &str) -> Result<i64> {
             "{text:?} is not a set-aside message's id: {advice}"
         ))
     })
-}
-
-#[derive(Default, Deserialize, IntoParams)]
-#[serde(default)]
-#[into_params(parameter_in = Query)]
-pub(super) struct TraceParams {
-    /// A key or an id, if you do not know which. Without a topic, this reads all topics.
-    pub(super) q: Option<String>,
-    /// The topic to look in.
-    pub(super) topic: Option<String>,
-    /// The events with this key. It needs a topic.
-    pub(super) key: Option<String>,
-    /// The same, for a key that is not text.
-    pub(super) key_hex: Option<String>,
-    /// The event with this id.
-    pub(super) id: Option<String>,
-    /// The same, for an id that is not text.
-    pub(super) id_hex: Option<String>,
-    /// Read Kafka from this time on: an RFC 3339 time, or an age. The default is 24h.
-    pub(super) since: Option<String>,
-    /// The most events, up to 1000. The last ones are kept.
-    pub(super) limit: Option<u32>,
-    /// Read every partition, and not only the one that the key is sent to now.
-    pub(super) all_partitions: bool,
-    /// Read the other topics too, for the events' causes and effects.
-    pub(super) follow: bool,
-    /// Include headers and payloads.
-    pub(super) payloads: bool,
-}
-
-impl TraceParams {
-    pub(super) fn key(&self) -> Result<Option<Vec<u8>>> {
-        bytes("key", &self.key, &self.key_hex)
-    }
-
-    pub(super) fn id(&self) -> Result<Option<Vec<u8>>> {
-        bytes("id", &self.id, &self.id_hex)
-    }
-
-    /// `None` if nothing is asked for.
-    pub(super) fn query(&self, default_limit: u32) -> Result<Option<TraceQuery>> {
-        let query = match (&self.q, self.key()?, self.id()?, &self.topic) {
-            (None, None, None, _) => return Ok(None),
-            (Some(text), None, None, _) => TraceQuery::key_or_id(text.trim()),
-            (None, None, Some(id), _) => TraceQuery::id(id),
-            (None, Some(key), None, Some(topic)) => {
-                TraceQuery::key(topic, key).all_partitions(self.all_partitions)
-            }
-            _ => {
-                return Err(Problem::invalid(
-                    "give one of q, id, and key with its topic",
-                ));
-            }
-        };
-        let query = query
-            .if_some(self.topic.as_ref(), TraceQuery::topic)
-            .if_some(time("since", &self.since)?, TraceQuery::since)
-            .limit(limit(self.limit, default_limit)?)
-            .follow(self.follow);
-        Ok(Some(query.contents(self.payloads).time_limit(TRACE_TIME)))
-    }
 }
 
 #[derive(Default, Deserialize, IntoParams)]

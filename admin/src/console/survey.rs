@@ -7,11 +7,8 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 use serde::Serialize;
 use tokio::{task::JoinSet, time::timeout};
 
-use super::{
-    concerns::{self, Tone},
-    words::number,
-};
-use crate::{admin::Admin, status::Status};
+use super::concerns::{self, Tone};
+use crate::{admin::Admin, status::Status, words::number};
 
 /// Each takes a connection, and they may all be on one server.
 const AT_ONCE: usize = 16;

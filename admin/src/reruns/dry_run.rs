@@ -8,7 +8,10 @@ use std::{
 
 use oncebox_connect::kafka::{Filter, Lookup, Scanner, Span, ffi::FetchedRecord, original_time};
 use oncebox_core::{Params, time::millis_of};
-use oncebox_inbox::{Message, MessageId, store::Runner, store::offsets::progress::Extent};
+use oncebox_inbox::{
+    Message, MessageId,
+    store::{Runner, offsets::progress::Extent},
+};
 use rdkafka::{Message as _, message::BorrowedMessage};
 use tokio::sync::mpsc;
 

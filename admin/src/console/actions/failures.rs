@@ -12,9 +12,9 @@ use crate::{
     console::{
         problem::{Problem, Result},
         queries::{FailuresQuery, event_id, message_number},
-        words::count,
     },
     failed::{chosen::Choice, events::EndedHolds},
+    words::count,
 };
 
 const RETRY_NOTE: &str =

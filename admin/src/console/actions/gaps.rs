@@ -8,10 +8,7 @@ use super::{
     plan::{Outcome, Plan},
     requests::{GapsRequest, selection},
 };
-use crate::{
-    console::{problem::Result, words::count},
-    gaps::calls::Gaps,
-};
+use crate::{console::problem::Result, gaps::calls::Gaps, words::count};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum GapAction {

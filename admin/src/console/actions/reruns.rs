@@ -13,9 +13,9 @@ use crate::{
         params::{bytes, time},
         problem::Result,
         searches::Searches,
-        words::count,
     },
     reruns::request::RerunRequest,
+    words::count,
 };
 
 /// Reads Kafka to count the messages.

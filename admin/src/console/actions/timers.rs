@@ -4,10 +4,7 @@ use super::{
     plan::{Outcome, Plan},
     requests::{TimersRequest, selection},
 };
-use crate::{
-    admin::Admin,
-    console::{problem::Result, words::count},
-};
+use crate::{admin::Admin, console::problem::Result, words::count};
 
 pub(super) async fn plan(request: TimersRequest, fires: bool, admin: &Admin) -> Result<Plan> {
     let chosen = admin

@@ -24,8 +24,9 @@ use crate::{
         app::{App, Visit},
         params::{Query, limit},
         problem::{Problem, Result},
-        queries::{HistoryQuery, RerunQuery, TimersQuery, TraceParams},
+        queries::{HistoryQuery, RerunQuery, TimersQuery},
         series::Point,
+        trace_params::TraceParams,
     },
     consumers::status::ConsumerStatus,
     gaps::{

@@ -25,9 +25,9 @@ use crate::{
         link::Link,
         params::{Fields, Query},
         problem::{Problem, Result},
-        words::{number, sentence, shortened},
     },
     text::printable,
+    words::{number, sentence, shortened},
 };
 
 type Form = std::result::Result<Bytes, BytesRejection>;

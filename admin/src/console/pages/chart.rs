@@ -5,11 +5,9 @@ use std::time::SystemTime;
 use maud::{Markup, html};
 
 use crate::{
-    console::{
-        series::{Point, Series},
-        words::number,
-    },
+    console::series::{Point, Series},
     text::age,
+    words::number,
 };
 
 const WIDTH: f64 = 300.0;

@@ -9,7 +9,8 @@ use super::{
 };
 use crate::{
     check::report::{Check, Verdict},
-    console::{app::Visit, concerns::Tone, problem::Result, words::count},
+    console::{app::Visit, concerns::Tone, problem::Result},
+    words::count,
 };
 
 pub(super) async fn show(visit: Visit) -> Result<Response> {

@@ -21,11 +21,11 @@ use crate::{
         link::Link,
         params::Query,
         problem::{Problem, Result},
-        words::{number, sentence},
     },
     consumers::status::{ConsumerStatus, Instance},
     gaps::gap::{Gap, GapCause},
     text::{age, printable},
+    words::{number, sentence},
 };
 
 #[derive(Deserialize)]

@@ -8,14 +8,10 @@ use super::{
     parts::{ago, empty, maybe, prose, state_badge, table, value},
 };
 use crate::{
-    console::{
-        app::Visit,
-        link::Link,
-        problem::Result,
-        words::{number, sentence, shortened},
-    },
+    console::{app::Visit, link::Link, problem::Result},
     consumers::status::ConsumerStatus,
     text::age,
+    words::{number, sentence, shortened},
 };
 
 pub(super) async fn show(visit: Visit) -> Result<Response> {

@@ -5,13 +5,10 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::parts::{empty, head, long_value, value};
 use crate::{
-    console::{
-        app::Visit,
-        link::Link,
-        words::{count, number},
-    },
+    console::{app::Visit, link::Link},
     listing::Contents,
     text::printable,
+    words::{count, number},
 };
 
 /// More would only slow the browser down. The API has the whole payload.

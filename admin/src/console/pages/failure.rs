@@ -17,10 +17,10 @@ use crate::{
         params::Query,
         problem::Result,
         queries::{event_id, message_number},
-        words::number,
     },
     failed::{behind::Behind, message::MessageState},
     listing::Contents,
+    words::number,
 };
 
 #[derive(Deserialize)]

@@ -6,16 +6,13 @@ use maud::{Markup, html};
 
 use super::parts::{ago, badge, value};
 use crate::{
-    console::{
-        concerns::Tone,
-        link::Link,
-        words::{number, shortened},
-    },
+    console::{concerns::Tone, link::Link},
     failed::{
         event::FailedEvent,
         message::{MessageState, SetAsideSummary},
     },
     listing::Page,
+    words::{number, shortened},
 };
 
 /// An event or a message, as the list shows it.

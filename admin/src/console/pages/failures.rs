@@ -11,16 +11,12 @@ use super::{
 };
 use crate::{
     console::{
-        app::Visit,
-        link::Link,
-        params::Query,
-        problem::Result,
-        queries::FailuresQuery,
+        app::Visit, link::Link, params::Query, problem::Result, queries::FailuresQuery,
         sampler::Sample,
-        words::{count, number, shortened},
     },
     failed::causes::FailureCause,
     listing::Page,
+    words::{count, number, shortened},
 };
 
 const ROWS: u32 = 50;

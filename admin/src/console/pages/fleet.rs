@@ -9,9 +9,11 @@ use super::{
     layout::{FLEET, Screen},
     parts::{ago, badge, empty, field, maybe, prose, table, value},
 };
-use crate::console::{
-    survey::{FleetStatus, OutboxStatus},
-    visitor::Visitor,
+use crate::{
+    console::{
+        survey::{FleetStatus, OutboxStatus},
+        visitor::Visitor,
+    },
     words::{number, sentence, shortened},
 };
 

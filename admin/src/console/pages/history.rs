@@ -9,16 +9,12 @@ use super::{
 };
 use crate::{
     console::{
-        app::Visit,
-        concerns::Tone,
-        link::Link,
-        params::Query,
-        problem::Result,
+        app::Visit, concerns::Tone, link::Link, params::Query, problem::Result,
         queries::HistoryQuery,
-        words::{number, shortened},
     },
     history::HistoryEntry,
     text::printable,
+    words::{number, shortened},
 };
 
 pub(super) async fn show(visit: Visit, Query(query): Query<HistoryQuery>) -> Result<Response> {

@@ -13,9 +13,9 @@ use crate::{
         link::Link,
         sampler::View,
         visitor::{InFleet, Visitor},
-        words::{sentence, shortened},
     },
     text::printable,
+    words::{sentence, shortened},
 };
 
 /// How long a page waits for what is done in the background, before it shows what it has.

@@ -9,17 +9,11 @@ use super::{
     pipeline::{backlog, relay_badge, relay_button},
 };
 use crate::{
-    console::{
-        app::Visit,
-        concerns::Tone,
-        link::Link,
-        problem::Result,
-        sampler::Sample,
-        words::{count, number, sentence},
-    },
+    console::{app::Visit, concerns::Tone, link::Link, problem::Result, sampler::Sample},
     failed::event::FailedEvent,
     status::PendingTopic,
     text::age,
+    words::{count, number, sentence},
 };
 
 const TOPICS_SHOWN: usize = 100;

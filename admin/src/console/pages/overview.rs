@@ -12,10 +12,12 @@ use super::{
     parts::{class, icon, prose},
     pipeline,
 };
-use crate::console::{
-    app::Visit,
-    concerns::{self, Concern, Tone},
-    problem::Result,
+use crate::{
+    console::{
+        app::Visit,
+        concerns::{self, Concern, Tone},
+        problem::Result,
+    },
     words::{count, number, sentence},
 };
 

@@ -10,10 +10,10 @@ use crate::{
         app::Visit,
         concerns::{Tone, tone_of},
         link::{Link, as_typed},
-        words::{count, shortened},
     },
     consumers::status::ConsumerState,
     text::{age, printable, timestamp},
+    words::{count, shortened},
 };
 
 /// Each tone has a shape of its own, so that none is told by its colour alone.

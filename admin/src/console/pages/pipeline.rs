@@ -7,15 +7,9 @@ use super::{
     parts::{badge, button, state_badge, value},
 };
 use crate::{
-    console::{
-        app::Visit,
-        concerns::Tone,
-        link::Link,
-        sampler::Sample,
-        series::Point,
-        words::{count, number},
-    },
+    console::{app::Visit, concerns::Tone, link::Link, sampler::Sample, series::Point},
     status::Status,
+    words::{count, number},
 };
 
 const CONSUMERS_SHOWN: usize = 6;

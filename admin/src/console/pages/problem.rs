@@ -9,7 +9,7 @@ use axum::{
 use maud::html;
 
 use super::{layout::Screen, parts::prose};
-use crate::console::{problem::Problem, words::sentence};
+use crate::{console::problem::Problem, words::sentence};
 
 /// Puts a page in the place of a problem's JSON, outside the API.
 pub(crate) async fn show_problems(request: Request, next: Next) -> Response {

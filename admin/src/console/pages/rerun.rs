@@ -16,9 +16,9 @@ use crate::{
         params::{Query, bytes},
         problem::Result,
         queries::RerunQuery,
-        words::{count, number},
     },
     text::printable,
+    words::{count, number},
 };
 
 pub(super) async fn form(visit: Visit, Query(given): Query<RerunForm>) -> Result<Response> {

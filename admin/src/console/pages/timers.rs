@@ -17,10 +17,10 @@ use crate::{
         params::Query,
         problem::Result,
         queries::TimersQuery,
-        words::number,
     },
     text::{age, timestamp},
     timers::timer::ScheduledTimer,
+    words::number,
 };
 
 const ROWS: u32 = 50;

@@ -17,11 +17,11 @@ use crate::{
         link::{Link, as_typed},
         params::Query,
         problem::Result,
-        queries::TraceParams,
-        words::{count, sentence, shortened},
+        trace_params::TraceParams,
     },
     text::exact_timestamp,
     trace::timeline::{Place, Relation, Step, StepState, Trace, TracedEvent},
+    words::{count, sentence, shortened},
 };
 
 const EVENTS_SHOWN: u32 = 200;

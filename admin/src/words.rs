@@ -3,7 +3,7 @@
 use crate::text::printable;
 
 /// `1,234,567`.
-pub(super) fn number(value: impl TryInto<u64>) -> String {
+pub(crate) fn number(value: impl TryInto<u64>) -> String {
     let digits = value.try_into().unwrap_or_default().to_string();
     let groups: Vec<_> = digits
         .as_bytes()
@@ -15,7 +15,7 @@ pub(super) fn number(value: impl TryInto<u64>) -> String {
 }
 
 /// `1 event`, `2,000 events`.
-pub(super) fn count(value: impl TryInto<u64>, noun: &str) -> String {
+pub(crate) fn count(value: impl TryInto<u64>, noun: &str) -> String {
     match value.try_into().unwrap_or_default() {
         1 => format!("1 {noun}"),
         value => format!("{} {noun}s", number(value)),
@@ -23,7 +23,7 @@ pub(super) fn count(value: impl TryInto<u64>, noun: &str) -> String {
 }
 
 /// Printable, and no longer than about `most` bytes.
-pub(super) fn shortened(bytes: impl AsRef<[u8]>, most: usize) -> String {
+pub(crate) fn shortened(bytes: impl AsRef<[u8]>, most: usize) -> String {
     let bytes = bytes.as_ref();
     if bytes.len() <= most {
         return printable(bytes);
@@ -34,7 +34,7 @@ pub(super) fn shortened(bytes: impl AsRef<[u8]>, most: usize) -> String {
 }
 
 /// A message of ours, with a capital and a full stop.
-pub(super) fn sentence(message: &str) -> String {
+pub(crate) fn sentence(message: &str) -> String {
     let mut characters = message.trim_end_matches('.').chars();
     let first = characters.next().map(|first| first.to_ascii_uppercase());
     first.into_iter().chain(characters).chain(['.']).collect()
