@@ -90,7 +90,7 @@ pub use reruns::{
     status::{GoneOffsets, Rerun, RerunCounts, RerunForecast},
 };
 pub use selection::Selection;
-pub use status::{OpenTransaction, PendingTopic, RelayStatus, Status};
+pub use status::{Concern, OpenTransaction, PendingTopic, RelayStatus, Status};
 #[doc(hidden)]
 pub use text::{age, exact_timestamp, parse_time, printable, timestamp};
 pub use timers::{

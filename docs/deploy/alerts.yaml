@@ -64,11 +64,11 @@ groups:
         annotations: { summary: "A message needs an operator: run oncebox failed list --consumer {{ $labels.consumer }}" }
       - alert: OnceboxConsumerStalled
         expr: |
-          sum by (consumer) (oncebox_inbox_lag) > 0
+          (sum by (consumer) (oncebox_inbox_lag) > 0 or min by (consumer) (oncebox_inbox_lag_known) == 0)
           unless sum by (consumer) (rate(oncebox_inbox_messages_total[5m])) > 0
         for: 5m
         labels: { severity: critical }
-        annotations: { summary: "{{ $labels.consumer }} has work and does none: run oncebox consumers {{ $labels.consumer }}" }
+        annotations: { summary: "{{ $labels.consumer }} may have work, and does none: run oncebox consumers {{ $labels.consumer }}" }
       - alert: OnceboxMessagesLate
         expr: max by (consumer) (oncebox_inbox_oldest_unfinished_seconds) > 300
         for: 2m

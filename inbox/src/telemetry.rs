@@ -62,6 +62,11 @@ pub(crate) fn lag(consumer: &Arc<str>, topic: &Arc<str>, partition: i32, offsets
     .set(offsets.max(0) as f64);
 }
 
+pub(crate) fn lag_known(consumer: &Arc<str>, is_known: bool) {
+    metrics::gauge!("oncebox_inbox_lag_known", "consumer" => consumer.clone())
+        .set(u8::from(is_known));
+}
+
 pub(crate) fn oldest_unfinished(consumer: &Arc<str>, age: Duration) {
     metrics::gauge!("oncebox_inbox_oldest_unfinished_seconds", "consumer" => consumer.clone())
         .set(age);

@@ -14,7 +14,7 @@ begin
     -- A report is soon replaced, and must get through while commits wait for a standby.
     perform set_config('synchronous_commit', 'off', true);
     update {schema}.inbox_instance
-    set reported_at = now(), lag = its_lag, oldest_ms = its_oldest_ms,
+    set reported_at = now(), lag = coalesce(its_lag, 0), lag_unknown = its_lag is null, oldest_ms = its_oldest_ms,
         -- A long list is stored apart from its row, and is written again unless the row keeps its own.
         partitions = case when partitions = its_partitions then partitions else its_partitions end,
         state = its_state, since = now() - lasted_ms * interval '1 ms', reason = reason_text
@@ -32,7 +32,7 @@ begin
         where consumer = consumer_name and (state = 'gone' or reported_at < now() - interval '1 min')
         order by reported_at desc offset most_ended);
     insert into {schema}.inbox_instance
-        (consumer, instance, host, release, topics, id_source, partitions, lag, oldest_ms, state, since, reason)
-    values (consumer_name, instance_id, on_host, of_release, its_topics, its_id_source, its_partitions, its_lag,
-        its_oldest_ms, its_state, now() - lasted_ms * interval '1 ms', reason_text);
+        (consumer, instance, host, release, topics, id_source, partitions, lag, lag_unknown, oldest_ms, state, since, reason)
+    values (consumer_name, instance_id, on_host, of_release, its_topics, its_id_source, its_partitions,
+        coalesce(its_lag, 0), its_lag is null, its_oldest_ms, its_state, now() - lasted_ms * interval '1 ms', reason_text);
 end $$;

@@ -48,13 +48,14 @@ begin
     end if;
     if taken then
         update {schema}.relay_lease
-        set stamp = new_stamp, holder = me, holder_label = label, duration = lease, expires_at = clock_timestamp() + lease;
+        set stamp = new_stamp, holder = me, holder_label = label, duration = lease, expires_at = clock_timestamp() + lease,
+            tried_at = now();
         -- The caller's hint may be about the database that this one was copied from.
         old_stamp := case when trusted then old_stamp end;
     elsif trouble is not null then
         update {schema}.relay_lease
-        set stamp = new_stamp, holder = null, holder_label = null, expires_at = null, problem = trouble
-        where holder is not null or problem is distinct from trouble;
+        set stamp = new_stamp, holder = null, holder_label = null, expires_at = null, problem = trouble, tried_at = now()
+        where holder is not null or problem is distinct from trouble or (now() - tried_at between '0' and '10 s') is not true;
     end if;
     select default_name, paused_at is not null, problem into name, paused, trouble from {schema}.relay_last_lease();
 end $$;

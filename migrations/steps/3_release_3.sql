@@ -120,3 +120,10 @@ create table {schema}.inbox_tally (
     seen pg_snapshot,
     primary key (consumer, number)
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 500, vacuum_truncate = off);
+
+-- What is not known -----------------------------------------------------------------------------
+
+-- When a relay last took the lease, was refused it for a problem, or noted one. It tells whether `problem` is current.
+alter table {schema}.relay_lease add column tried_at timestamptz;
+-- If so, `lag` is 0, since commands of schema 2 cannot read a null there.
+alter table {schema}.inbox_instance add column lag_unknown boolean not null default false;

@@ -29,7 +29,6 @@ mod actions;
 mod api;
 mod app;
 mod checker;
-mod concerns;
 mod fleet;
 mod guard;
 mod latest;
@@ -52,3 +51,5 @@ pub use secret_link::SecretLink;
 #[doc(hidden)]
 pub use survey::{FleetStatus, Listing, OutboxStatus};
 pub use visitor::Visitor;
+
+use crate::status::concerns;

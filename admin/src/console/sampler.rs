@@ -39,8 +39,6 @@ pub(super) struct Sample {
     pub(super) held: Page<FailedEvent>,
     /// The open gaps, of which the status lists only the first few.
     pub(super) gaps: Vec<Gap>,
-    /// Whether anything has ever been staged, as far as Postgres's statistics tell.
-    pub(super) uses_outbox: bool,
 }
 
 /// The last sample, and what has happened since.
@@ -169,14 +167,11 @@ async fn sample(admin: &Admin, view: &mut View) -> Result<()> {
         false => status.gaps.gaps.clone(),
     };
     view.series.add(at, traffic, &status);
-    let uses_outbox =
-        traffic.entered > 0 || !status.pending.is_empty() || status.timers.waiting > 0;
     view.sample = Some(Arc::new(Sample {
         at,
         status,
         held,
         gaps,
-        uses_outbox,
     }));
     Ok(())
 }

@@ -29,10 +29,10 @@ pub(super) struct Point {
     pub(super) pending: i64,
     /// The age of the oldest of those.
     pub(super) oldest_event_seconds: f64,
-    /// The age of the oldest message that a consumer has not finished.
-    pub(super) oldest_message_seconds: f64,
-    /// The offsets that all consumers together have yet to finish.
-    pub(super) lag: i64,
+    /// The age of the oldest message that a consumer has not finished. It is unknown whenever the lag is.
+    pub(super) oldest_message_seconds: Option<f64>,
+    /// The offsets that all consumers together have yet to finish, if that is known of each.
+    pub(super) lag: Option<i64>,
     #[serde(skip)]
     traffic: Traffic,
 }
@@ -56,19 +56,18 @@ impl Series {
             (events >= 0).then_some(events as f64 / age(earlier?).as_secs_f64().max(1.0))
         };
         let (topics, consumers) = (status.pending.iter(), status.consumers.iter());
+        let lag: Option<i64> = consumers.clone().map(|one| one.lag).sum();
+        let ages = consumers.filter_map(|one| one.oldest_seconds);
         self.0.push_back(Point {
             at,
             staged_per_second: rate(|traffic| traffic.entered),
             published_per_second: rate(|traffic| traffic.left),
-            pending: topics.clone().map(|topic| topic.events).sum(),
+            pending: status.backlog().0,
             oldest_event_seconds: topics
                 .filter_map(|topic| topic.oldest_seconds)
                 .fold(0.0, f64::max),
-            oldest_message_seconds: consumers
-                .clone()
-                .filter_map(|one| one.oldest_seconds)
-                .fold(0.0, f64::max),
-            lag: consumers.filter_map(|one| one.lag).sum(),
+            oldest_message_seconds: lag.map(|_| ages.fold(0.0, f64::max)),
+            lag,
             traffic,
         });
     }

@@ -7,8 +7,11 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 use serde::Serialize;
 use tokio::{task::JoinSet, time::timeout};
 
-use super::concerns::{self, Tone};
-use crate::{admin::Admin, status::Status, words::number};
+use crate::{
+    admin::Admin,
+    status::{Status, concerns::Tone, judge},
+    words::{number, shortened},
+};
 
 /// Each takes a connection, and they may all be on one server.
 const AT_ONCE: usize = 16;
@@ -95,46 +98,37 @@ impl OutboxStatus {
             let status = timeout(LIMIT * 2, admin.status())
                 .await
                 .map_err(|_| "Postgres does not answer")?;
-            let status = status.map_err(|error| error.to_string())?;
-            let worst = concerns::of(&status, true, admin.schema())
-                .into_iter()
-                .next();
-            Ok::<_, String>((status, worst))
+            let mut status = status.map_err(|error| error.to_string())?;
+            // The fleet should lead every outbox on its list, even one that was never used.
+            status.problems = judge::all(&status, true, admin.schema());
+            Ok::<_, String>(status)
         };
-        let (status, tone, problem) = match read.await {
-            Ok((status, Some(worst))) => {
-                let problem = match worst.detail {
-                    Some(detail) => format!("{} Cause: {detail}", worst.sentence),
-                    None => worst.sentence,
-                };
-                (Some(status), worst.tone.max(Tone::Warning), Some(problem))
+        let status = read.await;
+        let (tone, problem) = match status.as_ref().map(|status| status.problems.first()) {
+            Ok(Some(worst)) if worst.tone > Tone::Plain => {
+                let cause = worst
+                    .detail
+                    .iter()
+                    .map(|text| format!(" Cause: {}", shortened(text, 400)));
+                (
+                    worst.tone,
+                    Some(worst.sentence.clone() + &String::from_iter(cause)),
+                )
             }
-            Ok((status, None)) => (Some(status), Tone::Good, None),
-            Err(problem) => (None, Tone::Bad, Some(problem)),
-        };
-        let state = match tone {
-            Tone::Bad => "failing",
-            Tone::Warning => "warning",
-            Tone::Good | Tone::Plain => "ok",
+            Ok(_) => (Tone::Good, None),
+            Err(problem) => (Tone::Bad, Some(problem.clone())),
         };
         Self {
             name,
-            state,
+            state: tone.into(),
             problem: problem.map(without_flag),
-            status,
+            status: status.ok(),
             tone,
         }
     }
 
     pub fn pending(&self) -> Option<i64> {
-        Some(
-            self.status
-                .as_ref()?
-                .pending
-                .iter()
-                .map(|topic| topic.events)
-                .sum(),
-        )
+        Some(self.status.as_ref()?.backlog().0)
     }
 
     /// The host and the process.

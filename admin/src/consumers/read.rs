@@ -6,7 +6,11 @@ use oncebox_core::{Row, Schema};
 use oncebox_inbox::store::{gaps::review, reports, reruns::requests, set_aside::stored};
 
 use super::status::{ConsumerState, ConsumerStatus, Instance};
-use crate::{database::Database, error::Result};
+use crate::{
+    database::Database,
+    error::Result,
+    status::{judge, pause_note},
+};
 
 /// Every consumer that reads Kafka or has set messages aside, or one.
 pub(crate) async fn read(database: &Database, name: Option<&str>) -> Result<Vec<ConsumerStatus>> {
@@ -28,14 +32,19 @@ pub(crate) async fn read(database: &Database, name: Option<&str>) -> Result<Vec<
         }
         let gaps = gaps.iter().filter(|open| open.consumer == name);
         let reports = instances.iter().filter(is_own);
+        let paused_at: Option<SystemTime> = row.named("paused_at")?;
+        let (paused_by, pause_reason) = pause_note::read(database, Some(name), paused_at).await?;
         let mut consumer = ConsumerStatus {
             name: name.to_owned(),
             set_aside: counts.failed + counts.in_doubt,
             waiting: counts.waiting,
             state: ConsumerState::Gone,
-            paused: false,
+            paused: paused_at.is_some(),
+            paused_by,
+            pause_reason,
             since: None,
             reason: None,
+            problems: Vec::new(),
             lag: None,
             oldest_seconds: None,
             gaps: gaps.map(|open| open.count).sum(),
@@ -45,8 +54,8 @@ pub(crate) async fn read(database: &Database, name: Option<&str>) -> Result<Vec<
                 .map(|row| instance(row, schema))
                 .collect::<Result<_>>()?,
         };
-        let (paused_at, record) = (row.named("paused_at")?, row.named("other_key_record")?);
-        sum_up(&mut consumer, paused_at, record, schema);
+        sum_up(&mut consumer, paused_at, schema);
+        judge::consumer(&mut consumer, row.named("other_key_record")?, schema);
         consumers.push(consumer);
     }
     Ok(consumers)
@@ -90,58 +99,50 @@ fn instance(row: &Row, schema: &Schema) -> Result<Instance> {
             how_to_check(schema)
         ));
     }
+    if instance.state == ConsumerState::Gone {
+        (instance.lag, instance.oldest_seconds) = (None, None);
+    }
     Ok(instance)
 }
 
-fn sum_up(
-    consumer: &mut ConsumerStatus,
-    paused_at: Option<SystemTime>,
-    other_key_record: Option<&str>,
-    schema: &Schema,
-) {
+fn sum_up(consumer: &mut ConsumerStatus, paused_at: Option<SystemTime>, schema: &Schema) {
     let all = &consumer.instances;
     let running: Vec<_> = (all.iter())
         .filter(|instance| instance.state != ConsumerState::Gone)
         .collect();
-    consumer.lag = running.iter().map(|one| one.lag).reduce(|a, b| a + b);
+    let lag: Option<i64> = running.iter().map(|one| one.lag).sum();
+    consumer.lag = lag.filter(|_| have_all_partitions(&running, all));
     let ages = running.iter().filter_map(|one| one.oldest_seconds);
-    consumer.oldest_seconds = ages.reduce(f64::max);
+    consumer.oldest_seconds = consumer.lag.and(ages.reduce(f64::max));
     let worst = (running.iter().copied())
         .max_by_key(|one| (one.state, std::cmp::Reverse(one.since)))
         .or(all.first());
-    let mut reasons = Vec::new();
-    match worst {
-        Some(worst) => {
-            (consumer.state, consumer.since) = (worst.state, Some(worst.since));
-            reasons.extend(worst.reason.clone());
-        }
-        None => reasons.push(format!(
+    let Some(worst) = worst else {
+        consumer.reason = Some(format!(
             "it has never reported, so it is not running or lacks a grant: {}",
             how_to_check(schema)
-        )),
-    }
-    let command = |text: &str| schema.command(&format!("{text} --consumer {}", consumer.name));
-    if paused_at.is_some() {
-        consumer.paused = true;
-        if !running.is_empty() {
-            (consumer.state, consumer.since) = (ConsumerState::Paused, paused_at);
-        }
-        reasons.push(format!("it is paused until `{}`", command("resume")));
-    }
-    if consumer.gaps > 0 {
-        let list = command("gaps list");
-        reasons.push(format!("it has a gap in what it has read: see `{list}`"));
-    }
-    if let Some(record) = other_key_record {
-        let copies = match consumer.other_keys {
-            1 => "1 skipped copy".to_owned(),
-            many => format!("{many} skipped copies"),
-        };
-        reasons.push(format!(
-            "{copies} had another key than the first with that id, last at {record}, so check that its id source tells messages apart"
         ));
-    }
-    consumer.reason = (!reasons.is_empty()).then(|| reasons.join("; "));
+        return;
+    };
+    (consumer.state, consumer.since) = match consumer.paused && !running.is_empty() {
+        true => (ConsumerState::Paused, paused_at),
+        false => (worst.state, Some(worst.since)),
+    };
+    consumer.reason = worst.reason.clone();
+}
+
+/// Nobody measures a partition until the group has given it out, or has taken it from a dead instance.
+fn have_all_partitions(running: &[&Instance], all: &[Instance]) -> bool {
+    let owned: BTreeSet<_> = running.iter().flat_map(|one| &one.partitions).collect();
+    let is_read = |(topic, _): (&str, &str)| {
+        running
+            .iter()
+            .flat_map(|one| &one.topics)
+            .any(|read| read == topic)
+    };
+    let is_left =
+        |name: &String| !owned.contains(name) && name.rsplit_once(':').is_some_and(is_read);
+    !owned.is_empty() && !all.iter().flat_map(|one| &one.partitions).any(is_left)
 }
 
 fn how_to_check(schema: &Schema) -> String {

@@ -5,7 +5,10 @@ use std::time::SystemTime;
 use serde::Serialize;
 use uuid::Uuid;
 
-use crate::text::{as_optional_time, as_time};
+use crate::{
+    status::concerns::{Concern, Tone},
+    text::{as_optional_time, as_time},
+};
 
 /// How a consumer or one of its instances is doing, from the best to the worst.
 #[derive(
@@ -45,6 +48,14 @@ impl ConsumerState {
         self.into()
     }
 
+    pub(crate) fn tone(self) -> Tone {
+        match self {
+            Self::Flowing => Tone::Good,
+            Self::Paused | Self::Behind | Self::Retrying => Tone::Warning,
+            Self::Stalled | Self::Gone => Tone::Bad,
+        }
+    }
+
     /// A state that only a later release knows is one to look into.
     pub(super) fn from_stored(name: &str) -> Self {
         name.parse().unwrap_or(Self::Stalled)
@@ -66,15 +77,21 @@ pub struct ConsumerStatus {
     pub state: ConsumerState,
     /// Whether an operator has paused it. That lasts while it is gone.
     pub paused: bool,
-    /// Since when, if that is known.
+    /// Who paused it, if the history tells this role.
+    pub paused_by: Option<String>,
+    /// That operator's reason.
+    pub pause_reason: Option<String>,
+    /// Since when it is in its state, if that is known.
     #[serde(serialize_with = "as_optional_time")]
     #[cfg_attr(feature = "console", schema(value_type = Option<String>, format = DateTime))]
     pub since: Option<SystemTime>,
     /// Why it is in that state, and what else waits for an operator.
     pub reason: Option<String>,
-    /// The offsets that its running instances have yet to finish.
+    /// What is wrong with it, with the worst first.
+    pub problems: Vec<Concern>,
+    /// The offsets that it has yet to finish, if that is known of all its partitions.
     pub lag: Option<i64>,
-    /// The age of the oldest message among those.
+    /// The age of the oldest message among those. It is unknown whenever the lag is.
     pub oldest_seconds: Option<f64>,
     /// Gaps that wait for an operator.
     pub gaps: i64,
@@ -101,8 +118,9 @@ pub struct Instance {
     pub id_source: String,
     /// Its partitions, each as `topic:number`.
     pub partitions: Vec<String>,
-    /// The offsets from each one's oldest unfinished record to its end.
-    pub lag: i64,
+    /// The offsets from each one's oldest unfinished record to its end. It is unknown if the instance
+    /// is gone, or cannot see where they end.
+    pub lag: Option<i64>,
     /// The age of the oldest unfinished message.
     pub oldest_seconds: Option<f64>,
     /// How it is doing.

@@ -58,6 +58,39 @@ pub enum GapCause {
     Other(String),
 }
 
+impl Gap {
+    /// Its offsets in words, such as `10 to 24`.
+    pub fn offsets(&self) -> String {
+        let first = self.first_offset;
+        match self.end_offset {
+            None if self.stopped => format!("at {first}"),
+            None => format!("from {first}, if any"),
+            Some(end) if end - first == 1 => first.to_string(),
+            Some(end) => format!("{first} to {}", end - 1),
+        }
+    }
+
+    /// Its cause in words, and what an operator has decided.
+    pub fn explanation(&self) -> String {
+        let cause = match &self.cause {
+            GapCause::Deleted => "deleted before they were read",
+            GapCause::Truncated => "the log was truncated",
+            GapCause::Recreated => "the topic was made anew",
+            GapCause::Skipped => "the group's offset was moved past them",
+            GapCause::Corrupt if self.stopped => "corrupt, and the partition is stopped",
+            other => other.as_str(),
+        };
+        let done = match self.stopped {
+            true => "a running consumer will skip them for",
+            false => "acknowledged by",
+        };
+        match (&self.acknowledged_by, &self.reason) {
+            (Some(who), Some(reason)) => format!("{cause}; {done} {who}: {reason}"),
+            _ => cause.to_owned(),
+        }
+    }
+}
+
 impl GapCause {
     /// Its name in the table and in JSON.
     pub fn as_str(&self) -> &str {

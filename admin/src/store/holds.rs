@@ -44,9 +44,9 @@ pub(crate) const BEHIND: &str = "
         (array_agg(staged_at order by seq) filter (where waits))[:20] as times
     from next";
 
-/// An event without a key holds only itself.
+/// Each topic's held keys. An event without a key holds only itself.
 pub(crate) const COUNT_KEYS: &str = "
-    select count(distinct (topic, key, case when key is null then seq end)) from {schema}.outbox_held_event";
+    select topic, count(distinct (key, case when key is null then seq end)) from {schema}.outbox_held_event group by 1";
 
 pub(crate) const TRACED: Traced = Traced {
     step: "'discarded' as state, discarded_at as at, error, reason || ' (' || discarded_by || ')' as detail, staged_at as time",

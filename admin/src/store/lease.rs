@@ -15,10 +15,12 @@ pub(crate) const SET_PAUSED: &str = "update {schema}.relay_lease
 pub(crate) const BEGIN_PAUSED: &str =
     "insert into {schema}.relay_lease (paused_at) values (now()) returning true";
 
+/// A failing relay lets go of the lease between its tries, for up to 20 s in a fleet.
 pub(crate) fn read() -> String {
     format!(
         "select case when {IS_HELD} then holder_label end as leader,
-            date_part('epoch', now() - paused_at) as paused_seconds, problem, default_name
+            date_part('epoch', now() - paused_at) as paused_seconds, paused_at, problem, default_name,
+            (tried_at - now() between '-1 min' and '1 min') is true as tried_lately
         from {{schema}}.relay_last_lease()"
     )
 }

@@ -1,5 +1,7 @@
 //! What the member knows about one assigned partition, and how that changes as it is read.
 
+use std::time::Instant;
+
 use super::continuity::{Arrival, Continuity};
 use crate::{
     record::Sighting,
@@ -139,7 +141,7 @@ impl Partition {
         // If the client has moved to a cut before it delivered anything, nothing else shows that.
         let may_be_astray = continuity.just_sought && leader.is_some() && leader != end.epoch;
         continuity.saw_log_end(end, next);
-        self.log_end = end.offset;
+        (self.log_end, self.log_end_seen) = (end.offset, Some(Instant::now()));
         let (at, lookups) = self.source.standstill;
         let stands = at == next && next < end.offset && self.source.flow == Flow::Reading;
         self.source.standstill = (next, if stands { lookups + 1 } else { 0 });

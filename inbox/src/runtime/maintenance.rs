@@ -16,11 +16,17 @@ use crate::{
 
 const COUNT_INTERVAL: Duration = Duration::from_secs(10);
 const BACKLOG_INTERVAL: Duration = Duration::from_millis(500);
+/// A source looks up the end of each log several times within this.
+const END_LASTS: Duration = Duration::from_secs(30);
 
 /// `is_stopped` tells from the source's state whether a partition cannot be read.
 pub(super) async fn keep_measuring<S>(session: &Session<S>, is_stopped: fn(&S) -> bool) {
+    let context = &session.context;
     loop {
-        let mut backlog = Backlog::default();
+        let mut backlog = Backlog {
+            is_whole: context.activity.reaches_kafka(),
+            ..Backlog::default()
+        };
         for partition in session.buffer().partitions.values() {
             let name = format!("{}:{}", partition.topic, partition.number);
             if is_stopped(&partition.source) {
@@ -29,17 +35,21 @@ pub(super) async fn keep_measuring<S>(session: &Session<S>, is_stopped: fn(&S) -
             backlog.partitions.push(name);
             let offsets = &partition.offsets;
             backlog.lag += partition.log_end.max(offsets.next()) - offsets.committable();
+            backlog.is_whole &= partition
+                .log_end_seen
+                .is_some_and(|at| at.elapsed() < END_LASTS);
             let age = |time| Duration::from_millis(now_millis().saturating_sub(time).max(0) as u64);
             backlog.oldest = backlog.oldest.max(offsets.oldest().map(age));
         }
         backlog.partitions.sort();
-        note_backlog(&session.context, backlog);
+        note_backlog(context, backlog);
         sleep(BACKLOG_INTERVAL).await;
     }
 }
 
 pub(super) fn note_backlog(context: &Context, backlog: Backlog) {
     telemetry::oldest_unfinished(context.name(), backlog.oldest.unwrap_or_default());
+    telemetry::lag_known(context.name(), backlog.is_whole);
     context.activity.note_backlog(backlog);
 }
 

@@ -16,6 +16,17 @@ const BEGIN: &str = "select {schema}.history_begin($1, $2, $3, $4, $5)";
 const COUNT: &str = "select {schema}.history_count($1, $2, $3),
     case current_setting('synchronous_commit') when 'off' then set_config('synchronous_commit', 'on', true) end";
 
+const MAY_READ: &str = "select has_table_privilege('{schema}.operator_history', 'select')";
+
+/// An entry begins just before its change, so the index on time finds it in a history of any length.
+const PAUSE: &str = "
+    select coalesce(actor, role) as who, reason from (
+        select * from {schema}.operator_history
+        where began_at between $2::timestamptz - interval '1 min' and $2 and consumer is not distinct from $1
+            and action in ('pause', 'resume') and (count > 0 or not finished)
+        order by began_at desc limit 1
+    ) as last where action = 'pause'";
+
 /// What an operator is about to do.
 #[derive(Debug)]
 pub struct Action<'a> {
@@ -104,6 +115,18 @@ impl<'a> Reason<'a> {
 
     pub fn text(self) -> &'a str {
         self.0
+    }
+}
+
+/// The entry that paused a consumer, or else the relay, at this time. `None` for a role that may not read it.
+pub async fn pause<R: Runner>(
+    runner: &R,
+    consumer: Option<&str>,
+    at: SystemTime,
+) -> Result<Option<Row>, R::Error> {
+    match runner.value(MAY_READ, &[]).await? {
+        true => Ok(runner.rows(PAUSE, &[&consumer, &at]).await?.pop()),
+        false => Ok(None),
     }
 }
 

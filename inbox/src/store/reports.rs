@@ -19,8 +19,8 @@ const WRITE: &str = "
 /// An instance reports every five seconds while it runs.
 const INSTANCES: &str = "
     select * from (
-        select consumer, host, release, topics, id_source, partitions, lag, state, since, reason, started_at, reported_at,
-            oldest_ms / 1000.0::float8 as oldest_seconds,
+        select consumer, host, release, topics, id_source, partitions, state, since, reason, started_at, reported_at,
+            case when not lag_unknown then lag end as lag, oldest_ms / 1000.0::float8 as oldest_seconds,
             state <> 'gone' and reported_at - now() between '-20 s' and '20 s' as running,
             row_number() over (partition by consumer order by reported_at desc) as place
         from {schema}.inbox_instance where $1 is null or consumer = $1
@@ -48,7 +48,7 @@ pub(crate) struct Instance {
 
 pub(crate) struct Report<'a> {
     pub(crate) partitions: &'a [String],
-    pub(crate) lag: i64,
+    pub(crate) lag: Option<i64>,
     pub(crate) oldest: Option<Duration>,
     pub(crate) state: &'static str,
     pub(crate) lasted: Duration,

@@ -1,7 +1,7 @@
 //! `oncebox consumers`.
 
 use anyhow::Result;
-use oncebox_admin::{ConsumerStatus, Instance, Schema};
+use oncebox_admin::{Concern, ConsumerStatus, Instance, Schema};
 
 use super::{
     connection::DatabaseArgs,
@@ -29,33 +29,30 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     let (admin, name) = (database.admin()?, args.name.as_deref());
     let consumers = admin.consumers(name).await?;
     hint_at_consumers(&admin, name).await;
+    let problems = consumers.iter().flat_map(|one| &one.problems);
+    let text = render(&consumers, &database.schema) + "\n" + &render_problems(problems);
     match (args.json, &consumers[..], name) {
         (true, ..) => print_json(&consumers),
         (false, [], None) => print("No consumer has read Kafka."),
         (false, [], Some(name)) => print(format_args!("No consumer {name:?} has read Kafka.")),
         (false, [consumer], Some(_)) => {
             let instances: String = consumer.instances.iter().map(describe).collect();
-            print(render(&consumers, &database.schema) + &instances)
+            print(format_args!("{}\n{instances}", text.trim_end()))
         }
-        (false, ..) => print(render(&consumers, &database.schema)),
+        (false, ..) => print(text),
     }
 }
 
-/// A table, and under it the reasons.
+/// A table, and under it the reruns.
 pub(super) fn render(consumers: &[ConsumerStatus], schema: &Schema) -> String {
-    let command = |text: &str, consumer: &ConsumerStatus| {
-        schema.command(&format!("{text} --consumer {}", consumer.name))
-    };
     let rows = consumers.iter().map(|consumer| {
-        let see = (consumer.set_aside > 0).then(|| command("failed list", consumer));
         [
             consumer.name.clone(),
             consumer.state.as_str().to_owned(),
             consumer.since.map(age_of).unwrap_or_default(),
-            consumer.lag.map(|lag| lag.to_string()).unwrap_or_default(),
+            lag(consumer.lag),
             consumer.set_aside.to_string(),
             consumer.waiting.to_string(),
-            see.unwrap_or_default(),
         ]
     });
     let header = [
@@ -65,20 +62,31 @@ pub(super) fn render(consumers: &[ConsumerStatus], schema: &Schema) -> String {
         "LAG",
         "SET ASIDE",
         "WAITING BEHIND",
-        "SEE",
     ];
     let mut text = table(header, rows) + "\n";
-    for consumer in consumers {
-        let (name, state) = (&consumer.name, consumer.state.as_str());
-        let reason = consumer.reason.iter();
-        let reason = reason.map(|reason| format!("{name} is {state}: {reason}."));
-        let reruns = consumer.reruns.iter().map(|id| {
-            let see = command(&format!("reprocess --resume {id}"), consumer);
-            format!("{name} has messages to run again: see `{see}`.")
-        });
-        text.extend(reason.chain(reruns).map(|line| printable(line) + "\n"));
+    for ConsumerStatus { name, reruns, .. } in consumers {
+        for id in reruns {
+            let see = schema.command(&format!("reprocess --resume {id} --consumer {name}"));
+            text += &(printable(format!("{name} has messages to run again: see `{see}`.")) + "\n");
+        }
     }
     text
+}
+
+/// Each with its detail and its command under it.
+pub(super) fn render_problems<'a>(problems: impl IntoIterator<Item = &'a Concern>) -> String {
+    let mut text = String::new();
+    let mut line = |label: &str, words: &str| text += &format!("{label:<8} {}\n", printable(words));
+    for problem in problems {
+        line(problem.severity(), &problem.sentence);
+        problem.detail.iter().for_each(|detail| line("", detail));
+        line("", &format!("$ {}", problem.command));
+    }
+    text
+}
+
+fn lag(offsets: Option<i64>) -> String {
+    offsets.map_or("unknown".to_owned(), |offsets| offsets.to_string())
 }
 
 fn describe(instance: &Instance) -> String {
@@ -91,7 +99,7 @@ fn describe(instance: &Instance) -> String {
         ("topics", Some(instance.topics.join(" "))),
         ("id source", Some(instance.id_source.clone())),
         ("partitions", Some(instance.partitions.join(" "))),
-        ("lag", Some(instance.lag.to_string())),
+        ("lag", Some(lag(instance.lag))),
         ("oldest", instance.oldest_seconds.map(age)),
         ("started", Some(timestamp(instance.started_at))),
         ("reported", Some(age_of(instance.reported_at) + " ago")),

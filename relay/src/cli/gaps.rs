@@ -1,7 +1,7 @@
 //! `oncebox gaps`.
 
 use anyhow::Result;
-use oncebox_admin::{Gap, GapCause, GapFilter, GapList, Gaps, Schema, Selection};
+use oncebox_admin::{Gap, GapFilter, GapList, Gaps, Schema, Selection};
 use oncebox_core::IfSome;
 
 use super::{
@@ -136,9 +136,9 @@ pub(super) fn render(GapList { gaps, count, .. }: &GapList, schema: &Schema) -> 
             gap.consumer.clone(),
             gap.topic.clone(),
             gap.partition.to_string(),
-            offsets(gap),
+            gap.offsets(),
             age(gap.seconds),
-            explanation(gap),
+            gap.explanation(),
         ]
     });
     let header = [
@@ -170,33 +170,4 @@ pub(super) fn render(GapList { gaps, count, .. }: &GapList, schema: &Schema) -> 
         );
     }
     text
-}
-
-fn offsets(gap: &Gap) -> String {
-    let first = gap.first_offset;
-    match gap.end_offset {
-        None if gap.stopped => format!("at {first}"),
-        None => format!("from {first}, if any"),
-        Some(end) if end - first == 1 => first.to_string(),
-        Some(end) => format!("{first} to {}", end - 1),
-    }
-}
-
-fn explanation(gap: &Gap) -> String {
-    let cause = match &gap.cause {
-        GapCause::Deleted => "deleted before they were read",
-        GapCause::Truncated => "the log was truncated",
-        GapCause::Recreated => "the topic was made anew",
-        GapCause::Skipped => "the group's offset was moved past them",
-        GapCause::Corrupt if gap.stopped => "corrupt, and the partition is stopped",
-        other => other.as_str(),
-    };
-    let done = match gap.stopped {
-        true => "a running consumer will skip them for",
-        false => "acknowledged by",
-    };
-    match (&gap.acknowledged_by, &gap.reason) {
-        (Some(who), Some(reason)) => format!("{cause}; {done} {who}: {reason}"),
-        _ => cause.to_owned(),
-    }
 }

@@ -6,10 +6,11 @@ use std::{
 };
 
 use anyhow::Result;
-use oncebox_admin::{Schema, Status, TimerStatus};
+use oncebox_admin::{Schema, Status};
 
 use super::{
     connection::DatabaseArgs,
+    consumers, gaps,
     output::{age, count, print, print_json, printable, table},
 };
 
@@ -68,44 +69,28 @@ fn render(status: &Status, schema: &Schema) -> String {
     let Status {
         relay,
         pending,
-        held_keys,
         timers,
-        consumers,
-        gaps,
-        oldest_transaction,
         ..
     } = status;
-    let mut text = String::new();
-    let mut line = |name: &str, value: &str| text += &format!("{name:<19} {}\n", printable(value));
-    let no_leader = format!("none: start `{}`", schema.command("relay"));
-    line("Leader", relay.leader.as_ref().unwrap_or(&no_leader));
-    if let Some(problem) = &relay.problem {
-        line("Problem", problem);
-    }
-    if let Some(since) = relay.paused_seconds.map(age) {
-        let resume = schema.command("resume");
-        line("Paused", &format!("for {since}: `{resume}` ends that"));
-    }
-
-    let is_estimate = pending.iter().any(|topic| topic.estimated);
-    let about = if is_estimate { "about " } else { "" };
-    let events: i64 = pending.iter().map(|topic| topic.events).sum();
-    line("Pending", &format!("{about}{}", count(events, "event")));
-    let held_topics = pending.iter().filter(|topic| topic.held.is_some()).count();
-    let held = match (*held_keys, held_topics) {
-        (0, 0) => "nothing".to_owned(),
-        (keys, topics) => format!(
-            "{} and {}: see `{}`",
-            count(keys, "key"),
-            count(topics, "topic"),
-            schema.command("failed list")
-        ),
+    let mut text = match &status.problems[..] {
+        [] => "All is well.\n\n".to_owned(),
+        problems => consumers::render_problems(problems) + "\n",
     };
-    line("Held", &held);
+    let mut line = |name: &str, value: &str| text += &format!("{name:<19} {}\n", printable(value));
+    let about = |is_estimate| if is_estimate { "about " } else { "" };
+    line("Leader", relay.leader.as_deref().unwrap_or("none"));
+    let (events, is_estimate) = status.backlog();
+    line(
+        "Pending",
+        &format!("{}{}", about(is_estimate), count(events, "event")),
+    );
     if timers.waiting > 0 {
-        line("Timers", &describe_timers(timers, schema));
+        line(
+            "Timers",
+            &format!("{}{} waiting", about(timers.estimated), timers.waiting),
+        );
     }
-    let oldest = match oldest_transaction {
+    let oldest = match &status.oldest_transaction {
         Some(open) => {
             let unseen = "of an age that this role may not see".to_owned();
             format!("{} ({})", open.seconds.map_or(unseen, age), open.who)
@@ -129,25 +114,11 @@ fn render(status: &Status, schema: &Schema) -> String {
             table(["TOPIC", "PENDING", "OLDEST", "HELD"], rows)
         );
     }
-    if !consumers.is_empty() {
-        text += &format!("\n{}", super::consumers::render(consumers, schema));
+    if !status.consumers.is_empty() {
+        text += &format!("\n{}", consumers::render(&status.consumers, schema));
     }
-    if gaps.count > 0 {
-        text += &format!("\n{}", super::gaps::render(gaps, schema));
+    if status.gaps.count > 0 {
+        text += &format!("\n{}", gaps::render(&status.gaps, schema));
     }
     text
-}
-
-fn describe_timers(timers: &TimerStatus, schema: &Schema) -> String {
-    let about = if timers.estimated { "about " } else { "" };
-    let waiting = format!("{about}{} waiting", timers.waiting);
-    match timers.overdue_seconds {
-        None => waiting,
-        Some(seconds) => format!(
-            "{waiting}, {} overdue by up to {}: see `{}`",
-            timers.overdue,
-            age(seconds),
-            schema.command("timers list --overdue")
-        ),
-    }
 }

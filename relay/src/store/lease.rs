@@ -22,7 +22,8 @@ const GLIMPSE: &str = "
 #[cfg(feature = "cli")]
 const PLACE: &str = "select concat_ws(' ',
     (date_part('epoch', pg_postmaster_start_time()) * 1e6)::bigint, current_database(), $1::text)";
-const NOTE_PROBLEM: &str = "update {schema}.relay_lease set problem = $2 where holder = $1";
+const NOTE_PROBLEM: &str =
+    "update {schema}.relay_lease set problem = $2, tried_at = now() where holder = $1";
 const RELEASE: &str = "update {schema}.relay_lease
     set stamp = gen_random_uuid(), holder = null, holder_label = null, expires_at = null where holder = $1";
 const HELD_TOPICS: &str = "select * from {schema}.relay_held_topics($1, $2)";

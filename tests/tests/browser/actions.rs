@@ -335,7 +335,7 @@ async fn gaps_are_acknowledged_retried_and_skipped() -> Result<()> {
     let console = rig.console(FLAGS).await?;
     let browser = Browser::open(&console.url).await?;
     browser.go("consumer?name=ledger").await?;
-    browser.sees("from 5 to 8").await?;
+    browser.sees("5 to 8").await?;
     for (partition, action, outcome) in [
         (0, "Acknowledge", "Acknowledged"),
         (1, "Retry", "will retry"),

@@ -7,6 +7,7 @@ mod guards;
 mod logins;
 mod mounted;
 mod outages;
+mod problems;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod scene;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use oncebox_harness::{Kafka, Process};
+use oncebox_harness::{Kafka, Process, eventually};
 
 use crate::world::{World, numbered, record};
 
@@ -73,6 +73,14 @@ async fn i9_sigterm_with_kafka_down_ends_in_time_and_a_start_waits_for_kafka() -
     kafka.restart(0).await?;
     world.wait_for_commit(2000).await?;
     assert!(world.db.failed().await?.is_empty());
+
+    eventually("it knows that it has no lag", || async {
+        Ok(world.shows("flowing", "").await?["lag"] == 0)
+    })
+    .await?;
+    kafka.kill(0).await?;
+    let shown = world.shows("stalled", "cannot reach Kafka").await?;
+    assert!(shown["instances"][0]["lag"].is_null(), "{shown}");
     world.db.assert_numbered(2, 1000).await
 }
 
@@ -82,7 +90,8 @@ async fn a_consumer_that_starts_while_kafka_is_down_shows_as_stalled() -> Result
     let world = World::on_kafka(&kafka, 1).await?;
     kafka.kill(0).await?;
     let service = world.service(&[])?;
-    world.shows("stalled", "cannot reach Kafka").await?;
+    let shown = world.shows("stalled", "cannot reach Kafka").await?;
+    assert!(shown["lag"].is_null(), "{shown}");
     service.terminate().await?;
     let log = service.log();
     assert!(!log.contains("could not leave the group"), "{log}");

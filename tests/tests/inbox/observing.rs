@@ -173,6 +173,7 @@ async fn metrics_count_outcomes_errors_lag_and_set_aside_messages() -> Result<()
         ("errors_total", r#",kind="setup""#.to_owned(), 0),
         ("handler_seconds_count", String::new(), 4),
         ("lag", format!(r#",topic="{topic}",partition="0""#), 2),
+        ("lag_known", String::new(), 1),
         ("set_aside", r#",state="failed""#.to_owned(), 1),
         ("set_aside", r#",state="waiting""#.to_owned(), 1),
     ] {

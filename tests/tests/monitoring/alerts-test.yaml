@@ -22,6 +22,8 @@ tests:
       - { series: 'oncebox_inbox_gaps{consumer="c", cause="corrupt"}', values: 0x10 1x70 }
       - { series: 'oncebox_inbox_oldest_unfinished_seconds{consumer="c"}', values: 0x10 60+60x70 }
       - { series: 'oncebox_inbox_lag{consumer="c"}', values: 5x81 }
+      - { series: 'oncebox_inbox_lag{consumer="cut-off"}', values: 0x81 }
+      - { series: 'oncebox_inbox_lag_known{consumer="cut-off"}', values: 1x10 0x70 }
       - { series: 'oncebox_inbox_messages_total{consumer="c"}', values: 0+10x10 100x70 }
     promql_expr_test:
       - { expr: 'ALERTS{alertstate="firing"}', eval_time: 10m, exp_samples: [] }
@@ -38,7 +40,7 @@ tests:
           - { labels: '{alertname="OnceboxEventsHeld"}', value: 1 }
           - { labels: '{alertname="OnceboxPaused"}', value: 1 }
           - { labels: '{alertname="OnceboxMessagesSetAside"}', value: 1 }
-          - { labels: '{alertname="OnceboxConsumerStalled"}', value: 1 }
+          - { labels: '{alertname="OnceboxConsumerStalled"}', value: 2 }
           - { labels: '{alertname="OnceboxMessagesLate"}', value: 1 }
           - { labels: '{alertname="OnceboxRecordsMissed"}', value: 1 }
           - { labels: '{alertname="OnceboxPartitionStopped"}', value: 1 }

@@ -10,11 +10,7 @@ use crate::rig::{BRISK, Rig};
 async fn status_shows_the_leader_the_backlog_holds_consumers_and_the_oldest_transaction()
 -> Result<()> {
     let rig = Rig::new().await?;
-    assert!(
-        rig.oncebox("status")
-            .await?
-            .contains("none: start `oncebox relay`")
-    );
+    assert!(rig.oncebox("status").await?.starts_with("All is well."));
     let (topic, missing) = (rig.kafka.topic(1).await?, rig.kafka.topic_name());
     rig.stage(&missing, 0..7).await?;
     rig.sql(&format!(
@@ -62,13 +58,16 @@ async fn status_shows_the_leader_the_backlog_holds_consumers_and_the_oldest_tran
     assert!(text(&status["oldest_transaction"]["who"]).contains("idler"));
 
     let watcher = Process::spawn("status", rig.command("status --watch"))?.quiet();
-    watcher.wait_for_log("`oncebox resume` ends that").await?;
+    watcher
+        .wait_for_log("failed list --consumer billing")
+        .await?;
     assert!(
-        watcher.log().contains("1 key and 1 topic")
-            && watcher.log().contains("failed list --consumer billing")
+        ["hold up 1 key", "$ oncebox resume"]
+            .iter()
+            .all(|part| watcher.log().contains(part))
     );
     relay.terminate().await?;
-    watcher.wait_for_log("none: start").await
+    watcher.wait_for_log("No relay is running").await
 }
 
 #[tokio::test]

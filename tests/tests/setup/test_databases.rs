@@ -30,7 +30,7 @@ async fn a_schema_only_copy_and_a_truncated_schema_are_up_to_date_and_work() -> 
             oncebox.claim('c', 'id')";
         database.connect().await?.batch_execute(using).await?;
         says("pause").await?;
-        assert!(says("status").await?.contains("Paused"));
+        assert!(says("status").await?.contains("has been paused"));
         for command in ["resume", "prune --consumer c", "timers list", "history"] {
             says(command).await?;
         }

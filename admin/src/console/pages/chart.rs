@@ -43,17 +43,18 @@ const CHARTS: [Chart; 4] = [
         format: age,
         lines: &[
             ("event", |point| Some(point.oldest_event_seconds)),
-            ("message", |point| Some(point.oldest_message_seconds)),
+            ("message", |point| point.oldest_message_seconds),
         ],
     },
     Chart {
         title: "Consumers' lag",
         format: amount,
-        lines: &[("offsets to go", |point| Some(point.lag as f64))],
+        lines: &[("offsets to go", |point| Some(point.lag? as f64))],
     },
 ];
 
-pub(super) fn all(series: &Series) -> Markup {
+/// `current` is the last point, unless that is stale.
+pub(super) fn all(series: &Series, current: Option<&Point>) -> Markup {
     let now = SystemTime::now();
     let age_of = |point: &Point| {
         now.duration_since(point.at)
@@ -65,42 +66,24 @@ pub(super) fn all(series: &Series) -> Markup {
         .iter()
         .map(|point| (age_of(point), point))
         .collect();
-    html! { div.charts { @for chart in &CHARTS { (chart.draw(&points)) } } }
+    html! { div.charts { @for chart in &CHARTS { (chart.draw(&points, current)) } } }
 }
 
 impl Chart {
     /// Each point comes with its age in seconds.
-    fn draw(&self, points: &[(f64, &Point)]) -> Markup {
+    fn draw(&self, points: &[(f64, &Point)], current: Option<&Point>) -> Markup {
         let minutes = points
             .first()
             .map_or(1.0, |(age, _)| (age / 60.0).ceil().max(1.0));
-        let values = |figure: Figure| {
-            points
-                .iter()
-                .filter_map(move |(age, point)| Some((*age, figure(point)?)))
-        };
-        let highest = self
-            .lines
-            .iter()
-            .flat_map(|(_, figure)| values(*figure))
-            .fold(0.0, |top, (_, value)| value.max(top));
-        let top = round_up(highest);
-        let path = |figure: Figure| {
-            let mut last_age = f64::INFINITY;
-            let step = |(age, value): (f64, f64)| {
-                let x = WIDTH * (1.0 - age / (minutes * 60.0));
-                let y = HEIGHT * (1.0 - value / top);
-                match std::mem::replace(&mut last_age, age) - age > GAP_SECONDS {
-                    true => format!("M{x:.1} {y:.1}h0"),
-                    false => format!("L{x:.1} {y:.1}"),
-                }
-            };
-            values(figure).map(step).collect::<String>()
-        };
+        let values = |figure: Figure| points.iter().map(move |(age, point)| (*age, figure(point)));
+        let all = self.lines.iter().flat_map(|(_, figure)| values(*figure));
+        let highest = all.filter_map(|(_, value)| value).reduce(f64::max);
+        let top = round_up(highest.unwrap_or(0.0));
+        let shown = |value: Option<f64>| value.map_or("unknown".to_owned(), self.format);
         let summary = format!(
-            "{}: at most {} in the last {minutes} min",
+            "{}: the most in the last {minutes} min is {}",
             self.title,
-            (self.format)(highest)
+            shown(highest)
         );
         html! {
             figure.card.chart {
@@ -108,7 +91,7 @@ impl Chart {
                     h3 { (self.title) }
                     p { @for (place, (name, figure)) in self.lines.iter().enumerate() {
                         span.legend.second[place == 1] {
-                            strong { (values(*figure).next_back().map_or("–".to_owned(), |(_, value)| (self.format)(value))) }
+                            strong { (shown(current.and_then(figure))) }
                             " " (name)
                         }
                     } }
@@ -116,12 +99,28 @@ impl Chart {
                 p.axis { span { ((self.format)(top)) } }
                 svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label=(summary) {
                     path.grid d={ "M0 0H" (WIDTH) "M0 " (HEIGHT / 2.0) "H" (WIDTH) "M0 " (HEIGHT) "H" (WIDTH) } {}
-                    @for (place, (_, figure)) in self.lines.iter().enumerate() { path.line.second[place == 1] d=(path(*figure)) {} }
+                    @for (place, (_, figure)) in self.lines.iter().enumerate() { path.line.second[place == 1] d=(path(values(*figure), minutes * 60.0, top)) {} }
                 }
                 p.axis { span { (minutes) " min ago" } span { "now" } }
             }
         }
     }
+}
+
+/// A line through values, each with its age. It breaks where one is unknown.
+fn path(values: impl Iterator<Item = (f64, Option<f64>)>, seconds: f64, top: f64) -> String {
+    let mut last_age = None;
+    let step = |(age, value): (f64, Option<f64>)| {
+        let before = std::mem::replace(&mut last_age, value.map(|_| age));
+        let (x, y) = (WIDTH * (1.0 - age / seconds), HEIGHT * (1.0 - value? / top));
+        Some(
+            match before.is_some_and(|before| before - age <= GAP_SECONDS) {
+                true => format!("L{x:.1} {y:.1}"),
+                false => format!("M{x:.1} {y:.1}h0"),
+            },
+        )
+    };
+    values.filter_map(step).collect()
 }
 
 fn amount(value: f64) -> String {
@@ -139,4 +138,19 @@ fn round_up(value: f64) -> f64 {
         .into_iter()
         .find(|top| *top >= value)
         .unwrap_or(10.0 * power)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_line_breaks_where_a_value_is_unknown() {
+        let values = [
+            (6.0, Some(1.0)),
+            (4.0, Some(1.0)),
+            (2.0, None),
+            (0.0, Some(2.0)),
+        ];
+        let path = super::path(values.into_iter(), 6.0, 2.0);
+        assert_eq!(path, "M0.0 50.0h0L100.0 50.0M300.0 0.0h0");
+    }
 }

@@ -7,23 +7,21 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{
-    consumers::set_aside,
+    consumers::{lag, oldest, set_aside},
+    judgement::{notices, pause_control},
     layout::Screen,
-    parts::{
-        ago, badge, button, empty, long_value, maybe, notice, prose, state_badge, table, value,
-        when,
-    },
+    parts::{ago, badge, button, empty, long_value, maybe, prose, state_badge, table, value, when},
 };
 use crate::{
     console::{
         app::Visit,
-        concerns::{Tone, tone_of},
+        concerns::Tone,
         link::Link,
         params::Query,
         problem::{Problem, Result},
     },
     consumers::status::{ConsumerStatus, Instance},
-    gaps::gap::{Gap, GapCause},
+    gaps::gap::Gap,
     text::{age, printable},
     words::{number, sentence},
 };
@@ -47,21 +45,16 @@ pub(super) async fn show(visit: Visit, Query(Params { name }): Query<Params>) ->
         .iter()
         .filter(|gap| gap.consumer == name)
         .collect();
-    let (action, label) = if consumer.paused {
-        ("resume", "Resume")
-    } else {
-        ("pause", "Pause")
-    };
     let body = html! {
         div.title {
             h1 { (printable(&name)) }
             (state_badge(consumer.state))
             div.buttons {
-                (button(&visit, Link::count(action).with("consumer", &name), label))
+                (pause_control(&visit, &sample.status, Some(&name)))
                 @if visit.visitor.acts { a.button href=(Link::to("reprocess").with("consumer", &name)) { "Reprocess" } }
             }
         }
-        @if let Some(reason) = &consumer.reason { (notice(tone_of(consumer.state).max(Tone::Warning), prose(&sentence(reason)))) }
+        (notices(&consumer.problems))
         (facts(consumer))
         section {
             h2 { "Instances" }
@@ -95,8 +88,8 @@ fn facts(consumer: &ConsumerStatus) -> Markup {
                 dt { "Topics" } dd { (long_value(Some(instance.topics.join(", ")), 1000)) }
                 dt { "Id source" } dd { (value(Some(&instance.id_source))) }
             }
-            dt { "Lag" } dd { (maybe(consumer.lag.map(number))) }
-            dt { "Oldest unfinished" } dd { (maybe(consumer.oldest_seconds.map(age))) }
+            dt { "Lag" } dd { (lag(consumer.lag)) }
+            dt { "Oldest unfinished" } dd { (oldest(consumer)) }
             dt { "Set aside" } dd { (set_aside(consumer)) }
             dt { "Waiting behind" } dd { (number(consumer.waiting)) }
             @for id in &consumer.reruns {
@@ -116,7 +109,7 @@ fn instance_row(instance: &Instance) -> Markup {
                 @if let Some(reason) = &instance.reason { br; small { (prose(&sentence(reason))) } }
             } }
             td data-label="Partitions" { (partitions(instance)) }
-            td.number data-label="Lag" { (number(instance.lag)) }
+            td.number data-label="Lag" { (lag(instance.lag)) }
             td data-label="Release" { (printable(&instance.release)) }
             td.short data-label="Reported" { (ago(instance.reported_at)) }
         }
@@ -147,19 +140,11 @@ fn gap_row(visit: &Visit, gap: &Gap) -> Markup {
             .with("consumer", &gap.consumer)
             .with("ids", gap.id)
     };
-    let cause = match &gap.cause {
-        GapCause::Deleted => "Kafka deleted them before they were read.",
-        GapCause::Truncated => "The log was truncated.",
-        GapCause::Recreated => "The topic was made anew.",
-        GapCause::Skipped => "The group's offset was moved past them.",
-        GapCause::Corrupt => "Their records are damaged.",
-        GapCause::Other(name) => name,
-    };
     html! {
         tr {
             td data-label="Partition" { (value(Some(format!("{}:{}", gap.topic, gap.partition)))) }
-            td data-label="Offsets" { "from " (gap.first_offset) @if let Some(end) = gap.end_offset { " to " (end - 1) } }
-            td.text data-label="Cause" { span { (printable(cause)) @if gap.stopped { " " (badge(Tone::Bad, "stopped here")) } } }
+            td data-label="Offsets" { (gap.offsets()) }
+            td.text data-label="Cause" { span { (printable(sentence(&gap.explanation()))) @if gap.stopped { " " (badge(Tone::Bad, "stopped here")) } } }
             td.short data-label="Found" { (age(gap.seconds)) " ago" }
             td.actions {
                 @if gap.stopped { (button(visit, action("retry-gap"), "Retry")) (button(visit, action("skip-gap"), "Skip")) }

@@ -34,8 +34,8 @@ fn row(consumer: &ConsumerStatus) -> Markup {
             td data-label="Consumer" { a href=(Link::consumer(&consumer.name)) { (value(Some(&consumer.name))) } }
             td data-label="State" { (state_badge(consumer.state)) }
             td.short data-label="Since" { @if let Some(since) = consumer.since { (ago(since)) } @else { (maybe(None)) } }
-            td.number data-label="Lag" { (maybe(consumer.lag.map(number))) }
-            td.number data-label="Oldest" { (maybe(consumer.oldest_seconds.map(age))) }
+            td.number data-label="Lag" { (lag(consumer.lag)) }
+            td.number data-label="Oldest" { (oldest(consumer)) }
             td.number data-label="Set aside" { (set_aside(consumer)) }
             td.text data-label="Waits for" { span { @match &consumer.reason {
                 Some(reason) => (prose(&sentence(&shortened(reason, 300)))),
@@ -49,6 +49,14 @@ pub(super) fn worst_first(consumers: &[ConsumerStatus]) -> Vec<&ConsumerStatus> 
     let mut consumers: Vec<_> = consumers.iter().collect();
     consumers.sort_by_key(|consumer| std::cmp::Reverse((consumer.state, consumer.set_aside > 0)));
     consumers
+}
+
+pub(super) fn lag(offsets: Option<i64>) -> String {
+    offsets.map_or("unknown".to_owned(), number)
+}
+
+pub(super) fn oldest(consumer: &ConsumerStatus) -> Markup {
+    html! { @if consumer.lag.is_none() { "unknown" } @else { (maybe(consumer.oldest_seconds.map(age))) } }
 }
 
 pub(super) fn set_aside(consumer: &ConsumerStatus) -> Markup {

@@ -12,6 +12,7 @@ mod failure_row;
 mod failures;
 mod fleet;
 mod history;
+mod judgement;
 mod layout;
 mod outbox;
 mod overview;

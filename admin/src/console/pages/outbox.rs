@@ -4,14 +4,20 @@ use axum::response::Response;
 use maud::{Markup, html};
 
 use super::{
+    judgement::{notices, pause_control, relay_badges},
     layout::Screen,
     parts::{ago, badge, button, empty, maybe, prose, table, value},
-    pipeline::{backlog, relay_badge, relay_button},
+    pipeline::backlog,
 };
 use crate::{
-    console::{app::Visit, concerns::Tone, link::Link, problem::Result, sampler::Sample},
+    console::{
+        app::Visit,
+        concerns::{Subject, Tone},
+        link::Link,
+        problem::Result,
+    },
     failed::event::FailedEvent,
-    status::PendingTopic,
+    status::{PendingTopic, Status},
     text::age,
     words::{count, number, sentence},
 };
@@ -22,9 +28,12 @@ pub(super) async fn show(visit: Visit) -> Result<Response> {
     let (screen, view) = Screen::new("outbox", "Outbox").sampled(&visit).await;
     let sample = view.last()?;
     let (status, held) = (&sample.status, &sample.held);
+    let own = (status.problems.iter())
+        .filter(|one| matches!(one.subject, Subject::Relay | Subject::Outbox));
     let body = html! {
-        div.title { h1 { "Outbox" } (relay_badge(sample)) div.buttons { (relay_button(&visit, status)) } }
-        (relay(&visit, sample))
+        div.title { h1 { "Outbox" } (relay_badges(status)) div.buttons { (pause_control(&visit, status, None)) } }
+        (notices(own))
+        (facts(status))
         section {
             h2 { "Held" }
             @if held.items.is_empty() {
@@ -47,17 +56,11 @@ pub(super) async fn show(visit: Visit) -> Result<Response> {
     Ok(screen.show(&visit, body))
 }
 
-fn relay(visit: &Visit, sample: &Sample) -> Markup {
-    let (status, relay) = (&sample.status, &sample.status.relay);
+fn facts(status: &Status) -> Markup {
     html! {
         dl.card.facts {
             dt { "Leader" }
-            dd { @match &relay.leader {
-                Some(leader) => (value(Some(leader))),
-                None => { "None. Start " code { (visit.app.admin.schema().command("relay")) } "." },
-            } }
-            @if let Some(problem) = &relay.problem { dt { "Problem" } dd.text { (prose(&sentence(problem))) } }
-            @if let Some(seconds) = relay.paused_seconds { dt { "Paused for" } dd { (age(seconds)) } }
+            dd { (value(status.relay.leader.as_ref())) }
             dt { "Pending events" }
             dd { (backlog(status)) }
             dt { "Oldest transaction" }
@@ -83,10 +86,7 @@ fn held_row(visit: &Visit, event: &FailedEvent) -> Markup {
                 None => "the whole topic",
             } }
             td data-label="Topic" { (value(Some(&event.topic))) }
-            td.text data-label="Cause" { span {
-                (prose(&sentence(&event.error)))
-                @if event.id.is_none() { " The relay tries it again by itself." }
-            } }
+            td.text data-label="Cause" { span { (prose(&sentence(&event.error))) } }
             td.short data-label="Since" { (ago(event.since)) }
             td.actions { (button(visit, action("retry"), "Retry")) (button(visit, action("discard"), "Discard")) }
         }

@@ -8,6 +8,7 @@ use maud::{Markup, html};
 
 use super::{
     chart,
+    judgement::{detail, link},
     layout::Screen,
     parts::{class, icon, prose},
     pipeline,
@@ -15,10 +16,10 @@ use super::{
 use crate::{
     console::{
         app::Visit,
-        concerns::{self, Concern, Tone},
+        concerns::{Concern, Tone},
         problem::Result,
     },
-    words::{count, number, sentence},
+    words::{count, number},
 };
 
 const CONCERNS_SHOWN: usize = 8;
@@ -34,9 +35,9 @@ pub(super) async fn root(visit: Visit, OriginalUri(address): OriginalUri) -> Res
 pub(super) async fn show(visit: Visit) -> Result<Response> {
     let (screen, view) = Screen::new("overview", "Overview").sampled(&visit).await;
     let sample = view.last()?;
-    let concerns = concerns::of(&sample.status, sample.uses_outbox, visit.app.admin.schema());
+    let now = view.series.0.back().filter(|_| !view.is_stale());
     let body = html! {
-        @match concerns.split_first() {
+        @match sample.status.problems.split_first() {
             _ if view.is_stale() && view.problem.is_none() => (verdict(Tone::Plain, "The console is waiting for fresh figures.", html! {})),
             _ if view.is_stale() => (verdict(Tone::Bad, "The console cannot read Postgres, so it cannot tell whether all is well: see to Postgres first.", html! {})),
             None => (verdict(Tone::Good, "All is well.", html! { p { "Nothing is held, set aside or overdue, and no consumer is stuck." } })),
@@ -44,8 +45,8 @@ pub(super) async fn show(visit: Visit) -> Result<Response> {
         }
         section {
             h2 { "Pipeline" }
-            (pipeline::draw(&visit, sample, view.series.0.back()))
-            (chart::all(&view.series))
+            (pipeline::draw(&visit, &sample.status, now))
+            (chart::all(&view.series, now))
         }
     };
     Ok(screen.show(&visit, body))
@@ -59,14 +60,14 @@ fn details(worst: &Concern, others: &[Concern]) -> Markup {
     let left_out = others.len().saturating_sub(CONCERNS_SHOWN);
     html! {
         p.text {
-            @if let Some(detail) = &worst.detail { (prose(&sentence(detail))) " " }
-            a href=(worst.link) { "Look into it" }
+            (detail(worst)) " "
+            a href=(link(worst)) { "Look into it" }
         }
         @if !others.is_empty() {
             h2 { (count(others.len(), "more thing")) " to look at" }
             ul.concerns {
                 @for concern in others.iter().take(CONCERNS_SHOWN) {
-                    li { (icon(concern.tone)) a href=(concern.link) { (prose(&concern.sentence)) } }
+                    li { (icon(concern.tone)) a href=(link(concern)) { (prose(&concern.sentence)) } }
                 }
                 @if left_out > 0 { li { (icon(Tone::Plain)) a href="consumers" { "And " (number(left_out)) " more." } } }
             }

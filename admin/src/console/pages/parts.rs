@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     console::{
         app::Visit,
-        concerns::{Tone, tone_of},
+        concerns::Tone,
         link::{Link, as_typed},
     },
     consumers::status::ConsumerState,
@@ -49,7 +49,7 @@ pub(super) fn badge(tone: Tone, text: &str) -> Markup {
 }
 
 pub(super) fn state_badge(state: ConsumerState) -> Markup {
-    badge(tone_of(state), state.as_str())
+    badge(state.tone(), state.as_str())
 }
 
 pub(super) fn notice(tone: Tone, text: Markup) -> Markup {

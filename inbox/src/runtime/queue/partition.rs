@@ -12,6 +12,7 @@ pub(crate) struct Partition<S> {
     pub(crate) stored: i64,
     /// Where the log ended when the source last looked.
     pub(crate) log_end: i64,
+    pub(crate) log_end_seen: Option<Instant>,
     /// Handlers are watched for crashes until `stored` reaches this.
     pub(crate) watched_until: i64,
     /// Partitions that the topic no longer has. Nobody is assigned those, so what was set aside
@@ -32,6 +33,7 @@ impl<S> Partition<S> {
             offsets: Offsets::starting_at(start),
             stored: start,
             log_end: 0,
+            log_end_seen: None,
             watched_until: 0,
             stands_in_for: Vec::new(),
             load: Load::default(),

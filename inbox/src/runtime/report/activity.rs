@@ -39,7 +39,15 @@ pub(crate) struct Backlog {
     pub(crate) partitions: Vec<String>,
     pub(crate) stopped_partition: Option<String>,
     pub(crate) lag: i64,
+    /// Whether it can see where its partitions end. If not, `lag` may be any amount too low.
+    pub(crate) is_whole: bool,
     pub(crate) oldest: Option<Duration>,
+}
+
+impl Backlog {
+    pub(crate) fn known_lag(&self) -> Option<i64> {
+        self.is_whole.then_some(self.lag)
+    }
 }
 
 /// A message's failures so far. The message owns it, so it ends however the message leaves.
@@ -144,6 +152,13 @@ impl Activity {
         *failing.last.lock() = (text, outage);
     }
 
+    /// An instance that is cut off from Kafka or its group loses its partitions, and so seems to have no lag.
+    pub(crate) fn reaches_kafka(&self) -> bool {
+        let troubles = &self.seen.lock().troubles;
+        let cuts = [Trouble::Kafka, Trouble::Refusal, Trouble::Restart];
+        !cuts.iter().any(|cut| troubles.contains_key(cut))
+    }
+
     pub(crate) fn backlog(&self) -> Backlog {
         self.seen.lock().backlog.clone()
     }
@@ -195,7 +210,7 @@ impl Seen {
             outage: self.longest_failing(true),
             failure: self.longest_failing(false),
             last_error: lasting(Trouble::Other).map(|(text, _)| text),
-            lag: self.backlog.lag,
+            lag: self.backlog.known_lag(),
             oldest: self.backlog.oldest.unwrap_or_default(),
             quiet_for: self.finished_at.elapsed(),
             stuck_for: self.stuck_since.elapsed(),

@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use uuid::Uuid;
 
 use super::{
-    activity::{Activity, Trouble},
+    activity::{Activity, Backlog, Trouble},
     state::State,
 };
 use crate::{
@@ -32,8 +32,8 @@ pub(crate) struct Reporter<'a> {
     definition: &'a Definition,
     activity: &'a Activity,
     instance: Instance,
-    /// The state and the partitions in the last report, and when that was.
-    written: Option<(State, Vec<String>, Instant)>,
+    /// The state and the backlog in the last report, and when that was.
+    written: Option<(State, Backlog, Instant)>,
 }
 
 impl<'a> Reporter<'a> {
@@ -82,7 +82,7 @@ impl<'a> Reporter<'a> {
         let reason = error.map_or("it was shut down".into(), |e| format!("it stopped: {e}"));
         let report = Report {
             partitions: &[],
-            lag: 0,
+            lag: None,
             oldest: None,
             state: "gone",
             lasted: Duration::ZERO,
@@ -97,24 +97,22 @@ impl<'a> Reporter<'a> {
     /// instance finds the pause before it has run anything.
     async fn exchange(&mut self) -> Result<Requests, Error> {
         let (verdict, backlog) = (self.activity.verdict(), self.activity.backlog());
-        let is_current = self
-            .written
-            .as_ref()
-            .is_some_and(|(state, partitions, at)| {
-                (*state, partitions) == (verdict.state, &backlog.partitions)
-                    && at.elapsed() < REPORT_INTERVAL
-            });
+        let is_current = self.written.as_ref().is_some_and(|(state, last, at)| {
+            (*state, &last.partitions, last.is_whole)
+                == (verdict.state, &backlog.partitions, backlog.is_whole)
+                && at.elapsed() < REPORT_INTERVAL
+        });
         if !is_current {
             let report = Report {
                 partitions: &backlog.partitions,
-                lag: backlog.lag,
+                lag: backlog.known_lag(),
                 oldest: backlog.oldest,
                 state: verdict.state.name(),
                 lasted: verdict.lasted,
                 reason: verdict.reason.as_deref(),
             };
             reports::write(&self.definition.store, &self.instance, report).await?;
-            self.written = Some((verdict.state, backlog.partitions, Instant::now()));
+            self.written = Some((verdict.state, backlog, Instant::now()));
         }
         reports::read_requests(&self.definition.store).await
     }

@@ -53,7 +53,7 @@ pub(crate) struct Facts {
     /// The message that has been spending attempts for longest.
     pub(crate) failure: Option<Lasting>,
     pub(crate) last_error: Option<String>,
-    pub(crate) lag: i64,
+    pub(crate) lag: Option<i64>,
     pub(crate) oldest: Duration,
     /// Since it last finished a message.
     pub(crate) quiet_for: Duration,
@@ -112,7 +112,10 @@ pub(crate) fn judge(facts: Facts) -> Verdict {
         return Verdict::new(State::Starting, (reason, waited));
     }
     if facts.oldest >= BEHIND_AFTER {
-        let reason = format!("it has {} offsets to go", facts.lag);
+        let lag = facts
+            .lag
+            .map_or("an unknown number of".into(), |lag| lag.to_string());
+        let reason = format!("it has {lag} offsets to go");
         return Verdict::new(State::Behind, (reason, Duration::ZERO));
     }
     Verdict::plain(State::Flowing)

@@ -111,7 +111,7 @@ async fn a_pause_holds_timers_and_status_and_check_show_them_overdue() -> Result
     assert!(
         rig.oncebox("status")
             .await?
-            .contains("4 waiting, 3 overdue")
+            .contains("3 timers should have fired")
     );
     let check =
         oncebox_harness::Process::spawn("check", rig.command("check --access outbox"))?.quiet();
