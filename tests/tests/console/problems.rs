@@ -119,7 +119,7 @@ async fn a_pause_shows_who_asked_and_why_to_a_role_that_may_read_that() -> Resul
         ("consumer?name=billing", "a &lt;b&gt;bug"),
     ] {
         let text = web.get(page).await?.text;
-        let before_resume = r#">([^<]*)</bdi></small><form[^>]*><button>Resume"#;
+        let before_resume = r#">([^<]*)</bdi><form[^>]*><button>Resume"#;
         assert_eq!(
             groups(before_resume, &text),
             [format!("paused by ada: {note}")]

@@ -64,7 +64,7 @@ pub(super) fn pause_control(visit: &Visit, status: &Status, consumer: Option<&st
         ("pause", "Pause")
     };
     html! {
-        @if let Some(note) = pause_note::describe(by, reason) { small { (long_value(Some(note), 160)) } }
+        @if let Some(note) = pause_note::describe(by, reason) { (long_value(Some(note), 160)) }
         (button(visit, Link::count(action).with_some("consumer", consumer), label))
     }
 }
