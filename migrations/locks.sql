@@ -9,7 +9,7 @@ declare
         '{schema}.inbox', '{schema}.inbox_set_aside', '{schema}.inbox_discarded', '{schema}.inbox_offsets',
         '{schema}.inbox_rerun', '{schema}.outbox_timer', '{schema}.outbox_published', '{schema}.relay_batch',
         '{schema}.relay_lease', '{schema}.inbox_instance',
-        '{schema}.inbox_attempts', '{schema}.inbox_gaps', '{schema}.schema_version'])
+        '{schema}.inbox_attempts', '{schema}.inbox_gaps', '{schema}.operator_history', '{schema}.schema_version'])
         as name where to_regclass(name) is not null);
     give_up_after constant interval := '60 s';
     longest_wait_ms constant integer := 2000;

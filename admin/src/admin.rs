@@ -7,44 +7,56 @@ use oncebox_core::Schema;
 use oncebox_inbox::{
     Pruned,
     store::{
-        history::Action,
+        history::Entry,
         known_ids,
+        reruns::requests,
         set_aside::stored::{self, List},
     },
 };
+use uuid::Uuid;
 
 use crate::{
+    actions::{action::Action, outcome::Outcome, plan::Plan, run, state::OutcomeState},
     audit::{self, report::AuditReport},
     check::{self, options::CheckOptions, report::CheckReport},
     consumers::{self, names, status::ConsumerStatus},
     error::{Error, ErrorKind, Result},
-    failed::{events::FailedEvents, messages::FailedMessages},
+    failed::{
+        self,
+        behind::Behind,
+        causes::FailureCause,
+        failure::{Failure, FailureDetails},
+        matching::CONDITIONS,
+    },
+    filter::Filter,
     gaps::calls::Gaps,
     history::{self, HistoryEntry, HistoryFilter},
     kafka::Kafka,
     listing::Page,
-    pause::{self, Paused},
+    pause::Paused,
     pool::Pool,
     progress::Progress,
     prune,
-    replay::{self, ReplayFilter, ReplayPlan},
-    reruns::calls::Reruns,
+    reruns::{dry_run, status::Rerun},
     status::Status,
     timers::calls::Timers,
     trace::{self, query::TraceQuery, timeline::Trace},
     traffic::Traffic,
 };
 
+/// The plan of an [`Action::Replay`].
+pub type ReplayPlan = Plan;
+
 /// What an operator can ask of one schema, or do to it.
 ///
 /// It connects on first use, and again after a failure. Clones share a small pool of connections,
 /// and calls may run at the same time. Only [`check`](Self::check), [`audit`](Self::audit),
-/// [`trace`](Self::trace) and [`Reruns::forecast`] use Kafka.
+/// [`trace`](Self::trace) and the [`plan`](Self::plan) of a rerun use Kafka.
 ///
 /// Each call that changes something is recorded in the [history](Self::history).
 #[derive(Clone)]
 pub struct Admin {
-    pool: Pool,
+    pub(crate) pool: Pool,
     /// The error is for the calls that need Kafka. The others work without it.
     kafka: Result<Kafka>,
 }
@@ -83,7 +95,7 @@ impl Admin {
         admin
     }
 
-    /// A clone whose actions are recorded with this reason, unless they take one themselves.
+    /// A clone whose actions are recorded with this reason. Whatever is given up needs one.
     #[must_use]
     pub fn because(&self, reason: impl Into<String>) -> Self {
         let mut admin = self.clone();
@@ -130,7 +142,7 @@ impl Admin {
     pub async fn migrate(&self) -> Result<Vec<u32>> {
         let versions = self.pool.connect_unchecked().await?.migrate().await?;
         if !versions.is_empty() {
-            let action = Action::new("migrate", serde_json::json!({ "versions": versions }));
+            let action = Entry::new("migrate", serde_json::json!({ "versions": versions }));
             let (database, count) = (self.pool.get().await?, versions.len() as u64);
             action.begin(&*database).await?.finish(count).await?;
         }
@@ -175,13 +187,61 @@ impl Admin {
         .await
     }
 
-    /// Has a consumer handle messages once more.
-    pub fn reruns<'a>(&'a self, consumer: &'a str) -> Reruns<'a> {
-        Reruns {
-            pool: &self.pool,
-            kafka: &self.kafka,
-            consumer,
-        }
+    /// Counts what an action would do, and changes nothing. Only a rerun's count, which reads Kafka,
+    /// calls `progress`.
+    pub async fn plan(
+        &self,
+        action: Action,
+        filter: Filter,
+        progress: impl FnMut(Progress) + Send + 'static,
+    ) -> Result<Plan> {
+        let database = self.pool.get().await?;
+        let plan = Plan::count(&database, action, filter).await?;
+        let Some(request) = plan.rerun_request() else {
+            return Ok(plan);
+        };
+        let forecast = dry_run::run(&database, self.kafka.clone()?, request, progress).await?;
+        Ok(plan.with_forecast(forecast))
+    }
+
+    /// Runs an action on the rows that this `Admin` has counted. It fails if there are none.
+    ///
+    /// It works in steps. After an error, or if this future is dropped, the earlier steps stay done.
+    pub async fn run(
+        &self,
+        plan: &Plan,
+        mut progress: impl FnMut(Progress) + Send,
+    ) -> Result<Outcome> {
+        run::run(&self.pool, plan, &mut progress).await
+    }
+
+    /// Counts an action and [runs](Self::run) it at once. A rerun then needs no Kafka. If an id
+    /// of a failure or a gap names nothing, nothing is changed.
+    pub async fn act(
+        &self,
+        action: Action,
+        filter: Filter,
+        progress: impl FnMut(Progress) + Send,
+    ) -> Result<Outcome> {
+        self.run(&self.count(action, filter).await?, progress).await
+    }
+
+    /// A plan that nobody will be shown, so without a forecast.
+    pub(crate) async fn count(&self, action: Action, filter: Filter) -> Result<Plan> {
+        let database = self.pool.get().await?;
+        Plan::count(&database, action, filter)
+            .await?
+            .unseen(&database)
+    }
+
+    /// How far a consumer's rerun has come.
+    pub async fn rerun(&self, consumer: &str, id: Uuid) -> Result<Rerun> {
+        Rerun::read(&*self.pool.get().await?, consumer, id).await
+    }
+
+    /// Notes that an operator has seen how a rerun went, so that the same request begins another.
+    pub async fn acknowledge_rerun(&self, consumer: &str, id: Uuid) -> Result<()> {
+        requests::acknowledge(&*self.pool.get().await?, consumer, id).await
     }
 
     /// What operators have done, newest first.
@@ -208,15 +268,27 @@ impl Admin {
         audit::run::run(&*self.pool.get().await?, kafka, topic, progress).await
     }
 
-    /// The events and topics that the relay holds, and the events that were discarded.
-    pub fn failed_events(&self) -> FailedEvents<'_> {
-        FailedEvents { pool: &self.pool }
+    /// What the relay holds, or what the filter's consumer has set aside. Held topics come first, and
+    /// then the oldest.
+    pub async fn failures(&self, filter: Filter) -> Result<Page<Failure>> {
+        filter.allow(CONDITIONS)?;
+        failed::list::list(&*self.pool.get().await?, &filter).await
     }
 
-    /// The messages that a consumer has set aside, and those that were discarded.
-    pub fn failed_messages<'a>(&'a self, consumer: &'a str) -> FailedMessages<'a> {
-        let pool = &self.pool;
-        FailedMessages { pool, consumer }
+    /// The same, counted by what went wrong, with the commonest first.
+    pub async fn failure_causes(&self, filter: Filter) -> Result<Page<FailureCause>> {
+        filter.allow(CONDITIONS)?;
+        failed::causes::list(&*self.pool.get().await?, &filter, None).await
+    }
+
+    /// One failure of a consumer or of the outbox, with its headers and payload. It may be discarded.
+    pub async fn failure(&self, consumer: Option<&str>, id: &str) -> Result<FailureDetails> {
+        failed::list::show(&*self.pool.get().await?, consumer, id).await
+    }
+
+    /// The later events or messages of that failure's key.
+    pub async fn behind(&self, consumer: Option<&str>, id: &str) -> Result<Behind> {
+        failed::list::behind(&*self.pool.get().await?, consumer, id).await
     }
 
     /// The names of the consumers that have failed messages.
@@ -226,10 +298,7 @@ impl Admin {
 
     /// The offsets that consumers never read, or cannot read.
     pub fn gaps(&self) -> Gaps<'_> {
-        Gaps {
-            pool: &self.pool,
-            consumer: None,
-        }
+        Gaps { pool: &self.pool }
     }
 
     /// The timers that have not fired.
@@ -240,40 +309,32 @@ impl Admin {
     /// Stops publishing until [`resume`](Self::resume), also across restarts. It returns once
     /// nothing more can reach Kafka, or says that something still might.
     pub async fn pause(&self) -> Result<Paused> {
-        pause::pause(&*self.pool.get().await?).await
+        let outcome = self.act(Action::Pause, Filter::default(), drop).await?;
+        Ok(Paused {
+            changed: outcome.count > 0,
+            settled: outcome.state != OutcomeState::Waiting,
+        })
     }
 
     /// Starts publishing again, and returns whether it was paused.
     pub async fn resume(&self) -> Result<bool> {
-        pause::set_paused(&*self.pool.get().await?, false).await
+        Ok(self
+            .act(Action::Resume, Filter::default(), drop)
+            .await?
+            .count
+            > 0)
     }
 
-    /// Stops a consumer's handlers until [`resume_consumer`](Self::resume_consumer), also across
-    /// restarts. It returns once every running instance has confirmed that, or after 40 seconds.
-    pub async fn pause_consumer(&self, consumer: &str) -> Result<Paused> {
-        consumers::pause::pause(&*self.pool.get().await?, consumer).await
-    }
-
-    /// Lets a consumer go on, and returns whether it was paused.
-    pub async fn resume_consumer(&self, consumer: &str) -> Result<bool> {
-        consumers::pause::set_paused(&*self.pool.get().await?, consumer, false).await
-    }
-
-    /// Counts the kept events that match, and changes nothing. It fails if none does.
-    pub async fn plan_replay(&self, filter: ReplayFilter) -> Result<ReplayPlan> {
-        replay::plan(&*self.pool.get().await?, filter).await
-    }
-
-    /// Stages the events of a plan that this `Admin` made, and returns how many. They go out in their
-    /// first order, with their ids and timestamps, behind those that are pending.
-    ///
-    /// It works in steps. After an error, or if this future is dropped, the earlier steps stay done.
+    /// [Runs](Self::run) a replay, and returns how many events it has staged.
     pub async fn replay(
         &self,
         plan: &ReplayPlan,
         progress: impl FnMut(Progress) + Send,
     ) -> Result<u64> {
-        replay::run(&*self.pool.get().await?, plan, progress).await
+        match plan.action {
+            Action::Replay => Ok(self.run(plan, progress).await?.count),
+            _ => Err(Error::invalid("this is not the plan of a replay")),
+        }
     }
 
     /// The names of the consumers whose message ids the inbox holds.

@@ -9,20 +9,18 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{
+    actions::{counted::Counted, state::OutcomeState},
     database::Database,
     error::Result,
-    listing::{Limit, Page},
+    filter::Filter,
+    listing::Page,
     text::as_time,
 };
 
-/// Which actions to list. By default, the last 100.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct HistoryFilter {
-    consumer: Option<String>,
-    since: Option<SystemTime>,
-    limit: Limit,
-}
+pub(crate) const CONDITIONS: &str = "consumer since";
+
+/// Which actions to list. It may have a consumer and `since`.
+pub type HistoryFilter = Filter;
 
 /// One action of an operator.
 #[derive(Clone, Debug, Serialize)]
@@ -51,36 +49,28 @@ pub struct HistoryEntry {
     pub count: u64,
     /// False while it runs, and if it failed or was killed. It may then have changed more than `count`.
     pub finished: bool,
+    /// What was counted before it began.
+    pub counted: Option<Counted>,
+    /// What came of it, if that was noted. A rerun has [its own](crate::Admin::rerun).
+    pub outcome: Option<OutcomeState>,
+    /// The same in words.
+    pub message: Option<String>,
 }
 
-impl HistoryFilter {
-    /// Only what was aimed at this consumer.
-    pub fn consumer(mut self, consumer: impl Into<String>) -> Self {
-        self.consumer = Some(consumer.into());
-        self
-    }
-
-    /// Only what began at or after this time.
-    pub fn since(mut self, time: SystemTime) -> Self {
-        self.since = Some(time);
-        self
-    }
-
-    /// The most to list.
-    pub fn limit(mut self, limit: u32) -> Self {
-        self.limit = Limit(limit);
-        self
-    }
-}
-
-pub(crate) async fn list(database: &Database, filter: HistoryFilter) -> Result<Page<HistoryEntry>> {
-    let (consumer, limit) = (filter.consumer.as_deref(), i64::from(filter.limit.0) + 1);
+pub(crate) async fn list(database: &Database, filter: Filter) -> Result<Page<HistoryEntry>> {
+    filter.allow(CONDITIONS)?;
+    let (consumer, limit) = (filter.consumer.as_deref(), i64::from(filter.most()) + 1);
     let rows = history::list(database, consumer, filter.since, limit).await?;
-    Page::of_rows(&rows, filter.limit.0, entry)
+    Page::of_rows(&rows, filter.most(), entry)
 }
 
 fn entry(row: &Row) -> Result<HistoryEntry> {
+    let (counted, outcome): (Option<&str>, Option<&str>) =
+        (row.named("counted")?, row.named("outcome")?);
     Ok(HistoryEntry {
+        counted: counted.and_then(|text| serde_json::from_str(text).ok()),
+        outcome: outcome.and_then(|name| name.parse().ok()),
+        message: row.named("message")?,
         id: row.named("id")?,
         at: row.named("began_at")?,
         actor: row.named("actor")?,

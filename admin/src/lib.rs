@@ -4,16 +4,17 @@
 //! `Send`. Results implement `Serialize`. Where a command has `--json`, it prints that shape.
 //!
 //! ```no_run
-//! use oncebox_admin::{Admin, FailedFilter};
+//! use oncebox_admin::{Action, Admin, Filter};
 //!
 //! # async fn example() -> Result<(), oncebox_admin::Error> {
 //! let admin = Admin::builder("postgres://localhost/shop").build()?;
 //! println!("{} keys are held", admin.status().await?.held_keys);
 //!
 //! let admin = admin.acting_as("deploy script").because("the currency is known now");
-//! let billing = admin.failed_messages("billing");
-//! let chosen = billing.choose(FailedFilter::default().error("unknown currency")).await?;
-//! billing.retry(&chosen, |_progress| {}).await?;
+//! let filter = Filter::default().consumer("billing").cause("unknown currency XTS");
+//! let plan = admin.plan(Action::Retry, filter, drop).await?;
+//! println!("{}", plan.what);
+//! println!("{}", admin.run(&plan, drop).await?.message);
 //! # Ok(()) }
 //! ```
 //!
@@ -21,6 +22,7 @@
 //!
 //! The feature `console` adds the module `console`, which serves these calls as web pages and a JSON API.
 
+mod actions;
 mod admin;
 mod audit;
 mod builder;
@@ -31,6 +33,7 @@ mod consumers;
 mod database;
 mod error;
 mod failed;
+mod filter;
 mod gaps;
 mod history;
 mod kafka;
@@ -42,17 +45,22 @@ mod progress;
 mod prune;
 mod replay;
 mod reruns;
-mod selection;
 mod status;
 mod store;
 mod text;
 mod timers;
 mod trace;
 mod traffic;
-#[cfg_attr(not(feature = "console"), allow(dead_code))]
 mod words;
 
-pub use admin::Admin;
+pub use actions::{
+    action::Action,
+    counted::{Counted, Target},
+    outcome::Outcome,
+    plan::Plan,
+    state::OutcomeState,
+};
+pub use admin::{Admin, ReplayPlan};
 pub use audit::report::{AuditReport, Doubt, Finding};
 pub use builder::AdminBuilder;
 pub use check::{
@@ -64,15 +72,11 @@ pub use error::{Error, ErrorKind};
 pub use failed::{
     behind::{Behind, Waiting},
     causes::FailureCause,
-    chosen::{Choice, Chosen},
-    event::{EventDetails, EventState, FailedEvent},
-    events::{EndedHolds, FailedEvents},
-    filter::FailedFilter,
-    message::{MessageState, SetAsideDetails, SetAsideSummary},
-    messages::FailedMessages,
+    failure::{FailedMessage, Failure, FailureDetails, FailureId, FailureState},
 };
+pub use filter::Filter;
 pub use gaps::{
-    calls::{GapFilter, Gaps},
+    calls::Gaps,
     gap::{Gap, GapCause, GapList},
 };
 pub use history::{HistoryEntry, HistoryFilter};
@@ -83,20 +87,12 @@ pub use oncebox_inbox::{MessageId, Pruned};
 pub use oncebox_migrations::Access;
 pub use pause::Paused;
 pub use progress::Progress;
-pub use replay::{ReplayFilter, ReplayPlan};
-pub use reruns::{
-    calls::Reruns,
-    request::RerunRequest,
-    status::{GoneOffsets, Rerun, RerunCounts, RerunForecast},
-};
-pub use selection::Selection;
+pub use reruns::status::{GoneOffsets, Rerun, RerunCounts, RerunForecast};
 pub use status::{Concern, OpenTransaction, PendingTopic, RelayStatus, Status};
 #[doc(hidden)]
 pub use text::{age, exact_timestamp, parse_time, printable, timestamp};
 pub use timers::{
-    calls::{TimerFilter, Timers},
-    change::ChangedTimers,
-    chosen::ChosenTimers,
+    calls::Timers,
     summary::TimerStatus,
     timer::{ScheduledTimer, TimerDetails},
 };
@@ -105,3 +101,5 @@ pub use trace::{
     timeline::{Place, Relation, Searched, Step, StepState, Trace, TracedEvent},
 };
 pub use traffic::Traffic;
+#[doc(hidden)]
+pub use words::count;

@@ -8,16 +8,6 @@ use crate::{
     text::{as_bytes, json_bytes},
 };
 
-/// The most items in a list.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limit(pub(crate) u32);
-
-impl Default for Limit {
-    fn default() -> Self {
-        Self(100)
-    }
-}
-
 /// The start of a list.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]

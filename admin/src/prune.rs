@@ -3,7 +3,7 @@
 use oncebox_core::Witness;
 use oncebox_inbox::{
     Pruned,
-    store::{check_name, history::Action, offsets::progress, pruning},
+    store::{check_name, history::Entry, offsets::progress, pruning},
 };
 use serde_json::json;
 
@@ -14,7 +14,7 @@ use crate::{
 
 pub(crate) async fn prune(database: &Database, consumer: &str) -> Result<Pruned> {
     check_name(consumer)?;
-    let action = Action::new("prune", json!({})).of(consumer);
+    let action = Entry::new("prune", json!({})).of(consumer);
     let begun = action.begin(database).await?;
     let (witness, mut place) = (Witness::default(), pruning::Place::default());
     let pruned = pruning::prune(database, consumer, &witness, &mut place).await?;
@@ -24,7 +24,7 @@ pub(crate) async fn prune(database: &Database, consumer: &str) -> Result<Pruned>
 
 pub(crate) async fn forget_topic(database: &Database, consumer: &str, topic: &str) -> Result<()> {
     check_name(consumer)?;
-    let action = Action::new("prune", json!({ "forget_topic": topic })).of(consumer);
+    let action = Entry::new("prune", json!({ "forget_topic": topic })).of(consumer);
     let begun = action.begin(database).await?;
     let was_read = progress::forget_topic(database, consumer, topic).await?;
     begun.finish(was_read.into()).await?;

@@ -48,14 +48,25 @@ pub fn age(seconds: f64) -> String {
     full.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
-/// A time as an operator gives it: in RFC 3339, or as an age.
+/// A time as an operator gives or pastes it: in any form that we print, as a date in UTC, or as an age.
 pub fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
-    let ago = humantime::parse_duration(text)
-        .ok()
-        .and_then(|age| SystemTime::now().checked_sub(age));
-    let time = ago.or_else(|| OffsetDateTime::parse(text, &Rfc3339).ok().map(Into::into));
-    time.map(|time| time.max(UNIX_EPOCH))
-        .ok_or("give a time with its zone, such as 2026-03-01T09:00:00Z, or an age such as 2h")
+    // A time can be followed by its age, in brackets.
+    let text = text.split('(').next().unwrap_or(text).trim();
+    let now = SystemTime::now();
+    let relative = match text.strip_prefix("in ") {
+        Some(ahead) => (humantime::parse_duration(ahead).ok()).and_then(|age| now.checked_add(age)),
+        None => (humantime::parse_duration(text.trim_end_matches(" ago")).ok())
+            .and_then(|age| now.checked_sub(age)),
+    };
+    let spelt = text.replace(" UTC", "Z");
+    // The last two are for a date, and for a zone without minutes, as Postgres prints it.
+    let absolute = ["", "T00:00:00Z", ":00"].iter();
+    let mut absolute =
+        absolute.map(|end| OffsetDateTime::parse(&format!("{spelt}{end}"), &Rfc3339));
+    let time = relative.or_else(|| absolute.find_map(Result::ok).map(Into::into));
+    time.map(in_range).ok_or(
+        "give a time with its zone, such as 2026-03-01T09:00:00Z, a date, or an age such as 2h",
+    )
 }
 
 /// RFC 3339, in UTC and to the second.
@@ -98,6 +109,31 @@ pub(crate) fn as_bytes<S: Serializer>(bytes: &Option<Vec<u8>>, to: S) -> Result<
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_time_that_is_printed_can_be_pasted() {
+        for (text, expected) in [
+            (" 2026-03-01T09:00:00Z\n", "09:00:00.000"),
+            ("2026-03-01T09:00:00.250Z", "09:00:00.250"),
+            ("2026-03-01 09:00:00 UTC", "09:00:00.000"),
+            ("2026-03-01 09:00:00.250 UTC", "09:00:00.250"),
+            ("2026-03-01 09:00:00 UTC (3m 12s ago)", "09:00:00.000"),
+            ("2026-03-01T09:00:00Z (in 2h)", "09:00:00.000"),
+            ("2026-03-01 09:00:00.25+02", "07:00:00.250"),
+            ("2026-03-01", "00:00:00.000"),
+        ] {
+            let expected = Ok(format!("2026-03-01T{expected}Z"));
+            assert_eq!(parse_time(text).map(exact_timestamp), expected, "{text}");
+        }
+        for seconds in [192.0, 97_200.0, 5_519_232.0] {
+            let past = parse_time(&format!("{} ago", age(seconds))).unwrap();
+            assert!((past.elapsed().unwrap().as_secs_f64() - seconds).abs() < 60.0);
+        }
+        assert!(parse_time("in 3m 12s").unwrap() > SystemTime::now());
+        for vague in ["2026-03-01 09:00:00", "2026", "yesterday", "", "2026-02-30"] {
+            assert!(parse_time(vague).is_err(), "{vague}");
+        }
+    }
 
     #[test]
     fn escape_sequences_and_stray_bytes_are_shown_not_obeyed() {

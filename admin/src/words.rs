@@ -15,7 +15,7 @@ pub(crate) fn number(value: impl TryInto<u64>) -> String {
 }
 
 /// `1 event`, `2,000 events`.
-pub(crate) fn count(value: impl TryInto<u64>, noun: &str) -> String {
+pub fn count(value: impl TryInto<u64>, noun: &str) -> String {
     match value.try_into().unwrap_or_default() {
         1 => format!("1 {noun}"),
         value => format!("{} {noun}s", number(value)),

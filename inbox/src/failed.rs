@@ -68,10 +68,10 @@ impl<P: Pool> Inbox<P> {
 
     async fn decide(&self, selection: &Selection, decision: Decision<'_>) -> Result<u64, Error> {
         let (store, name) = (self.store(), &*self.config.name);
-        let action = decision.action(selection.to_json()).of(name);
+        let action = decision.entry(selection.to_json()).of(name);
         let begun = action.begin(&store).await?;
         let (patient, retention) = (Patient(store.clone()), Some(self.config.retention));
-        let count = failed::decide(&patient, name, selection, decision, retention).await?;
+        let count = failed::decide(&patient, name, (selection, None), decision, retention).await?;
         // The action has succeeded even if this fails. Its entry then shows as unfinished.
         let _ = begun.finish(count).await;
         Ok(count)

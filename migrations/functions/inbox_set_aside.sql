@@ -67,6 +67,7 @@ create function {schema}.inbox_change_set_aside(
     update {schema}.inbox_set_aside
     set state = new_state, holds = holds_lane, attempts = attempts + attempts_made, attempt_token = token,
         busy_until = coalesce(clock_timestamp() + busy_ms * interval '1 ms', '-infinity'), busy_for_ms = busy_ms,
+        failed_at = case new_state when 'waiting' then failed_at else clock_timestamp() end,
         -- Text that the database's encoding lacks must not make setting aside fail.
         error = case getdatabaseencoding() when 'UTF8' then convert_from(new_error, 'UTF8') else encode(new_error, 'escape') end
     where seq = of_seq and (own_row or (state = 'in_doubt' and attempt_token is not distinct from token))

@@ -53,10 +53,12 @@ end $$;
 -- Ends the holds of some events or of a whole topic; the new stamp makes the leader look again.
 -- With a reason, the events move to `outbox_discarded`: for a held topic, all that wait for it. That
 -- takes several calls while `unfinished`, since the relay waits for each.
--- It takes only what the caller has counted: of events that share an id, those in `event_seqs`, and
--- of a topic's events, `most` of those up to `last_seq`.
+-- It takes only what the caller has counted: the listed events, if they were held at `held_ats`. For a
+-- topic, that has the topic's one time, and `most` is how many of its events are left to discard.
+-- The second release gives no times, and names a topic's events by `last_seq` and `most` alone.
 create function {schema}.outbox_end_counted_holds(
     event_ids uuid[], event_seqs bigint[], of_topic text, discard_reason text, last_seq bigint, most bigint,
+    held_ats timestamptz[] default null, actor text default null,
     out events bigint, out topics bigint, out unfinished boolean
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
@@ -69,11 +71,19 @@ declare
 begin
     perform {schema}.relay_commit_durably();
     perform from {schema}.relay_lease for update;
-    select error into topic_error from {schema}.outbox_held_topic where topic = of_topic;
+    select error into topic_error from {schema}.outbox_held_topic
+    where topic = of_topic and held_at = coalesce(held_ats[1], held_at);
     topics := found::integer;
     seqs := case when topics > 0 and discard_reason is not null
         then array(
-            select seq from {schema}.outbox where topic = of_topic and seq <= last_seq order by seq limit least(chunk, most))
+            select seq from {schema}.outbox where topic = of_topic and seq between coalesce(event_seqs[1], 0) and last_seq
+                and (held_ats is null or (seq, id) in (select * from unnest(event_seqs, event_ids)))
+            order by seq limit least(chunk, most))
+        when held_ats is not null then array(
+            select held.seq from unnest(event_seqs, event_ids, held_ats) as counted (seq, id, held_at), lateral (
+                select seq from {schema}.outbox_held_event where seq between counted.seq and counted.seq
+                    and (id, held_at) = (counted.id, counted.held_at) order by seq) as held
+            where of_topic is null)
         else array(
             select seq from {schema}.outbox_held_event
             where id in (select unnest(event_ids)) and (event_seqs is null or seq in (select unnest(event_seqs)))
@@ -85,10 +95,10 @@ begin
 
     if discard_reason is not null then
         insert into {schema}.outbox_discarded
-            (staged_at, record_time, id, partition, topic, key, headers, payload, error, reason)
+            (staged_at, record_time, id, partition, topic, key, headers, payload, error, reason, discarded_by)
         select staged_at, record_time, id, partition, topic, key, headers, payload, coalesce(
             (select error from {schema}.outbox_held_event h where h.seq between s and s order by h.seq),
-            topic_error), discard_reason
+            topic_error), discard_reason, concat_ws(', as ', actor, session_user)
         from unnest(seqs) s, lateral (select * from {schema}.outbox where seq between s and s order by seq) o;
         delete from {schema}.outbox where ctid = any (array(
             select (select ctid from {schema}.outbox where seq between s and s order by seq) from unnest(seqs) s));
@@ -97,7 +107,7 @@ begin
         select (select ctid from {schema}.outbox_held_event where seq between s and s order by seq) from unnest(seqs) s));
     -- While the topic stays held, there is nothing new for the leader to see.
     if events + topics > 0 and not (unfinished and topics > 0) then
-        delete from {schema}.outbox_held_topic where topic = of_topic;
+        delete from {schema}.outbox_held_topic where topic = of_topic and topics > 0;
         update {schema}.relay_lease set stamp = gen_random_uuid();
     end if;
 end $$;

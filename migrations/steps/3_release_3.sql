@@ -71,6 +71,19 @@ create table {schema}.inbox_identity (
     other_key_record text
 );
 
+-- What operators see ----------------------------------------------------------------------------
+
+-- When it last failed, or its at-most-once effect was begun. Null if that was before this step.
+alter table {schema}.inbox_set_aside add column failed_at timestamptz;
+-- The rows that an action was about to change, and what came of it.
+alter table {schema}.operator_history add column counted json, add column outcome text, add column message text;
+-- How many of its messages a cancel has deleted.
+alter table {schema}.inbox_rerun add column taken_back bigint not null default 0;
+update {schema}.inbox_rerun set taken_back = messages from (
+    select substring(selection::text from '[0-9a-f-]{36}'), sum(count) from {schema}.operator_history
+    where action = 'reprocess --cancel' group by 1
+) as cancels (rerun, messages) where id::text = rerun;
+
 -- What piles up ---------------------------------------------------------------------------------
 
 -- The true end of its retention, if pruning has moved `expires_at` because its message is set aside.

@@ -7,12 +7,14 @@ use axum::{extract::FromRequestParts, http::request::Parts};
 use super::{
     actions::jobs::Jobs,
     checker::Checker,
+    fields::Fields,
+    link::Link,
     problem::{Problem, Result},
     sampler::Sampler,
     searches::Searches,
     visitor::{InFleet, Visitor},
 };
-use crate::admin::Admin;
+use crate::{admin::Admin, filter::Filter};
 
 const PAGE_QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -45,6 +47,8 @@ pub(super) struct Visit {
     pub(super) app: Arc<App>,
     pub(super) visitor: Visitor,
     pub(super) in_fleet: Option<InFleet>,
+    /// The page that is asked for, with its parameters.
+    pub(super) here: Link,
 }
 
 impl Visit {
@@ -55,6 +59,20 @@ impl Visit {
             None => Ok(()),
         }
     }
+
+    /// For a list that takes these conditions, and shows this many rows unless it is asked for more.
+    pub(super) async fn filter(
+        &self,
+        fields: &Fields,
+        conditions: &str,
+        rows: u32,
+    ) -> Result<Filter> {
+        let filter = fields
+            .only(&format!("{conditions} limit page"))
+            .filter(rows)?;
+        self.check_consumer(&filter.consumer).await?;
+        Ok(filter)
+    }
 }
 
 impl FromRequestParts<Arc<App>> for Visit {
@@ -64,6 +82,7 @@ impl FromRequestParts<Arc<App>> for Visit {
         let visitor = request.extensions.get::<Visitor>().cloned();
         Ok(Self {
             app: app.clone(),
+            here: Link::of_request(&request.uri).with_some("token", None::<&str>),
             in_fleet: request.extensions.get().cloned(),
             visitor: visitor.ok_or_else(|| Problem::forbidden("you are not logged in"))?,
         })

@@ -5,18 +5,55 @@
 
 use std::fmt::{self, Display};
 
+use axum::http::Uri;
+use uuid::Uuid;
+
+use super::fields::Fields;
 use crate::text::printable;
 
 #[derive(Clone)]
 pub(super) struct Link {
-    page: &'static str,
-    pairs: Vec<(String, String)>,
+    pub(super) page: String,
+    pub(super) fields: Fields,
 }
 
 impl Link {
-    pub(super) fn to(page: &'static str) -> Self {
-        let pairs = Vec::new();
-        Self { page, pairs }
+    pub(super) fn to(page: &str) -> Self {
+        let (page, fields) = (page.to_owned(), Fields::default());
+        Self { page, fields }
+    }
+
+    pub(super) fn of_request(uri: &Uri) -> Self {
+        let page = uri
+            .path()
+            .rsplit('/')
+            .next()
+            .filter(|page| !page.is_empty());
+        let fields = Fields::parse(&[uri.query().unwrap_or_default().as_bytes()]);
+        Self::to(page.unwrap_or("overview")).and(&fields)
+    }
+
+    /// Reads what [`Display`] wrote. It takes only a page's name, so that it cannot lead off the console.
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (page, query) = text.split_once('?').unwrap_or((text, ""));
+        let is_page = !page.is_empty() && page.bytes().all(|byte| byte.is_ascii_lowercase());
+        is_page.then(|| Self::to(page).and(&Fields::parse(&[query.as_bytes()])))
+    }
+
+    /// The page that led to this one's failure, timer or form.
+    pub(super) fn back(&self) -> Self {
+        let (from, consumer) = (self.fields.get("from"), self.fields.get("consumer"));
+        from.as_deref()
+            .and_then(Self::parse)
+            .unwrap_or_else(|| match &*self.page {
+                "failure" => Self::failures(consumer.as_deref()),
+                "timer" => Self::to("timers"),
+                _ => Self::consumer(&consumer.unwrap_or_default()),
+            })
+    }
+
+    pub(super) fn rerun(consumer: &str, id: Uuid) -> Self {
+        Self::to("rerun").with("consumer", consumer).with("id", id)
     }
 
     /// Where a form posts to have an action counted.
@@ -36,6 +73,11 @@ impl Link {
         }
     }
 
+    pub(super) fn and(mut self, more: &Fields) -> Self {
+        self.fields.0.extend_from_slice(&more.0);
+        self
+    }
+
     /// Sets a parameter, in place of any of that name.
     pub(super) fn with(self, name: &str, value: impl Display) -> Self {
         self.with_some(name, Some(value))
@@ -43,9 +85,7 @@ impl Link {
 
     /// Sets a parameter, or with `None` removes it.
     pub(super) fn with_some(mut self, name: &str, value: Option<impl Display>) -> Self {
-        self.pairs.retain(|(other, _)| other != name);
-        self.pairs
-            .extend(value.map(|value| (name.to_owned(), value.to_string())));
+        self.fields.set(name, value.map(|value| value.to_string()));
         self
     }
 
@@ -69,9 +109,7 @@ pub(super) fn as_typed(bytes: &[u8]) -> Option<String> {
 
 impl Display for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let query = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(&self.pairs)
-            .finish();
+        let query = self.fields.encoded();
         let mark = if query.is_empty() { "" } else { "?" };
         write!(f, "{}{mark}{query}", self.page)
     }

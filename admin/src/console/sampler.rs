@@ -15,10 +15,7 @@ use super::{
     series::Series,
 };
 use crate::{
-    admin::Admin,
-    failed::{event::FailedEvent, filter::FailedFilter},
-    gaps::{calls::GapFilter, gap::Gap},
-    listing::Page,
+    admin::Admin, failed::failure::Failure, filter::Filter, gaps::gap::Gap, listing::Page,
     status::Status,
 };
 
@@ -36,7 +33,7 @@ pub(super) struct Sample {
     pub(super) at: SystemTime,
     pub(super) status: Status,
     /// The first held topics and events.
-    pub(super) held: Page<FailedEvent>,
+    pub(super) held: Page<Failure>,
     /// The open gaps, of which the status lists only the first few.
     pub(super) gaps: Vec<Gap>,
 }
@@ -152,15 +149,12 @@ async fn keep_sampling(
 async fn sample(admin: &Admin, view: &mut View) -> Result<()> {
     let (traffic, at) = (admin.traffic().await?, SystemTime::now());
     let status = admin.status().await?;
-    let held = admin
-        .failed_events()
-        .list(FailedFilter::default().limit(HELD_SHOWN))
-        .await?;
+    let held = admin.failures(Filter::default().limit(HELD_SHOWN)).await?;
     let gaps = match status.gaps.count > status.gaps.gaps.len() as i64 {
         true => {
             admin
                 .gaps()
-                .list(GapFilter::default().limit(GAPS_SHOWN))
+                .list(Filter::default().limit(GAPS_SHOWN))
                 .await?
                 .gaps
         }

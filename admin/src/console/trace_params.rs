@@ -7,7 +7,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::{
-    params::{bytes, limit, time},
+    fields::{bytes, limit, time},
     problem::{Problem, Result},
 };
 use crate::trace::query::TraceQuery;

@@ -2,9 +2,8 @@
 
 pub(crate) mod behind;
 pub(crate) mod causes;
-pub(crate) mod chosen;
-pub(crate) mod event;
 pub(crate) mod events;
-pub(crate) mod filter;
-pub(crate) mod message;
+pub(crate) mod failure;
+pub(crate) mod list;
+pub(crate) mod matching;
 pub(crate) mod messages;

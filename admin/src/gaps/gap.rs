@@ -11,7 +11,7 @@ use crate::{database::Database, error::Result};
 #[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Gap {
-    /// Names it in a [`Selection`](crate::Selection).
+    /// Names it in a [`Filter`](crate::Filter).
     pub id: i64,
     /// The consumer that met it.
     pub consumer: String,
@@ -30,7 +30,7 @@ pub struct Gap {
     pub stopped: bool,
     /// Since it was found.
     pub seconds: f64,
-    /// The Postgres role that acknowledged it, or asked to skip it.
+    /// Who acknowledged it or asked to skip it, and as which Postgres role.
     pub acknowledged_by: Option<String>,
     /// That operator's reason.
     pub reason: Option<String>,

@@ -16,8 +16,8 @@ use rdkafka::{Message as _, message::BorrowedMessage};
 use tokio::sync::mpsc;
 
 use super::{
-    request::RerunRequest,
-    status::{Counted, RerunCounts, RerunForecast},
+    request::Request,
+    status::{Reached, RerunCounts, RerunForecast},
 };
 use crate::{
     consumers::settings::{ConsumerId, Settings},
@@ -42,27 +42,23 @@ struct Step {
     times: Vec<Option<i64>>,
 }
 
-pub(super) async fn run(
+pub(crate) async fn run(
     database: &Database,
     kafka: Kafka,
-    (consumer, partitions): (Settings, Vec<Extent>),
-    request: &RerunRequest,
+    request: &Request,
     progress: impl FnMut(Progress) + Send + 'static,
 ) -> Result<RerunForecast> {
     let (steps, mut found) = mpsc::channel(2);
-    let scan = Scan {
-        consumer: consumer.clone(),
-        request: request.clone(),
-        partitions: partitions.clone(),
-        steps,
-    };
+    let (consumer, partitions) = (&request.consumer, &request.partitions);
+    let request = request.clone();
+    let scan = Scan { request, steps };
     let judge = async move {
         let (mut counts, mut copies) = (RerunCounts::default(), Copies::default());
         while let Some((partition, step)) = found.recv().await {
-            let verdicts = verdicts(database, &consumer, &partitions[partition], &step).await?;
+            let verdicts = verdicts(database, consumer, &partitions[partition], &step).await?;
             for ((verdict, id), time) in verdicts.iter().zip(&step.ids).zip(&step.times) {
                 let runs = matches!(verdict.as_str(), "handled" | "forgotten");
-                let is_copy = runs && copies.is_copy(id, time.unwrap_or(0), verdict, &consumer);
+                let is_copy = runs && copies.is_copy(id, time.unwrap_or(0), verdict, consumer);
                 counts.add(if is_copy { "duplicate" } else { verdict }, 1);
             }
         }
@@ -130,10 +126,8 @@ impl Copies {
 }
 
 struct Scan {
-    consumer: Settings,
-    request: RerunRequest,
-    partitions: Vec<Extent>,
-    /// Each with its index in `partitions`.
+    request: Request,
+    /// Each with its index in the request's partitions.
     steps: mpsc::Sender<(usize, Step)>,
 }
 
@@ -146,20 +140,20 @@ impl Scan {
         let reached = |one: &Extent| (format!("{}:{}", one.topic, one.number), one.reached);
         let mut forecast = RerunForecast {
             counts: RerunCounts::default(),
-            exact: self.consumer.id_source.is_some(),
+            exact: self.request.consumer.id_source.is_some(),
             compacted: Vec::new(),
-            counted: Counted {
-                at: self.partitions.iter().map(|one| one.asked_at).min(),
-                offsets: Some(self.partitions.iter().map(reached).collect()),
+            reached: Reached {
+                at: self.request.partitions.iter().map(|one| one.asked_at).min(),
+                offsets: Some(self.request.partitions.iter().map(reached).collect()),
             },
         };
         let filter = Filter {
-            key: self.request.key.clone(),
-            since_ms: self.request.since.map(millis_of),
-            until_ms: self.request.until.map(millis_of),
+            key: self.request.filter.key.clone(),
+            since_ms: self.request.filter.since.map(millis_of),
+            until_ms: self.request.filter.until.map(millis_of),
         };
         let mut spans = Vec::new();
-        for of_topic in self.partitions.chunk_by(|a, b| a.topic == b.topic) {
+        for of_topic in self.request.partitions.chunk_by(|a, b| a.topic == b.topic) {
             let topic = &of_topic[0].topic;
             let count = match cluster.look_up(topic)? {
                 Lookup::Missing => 0,
@@ -204,10 +198,13 @@ impl Scan {
 
     fn add_if_wanted_id(&self, record: &BorrowedMessage<'_>, step: &mut Step) {
         let id = self
+            .request
             .consumer
             .id_of(&Message::from(FetchedRecord::from(record)));
         let is_its_id = |wanted: &MessageId| id.as_ref().is_some_and(|id| id.seen == *wanted);
-        if self.consumer.id_source.is_none() || self.request.id.as_ref().is_none_or(is_its_id) {
+        if self.request.consumer.id_source.is_none()
+            || self.request.filter.id.as_ref().is_none_or(is_its_id)
+        {
             step.bare_ids.push(id.as_ref().and_then(ConsumerId::bare));
             step.ids.push(id.map(|id| id.stored));
             step.offsets.push(record.offset());

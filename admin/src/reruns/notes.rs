@@ -1,16 +1,18 @@
 //! What an operator should know about a rerun's counts, in sentences.
 
 use super::status::{RerunCounts, RerunForecast};
+use crate::words::count;
 
 impl RerunForecast {
-    #[doc(hidden)]
-    pub fn notes(&self, new_ids: bool, new_event_ids: bool) -> Vec<String> {
+    pub(crate) fn notes(&self, new_ids: bool, new_event_ids: bool) -> Vec<String> {
         let compacted = |topic| {
             format!("{topic} is compacted, so Kafka may have only the last message of each key.")
         };
+        let custom = "Only the consumer can apply its custom id source, so fewer may run.";
         self.compacted
             .iter()
             .map(compacted)
+            .chain((!self.exact).then(|| custom.to_owned()))
             .chain(self.counts.notes(new_ids, new_event_ids))
             .collect()
     }
@@ -45,16 +47,14 @@ impl RerunCounts {
                 "Left out, since the inbox cannot tell whether it accepted them",
             ),
         ];
-        let plural = |number| if number == 1 { "" } else { "s" };
         let notes = notes.into_iter().filter(|(records, _)| *records > 0);
         let mut lines: Vec<_> = notes
-            .map(|(records, note)| format!("{note}: {records} record{}.", plural(records)))
+            .map(|(records, note)| format!("{note}: {}.", count(records, "record")))
             .collect();
         lines.extend(self.gone.iter().map(|gone| {
             format!(
-                "Kafka no longer has {} offset{} of {}, partition {}. What was there cannot run again.",
-                gone.offsets,
-                plural(gone.offsets),
+                "Kafka no longer has {} of {}, partition {}. What was there cannot run again.",
+                count(gone.offsets, "offset"),
                 gone.topic,
                 gone.partition
             )

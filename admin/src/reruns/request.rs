@@ -1,133 +1,158 @@
-//! Which messages to run again, and how.
+//! Checks which messages are to run again, and asks their consumer.
 
-use std::time::SystemTime;
+use oncebox_core::{Params, time::millis_of};
+use oncebox_inbox::{
+    MessageId,
+    store::{
+        Runner,
+        history::json_text,
+        offsets::progress::{self, Extent},
+    },
+};
+use serde_json::Value;
+use uuid::Uuid;
 
-use oncebox_inbox::MessageId;
-use serde_json::{Value, json};
-
-use super::status::{Counted, RerunForecast};
+use super::status::{Reached, Rerun};
 use crate::{
-    consumers::settings::Settings,
+    actions::action::Action,
+    consumers::{names, settings::Settings},
+    database::Database,
     error::{Error, Result},
-    text::{exact_timestamp, json_bytes},
+    filter::Filter,
 };
 
-/// Which of a consumer's messages to run again. Each condition narrows it, and it needs a key, an
-/// id, a time or [`all`](Self::all).
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct RerunRequest {
-    pub(super) topic: Option<String>,
-    pub(super) key: Option<Vec<u8>>,
-    pub(super) id: Option<MessageId>,
-    pub(super) since: Option<SystemTime>,
-    pub(super) until: Option<SystemTime>,
-    all: bool,
-    pub(super) new_ids: bool,
-    pub(super) new_event_ids: bool,
-    pub(super) repeat_effects: bool,
-    pub(super) counted: Counted,
+const REQUEST: &str = "select * from {schema}.inbox_request_rerun($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13::jsonb, $14)";
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    pub(super) consumer: Settings,
+    /// Those that it covers.
+    pub(super) partitions: Vec<Extent>,
+    pub(super) filter: Filter,
+    pub(crate) new_ids: bool,
+    pub(crate) new_event_ids: bool,
+    repeat_effects: bool,
+    /// If it was counted, it leaves out what the consumer has reached since.
+    pub(crate) reached: Reached,
 }
 
-impl RerunRequest {
-    /// Only this topic, and not all that the consumer reads.
-    pub fn topic(mut self, topic: impl Into<String>) -> Self {
-        self.topic = Some(topic.into());
-        self
-    }
-
-    /// Only this key.
-    pub fn key(mut self, key: impl Into<Vec<u8>>) -> Self {
-        self.key = Some(key.into());
-        self
-    }
-
-    /// Only the message that has this id for the consumer.
-    pub fn id(mut self, id: impl Into<MessageId>) -> Self {
-        self.id = Some(id.into());
-        self
-    }
-
-    /// Only records whose timestamp is at or after this.
-    pub fn since(mut self, time: SystemTime) -> Self {
-        self.since = Some(time);
-        self
-    }
-
-    /// Only records whose timestamp is before this.
-    pub fn until(mut self, time: SystemTime) -> Self {
-        self.until = Some(time);
-        self
-    }
-
-    /// Every message that Kafka still has.
-    pub fn all(mut self, all: bool) -> Self {
-        self.all = all;
-        self
-    }
-
-    /// Gives the handler new idempotency keys and event ids. Providers and downstream consumers
-    /// then act again, where they would have seen a duplicate.
-    pub fn new_ids(mut self, new_ids: bool) -> Self {
-        self.new_ids = new_ids;
-        self
-    }
-
-    /// Gives the handler's events new ids, and leaves its idempotency keys as they were. Downstream
-    /// consumers then get a corrected event, and no provider acts again for this handler.
-    pub fn new_event_ids(mut self, new: bool) -> Self {
-        self.new_event_ids = new;
-        self
-    }
-
-    /// Allows it for an at-most-once consumer, whose effects then happen a second time.
-    pub fn repeat_effects(mut self, repeat: bool) -> Self {
-        self.repeat_effects = repeat;
-        self
-    }
-
-    /// Leaves out the messages that the consumer has reached since this forecast of the request.
-    pub fn as_counted(mut self, forecast: &RerunForecast) -> Self {
-        self.counted = forecast.counted.clone();
-        self
-    }
-
-    pub(super) fn check(&self, consumer: &Settings) -> Result<()> {
-        let is_narrowed =
-            self.key.is_some() || self.id.is_some() || self.since.or(self.until).is_some();
-        let problem = if !is_narrowed && !self.all {
-            "nothing is selected: give a key, an id or a time, or ask for all messages"
-        } else if self.since.zip(self.until).is_some_and(|(a, b)| a >= b) {
-            "no time is both since the one and until the other: swap them"
-        } else if self.id.as_ref().is_some_and(|id| id.as_bytes().is_empty()) {
-            "the id is empty, and no message has that one"
-        } else if consumer.at_most_once && !self.repeat_effects {
-            "the consumer is at-most-once, so a rerun does each effect a second time: \
-             if you want that, add --repeat-effects"
-        } else if let Some(topic) = self.topic.as_ref().filter(|topic| !consumer.reads(topic)) {
-            return Err(Error::not_found(format!(
-                "consumer {:?} does not read the topic {topic:?}: it reads {}",
-                consumer.name,
-                consumer.topics.join(", ")
-            )));
-        } else {
-            return Ok(());
+impl Request {
+    pub(crate) async fn checked(
+        database: &Database,
+        action: Action,
+        filter: Filter,
+    ) -> Result<Self> {
+        let (
+            Some(name),
+            Action::Reprocess {
+                new_ids,
+                new_event_ids,
+                repeat_effects,
+            },
+        ) = (&filter.consumer, action)
+        else {
+            return Err(Error::invalid("a rerun needs the name of its consumer"));
         };
-        Err(Error::invalid(problem))
+        names::check(database, name).await?;
+        let consumer = Settings::read(database, Some(name)).await?.pop();
+        let consumer = consumer.filter(|c| c.has_reported).ok_or_else(|| {
+            Error::invalid(format!(
+                "consumer {name:?} has never reported, so it cannot run messages again: it must read \
+                 Kafka, and pass `{}`",
+                database.schema.command("check --access inbox --role ROLE")
+            ))
+        })?;
+        check(&filter, &consumer, repeat_effects)?;
+        let topics = (filter.topic.clone()).map_or(consumer.topics.clone(), |topic| vec![topic]);
+        let mut partitions = progress::extents(database, name).await?;
+        partitions.retain(|partition| topics.contains(&partition.topic));
+        if partitions.is_empty() {
+            return Err(Error::not_found(format!(
+                "consumer {name:?} has not read {} yet, so there is nothing to run again",
+                topics.join(" or ")
+            )));
+        }
+        Ok(Self {
+            consumer,
+            partitions,
+            filter,
+            new_ids,
+            new_event_ids,
+            repeat_effects,
+            reached: Reached::default(),
+        })
     }
 
     /// As the history shows it.
-    pub(super) fn to_json(&self) -> Value {
-        json!({
-            "topic": self.topic,
-            "key": json_bytes(self.key.as_deref()),
-            "id": json_bytes(self.id.as_ref().map(MessageId::as_bytes)),
-            "since": self.since.map(exact_timestamp),
-            "until": self.until.map(exact_timestamp),
-            "all": self.all,
-            "new_ids": self.new_ids,
-            "new_event_ids": self.new_event_ids.then_some(true),
-            "repeat_effects": self.repeat_effects,
-        })
+    pub(crate) fn selection(&self) -> Value {
+        let mut selection = Value::from(self.filter.given());
+        selection["consumer"].take();
+        selection["new_ids"] = self.new_ids.into();
+        selection["new_event_ids"] = self.new_event_ids.into();
+        selection["repeat_effects"] = self.repeat_effects.into();
+        selection
     }
+
+    pub(crate) async fn begin(&self, database: &Database) -> Result<Rerun> {
+        let (consumer, filter, author) = (&self.consumer.name, &self.filter, &database.author);
+        let params: Params = &[
+            consumer,
+            &filter.topic,
+            &filter.key,
+            &filter.id.as_ref().map(MessageId::as_bytes),
+            &filter.since.map(millis_of),
+            &filter.until.map(millis_of),
+            &self.new_ids,
+            &self.repeat_effects,
+            &author.actor,
+            &json_text(self.selection()),
+            &author.reason,
+            &self.reached.at,
+            &self.reached.offsets.as_ref().map(ToString::to_string),
+            &self.new_event_ids,
+        ];
+        let row = database.row(REQUEST, params).await?;
+        let (id, outcome): (Uuid, &str) = (row.get(0)?, row.get(1)?);
+        if outcome == "similar" {
+            let [resume, cancel] = ["resume", "cancel"].map(|flag| {
+                (database.schema).command(&format!("reprocess --consumer {consumer} --{flag} {id}"))
+            });
+            return Err(Error::invalid(format!(
+                "an earlier rerun differs from this one only in its times, and was not seen to its \
+                 end. So that nothing runs twice by mistake, first run `{resume}` or `{cancel}`"
+            )));
+        }
+        let mut rerun = Rerun::read(database, consumer, id).await?;
+        rerun.resumed = outcome == "same";
+        Ok(rerun)
+    }
+}
+
+fn check(filter: &Filter, consumer: &Settings, repeat_effects: bool) -> Result<()> {
+    let Filter {
+        key,
+        id,
+        since,
+        until,
+        ..
+    } = filter;
+    let problem = if !(key.is_some() || id.is_some() || since.or(*until).is_some() || filter.all) {
+        "nothing is selected: give a key, an id or a time, or ask for all messages"
+    } else if since.zip(*until).is_some_and(|(a, b)| a >= b) {
+        "no time is both since the one and until the other: swap them"
+    } else if id.as_ref().is_some_and(|id| id.as_bytes().is_empty()) {
+        "the id is empty, and no message has that one"
+    } else if consumer.at_most_once && !repeat_effects {
+        "the consumer is at-most-once, so a rerun does each effect a second time: \
+         if you want that, add --repeat-effects"
+    } else if let Some(topic) = filter.topic.as_ref().filter(|topic| !consumer.reads(topic)) {
+        return Err(Error::not_found(format!(
+            "consumer {:?} does not read the topic {topic:?}: it reads {}",
+            consumer.name,
+            consumer.topics.join(", ")
+        )));
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(problem))
 }

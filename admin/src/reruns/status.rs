@@ -1,22 +1,25 @@
 //! How far a rerun has come. These structs are also the JSON of `reprocess`.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
+use oncebox_core::IfSome;
 use oncebox_inbox::store::{reruns::requests, set_aside::queued};
 use serde::Serialize;
 use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{
-    consumers::{
-        read::{is_reported, running},
-        settings::Settings,
-        status::{ConsumerState, Instance},
-    },
+    actions::state::OutcomeState,
+    consumers::hindrance,
     database::Database,
     error::{Error, Result},
+    filter::Filter,
     progress::Progress,
     text::as_time,
+    words::{count, number},
 };
 
 /// What became of the records that a rerun selects.
@@ -68,12 +71,12 @@ pub struct RerunForecast {
     /// The topics in which Kafka keeps only the last record of each key.
     pub compacted: Vec<String>,
     #[serde(skip)]
-    pub(super) counted: Counted,
+    pub(crate) reached: Reached,
 }
 
 /// When a forecast was made, and how far the consumer had come in each `topic:partition`.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Counted {
+pub(crate) struct Reached {
     pub(super) at: Option<SystemTime>,
     pub(super) offsets: Option<Value>,
 }
@@ -89,13 +92,18 @@ pub struct Rerun {
     #[serde(serialize_with = "as_time")]
     #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub requested_at: SystemTime,
+    /// Whether all its messages have run.
+    #[serde(rename = "outcome")]
+    pub state: OutcomeState,
+    /// How many have, and why any have not.
+    pub message: String,
     /// Whether an earlier request began it.
     pub resumed: bool,
     /// Whether handlers get new idempotency keys and event ids.
     pub new_ids: bool,
     /// Whether they get new event ids alone.
     pub new_event_ids: bool,
-    /// Whether an operator has stopped it.
+    /// Whether an operator has stopped it before its end.
     pub cancelled: bool,
     /// Whether every partition has been searched, so that the counts are final.
     pub searched: bool,
@@ -110,8 +118,15 @@ pub struct Rerun {
     pub held: u64,
     /// Those whose rerun has failed, and is set aside.
     pub failed: u64,
+    /// Those that were discarded after their rerun had failed.
+    pub discarded: u64,
+    /// Those that a cancel has taken back.
+    pub taken_back: u64,
     /// Why the consumer is not getting on with it.
     pub problem: Option<String>,
+    /// What it selects.
+    #[serde(skip)]
+    pub(crate) filter: Filter,
 }
 
 impl RerunCounts {
@@ -148,7 +163,7 @@ impl Rerun {
         self.searched && self.queued == 0
     }
 
-    pub(super) async fn read(database: &Database, consumer: &str, id: Uuid) -> Result<Self> {
+    pub(crate) async fn read(database: &Database, consumer: &str, id: Uuid) -> Result<Self> {
         let request = requests::read(database, consumer, id)
             .await?
             .ok_or_else(|| {
@@ -161,20 +176,34 @@ impl Rerun {
         let partitions = requests::partitions(database, id).await?;
         let queue = queued::count(database, id).await?;
         let count = |column| queue.named::<i64>(column).map(i64::unsigned_abs);
+        let time = |column| {
+            let ms = request.named::<Option<i64>>(column)?;
+            Ok::<_, Error>(ms.map(|ms| UNIX_EPOCH + Duration::from_millis(ms.max(0) as u64)))
+        };
         let mut rerun = Self {
             id,
+            state: OutcomeState::Waiting,
+            message: String::new(),
             requested_at: request.named("requested_at")?,
             resumed: false,
             new_ids: request.named("new_ids")?,
             new_event_ids: request.named("new_event_ids")?,
-            cancelled: request.named("cancelled")?,
+            cancelled: queue.named("cancelled")?,
             searched: true,
             progress: Progress { done: 0, total: 0 },
             counts: RerunCounts::default(),
             queued: count("queued")?,
             held: count("held")?,
             failed: count("failed")?,
+            discarded: count("discarded")?,
+            taken_back: count("taken_back")?,
             problem: None,
+            filter: Filter::default()
+                .if_some(request.named::<Option<&str>>("topic")?, Filter::topic)
+                .if_some(request.named::<Option<&[u8]>>("key")?, Filter::key)
+                .if_some(request.named::<Option<Vec<u8>>>("message_id")?, Filter::id)
+                .if_some(time("since_ms")?, Filter::since)
+                .if_some(time("until_ms")?, Filter::until),
         };
         let mut unsearched = Vec::new();
         for row in &partitions {
@@ -197,40 +226,47 @@ impl Rerun {
         rerun.searched = unsearched.is_empty();
         rerun.problem = match rerun.is_finished() {
             true => None,
-            false => hindrance(database, consumer, &unsearched)
+            false => hindrance::of_work(database, consumer, &unsearched)
                 .await?
                 .or(rerun.problem),
         };
+        rerun.judge();
         Ok(rerun)
     }
-}
 
-/// What keeps the consumer from running messages, or from searching these partitions.
-async fn hindrance(
-    database: &Database,
-    consumer: &str,
-    unsearched: &[(&str, i32)],
-) -> Result<Option<String>> {
-    let settings = Settings::read(database, Some(consumer)).await?;
-    if settings.iter().any(|one| one.paused_at.is_some()) {
-        return Ok(Some("the consumer is paused".to_owned()));
+    fn judge(&mut self) {
+        let not_run = [
+            (self.queued, "still to run"),
+            (self.held, "held behind a failed message"),
+            (self.failed, "failed"),
+            (self.discarded, "failed and discarded"),
+            (self.taken_back, "taken back"),
+        ];
+        let (found, left) = (self.counts.messages, not_run.iter().map(|(n, _)| n).sum());
+        let ran = found.saturating_sub(left);
+        self.state = match self.is_finished() {
+            false => OutcomeState::Waiting,
+            true if self.held > 0 && self.failed == 0 => OutcomeState::Waiting,
+            true if ran == 0 && self.failed + self.discarded > 0 => OutcomeState::Failed,
+            true if ran == 0 => OutcomeState::NothingDone,
+            true if left > 0 || self.cancelled => OutcomeState::PartlyDone,
+            true => OutcomeState::Done,
+        };
+        let messages = count(found, "message");
+        self.message = match (self.state, self.cancelled, self.searched) {
+            (OutcomeState::Done, ..) => format!("It has finished, and ran {messages}"),
+            (_, true, _) => format!(
+                "It was cancelled after it had found {messages}, and ran {}",
+                number(ran)
+            ),
+            (_, _, false) => format!("It has found {messages} so far, and ran {}", number(ran)),
+            _ if found == 0 => "It found no message to run".to_owned(),
+            _ => format!("It found {messages}, and ran {}", number(ran)),
+        };
+        let not_run = not_run.iter().filter(|(messages, _)| *messages > 0);
+        (self.message)
+            .extend(not_run.map(|(messages, why)| format!("; {} {why}", number(*messages))));
+        self.message.push('.');
+        (self.message).extend((self.problem.iter()).map(|why| format!(" It waits, since {why}.")));
     }
-    let running = running(database, consumer).await?;
-    if running.is_empty() {
-        return Ok(Some("no instance of the consumer is running".to_owned()));
-    }
-    let is_stalled = |one: &&Instance| one.state == ConsumerState::Stalled;
-    if let Some(reason) = running
-        .iter()
-        .filter(is_stalled)
-        .find_map(|one| one.reason.as_ref())
-    {
-        return Ok(Some(format!("the consumer is stalled: {reason}")));
-    }
-    let unowned = unsearched
-        .iter()
-        .find(|(topic, number)| !is_reported(&running, topic, *number));
-    Ok(unowned.map(|(topic, number)| {
-        format!("no instance that reports has the partition {topic}:{number}")
-    }))
 }

@@ -23,15 +23,6 @@ pub(crate) const SHOW: &str = "
         staged_at, partition, headers, payload
     from {schema}.outbox_discarded where id = $1";
 
-/// Those of the ids in `$1` that no held event has.
-pub(crate) const NOT_HELD: &str =
-    "select id from unnest($1) id except select id from {schema}.outbox_held_event";
-
-/// The `ids` and `seqs` of the held events that have one of the ids in `$1`.
-pub(crate) const WITH_IDS: &str = "
-    select array_agg(id order by seq) as ids, array_agg(seq order by seq) as seqs
-    from {schema}.outbox_held_event where id in (select unnest($1))";
-
 /// What waits behind the held event with the id `$1`. The outbox has no index on keys,
 /// so this looks at the next 100,000 events only.
 pub(crate) const BEHIND: &str = "
@@ -55,4 +46,4 @@ pub(crate) const TRACED: Traced = Traced {
 };
 
 pub(crate) const END: &str =
-    "select * from {schema}.outbox_end_counted_holds($1, $2, $3, $4, $5, $6)";
+    "select * from {schema}.outbox_end_counted_holds($1, $2, $3, $4, $5, $6, $7, $8)";

@@ -31,8 +31,9 @@ pub(crate) const BY_TOPIC: &str = "
     order by 2 desc, topic";
 
 /// The events of the topic in `$1`.
-pub(crate) const OF_TOPIC: &str =
-    "select count(*), coalesce(max(seq), 0) as last_seq from {schema}.outbox where topic = $1";
+pub(crate) const OF_TOPIC: &str = "
+    select array_agg(seq) as seqs, null::timestamptz[] as times, array_agg(id) as ids
+    from (select seq, id from {schema}.outbox where topic = $1 order by seq) as waiting";
 
 pub(crate) const TRAFFIC: &str = "
     select pg_stat_get_tuples_inserted(outbox) as entered, pg_stat_get_tuples_deleted(outbox) as departed

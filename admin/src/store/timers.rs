@@ -12,16 +12,6 @@ const IS_OVERDUE: &str =
 /// All but the contents.
 const COLUMNS: &str = "seq, id, name, topic, key, due_at, date_part('epoch', due_at - now()) as due_in_seconds, scheduled_at";
 
-/// The timers of the topic in `$1`.
-pub(crate) const OF_TOPIC: &str =
-    "select count(*), max(seq) as last_seq from {schema}.outbox_timer where topic = $1";
-
-/// The next `$5` of those up to the `seq` in `$2`, after the due time and `seq` in `$3` and `$4`.
-pub(crate) const NEXT_OF_TOPIC: &str = "
-    select due_at, seq from {schema}.outbox_timer
-    where topic = $1 and seq <= $2 and (due_at, seq) > (coalesce($3, '-infinity'), coalesce($4, 0))
-    order by due_at, seq limit $5";
-
 /// Takes due times and `seq`s, and returns how many it deleted. It waits for no lock, so it cannot
 /// make a deadlock that aborts the application's transaction.
 pub(crate) const CANCEL: &str = "
@@ -42,13 +32,29 @@ pub(crate) const TRACED: Traced = Traced {
     newest_first: "due_at desc, seq desc",
 };
 
-/// Takes a topic, a key, the start of a name, whether to list only the overdue, and a limit.
-pub(crate) fn list() -> String {
+/// Takes a topic, a key, the start of a name, and whether to list only the overdue.
+pub(crate) fn list(page: &str) -> String {
     format!(
         "select {COLUMNS} from {{schema}}.outbox_timer
         where ($1 is null or topic = $1) and ($2 is null or key = $2) and ($3 is null or starts_with(name, $3))
             and (not $4 or {IS_OVERDUE})
-        order by due_at, seq limit $5"
+        order by due_at, seq {page}"
+    )
+}
+
+/// The due times and `seq`s of all in that list.
+pub(crate) fn marks() -> String {
+    format!(
+        "select array_agg(seq) as seqs, array_agg(due_at) as times, null::uuid[] as ids from ({}) as listed",
+        list("")
+    )
+}
+
+/// The timers with the due times in `$1` and the `seq`s in `$2`.
+pub(crate) fn marked() -> String {
+    format!(
+        "select {COLUMNS} from {{schema}}.outbox_timer join unnest($1, $2) as listed (due_at, seq) using (due_at, seq)
+        order by due_at, seq"
     )
 }
 

@@ -1,47 +1,78 @@
-//! Cancels or fires timers, in steps.
+//! Cancels or fires timers.
 
-use oncebox_inbox::store::{Runner, history::Action};
-use serde::Serialize;
+use oncebox_inbox::store::Runner;
 
-use super::chosen::ChosenTimers;
-use crate::{error::Result, pool::Pool, progress::Progress};
+use super::{
+    calls::{find, params},
+    timer::ScheduledTimer,
+};
+use crate::{
+    actions::{
+        action::Action,
+        counted::{Found, Marks, SHOWN, Target},
+        steps::{Steps, ranges},
+    },
+    database::Database,
+    error::Result,
+    filter::Filter,
+    store::timers,
+    text::timestamp,
+};
 
-/// The outcome of cancelling or firing.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-#[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
-#[non_exhaustive]
-pub struct ChangedTimers {
-    /// How many were cancelled, or fired.
-    pub timers: u64,
-    /// How many were selected and left as they were: an open transaction had them locked, or they
-    /// had just fired or been replaced.
-    pub missed: u64,
+/// The marks are in the order in which the timers fire.
+pub(crate) async fn count(database: &Database, filter: &Filter) -> Result<(Found, Marks)> {
+    let (mut marks, mut timers, mut unknown) = (Marks::default(), Vec::new(), Vec::new());
+    if let Some(given) = &filter.ids {
+        let was_seen = |timer: &ScheduledTimer| {
+            (filter.seen.as_ref()).is_none_or(|seen| seen.contains(&timer.seq))
+        };
+        for (text, row) in given.iter().zip(find(database, given, false).await?) {
+            let timer = row.as_deref().map(ScheduledTimer::from_row).transpose()?;
+            match timer.filter(was_seen) {
+                Some(timer) => timers.push(timer),
+                None => unknown.push(text.clone()),
+            }
+        }
+        timers.sort_unstable_by_key(|timer| (timer.due_at, timer.seq));
+        timers.dedup_by_key(|timer| timer.seq);
+        (marks.times, marks.seqs) = timers.iter().map(|timer| (timer.due_at, timer.seq)).unzip();
+    } else {
+        marks = Marks::from_row(&database.row(&timers::marks(), &params(filter)).await?)?;
+        let first = marks.seqs.len().min(SHOWN as usize);
+        let (times, seqs) = (&marks.times[..first], &marks.seqs[..first]);
+        for row in database.rows(&timers::marked(), &[&times, &seqs]).await? {
+            timers.push(ScheduledTimer::from_row(&row)?);
+        }
+    }
+    let target = |timer: &ScheduledTimer| {
+        let name = timer.name.clone().unwrap_or(timer.id.to_string());
+        let due = format!("due at {}", timestamp(timer.due_at));
+        Target::new(&name, &timer.topic, timer.key.as_deref(), &due)
+    };
+    let found = Found::new(marks.seqs.len(), timers.iter().map(target));
+    Ok((Found { unknown, ..found }, marks))
 }
 
-/// Runs `sql` on the chosen timers, and records that under `command`.
-pub(super) async fn change(
-    pool: &Pool,
-    command: &str,
-    sql: &str,
-    chosen: &ChosenTimers,
-    mut progress: impl FnMut(Progress),
-) -> Result<ChangedTimers> {
-    let (database, total) = (pool.get().await?, chosen.count());
-    let action = Action::new(command, chosen.selection.clone());
-    let begun = action.begin(&*database).await?;
-    let (mut timers, mut done, mut last) = (0, 0, None);
-    loop {
-        progress(Progress { done, total });
-        let keys = chosen.step(&database, done, last).await?;
-        if keys.is_empty() {
-            begun.finish(timers).await?;
-            let missed = done - timers;
-            return Ok(ChangedTimers { timers, missed });
-        }
-        (done, last) = (done + keys.len() as u64, keys.last().copied());
-        let (due_ats, seqs): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
-        let changed: i64 = database.value(sql, &[&due_ats, &seqs]).await?;
-        timers += changed.unsigned_abs();
-        begun.count(timers).await?;
+pub(crate) async fn change(
+    database: &Database,
+    marks: &Marks,
+    action: Action,
+    steps: &mut Steps<'_>,
+) -> Result<()> {
+    let sql = if action == Action::FireTimers {
+        timers::FIRE
+    } else {
+        timers::CANCEL
+    };
+    for rows in ranges(marks.seqs.len()) {
+        let (times, seqs) = (&marks.times[rows.clone()], &marks.seqs[rows.clone()]);
+        let step = async {
+            Ok(database
+                .value::<i64>(sql, &[&times, &seqs])
+                .await?
+                .unsigned_abs())
+        };
+        steps.take(rows.len(), step).await?;
     }
+    Ok(())
 }

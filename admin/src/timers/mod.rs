@@ -2,6 +2,5 @@
 
 pub(crate) mod calls;
 pub(crate) mod change;
-pub(crate) mod chosen;
 pub(crate) mod summary;
 pub(crate) mod timer;

@@ -37,6 +37,9 @@ pub struct ScheduledTimer {
     #[serde(serialize_with = "as_second")]
     #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
     pub scheduled_at: SystemTime,
+    /// A timer that replaces it has another.
+    #[serde(skip)]
+    pub(crate) seq: i64,
 }
 
 /// A timer in full.
@@ -57,6 +60,7 @@ pub struct TimerDetails {
 impl ScheduledTimer {
     pub(super) fn from_row(row: &Row) -> Result<Self> {
         Ok(Self {
+            seq: row.named("seq")?,
             id: row.named("id")?,
             name: row.named("name")?,
             topic: row.named("topic")?,

@@ -10,10 +10,10 @@ use uuid::Uuid;
 use super::{reruns::requests::OUTCOME, runner::Runner};
 use crate::error::{Error, ErrorKind};
 
-const BEGIN: &str = "select {schema}.history_begin($1, $2, $3, $4, $5)";
+const BEGIN: &str = "select {schema}.history_begin($1, $2, $3, $4, $5, $6)";
 
 /// Its commit waits for the disk, and so for all of the action that it counts.
-const COUNT: &str = "select {schema}.history_count($1, $2, $3),
+const COUNT: &str = "select {schema}.history_count($1, $2, $3, $4, $5),
     case current_setting('synchronous_commit') when 'off' then set_config('synchronous_commit', 'on', true) end";
 
 const MAY_READ: &str = "select has_table_privilege('{schema}.operator_history', 'select')";
@@ -29,11 +29,12 @@ const PAUSE: &str = "
 
 /// What an operator is about to do.
 #[derive(Debug)]
-pub struct Action<'a> {
+pub struct Entry<'a> {
     /// The command that does it.
     name: &'a str,
     consumer: Option<&'a str>,
     selection: Value,
+    counted: Option<Value>,
     /// Wins over the author's.
     reason: Option<&'a str>,
 }
@@ -45,12 +46,13 @@ pub struct Begun<'a, R> {
     id: Uuid,
 }
 
-impl<'a> Action<'a> {
+impl<'a> Entry<'a> {
     pub fn new(name: &'a str, selection: Value) -> Self {
         Self {
             name,
             consumer: None,
             selection,
+            counted: None,
             reason: None,
         }
     }
@@ -60,42 +62,59 @@ impl<'a> Action<'a> {
         self
     }
 
+    /// The rows that it is about to change.
+    pub fn counted(mut self, counted: Value) -> Self {
+        self.counted = Some(counted);
+        self
+    }
+
     pub fn because(mut self, reason: impl Into<Option<Reason<'a>>>) -> Self {
         self.reason = reason.into().map(Reason::text);
         self
     }
 
     pub async fn begin<R: Runner>(self, runner: &R) -> Result<Begun<'_, R>, R::Error> {
-        let (author, selection) = (runner.author(), selection_text(self.selection));
+        let (author, selection) = (runner.author(), json_text(self.selection));
         let (actor, reason) = (&author.actor, self.reason.or(author.reason.as_deref()));
-        let params: Params = &[actor, &self.name, &self.consumer, &selection, &reason];
+        let counted = self.counted.map(json_text);
+        let params: Params = &[
+            actor,
+            &self.name,
+            &self.consumer,
+            &selection,
+            &reason,
+            &counted,
+        ];
         let id = runner.value(BEGIN, params).await?;
         Ok(Begun { runner, id })
-    }
-
-    /// For an action of one step, whose `work` returns its count.
-    pub async fn record<R: Runner>(
-        self,
-        runner: &R,
-        work: impl Future<Output = Result<u64, R::Error>>,
-    ) -> Result<u64, R::Error> {
-        let begun = self.begin(runner).await?;
-        begun.finish(work.await?).await
     }
 }
 
 impl<R: Runner> Begun<'_, R> {
     pub async fn count(&self, so_far: u64) -> Result<(), R::Error> {
-        self.write(so_far, false).await
+        self.end(so_far, false, None).await
     }
 
     /// Returns `count`.
     pub async fn finish(self, count: u64) -> Result<u64, R::Error> {
-        self.write(count, true).await.map(|()| count)
+        self.end(count, true, None).await.map(|()| count)
     }
 
-    async fn write(&self, count: u64, finished: bool) -> Result<(), R::Error> {
-        let params: Params = &[&self.id, &count.cast_signed(), &finished];
+    /// `said` is the outcome's name and its message.
+    pub async fn end(
+        &self,
+        count: u64,
+        finished: bool,
+        said: Option<(&str, &str)>,
+    ) -> Result<(), R::Error> {
+        let (outcome, message) = said.unzip();
+        let params: Params = &[
+            &self.id,
+            &count.cast_signed(),
+            &finished,
+            &outcome,
+            &message,
+        ];
         self.runner.rows(COUNT, params).await.map(drop)
     }
 }
@@ -130,12 +149,16 @@ pub async fn pause<R: Runner>(
     }
 }
 
-/// The selection as JSON, without null or false fields.
-pub fn selection_text(mut selection: Value) -> String {
-    if let Some(fields) = selection.as_object_mut() {
+/// Without null or false fields, and in ASCII, since the database's encoding may lack a key's characters.
+pub fn json_text(mut value: Value) -> String {
+    if let Some(fields) = value.as_object_mut() {
         fields.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
     }
-    selection.to_string()
+    let ascii = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ ..128) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    value.to_string().encode_utf16().map(ascii).collect()
 }
 
 /// The newest first. A rerun outlives its command, so its count comes from `inbox_rerun_partition`.
@@ -146,7 +169,7 @@ pub async fn list<R: Runner>(
     limit: i64,
 ) -> Result<Vec<Row>, R::Error> {
     let sql = format!(
-        "select id, began_at, actor, role, action, consumer, selection::text, reason,
+        "select id, began_at, actor, role, action, consumer, selection::text, reason, counted::text, outcome, message,
             coalesce(rerun.count, entry.count) as count, coalesce(rerun.finished, entry.finished) as finished
         from (
             select * from {{schema}}.operator_history

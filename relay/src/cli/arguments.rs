@@ -95,14 +95,13 @@ pub(super) fn may_hold_a_secret(text: &str) -> bool {
 }
 
 /// For `--reason`.
-pub(super) fn not_blank(text: &str) -> Result<String, &'static str> {
+fn not_blank(text: &str) -> Result<String, &'static str> {
     match text.trim() {
         "" => Err("say why, in a few words"),
         text => Ok(text.to_owned()),
     }
 }
 
-/// The `--reason` of an action that gives nothing up.
 #[derive(clap::Args)]
 pub(super) struct Why {
     /// Why, for the history

@@ -1,13 +1,13 @@
 //! `oncebox gaps`.
 
 use anyhow::Result;
-use oncebox_admin::{Gap, GapFilter, GapList, Gaps, Schema, Selection};
+use oncebox_admin::{Action, Filter, Gap, GapList, Schema};
 use oncebox_core::IfSome;
 
 use super::{
-    arguments::{Why, not_blank},
+    action::{How, required, with_ids},
     connection::DatabaseArgs,
-    output::{age, count, hint_at_consumers, print, print_json, print_outcome, table},
+    output::{age, hint_at_consumers, print, print_json, table},
 };
 
 const EXAMPLES: &str = "\
@@ -22,7 +22,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
     #[command(subcommand)]
-    action: Action,
+    command: Command,
     /// Only this consumer's gaps
     #[arg(long, global = true, value_name = "NAME")]
     consumer: Option<String>,
@@ -32,7 +32,7 @@ pub(super) struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum Command {
     /// List the gaps that wait for an operator: stopped partitions first, then the newest
     List {
         /// Only this topic
@@ -46,58 +46,37 @@ enum Action {
         limit: u32,
     },
     /// Take a gap out of `status` and the metric. Its record is kept
-    Ack(Decision),
+    #[command(mut_arg("reason", required))]
+    Ack(Change),
     /// Read a partition again that is stopped at a corrupt record
-    Retry {
-        #[command(flatten)]
-        chosen: Chosen,
-        #[command(flatten)]
-        why: Why,
-    },
+    Retry(Change),
     /// Give up the batch of corrupt records at which a partition is stopped
-    Skip(Decision),
+    #[command(mut_arg("reason", required))]
+    Skip(Change),
 }
 
 #[derive(clap::Args)]
-struct Decision {
-    #[command(flatten)]
-    chosen: Chosen,
-    /// Why, for the record
-    #[arg(long, value_parser = not_blank)]
-    reason: String,
-}
-
-#[derive(clap::Args)]
-#[group(required = true, multiple = false)]
-struct Chosen {
+#[command(group = clap::ArgGroup::new("what").required(true).args(["ids", "topic"]))]
+struct Change {
     /// Gaps, as `list` numbers them
     #[arg(value_name = "GAP")]
     ids: Vec<i64>,
     /// Every such gap in this topic
     #[arg(long)]
     topic: Option<String>,
-}
-
-impl Chosen {
-    fn selection(self) -> Selection<i64> {
-        self.topic
-            .map_or(Selection::Ids(self.ids), Selection::Topic)
-    }
+    #[command(flatten)]
+    how: How,
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let admin = match &args.action {
-        Action::Retry { why, .. } => why.on(database.admin()?),
-        _ => database.admin()?,
-    };
+    let admin = database.admin()?;
     admin.connect().await?;
-    let consumer = args.consumer.as_deref();
-    hint_at_consumers(&admin, consumer).await;
-    let gaps = admin.gaps().if_some(consumer, Gaps::of_consumer);
-    let (changed, text) = match args.action {
-        Action::List { topic, all, limit } => {
-            let filter = GapFilter::default().all(all).limit(limit);
-            let listed = gaps.list(filter.if_some(topic, GapFilter::topic)).await?;
+    hint_at_consumers(&admin, args.consumer.as_deref()).await;
+    let filter = Filter::default().if_some(args.consumer, Filter::consumer);
+    let (action, Change { ids, topic, how }) = match args.command {
+        Command::List { topic, all, limit } => {
+            let filter = filter.if_some(topic, Filter::topic).all(all).limit(limit);
+            let listed = admin.gaps().list(filter).await?;
             return match (args.json, listed.count) {
                 (true, _) => print_json(&listed.gaps),
                 (false, 0) if all => print("No gap is on record."),
@@ -105,27 +84,12 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
                 (false, _) => print(render(&listed, &database.schema)),
             };
         }
-        Action::Ack(Decision { chosen, reason }) => {
-            let changed = gaps.acknowledge(chosen.selection(), &reason).await?;
-            (changed, format!("Acknowledged {}.", count(changed, "gap")))
-        }
-        Action::Retry { chosen, .. } => {
-            let changed = gaps.retry(chosen.selection()).await?;
-            let partitions = count(changed, "partition");
-            let text = format!("A running consumer will read {partitions} again within seconds.");
-            (changed, text)
-        }
-        Action::Skip(Decision { chosen, reason }) => {
-            let changed = gaps.skip(chosen.selection(), &reason).await?;
-            let text = format!(
-                "A running consumer will skip a corrupt batch in {}. `{}` then shows its offsets.",
-                count(changed, "partition"),
-                database.schema.command("gaps list --all")
-            );
-            (changed, text)
-        }
+        Command::Ack(change) => (Action::AcknowledgeGaps, change),
+        Command::Retry(change) => (Action::RetryGaps, change),
+        Command::Skip(change) => (Action::SkipGaps, change),
     };
-    print_outcome(args.json, &serde_json::json!({ "gaps": changed }), text)
+    let filter = with_ids(filter, &ids).if_some(topic, Filter::topic);
+    how.run(&admin, action, filter, args.json).await
 }
 
 /// A table, and under it the commands that apply.

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use anyhow::Result;
-use oncebox_admin::{HistoryEntry, HistoryFilter};
+use oncebox_admin::{Filter, HistoryEntry};
 use oncebox_core::IfSome;
 use serde_json::Value;
 
@@ -15,6 +15,7 @@ use super::{
 
 const EXAMPLES: &str = "\
 The actor is what --actor or ONCEBOX_ACTOR said, or else USER@HOST. Postgres vouches only for the role.
+--json has the rows that each action was aimed at, and its outcome in words.
 
 Examples:
   oncebox history
@@ -26,7 +27,7 @@ pub(super) struct Args {
     /// Only what was aimed at this consumer
     #[arg(long, value_name = "NAME")]
     consumer: Option<String>,
-    /// Only what began at or after this: an RFC 3339 time, or an age such as 2h
+    /// Only what began at or after this: an RFC 3339 time, a date, or an age such as 2h
     #[arg(long, value_parser = parse_time, value_name = "TIME")]
     since: Option<SystemTime>,
     /// The most to list, newest first
@@ -39,10 +40,10 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     let admin = database.admin()?;
-    let filter = HistoryFilter::default()
+    let filter = Filter::default()
         .limit(args.limit)
-        .if_some(args.since, HistoryFilter::since)
-        .if_some(args.consumer.as_ref(), HistoryFilter::consumer);
+        .if_some(args.since, Filter::since)
+        .if_some(args.consumer.as_ref(), Filter::consumer);
     let page = admin.history(filter).await?;
     hint_at_consumers(&admin, args.consumer.as_deref()).await;
     if page.more {
@@ -77,7 +78,30 @@ fn cells(entry: HistoryEntry) -> [String; 8] {
     if entry.action == "reprocess" {
         selection.push(format!("(rerun {})", entry.id));
     }
-    let unfinished = if entry.finished { "" } else { ", unfinished" };
+    if let Some(counted) = &entry.counted
+        && let Some(row) = counted.first.first()
+    {
+        let (key, detail) = (
+            row.key.as_deref().unwrap_or("no key"),
+            cell(Some(row.detail.as_bytes())),
+        );
+        let (all, in_doubt) = (counted.count, counted.in_doubt);
+        let in_doubt = if in_doubt > 0 {
+            format!(", {in_doubt} in doubt")
+        } else {
+            String::new()
+        };
+        selection.push(format!(
+            "(first of {all}{in_doubt}: {}, {}, {detail})",
+            row.topic,
+            cell(Some(key.as_bytes()))
+        ));
+    }
+    let state = match (entry.outcome, entry.finished) {
+        (Some(state), _) => format!(", {}", state.as_str().replace('_', " ")),
+        (None, true) => String::new(),
+        (None, false) => ", unfinished".to_owned(),
+    };
     [
         timestamp(entry.at),
         entry.actor.unwrap_or_default(),
@@ -85,7 +109,7 @@ fn cells(entry: HistoryEntry) -> [String; 8] {
         entry.action,
         entry.consumer.unwrap_or_default(),
         selection.join(" "),
-        format!("{}{unfinished}", entry.count),
+        format!("{}{state}", entry.count),
         entry.reason.unwrap_or_default(),
     ]
 }

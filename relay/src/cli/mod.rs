@@ -1,6 +1,7 @@
 //! The `oncebox` command. Each subcommand has a module, which parses its flags, calls
 //! `oncebox-admin` or the relay, and renders the result.
 
+mod action;
 mod arguments;
 mod audit;
 mod check;
@@ -32,6 +33,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use oncebox_admin::Action;
 
 use self::connection::DatabaseArgs;
 use crate::ErrorKind;
@@ -185,8 +187,8 @@ async fn run_on_one(command: Command, database: &DatabaseArgs) -> Result<()> {
         Command::Trace(args) => trace::run(args, database).await,
         Command::Reprocess(args) => reprocess::run(args, database).await,
         Command::History(args) => history::run(args, database).await,
-        Command::Pause(args) => pause::pause(args, database).await,
-        Command::Resume(args) => pause::resume(args, database).await,
+        Command::Pause(args) => pause::run(Action::Pause, args, database).await,
+        Command::Resume(args) => pause::run(Action::Resume, args, database).await,
         Command::Replay(args) => replay::run(args, database).await,
         Command::Dedup(args) => dedup::run(args, database).await,
         Command::Prune(args) => prune::run(args, database).await,

@@ -10,7 +10,7 @@ use anyhow::Result;
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use oncebox_admin::{Admin, Contents, ErrorKind, Progress};
-pub(super) use oncebox_admin::{age, exact_timestamp, printable, timestamp};
+pub(super) use oncebox_admin::{age, count, exact_timestamp, printable, timestamp};
 
 /// The command worked, and found something wrong.
 #[derive(Debug, thiserror::Error)]
@@ -29,21 +29,13 @@ pub(super) fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(serde_json::to_string(value)?)
 }
 
-/// Prints `value` under `--json`, and otherwise `text`.
-pub(super) fn print_outcome(json: bool, value: &impl serde::Serialize, text: String) -> Result<()> {
-    if json { print_json(value) } else { print(text) }
-}
-
 /// One line of an event's details.
 pub(super) fn print_field(name: &str, value: &str) -> Result<()> {
-    print(format_args!("{name:<10} {}", printable(value)))
+    print(format_args!("{name:<15} {}", printable(value)))
 }
 
 /// The last lines of an event's details.
-pub(super) fn print_contents(partition: Option<i32>, contents: &Contents) -> Result<()> {
-    if let Some(partition) = partition {
-        print_field("partition", &partition.to_string())?;
-    }
+pub(super) fn print_contents(contents: &Contents) -> Result<()> {
     for (name, value) in &contents.headers {
         print_field(
             "header",
@@ -94,14 +86,6 @@ pub(super) async fn hint_at_consumers(admin: &Admin, name: Option<&str>) {
         && error.kind() == ErrorKind::NotFound
     {
         eprintln!("hint: {}", printable(error.to_string()));
-    }
-}
-
-/// `1 event`, `2 events`.
-pub(super) fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    match number.try_into().unwrap_or_default() {
-        1 => format!("1 {noun}"),
-        number => format!("{number} {noun}s"),
     }
 }
 

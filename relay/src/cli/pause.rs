@@ -1,8 +1,10 @@
 //! `oncebox pause` and `oncebox resume`.
 
 use anyhow::Result;
+use oncebox_admin::{Action, Filter};
+use oncebox_core::IfSome;
 
-use super::{arguments::Why, connection::DatabaseArgs, output::print};
+use super::{action::How, connection::DatabaseArgs};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -10,37 +12,15 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME")]
     consumer: Option<String>,
     #[command(flatten)]
-    why: Why,
+    how: How,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
 }
 
-pub(super) async fn pause(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let admin = args.why.on(database.admin()?);
-    let (paused, unsettled) = match &args.consumer {
-        None => (
-            admin.pause().await?,
-            "Paused, with a batch that may or may not be in Kafka. A running relay will find out which.",
-        ),
-        Some(consumer) => (
-            admin.pause_consumer(consumer).await?,
-            &*format!(
-                "Paused, but not every partition's owner has confirmed it: see `{}`. \
-                 An instance that lacks the grants does not pause.",
-                admin.schema().command("consumers")
-            ),
-        ),
-    };
-    print(match (paused.settled, paused.changed) {
-        (true, true) => "Paused.",
-        (true, false) => "Already paused.",
-        (false, _) => unsettled,
-    })
-}
-
-pub(super) async fn resume(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let admin = args.why.on(database.admin()?);
-    let changed = match &args.consumer {
-        None => admin.resume().await?,
-        Some(consumer) => admin.resume_consumer(consumer).await?,
-    };
-    print(if changed { "Resumed." } else { "Not paused." })
+pub(super) async fn run(action: Action, args: Args, database: &DatabaseArgs) -> Result<()> {
+    let filter = Filter::default().if_some(args.consumer, Filter::consumer);
+    (args.how)
+        .run(&database.admin()?, action, filter, args.json)
+        .await
 }

@@ -1,23 +1,23 @@
 //! `oncebox reprocess`.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use oncebox_admin::{Rerun, RerunForecast, RerunRequest, Reruns, Schema};
+use anyhow::{Result, ensure};
+use oncebox_admin::{Action, Admin, Filter, OutcomeState, Rerun};
 use oncebox_core::IfSome;
-use serde_json::json;
 use uuid::Uuid;
 
 use super::{
-    arguments::{Why, parse_time},
+    action::{How, Period, Place},
     connection::DatabaseArgs,
     kafka_args::KafkaArgs,
-    output::{count, print, print_json, print_outcome, printable, progress, timestamp},
+    output::{print, print_json, printable, progress, timestamp},
 };
 
 const EXAMPLES: &str = "\
 The consumer reads the messages from Kafka again, and runs each that it had handled once more.
 If this command is killed, the consumer goes on. Repeating the command then shows how far it is.
+The times are the records' timestamps. Only --dry-run needs Kafka's settings.
 
 Examples:
   oncebox reprocess --consumer billing --topic order-paid --key 1234
@@ -49,21 +49,13 @@ pub(super) struct Args {
     /// The consumer whose handler is to run
     #[arg(long, value_name = "NAME")]
     consumer: String,
-    /// Only this topic, and not all that the consumer reads
-    #[arg(long)]
-    topic: Option<String>,
-    /// The messages with this key
-    #[arg(long, allow_hyphen_values = true)]
-    key: Option<String>,
+    #[command(flatten)]
+    place: Place,
     /// The message that has this id for the consumer
     #[arg(long, allow_hyphen_values = true)]
     id: Option<String>,
-    /// Those stamped at or after this: an RFC 3339 time, or an age such as 2h
-    #[arg(long, value_parser = parse_time, value_name = "TIME")]
-    since: Option<SystemTime>,
-    /// Those stamped before this
-    #[arg(long, value_parser = parse_time, value_name = "TIME")]
-    until: Option<SystemTime>,
+    #[command(flatten)]
+    period: Period,
     /// Every message that Kafka still has
     #[arg(long, conflicts_with_all = &SELECTORS[..4])]
     all: bool,
@@ -76,9 +68,6 @@ pub(super) struct Args {
     /// Allow it for an at-most-once consumer, whose effects then happen a second time
     #[arg(long)]
     repeat_effects: bool,
-    /// Count what would run, and change nothing. Only this needs Kafka's settings
-    #[arg(long)]
-    dry_run: bool,
     /// Wait until the messages have run, and not only until they are queued
     #[arg(long, conflicts_with_all = ["dry_run", "cancel"])]
     wait: bool,
@@ -92,71 +81,62 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    why: Why,
+    how: How,
     #[command(flatten)]
     kafka: KafkaArgs,
 }
 
-impl Args {
-    fn request(&self) -> RerunRequest {
-        RerunRequest::default()
-            .all(self.all)
-            .new_ids(self.new_ids)
-            .new_event_ids(self.new_event_ids)
-            .repeat_effects(self.repeat_effects)
-            .if_some(self.topic.as_ref(), RerunRequest::topic)
-            .if_some(self.key.as_deref(), RerunRequest::key)
-            .if_some(self.id.as_ref(), RerunRequest::id)
-            .if_some(self.since, RerunRequest::since)
-            .if_some(self.until, RerunRequest::until)
-    }
-}
-
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let admin = args.why.on(match args.dry_run {
+    let admin = match args.how.dry_run {
         true => database.admin_with(&args.kafka)?,
         false => database.admin()?,
-    });
-    admin.check_consumer(&args.consumer).await?;
-    let reruns = admin.reruns(&args.consumer);
-    if args.dry_run {
-        let forecast = reruns
-            .forecast(&args.request(), progress("Reading"))
-            .await?;
-        return match args.json {
-            true => print_json(&forecast),
-            false => print_lines(describe_forecast(&forecast, &args)),
-        };
-    }
-    if let Some(id) = args.cancel {
-        let messages = reruns.cancel(id).await?;
-        let taken_back = count(messages, "queued message");
-        let text = format!("Cancelled, and took back {taken_back}.");
-        return print_outcome(args.json, &json!({ "messages": messages }), text);
-    }
-    let rerun = match args.resume {
-        Some(id) => reruns.status(id).await?,
-        None => reruns.begin(&args.request()).await?,
     };
-    let (id, resumed) = (rerun.id, rerun.resumed);
-    eprintln!("Watching rerun {id}.");
-    let mut rerun = watch(reruns, rerun, args.wait).await?;
-    rerun.resumed = resumed;
+    let name = &args.consumer;
+    admin.check_consumer(name).await?;
+    let filter = args.period.narrow(args.place.filter()).consumer(name);
+    let filter = filter.all(args.all).if_some(args.id.as_ref(), Filter::id);
+    let action = Action::Reprocess {
+        new_ids: args.new_ids,
+        new_event_ids: args.new_event_ids,
+        repeat_effects: args.repeat_effects,
+    };
+    let begun = match (args.cancel, args.resume) {
+        (Some(id), _) => {
+            let filter = filter.id(id.to_string());
+            return (args.how)
+                .run(&admin, Action::CancelRerun, filter, args.json)
+                .await;
+        }
+        (_, Some(id)) => Some(admin.rerun(name, id).await?),
+        _ if args.how.dry_run => return args.how.run(&admin, action, filter, args.json).await,
+        _ => args.how.act(&admin, action, filter).await?.rerun,
+    };
+    let Some(begun) = begun else { return Ok(()) };
+    eprintln!("Watching rerun {}.", begun.id);
+    let rerun = watch(&admin, name, begun, args.wait).await?;
     match args.json {
         true => print_json(&rerun)?,
-        false => print_lines(describe(&rerun, &args.consumer, &database.schema))?,
+        false => {
+            (describe(&admin, name, &rerun).iter()).try_for_each(|line| print(printable(line)))?
+        }
     }
     // A command that fails is repeated, and must then resume this rerun.
-    anyhow::ensure!(
+    let has_failures = rerun.failed + rerun.held + rerun.discarded > 0;
+    ensure!(
         !args.wait || rerun.is_finished(),
         "the rerun has not finished"
     );
-    Ok(reruns.acknowledge(id).await?)
+    ensure!(
+        !args.wait || !has_failures,
+        "not all of the rerun's messages have run"
+    );
+    Ok(admin.acknowledge_rerun(name, rerun.id).await?)
 }
 
 /// Returns early if the consumer is not getting on with it.
-async fn watch(reruns: Reruns<'_>, mut rerun: Rerun, to_its_end: bool) -> Result<Rerun> {
-    let (mut show, mut untroubled) = (progress("Searching"), Instant::now());
+async fn watch(admin: &Admin, consumer: &str, mut rerun: Rerun, to_its_end: bool) -> Result<Rerun> {
+    let (mut show, mut untroubled, resumed) =
+        (progress("Searching"), Instant::now(), rerun.resumed);
     while !(rerun.is_finished() || rerun.searched && !to_its_end) {
         match rerun.problem {
             None => untroubled = Instant::now(),
@@ -165,61 +145,30 @@ async fn watch(reruns: Reruns<'_>, mut rerun: Rerun, to_its_end: bool) -> Result
         }
         show(rerun.progress);
         tokio::time::sleep(POLL_INTERVAL).await;
-        rerun = reruns.status(rerun.id).await?;
+        rerun = admin.rerun(consumer, rerun.id).await?;
     }
+    rerun.resumed = resumed;
     Ok(rerun)
 }
 
-fn describe(rerun: &Rerun, consumer: &str, schema: &Schema) -> Vec<String> {
-    let command = |text: &str| schema.command(&format!("{text} --consumer {consumer}"));
-    let (id, messages) = (rerun.id, count(rerun.counts.messages, "message"));
-    let mut lines = Vec::new();
-    if rerun.resumed {
-        lines.push(format!(
-            "The same request was made at {}, so this resumed it, and nothing runs twice.",
-            timestamp(rerun.requested_at)
-        ));
-    }
-    lines.push(match (rerun.cancelled, rerun.searched, rerun.queued) {
-        (true, ..) => format!("Rerun {id} was cancelled, after it had queued {messages}."),
-        (_, false, _) => format!("Rerun {id} has queued {messages} so far."),
-        (_, true, 0) => format!("Rerun {id} has queued {messages}, and has finished."),
-        (_, true, left) => format!("Rerun {id} has queued {messages}, with {left} still to run."),
-    });
-    if !rerun.is_finished() {
-        let problem = rerun.problem.as_ref();
-        lines.extend(problem.map(|problem| format!("It waits, since {problem}.")));
-        let resume = command(&format!("reprocess --resume {id} --wait"));
-        lines.push(format!(
-            "The consumer goes on by itself. To watch, run `{resume}`."
-        ));
-    }
-    if rerun.held + rerun.failed > 0 {
-        lines.push(format!(
-            "{} failed, and {} wait behind a failed message: see `{}`.",
-            rerun.failed,
-            rerun.held,
-            command("failed list")
-        ));
-    }
-    lines.extend(rerun.counts.notes(rerun.new_ids, rerun.new_event_ids));
-    lines
-}
-
-fn describe_forecast(forecast: &RerunForecast, args: &Args) -> Vec<String> {
-    let messages = count(forecast.counts.messages, "message");
-    let mut lines = vec![match forecast.exact {
-        true => format!("Would run {messages} again."),
-        false => format!(
-            "Would run at most {messages} again: only the consumer can apply its custom id source."
-        ),
-    }];
-    lines.extend(forecast.notes(args.new_ids, args.new_event_ids));
-    lines
-}
-
-fn print_lines(lines: Vec<String>) -> Result<()> {
-    lines
-        .into_iter()
-        .try_for_each(|line| print(printable(line)))
+fn describe(admin: &Admin, consumer: &str, rerun: &Rerun) -> Vec<String> {
+    let command = |text: &str| (admin.schema()).command(&format!("{text} --consumer {consumer}"));
+    let (id, state) = (rerun.id, rerun.state.as_str().replace('_', " "));
+    let at = timestamp(rerun.requested_at);
+    let (watch, list) = (
+        command(&format!("reprocess --resume {id} --wait")),
+        command("failed list"),
+    );
+    let lines = [
+        (rerun.resumed).then(|| {
+            format!(
+                "The same request was made at {at}, so this resumed it, and nothing runs twice."
+            )
+        }),
+        Some(format!("Rerun {id}: {state}. {}", rerun.message)),
+        (rerun.state == OutcomeState::Waiting).then(|| format!("To watch it, run `{watch}`.")),
+        (rerun.held + rerun.failed > 0).then(|| format!("See `{list}`.")),
+    ];
+    let notes = rerun.counts.notes(rerun.new_ids, rerun.new_event_ids);
+    lines.into_iter().flatten().chain(notes).collect()
 }

@@ -1,17 +1,16 @@
 //! `oncebox timers`.
 
-use anyhow::{Result, ensure};
-use oncebox_admin::{ChangedTimers, Page, ScheduledTimer, Selection, TimerDetails, TimerFilter};
+use anyhow::Result;
+use oncebox_admin::{Action, Filter, Page, ScheduledTimer, TimerDetails};
 use oncebox_core::IfSome;
 
 use super::{
-    arguments::Why,
+    action::{How, Place, with_ids},
     connection::DatabaseArgs,
-    output::{
-        age, cell, count, print, print_contents, print_field, print_json, print_outcome, progress,
-        table, timestamp, whole,
-    },
+    output::{age, cell, print, print_contents, print_field, print_json, table, timestamp, whole},
 };
+
+const CONDITIONS: [&str; 4] = ["topic", "key", "name", "overdue"];
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,16 +24,22 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
     #[command(subcommand)]
-    action: Action,
+    command: Command,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum Command {
     /// List timers in the order in which they fire
-    List(List),
+    List {
+        #[command(flatten)]
+        conditions: Conditions,
+        /// The most to list
+        #[arg(long, default_value_t = 100, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
     /// Show one timer, with its headers and payload
     Show {
         /// Its name, or its event's id
@@ -47,88 +52,49 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct List {
-    /// Only this topic
-    #[arg(long)]
-    topic: Option<String>,
-    /// Only this key
-    #[arg(long)]
-    key: Option<String>,
+struct Conditions {
+    #[command(flatten)]
+    place: Place,
     /// Only names that start with this
-    #[arg(long, value_name = "PREFIX")]
+    #[arg(long, value_name = "PREFIX", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: Option<String>,
     /// Only those that have been due for more than five seconds
     #[arg(long)]
     overdue: bool,
-    /// The most to list
-    #[arg(long, default_value_t = 100, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    limit: u32,
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(CONDITIONS).arg("timers"))]
 struct Change {
-    #[command(flatten)]
-    chosen: Chosen,
-    #[command(flatten)]
-    why: Why,
-}
-
-#[derive(clap::Args)]
-#[group(required = true, multiple = false)]
-struct Chosen {
     /// Names of timers, or their events' ids
-    #[arg(value_name = "TIMER")]
+    #[arg(value_name = "TIMER", conflicts_with_all = CONDITIONS)]
     timers: Vec<String>,
-    /// Every timer for this topic
-    #[arg(long)]
-    topic: Option<String>,
+    #[command(flatten)]
+    conditions: Conditions,
+    #[command(flatten)]
+    how: How,
 }
 
-impl List {
-    fn filter(self) -> TimerFilter {
-        TimerFilter::default()
-            .overdue(self.overdue)
-            .limit(self.limit)
-            .if_some(self.topic, TimerFilter::topic)
-            .if_some(self.key, TimerFilter::key)
-            .if_some(self.name, TimerFilter::name_prefix)
+impl Conditions {
+    fn filter(self) -> Filter {
+        (self.place.filter().overdue(self.overdue)).if_some(self.name, Filter::name_prefix)
     }
 }
 
-impl Chosen {
-    fn selection(self) -> Selection<String> {
-        self.topic
-            .map_or(Selection::Ids(self.timers), Selection::Topic)
-    }
-}
-
-pub(super) async fn run(Args { action, json }: Args, database: &DatabaseArgs) -> Result<()> {
-    let admin = match &action {
-        Action::Cancel(change) | Action::Fire(change) => change.why.on(database.admin()?),
-        _ => database.admin()?,
-    };
+pub(super) async fn run(Args { command, json }: Args, database: &DatabaseArgs) -> Result<()> {
+    let admin = database.admin()?;
     let timers = admin.timers();
-    match action {
-        Action::List(list) => print_list(timers.list(list.filter()).await?, json),
-        Action::Show { timer } if json => print_json(&timers.show(&timer).await?),
-        Action::Show { timer } => print_details(timers.show(&timer).await?),
-        Action::Cancel(Change { chosen, .. }) => {
-            let chosen = timers.choose(chosen.selection()).await?;
-            print_changed(
-                timers.cancel(&chosen, progress("Cancelling")).await?,
-                "Cancelled",
-                json,
-            )
+    let (action, change) = match command {
+        Command::List { conditions, limit } => {
+            return print_list(timers.list(conditions.filter().limit(limit)).await?, json);
         }
-        Action::Fire(Change { chosen, .. }) => {
-            let chosen = timers.choose(chosen.selection()).await?;
-            print_changed(
-                timers.fire(&chosen, progress("Firing")).await?,
-                "Fired",
-                json,
-            )
-        }
-    }
+        Command::Show { timer } if json => return print_json(&timers.show(&timer).await?),
+        Command::Show { timer } => return print_details(timers.show(&timer).await?),
+        Command::Cancel(change) => (Action::CancelTimers, change),
+        Command::Fire(change) => (Action::FireTimers, change),
+    };
+    let filter = with_ids(change.conditions.filter(), &change.timers);
+    change.how.run(&admin, action, filter, json).await
 }
 
 fn print_list(page: Page<ScheduledTimer>, json: bool) -> Result<()> {
@@ -160,19 +126,10 @@ fn print_details(details: TimerDetails) -> Result<()> {
     print_field("scheduled", &timestamp(timer.scheduled_at))?;
     print_field("topic", &timer.topic)?;
     print_field("key", &whole(timer.key.as_deref()))?;
-    print_contents(details.partition, &details.contents)
-}
-
-fn print_changed(changed: ChangedTimers, verb: &str, json: bool) -> Result<()> {
-    let text = format!("{verb} {}.", count(changed.timers, "timer"));
-    print_outcome(json, &changed, text)?;
-    ensure!(
-        changed.missed == 0,
-        "missed {} that an open transaction had locked, or that had just fired or been replaced: \
-         run the command again",
-        count(changed.missed, "timer")
-    );
-    Ok(())
+    if let Some(partition) = details.partition {
+        print_field("partition", &partition.to_string())?;
+    }
+    print_contents(&details.contents)
 }
 
 fn due(timer: &ScheduledTimer) -> String {

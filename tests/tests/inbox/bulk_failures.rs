@@ -1,7 +1,7 @@
 //! Listing, retrying and discarding many failures at once.
 
 use anyhow::Result;
-use oncebox_admin::{Admin, FailedFilter};
+use oncebox_admin::{Action, Admin, Filter};
 use serde_json::{Value, json};
 
 use crate::world::World;
@@ -94,15 +94,13 @@ async fn the_same_filters_list_count_retry_and_discard_on_both_sides() -> Result
 async fn an_action_goes_in_steps_and_takes_no_more_than_was_counted() -> Result<()> {
     let world = with_failures().await?;
     let admin = Admin::builder(&world.db.database.url()).build()?;
-    let failed = admin.failed_messages(&world.db.name);
-    let chosen = failed
-        .choose(FailedFilter::default().error("account"))
-        .await?;
+    let filter = Filter::default().consumer(&world.db.name).error("account");
+    let plan = admin.plan(Action::Retry, filter, drop).await?;
     let later = "update oncebox.inbox_set_aside set error = 'no account' where kafka_offset = 3";
     world.db.execute(later).await?;
     let mut steps = Vec::new();
     assert_eq!(
-        failed.retry(&chosen, |step| steps.push(step.done)).await?,
+        admin.run(&plan, |step| steps.push(step.done)).await?.count,
         4000
     );
     assert_eq!(steps, [0, 2000, 4000]);
@@ -130,6 +128,6 @@ async fn only_its_name_alone_discards_what_waits_for_a_held_topic() -> Result<()
     let discarded = world
         .json("failed discard --topic typo --reason test")
         .await?;
-    assert_eq!(discarded, json!({ "events": 3, "topics": 1 }));
+    assert_eq!([&discarded["events"], &discarded["topics"]], [3, 1]);
     Ok(())
 }

@@ -393,8 +393,7 @@ async fn a_command_that_gave_up_waiting_resumes_and_an_unreported_partition_is_n
             let id = world.json("history").await?[0]["id"].take();
             let admin = oncebox_admin::Admin::builder(&world.db.database.url()).build()?;
             let status = admin
-                .reruns(&world.db.name)
-                .status(serde_json::from_value(id)?)
+                .rerun(&world.db.name, serde_json::from_value(id)?)
                 .await?;
             assert!(
                 status

@@ -4,8 +4,8 @@ use std::sync::mpsc;
 
 use anyhow::{Context, Result};
 use oncebox_admin::{
-    Admin, CheckOptions, ErrorKind, EventState, FailedFilter, GapCause, GapFilter, MessageState,
-    ReplayFilter, RerunRequest, Selection, TraceQuery,
+    Action, Admin, CheckOptions, ErrorKind, FailureState, Filter, GapCause, OutcomeState,
+    TraceQuery,
 };
 use oncebox_harness::eventually;
 use oncebox_relay::Relay;
@@ -56,14 +56,13 @@ async fn repair_an_outbox() -> Result<()> {
     let relay = tokio::spawn(relay.build()?.run(stopped));
     rig.until("(select count(*) from oncebox.outbox_published) = 10")
         .await?;
-    let failed = admin.failed_events();
-    let held = failed.list(FailedFilter::default()).await?;
+    let held = admin.failures(Filter::default()).await?;
     assert_eq!((held.items.len(), held.more), (1, false));
     let id = held.items[0]
         .id
         .context("an event is held, not its topic")?;
-    let event = failed.show(id).await?;
-    assert_eq!(event.summary.state, EventState::Held);
+    let event = admin.failure(None, &id.to_string()).await?;
+    assert_eq!(event.summary.state, FailureState::Held);
     assert_eq!(event.summary.key.as_deref(), Some(&b"big"[..]));
     assert!(
         event
@@ -71,21 +70,16 @@ async fn repair_an_outbox() -> Result<()> {
             .payload
             .is_some_and(|payload| payload.len() >= 1_000_000)
     );
-    let chosen = failed.choose(Selection::Ids(vec![id])).await?;
-    let ended = failed.discard(&chosen, "too large", drop).await?;
-    assert_eq!((ended.events, ended.topics), (1, 0));
-    assert_eq!(
-        kind(failed.choose(Selection::Ids(vec![id])).await),
-        Some(ErrorKind::NotFound)
-    );
+    let (operator, by_id) = (admin.because("too large"), Filter::default().ids([id]));
+    let outcome = operator.act(Action::Discard, by_id.clone(), drop).await?;
+    assert_eq!((outcome.state, outcome.count), (OutcomeState::Done, 1));
+    let again = admin.plan(Action::Discard, by_id, drop).await;
+    assert_eq!(kind(again), Some(ErrorKind::NotFound));
 
-    assert_eq!(
-        kind(admin.plan_replay(ReplayFilter::default()).await),
-        Some(ErrorKind::Invalid)
-    );
-    let plan = admin
-        .plan_replay(ReplayFilter::default().topic(&topic))
-        .await?;
+    let everything = admin.plan(Action::Replay, Filter::default(), drop).await;
+    assert_eq!(kind(everything), Some(ErrorKind::Invalid));
+    let filter = Filter::default().topic(&topic);
+    let plan = admin.plan(Action::Replay, filter, drop).await?;
     let mut steps = Vec::new();
     assert_eq!(
         admin
@@ -132,53 +126,54 @@ async fn repair_a_consumer() -> Result<()> {
     .await?;
 
     assert_eq!(admin.consumers_with_failures().await?, ["billing"]);
-    let failed = admin.failed_messages("billing");
-    let page = failed.list(FailedFilter::default().limit(2)).await?;
+    let (operator, billing) = (admin.because("seen"), || {
+        Filter::default().consumer("billing")
+    });
+    let act = async |action, filter| operator.act(action, filter, drop).await;
+    let page = admin.failures(billing().limit(2)).await?;
     assert_eq!((page.items.len(), page.more), (2, true));
-    let first = failed.choose(Selection::Ids(vec![page.items[0].id]));
-    let first = first.await?;
+    let first = admin
+        .plan(Action::Discard, billing().ids([1]), drop)
+        .await?;
     assert_eq!(
-        kind(failed.discard(&first, " ", drop).await),
+        kind(admin.because(" ").run(&first, drop).await),
         Some(ErrorKind::Invalid)
     );
-    assert_eq!(failed.discard(&first, "test data", drop).await?, 1);
+    assert_eq!(operator.run(&first, drop).await?.count, 1);
+    let discarded = admin.failure(Some("billing"), "1").await?;
+    assert_eq!(discarded.summary.state, FailureState::Discarded);
+    // A condition that does not apply must not be ignored, and no ids must not mean all.
+    for wider in [billing().name_prefix("a"), billing().ids([0; 0]), billing()] {
+        assert_eq!(
+            kind(act(Action::Discard, wider).await),
+            Some(ErrorKind::Invalid)
+        );
+    }
     assert_eq!(
-        failed.show(page.items[0].id).await?.summary.state,
-        MessageState::Discarded
+        act(Action::Retry, billing().topic("orders")).await?.count,
+        2
     );
-    let rest = failed.choose(Selection::Topic("orders".into())).await?;
-    assert_eq!(failed.retry(&rest, drop).await?, 2);
     assert_eq!(admin.history(Default::default()).await?.items.len(), 2);
     let trace = admin.trace(TraceQuery::id("none"), drop).await?;
     assert!(trace.events.is_empty() && trace.not_searched.iter().any(|n| n.contains("brokers")));
-    let (reruns, request) = (admin.reruns("billing"), RerunRequest::default().all(true));
-    assert_eq!(kind(reruns.begin(&request).await), Some(ErrorKind::Invalid));
-    assert_eq!(
-        kind(reruns.forecast(&request, drop).await),
-        Some(ErrorKind::Invalid)
-    );
+    let rerun = act(Action::REPROCESS, billing().all(true)).await;
+    assert_eq!(kind(rerun), Some(ErrorKind::Invalid));
     assert_eq!(admin.prune("billing").await?.ids, 0);
     assert_eq!(
         kind(admin.forget_topic("billing", "other").await),
         Some(ErrorKind::NotFound)
     );
 
-    let gaps = admin.gaps().of_consumer("billing");
-    let listed = gaps.list(GapFilter::default()).await?.gaps;
+    let listed = admin.gaps().list(billing()).await?.gaps;
     let causes: Vec<_> = listed.iter().map(|gap| &gap.cause).collect();
     assert_eq!(causes, [&GapCause::Corrupt, &GapCause::Deleted]);
-    // No ids must not mean all of them.
+    let gap = |place: usize| billing().ids([listed[place].id]);
     assert_eq!(
-        kind(gaps.acknowledge(Selection::Ids(vec![]), "seen").await),
+        kind(act(Action::SkipGaps, gap(1)).await),
         Some(ErrorKind::Invalid)
     );
-    let gap = |place: usize| Selection::Ids(vec![listed[place].id]);
-    assert_eq!(
-        kind(gaps.skip(gap(1), "seen").await),
-        Some(ErrorKind::Invalid)
-    );
-    assert_eq!(gaps.acknowledge(gap(1), "sent again").await?, 1);
-    assert_eq!(gaps.retry(gap(0)).await?, 1);
+    assert_eq!(act(Action::AcknowledgeGaps, gap(1)).await?.count, 1);
+    assert_eq!(act(Action::RetryGaps, gap(0)).await?.count, 1);
 
     let others = crate::rig::FROM_OTHER_SESSIONS;
     assert!(

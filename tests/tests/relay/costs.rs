@@ -5,7 +5,7 @@
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use oncebox_admin::{Admin, FailedFilter};
+use oncebox_admin::{Admin, Filter};
 use oncebox_harness::{Postgres, scratch_folder, unique_name};
 
 use crate::rig::{Rig, check_once};
@@ -155,8 +155,8 @@ impl Meter<'_> {
 async fn sample(admin: &Admin) -> Result<()> {
     admin.traffic().await?;
     admin.status().await?;
-    let first = FailedFilter::default().limit(20);
-    Ok(admin.failed_events().list(first).await.map(drop)?)
+    let first = Filter::default().limit(20);
+    Ok(admin.failures(first).await.map(drop)?)
 }
 
 /// Runs every statement of an event and a timer, often enough for Postgres to settle on a cached plan.

@@ -1,21 +1,35 @@
 //! One action on its way from its count to its outcome. It needs no tab to stay open.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::{Arc, OnceLock},
+    time::{Duration, SystemTime},
+};
 
+use serde_json::Value;
 use tokio::{sync::watch, time::timeout};
 use uuid::Uuid;
 
-use super::{
-    order::Order,
-    plan::{Count, Meter, Outcome},
+use super::order::Order;
+use crate::{
+    actions::{action::Action, outcome::Outcome, plan::Plan},
+    console::{
+        fields::Fields,
+        link::Link,
+        problem::{Problem, Result},
+    },
+    progress::Progress,
 };
-use crate::console::problem::{Problem, Result};
 
 pub(crate) struct Job {
     pub(crate) id: Uuid,
     pub(crate) order: Order,
+    /// The page on which it was asked for.
+    pub(in crate::console) from: Option<Link>,
     pub(crate) began_at: SystemTime,
-    pub(crate) meter: Meter,
+    /// Its plan in words, and its conditions. They outlast the plan, which can hold millions of rows.
+    pub(crate) heading: OnceLock<(String, Value)>,
+    /// How far its count or its run has come.
+    pub(crate) progress: watch::Sender<Option<Progress>>,
     pub(super) stage: watch::Sender<Stage>,
     /// Only the first confirmation is kept.
     pub(super) confirmation: watch::Sender<Option<Confirmation>>,
@@ -31,29 +45,17 @@ pub(crate) struct Confirmation {
 pub(crate) enum Stage {
     Counting,
     /// It waits for someone to confirm it.
-    Counted(Count),
+    Counted(Arc<Plan>),
     /// It may still wait for other actions to end.
-    Running(Count),
-    Done(Count, Outcome),
+    Running,
+    Ended(Result<Box<Outcome>>),
     /// Nothing was changed.
     NotRun(Problem),
-    /// Its earlier steps stay done.
-    Failed(Count, Problem),
 }
 
 impl Stage {
     pub(crate) fn is_busy(&self) -> bool {
-        matches!(self, Self::Counting | Self::Running(_))
-    }
-
-    pub(crate) fn count(&self) -> Option<&Count> {
-        match self {
-            Self::Counted(count)
-            | Self::Running(count)
-            | Self::Done(count, _)
-            | Self::Failed(count, _) => Some(count),
-            Self::Counting | Self::NotRun(_) => None,
-        }
+        matches!(self, Self::Counting | Self::Running)
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -63,13 +65,13 @@ impl Stage {
 
 impl Confirmation {
     /// A blank reason counts as none.
-    pub(crate) fn new(order: &Order, actor: &str, reason: Option<&str>) -> Result<Self> {
-        let reason = reason.map(str::trim).filter(|reason| !reason.is_empty());
-        if reason.is_none() && order.needs_reason() {
-            return Err(Problem::invalid(
-                "this needs a reason: say why, in a few words",
-            ));
-        }
+    pub(in crate::console) fn new(action: Action, actor: &str, fields: &Fields) -> Result<Self> {
+        let reason = fields.get("reason");
+        let reason = reason
+            .as_deref()
+            .map(str::trim)
+            .filter(|reason| !reason.is_empty());
+        action.reason(reason)?;
         Ok(Self {
             actor: actor.to_owned(),
             reason: reason.map(String::from),
@@ -78,15 +80,27 @@ impl Confirmation {
 }
 
 impl Job {
-    pub(super) fn new(id: Uuid, order: Order, confirmation: Option<Confirmation>) -> Self {
+    pub(in crate::console) fn new(
+        id: Uuid,
+        order: Order,
+        from: Option<Link>,
+        confirmation: Option<Confirmation>,
+    ) -> Self {
         Self {
             id,
             order,
             began_at: SystemTime::now(),
-            meter: Meter::default(),
+            from,
+            heading: OnceLock::new(),
+            progress: watch::Sender::new(None),
             stage: watch::Sender::new(Stage::Counting),
             confirmation: watch::Sender::new(confirmation),
         }
+    }
+
+    pub(super) fn meter(&self) -> impl FnMut(Progress) + Send + use<> {
+        let meter = self.progress.clone();
+        move |progress| _ = meter.send_replace(Some(progress))
     }
 
     pub(crate) fn stage(&self) -> Stage {
@@ -100,10 +114,10 @@ impl Job {
     /// Lets a counted job run. At any other stage it does nothing, so a second click is harmless.
     pub(crate) fn confirm(&self, confirmation: Confirmation) {
         self.stage.send_if_modified(|stage| {
-            let Stage::Counted(count) = stage else {
+            let Stage::Counted(_) = stage else {
                 return false;
             };
-            *stage = Stage::Running(count.clone());
+            *stage = Stage::Running;
             self.confirmation.send_replace(Some(confirmation));
             true
         });

@@ -8,12 +8,9 @@ use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
 use uuid::Uuid;
 
-use super::{
-    job::{Confirmation, Job, Stage},
-    order::Order,
-    plan::{Plan, Run},
-};
+use super::job::{Confirmation, Job, Stage};
 use crate::{
+    actions::{action::Action, outcome::Outcome, plan::Plan},
     admin::Admin,
     console::{
         problem::{Problem, Result},
@@ -62,37 +59,32 @@ impl Jobs {
         }
     }
 
-    /// Counts, and then runs once it is confirmed. If `id` is known, it returns that job instead.
-    pub(crate) fn start(
-        &self,
-        id: Uuid,
-        order: Order,
-        confirmation: Option<Confirmation>,
-    ) -> Result<Arc<Job>> {
-        let mut recent = self.recent.lock();
-        if let Some(known) = recent.iter().find(|job| job.id == id) {
+    /// Counts, and then runs once it is confirmed. If its id is known, it returns that job instead.
+    pub(crate) fn start(&self, job: Job) -> Result<Arc<Job>> {
+        let (mut recent, order) = (self.recent.lock(), &job.order);
+        if let Some(known) = recent.iter().find(|known| known.id == job.id) {
             let reused = Problem::invalid(
                 "this Idempotency-Key was used for another request: give a new one",
             );
-            return (known.order == order)
+            return (known.order == *order)
                 .then(|| known.clone())
                 .ok_or(reused.with_status(StatusCode::UNPROCESSABLE_ENTITY));
         }
         // A second click on a page's button, while the first is still counted.
         let is_twin = |job: &&Arc<Job>| {
-            job.order == order
+            job.order == *order
                 && matches!(job.stage(), Stage::Counting)
                 && job.confirmation().is_none()
         };
         if let Some(twin) = recent
             .iter()
             .find(is_twin)
-            .filter(|_| confirmation.is_none())
+            .filter(|_| job.confirmation().is_none())
         {
             return Ok(twin.clone());
         }
         make_room(&mut recent)?;
-        let job = Arc::new(Job::new(id, order, confirmation));
+        let job = Arc::new(job);
         recent.push_back(job.clone());
         let (runner, running) = (self.runner.clone(), job.clone());
         tokio::spawn(async move { runner.run(&running).await });
@@ -110,7 +102,7 @@ impl Jobs {
     }
 
     pub(crate) fn running(&self) -> Vec<Arc<Job>> {
-        let is_running = |job: &&Arc<Job>| matches!(job.stage(), Stage::Running(_));
+        let is_running = |job: &&Arc<Job>| matches!(job.stage(), Stage::Running);
         self.recent
             .lock()
             .iter()
@@ -147,21 +139,40 @@ impl Runner {
             false => None,
         };
         let admin = self.admin.with_query_timeout(COUNT_QUERY_TIMEOUT);
-        job.order
-            .clone()
-            .plan(&admin, &self.searches, &job.meter)
-            .await
+        let (action, fields) = (job.order.action, &job.order.fields);
+        if job.confirmation().is_some() {
+            return Ok(admin.count(action, fields.filter(1)?).await?);
+        } else if !matches!(action, Action::Reprocess { .. }) {
+            return Ok(admin.plan(action, fields.filter(1)?, drop).await?);
+        }
+        // Only a rerun's conditions are typed into a page's form with no search before.
+        let mut spellings = fields.spellings();
+        spellings.truncate(if fields.flag("dry_run")? {
+            1
+        } else {
+            usize::MAX
+        });
+        loop {
+            let (filter, meter) = (spellings.remove(0).filter(1)?, job.meter());
+            let plan = (self.searches)
+                .run_forecast(async move |admin| admin.plan(action, filter, meter).await)
+                .await;
+            if spellings.is_empty() || plan.as_ref().is_ok_and(|plan| !plan.is_empty()) {
+                return plan;
+            }
+        }
     }
 
     async fn run(&self, job: &Job) {
-        let Plan { count, work } = match self.count(job).await {
-            Ok(plan) => plan,
+        let plan = match self.count(job).await {
+            Ok(plan) => Arc::new(plan),
             Err(problem) => return drop(job.stage.send_replace(Stage::NotRun(problem))),
         };
-        job.meter.reset();
+        (job.heading).get_or_init(|| (plan.what.clone(), plan.conditions()));
+        job.progress.send_replace(None);
         job.stage.send_replace(match job.confirmation() {
-            Some(_) => Stage::Running(count.clone()),
-            None => Stage::Counted(count.clone()),
+            Some(_) => Stage::Running,
+            None => Stage::Counted(plan.clone()),
         });
         let mut stage = job.stage.subscribe();
         let decided = stage.wait_for(|stage| !matches!(stage, Stage::Counted(_)));
@@ -178,16 +189,20 @@ impl Runner {
         };
         let _turn = turns.acquire().await;
         let admin = self.admin.acting_as(actor);
-        let outcome = work(Run {
-            admin: admin.if_some(reason.as_ref(), |admin, reason| admin.because(reason)),
-            reason: reason.unwrap_or_default(),
-            meter: job.meter.clone(),
-        });
-        let end = match outcome.await {
-            Ok(outcome) => Stage::Done(count, outcome),
-            Err(error) => Stage::Failed(count, error.into()),
-        };
+        let admin = admin.if_some(reason, |admin, reason| admin.because(reason));
+        let outcome = admin.run(&plan, job.meter()).await;
+        // Its visitor is shown it. If this fails, the same request resumes it, which is harmless.
+        if let (
+            Ok(Outcome {
+                rerun: Some(rerun), ..
+            }),
+            Some(name),
+        ) = (&outcome, &plan.filter.consumer)
+        {
+            drop(admin.acknowledge_rerun(name, rerun.id).await);
+        }
         self.sampler.note_change();
-        job.stage.send_replace(end);
+        let outcome = outcome.map(Box::new).map_err(Problem::from);
+        job.stage.send_replace(Stage::Ended(outcome));
     }
 }

@@ -1,127 +1,76 @@
-//! One action with what it was given.
+//! An action with the fields that it was given.
 
-use serde_json::{Value, json};
+use axum::http::StatusCode;
 
-use super::{
-    failures,
-    gaps::{self, GapAction},
-    pause,
-    plan::{Meter, Plan},
-    requests::{
-        CancelRerunRequest, FailuresRequest, GapsRequest, PauseRequest, RerunForm, TimersRequest,
-    },
-    reruns, timers,
-};
 use crate::{
-    admin::Admin,
+    actions::action::Action,
     console::{
-        link::Link,
-        params::Fields,
+        fields::Fields,
         problem::{Problem, Result},
-        searches::Searches,
     },
+    filter::check_names,
 };
+
+/// Each action, with its name in a form, its path under `/api`, and what the API's document says of it.
+#[rustfmt::skip]
+pub(crate) const OFFERED: [(Action, &str, &str, &str); 11] = [
+    (Action::Pause, "pause", "pause", "Stops publishing, or a consumer's handlers, also across restarts."),
+    (Action::Resume, "resume", "resume", "Goes on after a pause."),
+    (Action::Retry, "retry", "failed/retry", "Has failures tried again: by ids, by conditions, or all."),
+    (Action::Discard, "discard", "failed/discard", "Gives failures up, and keeps copies. It needs a reason."),
+    (Action::REPROCESS, "reprocess", "reprocess", "Asks a consumer to handle messages once more: by a key, an id or a time, or all."),
+    (Action::CancelRerun, "cancel-rerun", "reprocess/cancel", "Stops a rerun, and takes back the messages that have not run."),
+    (Action::CancelTimers, "cancel-timers", "timers/cancel", "Deletes timers, so that they are never published."),
+    (Action::FireTimers, "fire-timers", "timers/fire", "Has timers published now."),
+    (Action::AcknowledgeGaps, "acknowledge-gap", "gaps/ack", "Takes gaps out of the status. It needs a reason."),
+    (Action::RetryGaps, "retry-gap", "gaps/retry", "Has partitions read again that are stopped at a corrupt record."),
+    (Action::SkipGaps, "skip-gap", "gaps/skip", "Gives up the corrupt batches at which partitions are stopped. It needs a reason."),
+];
 
 #[derive(Clone, PartialEq)]
-pub(crate) enum Order {
-    Pause(PauseRequest),
-    Resume(PauseRequest),
-    Retry(FailuresRequest),
-    Discard(FailuresRequest),
-    Rerun(RerunForm),
-    /// For a program, which asks for a count if it wants one.
-    UncountedRerun(RerunForm),
-    CancelRerun(CancelRerunRequest),
-    CancelTimers(TimersRequest),
-    FireTimers(TimersRequest),
-    Gaps(GapAction, GapsRequest),
+pub(crate) struct Order {
+    pub(crate) action: Action,
+    pub(in crate::console) fields: Fields,
+}
+
+/// The names of the fields that the API takes for an action.
+pub(crate) fn taken_by(action: Action) -> String {
+    let options = match action {
+        Action::Reprocess { .. } => " new_ids new_event_ids repeat_effects",
+        _ => "",
+    };
+    let names = format!("{}{options} dry_run reason", action.conditions());
+    (names.replace("key ", "key key_hex ")).replace("id since", "id id_hex since")
 }
 
 impl Order {
-    /// The field `do` names the action.
-    pub(crate) fn from_form(mut fields: Fields) -> Result<Self> {
-        Ok(match fields.take("do").unwrap_or_default().as_str() {
-            "pause" => Self::Pause(fields.read()?),
-            "resume" => Self::Resume(fields.read()?),
-            "retry" => Self::Retry(fields.read()?),
-            "discard" => Self::Discard(fields.read()?),
-            "reprocess" => Self::Rerun(fields.read()?),
-            "cancel-rerun" => Self::CancelRerun(fields.read()?),
-            "cancel-timers" => Self::CancelTimers(fields.read()?),
-            "fire-timers" => Self::FireTimers(fields.read()?),
-            "acknowledge-gap" => Self::Gaps(GapAction::Acknowledge, fields.read()?),
-            "retry-gap" => Self::Gaps(GapAction::Retry, fields.read()?),
-            "skip-gap" => Self::Gaps(GapAction::Skip, fields.read()?),
-            other => return Err(Problem::invalid(format!("there is no action {other:?}"))),
-        })
-    }
-
-    /// Changes nothing.
-    pub(super) async fn plan(
-        self,
-        admin: &Admin,
-        searches: &Searches,
-        meter: &Meter,
-    ) -> Result<Plan> {
-        match self {
-            Self::Pause(request) => pause::pause(request, admin).await,
-            Self::Resume(request) => pause::resume(request, admin).await,
-            Self::Retry(request) => failures::plan(request, false, admin).await,
-            Self::Discard(request) => failures::plan(request, true, admin).await,
-            Self::Rerun(request) => reruns::counted(request, searches, meter).await,
-            Self::UncountedRerun(request) => reruns::uncounted(request),
-            Self::CancelRerun(request) => Ok(reruns::cancel(request)),
-            Self::CancelTimers(request) => timers::plan(request, false, admin).await,
-            Self::FireTimers(request) => timers::plan(request, true, admin).await,
-            Self::Gaps(action, request) => gaps::plan(request, action),
+    /// An unknown field is refused, since a mistyped condition would otherwise widen the selection.
+    pub(in crate::console) fn new(mut action: Action, fields: Fields) -> Result<Self> {
+        let names = fields.0.iter().map(|(name, _)| name);
+        check_names(names.filter(|name| *name != "seen"), &taken_by(action)).map_err(|error| {
+            Problem::invalid(error).with_status(StatusCode::UNPROCESSABLE_ENTITY)
+        })?;
+        if let Action::Reprocess { .. } = action {
+            action = Action::Reprocess {
+                new_ids: fields.flag("new_ids")?,
+                new_event_ids: fields.flag("new_event_ids")?,
+                repeat_effects: fields.flag("repeat_effects")?,
+            };
         }
+        Ok(Self { action, fields })
     }
 
-    /// Whatever is given up needs a reason, for the record.
-    pub(crate) fn needs_reason(&self) -> bool {
-        matches!(
-            self,
-            Self::Discard(_) | Self::Gaps(GapAction::Acknowledge | GapAction::Skip, _)
-        )
+    /// The field `do` names the action.
+    pub(in crate::console) fn from_form(mut fields: Fields) -> Result<Self> {
+        let name = fields.set("do", None).unwrap_or_default();
+        let offered = OFFERED.iter().find(|offered| offered.1 == name);
+        let unknown = || Problem::invalid(format!("there is no action {name:?}"));
+        Self::new(offered.ok_or_else(unknown)?.0, fields)
     }
 
     /// Whether it can have millions of rows to count and to change.
     pub(super) fn is_bulk(&self) -> bool {
-        matches!(
-            self,
-            Self::Retry(_) | Self::Discard(_) | Self::CancelTimers(_) | Self::FireTimers(_)
-        )
-    }
-
-    pub(crate) fn cannot_be_undone(&self) -> bool {
-        matches!(
-            self,
-            Self::Discard(_) | Self::CancelTimers(_) | Self::Gaps(GapAction::Skip, _)
-        )
-    }
-
-    /// The request's fields.
-    pub(crate) fn given(&self) -> Value {
-        match self {
-            Self::Pause(request) | Self::Resume(request) => json!(request),
-            Self::Retry(request) | Self::Discard(request) => json!(request),
-            Self::Rerun(request) | Self::UncountedRerun(request) => json!(request),
-            Self::CancelRerun(request) => json!(request),
-            Self::CancelTimers(request) | Self::FireTimers(request) => json!(request),
-            Self::Gaps(_, request) => json!(request),
-        }
-    }
-
-    /// The page that shows what it acts on, and that page's name.
-    pub(crate) fn home(&self) -> (Link, &'static str) {
-        let given = self.given();
-        match (self, given["consumer"].as_str()) {
-            (Self::Retry(_) | Self::Discard(_), consumer) => {
-                (Link::failures(consumer), "the failures")
-            }
-            (Self::CancelTimers(_) | Self::FireTimers(_), _) => (Link::to("timers"), "the timers"),
-            (_, Some(consumer)) => (Link::consumer(consumer), "the consumer"),
-            (_, None) => (Link::to("overview"), "the overview"),
-        }
+        use Action::*;
+        matches!(self.action, Retry | Discard | CancelTimers | FireTimers)
     }
 }

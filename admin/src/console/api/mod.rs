@@ -1,6 +1,7 @@
 //! The JSON API. Its OpenAPI document is generated from the handlers' attributes and types.
 
 mod actions;
+mod document;
 mod failures;
 mod reads;
 mod shapes;
@@ -8,13 +9,14 @@ mod shapes;
 use std::{future::ready, sync::Arc};
 
 use axum::{Json, Router, routing::get};
-use utoipa::{
-    OpenApi,
-    openapi::{Content, Ref, ResponseBuilder},
-};
+use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 
 use super::{app::App, problem::Problem};
+use crate::{
+    actions::{outcome::Outcome, plan::Plan},
+    reruns::status::RerunForecast,
+};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -24,34 +26,18 @@ use super::{app::App, problem::Problem};
     ),
     // Relative to this document, wherever the console is mounted.
     servers((url = "..")),
-    components(schemas(Problem))
+    components(schemas(Problem, Outcome, Plan, RerunForecast))
 )]
 struct Document;
 
 pub(super) fn routes() -> Router<Arc<App>> {
-    let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
+    let (router, document) = OpenApiRouter::with_openapi(Document::openapi())
         .merge(reads::routes())
         .merge(failures::routes())
-        .merge(actions::routes())
         .split_for_parts();
-    let problem = ResponseBuilder::new()
-        .description("The request was refused, or a server failed")
-        .content(
-            "application/json",
-            Content::new(Some(Ref::from_schema_name("Problem"))),
-        )
-        .build();
-    let paths = document.paths.paths.values_mut();
-    for operation in paths
-        .flat_map(|path| [&mut path.get, &mut path.post])
-        .flatten()
-    {
-        operation
-            .responses
-            .responses
-            .insert("default".to_owned(), problem.clone().into());
-    }
-    router.route(
+    let mut document = serde_json::json!(document);
+    document::complete(&mut document["paths"]);
+    router.merge(actions::routes()).route(
         "/api/openapi.json",
         get(move || ready(Json(document.clone()))),
     )

@@ -22,22 +22,22 @@ use crate::{
     },
     console::{
         app::{App, Visit},
-        params::{Query, limit},
+        pages::RerunQuery,
+        params::Query,
         problem::{Problem, Result},
-        queries::{HistoryQuery, RerunQuery, TimersQuery},
         series::Point,
         trace_params::TraceParams,
     },
     consumers::status::ConsumerStatus,
-    gaps::{
-        calls::{GapFilter, Gaps},
-        gap::Gap,
-    },
-    history::HistoryEntry,
+    gaps::{self, gap::Gap},
+    history::{self, HistoryEntry},
     listing::Page,
     reruns::status::Rerun,
     status::Status,
-    timers::timer::{ScheduledTimer, TimerDetails},
+    timers::{
+        self,
+        timer::{ScheduledTimer, TimerDetails},
+    },
     trace::timeline::Trace,
 };
 
@@ -98,32 +98,14 @@ async fn consumers(
     ))
 }
 
-#[derive(Default, Deserialize, IntoParams)]
-#[serde(default)]
-#[into_params(parameter_in = Query)]
-struct GapsQuery {
-    /// Only this consumer's.
-    consumer: Option<String>,
-    /// Only this topic.
-    topic: Option<String>,
-    /// Include those that are acknowledged.
-    all: bool,
-    /// The most to list, up to 1000.
-    limit: Option<u32>,
-}
-
 /// The offsets that consumers never read, or cannot read.
-#[utoipa::path(get, path = "/api/gaps", params(GapsQuery),
+#[utoipa::path(get, path = "/api/gaps",
     responses((status = OK, description = "As `gaps list --json`", body = Vec<Gap>)))]
-async fn gaps(visit: Visit, Query(query): Query<GapsQuery>) -> Result<Response> {
-    visit.check_consumer(&query.consumer).await?;
-    let filter = GapFilter::default()
-        .all(query.all)
-        .if_some(query.topic, GapFilter::topic)
-        .limit(limit(query.limit, 100)?);
-    let consumer = query.consumer.as_deref();
-    let gaps = visit.app.admin.gaps().if_some(consumer, Gaps::of_consumer);
-    let found = gaps.list(filter).await?;
+async fn gaps(visit: Visit) -> Result<Response> {
+    let filter = visit
+        .filter(&visit.here.fields, gaps::calls::CONDITIONS, 100)
+        .await?;
+    let found = visit.app.admin.gaps().list(filter).await?;
     let more = found.count > found.gaps.len() as i64;
     Ok(list(Page {
         items: found.gaps,
@@ -132,12 +114,13 @@ async fn gaps(visit: Visit, Query(query): Query<GapsQuery>) -> Result<Response> 
 }
 
 /// The timers, in the order in which they fire.
-#[utoipa::path(get, path = "/api/timers", params(TimersQuery),
+#[utoipa::path(get, path = "/api/timers",
     responses((status = OK, description = "As `timers list --json`", body = Vec<ScheduledTimer>)))]
-async fn timers(visit: Visit, Query(query): Query<TimersQuery>) -> Result<Response> {
-    Ok(list(
-        visit.app.admin.timers().list(query.filter(100)?).await?,
-    ))
+async fn timers(visit: Visit) -> Result<Response> {
+    let filter = visit
+        .filter(&visit.here.fields, timers::calls::CONDITIONS, 100)
+        .await?;
+    Ok(list(visit.app.admin.timers().list(filter).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -177,12 +160,7 @@ async fn trace(visit: Visit, Query(params): Query<TraceParams>) -> Result<Json<T
     responses((status = OK, description = "As `reprocess --resume --json`", body = Rerun)))]
 async fn rerun(visit: Visit, Query(query): Query<RerunQuery>) -> Result<Json<Rerun>> {
     Ok(Json(
-        visit
-            .app
-            .admin
-            .reruns(&query.consumer)
-            .status(query.id)
-            .await?,
+        visit.app.admin.rerun(&query.consumer, query.id).await?,
     ))
 }
 
@@ -228,9 +206,11 @@ async fn check(visit: Visit, Query(query): Query<CheckQuery>) -> Result<Json<Che
 }
 
 /// What operators have done, newest first.
-#[utoipa::path(get, path = "/api/history", params(HistoryQuery),
+#[utoipa::path(get, path = "/api/history",
     responses((status = OK, description = "As `history --json`", body = Vec<HistoryEntry>)))]
-async fn history(visit: Visit, Query(query): Query<HistoryQuery>) -> Result<Response> {
-    visit.check_consumer(&query.consumer).await?;
-    Ok(list(visit.app.admin.history(query.filter()?).await?))
+async fn history(visit: Visit) -> Result<Response> {
+    let filter = visit
+        .filter(&visit.here.fields, history::CONDITIONS, 100)
+        .await?;
+    Ok(list(visit.app.admin.history(filter).await?))
 }

@@ -11,23 +11,25 @@ use uuid::Uuid;
 
 use super::{
     layout::{PAGE_WAIT, Screen},
-    parts::{ago, conditions, notice, prose},
+    outcome::{outcome_notice, targets},
+    parts::{ago, conditions, prose},
+    rerun,
 };
 use crate::{
+    actions::{action::Action, plan::Plan, state::OutcomeState},
     console::{
         actions::{
             job::{Confirmation, Job, Stage},
             order::Order,
-            plan::Count,
         },
         app::Visit,
-        concerns::Tone,
+        fields::Fields,
         link::Link,
-        params::{Fields, Query},
+        params::Query,
         problem::{Problem, Result},
     },
     text::printable,
-    words::{number, sentence, shortened},
+    words::{number, sentence},
 };
 
 type Form = std::result::Result<Bytes, BytesRejection>;
@@ -39,12 +41,10 @@ pub(super) struct Params {
 
 /// Conditions come in the query, since a form would change their line breaks.
 pub(super) async fn count(visit: Visit, RawQuery(query): RawQuery, form: Form) -> Result<Redirect> {
-    let fields = Fields::parse(&[query.unwrap_or_default().as_bytes(), &read(form)?]);
-    let job = visit
-        .app
-        .jobs
-        .start(Uuid::new_v4(), Order::from_form(fields)?, None)?;
-    Ok(to_page(&job).await)
+    let mut fields = Fields::parse(&[query.unwrap_or_default().as_bytes(), &read(form)?]);
+    let from = fields.set("from", None).as_deref().and_then(Link::parse);
+    let job = Job::new(Uuid::new_v4(), Order::from_form(fields)?, from, None);
+    Ok(to_page(&*visit.app.jobs.start(job)?).await)
 }
 
 pub(super) async fn confirm(
@@ -52,12 +52,11 @@ pub(super) async fn confirm(
     Query(Params { id }): Query<Params>,
     form: Form,
 ) -> Result<Redirect> {
-    let job = visit.app.jobs.get(id)?;
-    let reason = Fields::parse(&[&read(form)?]).take("reason");
+    let (job, fields) = (visit.app.jobs.get(id)?, Fields::parse(&[&read(form)?]));
     job.confirm(Confirmation::new(
-        &job.order,
+        job.order.action,
         &visit.visitor.name,
-        reason.as_deref(),
+        &fields,
     )?);
     Ok(to_page(&job).await)
 }
@@ -73,38 +72,50 @@ async fn to_page(job: &Job) -> Redirect {
 
 pub(super) async fn show(visit: Visit, Query(Params { id }): Query<Params>) -> Result<Response> {
     let job = visit.app.jobs.get(id)?;
-    let (stage, (home, home_name)) = (job.stage(), job.order.home());
+    let (stage, heading, from) = (job.stage(), job.heading.get(), origin(&job));
+    if let (Stage::NotRun(mistake), Action::Reprocess { .. }) = (&stage, job.order.action) {
+        return Ok(rerun::fill_form(&visit, &from, Some(mistake)));
+    }
     let title = match &stage {
         Stage::Counting => "Counting…".to_owned(),
-        Stage::Counted(count) if count.is_empty => "Nothing matches".to_owned(),
-        Stage::Counted(count) => format!("{}?", count.what),
+        Stage::Counted(plan) if plan.is_empty() => "Nothing matches".to_owned(),
+        Stage::Counted(plan) => format!("{}?", plan.what),
         Stage::NotRun(_) => "Nothing was changed".to_owned(),
-        Stage::Running(count) | Stage::Done(count, _) | Stage::Failed(count, _) => {
-            count.what.clone()
+        Stage::Running | Stage::Ended(_) => {
+            heading.map(|(what, _)| what.clone()).unwrap_or_default()
         }
     };
-    let back = html! { a.button href=(home) { "Back to " (home_name) } };
+    // The page of one row may have nothing to show once the action has run.
+    let is_spent =
+        job.confirmation().is_some() && matches!(&*from.page, "failure" | "timer" | "reprocess");
+    let home = if is_spent { from.back() } else { from };
+    let back =
+        html! { a.button href=(home) { "Back to the " (home.page.replace("reprocess", "form")) } };
     let body = html! {
         section.card.narrow #action {
             h1 { (printable(&title)) }
-            p { (conditions(&job.order.given())) }
+            @if let Some((_, given)) = heading { p { (conditions(given)) } }
             @match &stage {
-                Stage::Counted(count) => (question(&visit, &job, count, back)),
+                Stage::Counted(plan) => (question(&visit, &job, plan, back)),
                 Stage::Counting => { (progress(&job)) div.buttons { (back) } },
-                Stage::Running(_) => { (progress(&job)) p.muted { "It goes on if you close this tab." } div.buttons { (back) } },
-                Stage::Done(_, outcome) => {
-                    (notice(Tone::Good, prose(&outcome.sentence)))
-                    div.buttons { @if let Some(next) = &outcome.next { a.button.primary href=(next) { "Watch it" } } (back) }
+                Stage::Running => { (progress(&job)) p.muted { "It goes on if you close this tab." } div.buttons { (back) } },
+                Stage::Ended(Ok(outcome)) => {
+                    (outcome_notice(outcome.state, &outcome.message))
+                    div.buttons {
+                        @if let (Some(rerun), Some(name)) = (&outcome.rerun, job.order.fields.get("consumer")) {
+                            a.button.primary href=(Link::rerun(&name, rerun.id)) { "Watch it" }
+                        }
+                        (back)
+                    }
                 },
-                Stage::NotRun(problem) => { (notice(Tone::Bad, prose(&sentence(&problem.message)))) div.buttons { (back) } },
-                Stage::Failed(_, problem) => {
-                    (notice(Tone::Bad, prose(&sentence(&problem.message))))
-                    p { "Its earlier steps stay done, and the " a href="history" { "history" } " has their count. Go back, and count what is left." }
+                Stage::NotRun(problem) | Stage::Ended(Err(problem)) => {
+                    @let state = if problem.status.is_client_error() { OutcomeState::NothingDone } else { OutcomeState::Failed };
+                    (outcome_notice(state, &sentence(&problem.message)))
                     div.buttons { (back) }
                 },
             }
             @if let Some(Confirmation { actor, reason }) = job.confirmation() {
-                p.muted { "Confirmed by " (shortened(actor, 80)) @if let Some(reason) = reason { ": " (shortened(reason, 500)) } }
+                p.muted { "Confirmed by " (printable(actor)) @if let Some(reason) = reason { ": " (printable(reason)) } }
             }
         }
     };
@@ -113,29 +124,46 @@ pub(super) async fn show(visit: Visit, Query(Params { id }): Query<Params>) -> R
         .show(&visit, body))
 }
 
-fn question(visit: &Visit, job: &Job, count: &Count, back: Markup) -> Markup {
-    let (needs_reason, is_final) = (job.order.needs_reason(), job.order.cannot_be_undone());
+/// The page that it came from. For a rerun, that is its form as it was filled in.
+fn origin(job: &Job) -> Link {
+    match job.order.action {
+        Action::Reprocess { .. } => {
+            (Link::to("reprocess").and(&job.order.fields)).with_some("from", job.from.as_ref())
+        }
+        _ => job.from.clone().unwrap_or(Link::to("overview")),
+    }
+}
+
+fn question(visit: &Visit, job: &Job, plan: &Plan, back: Markup) -> Markup {
+    let needs_reason = plan.action.needs_reason();
+    let is_final = matches!(
+        plan.action,
+        Action::Discard | Action::CancelTimers | Action::SkipGaps
+    );
     html! {
-        ul.notes { @for note in &count.notes { li { (prose(note)) } } }
-        @if count.is_empty || !visit.visitor.acts {
-            p.muted { @if count.is_empty { "Go back, and choose something else." } @else { "The console is read-only for you, so someone else must confirm this." } }
+        (targets(&plan.counted))
+        ul.notes { @for note in &plan.notes { li { (prose(note)) } } }
+        @if plan.is_empty() || !visit.visitor.acts {
+            p.muted { @if plan.is_empty() { "Go back, and choose something else." } @else { "The console is read-only for you, so someone else must confirm this." } }
             div.buttons { (back) }
         } @else {
             form method="post" action=(Link::to("action").with("id", job.id)) {
                 label.field {
                     span { "Reason, for the history" @if !needs_reason { " (optional)" } }
-                    input name="reason" required[needs_reason] pattern=".*\\S.*" maxlength="1000" autofocus autocomplete="off";
+                    // Focus would scroll a long list out of sight.
+                    input name="reason" required[needs_reason] pattern=".*\\S.*" autofocus[plan.counted.first.len() < 4] autocomplete="off";
                 }
-                div.buttons { button.primary.danger[is_final] #confirm { (printable(&count.what)) } (back) }
+                div.buttons { button.primary.danger[is_final] #confirm { (printable(&plan.what)) } (back) }
             }
-            @if !count.json.is_null() { p.muted { "Counted " (ago(job.began_at)) ". Whatever has come since is left alone." } }
+            p.muted { "Counted " (ago(job.began_at)) ". Whatever has come or changed since is left alone." }
         }
     }
 }
 
 fn progress(job: &Job) -> Markup {
+    let step = *job.progress.borrow();
     html! {
-        @match job.meter.read() {
+        @match step {
             Some(step) => p { progress value=(step.done) max=(step.total.max(1)) {} (number(step.done)) " of " (number(step.total)) },
             None => p { progress {} "Working…" },
         }

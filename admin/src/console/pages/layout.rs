@@ -84,7 +84,7 @@ impl Screen {
             .filter(|_| self.section != "action")
         {
             let link = Link::to("action").with("id", job.id);
-            let what = job.stage().count().map(|count| printable(&count.what));
+            let what = job.heading.get().map(|(what, _)| printable(what));
             let text = html! { "Under way: " a href=(link) { (what.unwrap_or_default()) } };
             self.banners.push(notice(Tone::Plain, text));
         }

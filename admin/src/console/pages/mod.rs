@@ -8,30 +8,32 @@ mod consumer;
 mod consumers;
 mod contents;
 mod failure;
-mod failure_row;
 mod failures;
 mod fleet;
 mod history;
 mod judgement;
 mod layout;
 mod outbox;
+mod outcome;
 mod overview;
 mod parts;
 mod pipeline;
 mod problem;
 mod rerun;
+mod search;
 mod timers;
 mod trace;
 
 use std::sync::Arc;
 
 use axum::{
-    Router,
+    Router, middleware,
     routing::{get, post},
 };
 
 pub(super) use self::{
     assets::routes as asset_routes, fleet::show as show_fleet, problem::show_problems,
+    rerun::RerunQuery,
 };
 use super::app::App;
 
@@ -51,6 +53,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/timer", get(timers::one))
         .route("/checks", get(checks::show))
         .route("/history", get(history::show))
+        .route_layer(middleware::from_fn(search::fix_times))
         .route("/count", post(action::count))
         .route("/action", get(action::show).post(action::confirm))
         .merge(assets::routes())

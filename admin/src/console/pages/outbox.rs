@@ -16,7 +16,7 @@ use crate::{
         link::Link,
         problem::Result,
     },
-    failed::event::FailedEvent,
+    failed::failure::Failure,
     status::{PendingTopic, Status},
     text::age,
     words::{count, number, sentence},
@@ -72,7 +72,7 @@ fn facts(status: &Status) -> Markup {
     }
 }
 
-fn held_row(visit: &Visit, event: &FailedEvent) -> Markup {
+fn held_row(visit: &Visit, event: &Failure) -> Markup {
     let action = |name| match event.id {
         Some(id) => Link::count(name).with("ids", id),
         None => Link::count(name).with("topic", &event.topic),
@@ -80,7 +80,7 @@ fn held_row(visit: &Visit, event: &FailedEvent) -> Markup {
     html! {
         tr {
             td.whole data-label="Holds up" { @match event.id {
-                Some(id) => a href=(Link::to("failure").with("id", id)) {
+                Some(id) => a href=(Link::to("failure").with("id", id).with("from", &visit.here)) {
                     @if event.key.is_some() { "key " (value(event.key.as_ref())) } @else { "only itself" }
                 },
                 None => "the whole topic",

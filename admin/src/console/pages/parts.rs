@@ -1,6 +1,6 @@
 //! The small pieces that pages are made of.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use maud::{Markup, html};
 use serde_json::Value;
@@ -13,7 +13,7 @@ use crate::{
     },
     consumers::status::ConsumerState,
     text::{age, printable, timestamp},
-    words::{count, shortened},
+    words::{number, shortened},
 };
 
 /// Each tone has a shape of its own, so that none is told by its colour alone.
@@ -111,7 +111,7 @@ pub(super) fn maybe(text: Option<String>) -> Markup {
 /// Has an action counted. Nothing changes before it is confirmed on the next page.
 pub(super) fn button(visit: &Visit, action: Link, label: &str) -> Markup {
     html! {
-        @if visit.visitor.acts { form.inline method="post" action=(action) { button { (label) } } }
+        @if visit.visitor.acts { form.inline method="post" action=(action.with("from", &visit.here)) { button { (label) } } }
     }
 }
 
@@ -148,26 +148,10 @@ pub(super) fn field(name: &str, label: &str, text: &Option<String>, example: &st
     }
 }
 
-/// A field for a key or an id. Bytes that cannot be typed are shown in hex.
-pub(super) fn bytes_field(name: &str, label: &str, bytes: Option<&[u8]>) -> Markup {
-    match bytes.filter(|bytes| as_typed(bytes).is_none()) {
-        Some(bytes) => field(
-            &format!("{name}_hex"),
-            &format!("{label}, in hex"),
-            &Some(hex::encode(bytes)),
-            "",
-        ),
-        None => field(name, label, &bytes.and_then(as_typed), ""),
-    }
-}
-
 /// The conditions of an action, as a request or the history has them.
 pub(super) fn conditions(selection: &Value) -> Markup {
-    let is_given = |(name, value): &(&String, &Value)| {
-        !value.is_null()
-            && **value != false
-            && value.as_array().is_none_or(|ids| !ids.is_empty())
-            && *name != "reason"
+    let is_given = |(_, value): &(&String, &Value)| {
+        !value.is_null() && **value != false && value.as_array().is_none_or(|ids| !ids.is_empty())
     };
     let text = |value: &Value| {
         value
@@ -180,9 +164,9 @@ pub(super) fn conditions(selection: &Value) -> Markup {
                 span.muted { (printable(name).replace('_', " ")) } " "
                 @match given {
                     Value::Bool(_) => {},
-                    Value::Array(ids) if ids.len() > 3 => (count(ids.len(), "id")),
+                    Value::Array(ids) if ids.len() > 3 => { (value(Some(text(&ids[0])))) " and " (number(ids.len() - 1)) " more" },
                     Value::Array(ids) => (long_value(Some(ids.iter().map(text).collect::<Vec<_>>().join(", ")), 200)),
-                    other => (long_value(Some(text(other)), 200)),
+                    other => (long_value(Some(text(other)), 2000)),
                 }
             }
             " "
@@ -190,17 +174,22 @@ pub(super) fn conditions(selection: &Value) -> Markup {
     }
 }
 
-/// The trace of a key's events, or failing a key of one id, from a little before `since`.
+/// The trace of a key's events, or failing a key of one id, from a day before `since`.
 pub(super) fn trace_link(
-    topic: &str,
+    topic: Option<&str>,
     key: Option<&[u8]>,
     id: Option<&[u8]>,
     since: SystemTime,
 ) -> Link {
-    let days = since.elapsed().unwrap_or_default().as_secs() / 86_400;
+    let since = since
+        .checked_sub(Duration::from_secs(86_400))
+        .unwrap_or(since);
     let link = Link::to("trace")
-        .with("topic", topic)
-        .with_bytes("key", key);
-    let link = link.with_bytes("id", id.filter(|_| key.is_none()));
-    link.with_some("since", (days > 0).then(|| format!("{}d", days + 2)))
+        .with_some("topic", topic)
+        .with("since", timestamp(since));
+    match (topic, key) {
+        (Some(_), Some(_)) => link.with_bytes("key", key),
+        (None, Some(key)) => link.with_some("q", as_typed(key)),
+        (_, None) => link.with_bytes("id", id),
+    }
 }

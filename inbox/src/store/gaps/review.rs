@@ -2,14 +2,10 @@
 
 use oncebox_core::{Params, Row};
 
-use crate::store::{history::Reason, runner::Runner};
+use crate::store::{runner::Runner, set_aside::failed::Decision};
 
 /// Whether a gap stops its partition.
 pub(in crate::store) const STOPS: &str = "(cause = 'corrupt' and end_offset is null)";
-
-/// The rows that parameters 1 to 3 select.
-const SELECTED: &str = "($1 is null or consumer = $1) and ($2 is null or topic = $2)
-    and (cardinality($3) = 0 or id = any($3))";
 
 /// Whether a gap waits for an operator, or for the consumer to skip it.
 fn is_open() -> String {
@@ -44,7 +40,7 @@ pub async fn count_open<R: Runner>(
     rows.iter().map(open).collect()
 }
 
-/// Which gaps a statement acts on. Each condition narrows it.
+/// Which gaps to list. Each condition narrows it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scope<'a> {
     pub consumer: Option<&'a str>,
@@ -63,42 +59,46 @@ impl Scope<'_> {
     ) -> Result<Vec<Row>, R::Error> {
         let sql = format!(
             "select *, date_part('epoch', now() - found_at) as seconds, {STOPS} as stopped, count(*) over ()
-            from {{schema}}.inbox_gaps where {SELECTED} and ($4 or {}) order by stopped desc, id desc limit $5",
+            from {{schema}}.inbox_gaps
+            where ($1 is null or consumer = $1) and ($2 is null or topic = $2)
+                and (cardinality($3) = 0 or id = any($3)) and ($4 or {})
+            order by stopped desc, id desc limit $5",
             is_open()
         );
-        self.run(runner, &sql, &[&all, &i64::from(limit)]).await
+        let params: Params = &[
+            &self.consumer,
+            &self.topic,
+            &self.ids,
+            &all,
+            &i64::from(limit),
+        ];
+        runner.rows(&sql, params).await
     }
+}
 
-    /// Acknowledges the gaps that are `stopped`, or those that are not. Returns how many.
-    pub async fn acknowledge<R: Runner>(
-        self,
-        runner: &R,
-        stopped: bool,
-        reason: Reason<'_>,
-    ) -> Result<u64, R::Error> {
-        let sql = format!(
-            "update {{schema}}.inbox_gaps set acknowledged_at = now(), acknowledged_by = session_user, reason = $5
-            where {SELECTED} and acknowledged_at is null and {STOPS} = $4 returning {{schema}}.inbox_enter(null, null)"
-        );
-        let more: Params = &[&stopped, &reason.text()];
-        Ok(self.run(runner, &sql, more).await?.len() as u64)
-    }
+/// Some gaps' ids, with their first and end offsets.
+type Extents = (Vec<i64>, (Vec<i64>, Vec<Option<i64>>));
 
-    /// The consumer reads a stopped partition again once its row is gone.
-    pub async fn retry<R: Runner>(self, runner: &R) -> Result<u64, R::Error> {
-        let sql = format!(
-            "delete from {{schema}}.inbox_gaps where {SELECTED} and {STOPS} returning {{schema}}.inbox_enter(null, null)"
-        );
-        Ok(self.run(runner, &sql, &[]).await?.len() as u64)
-    }
-
-    async fn run<R: Runner>(
-        self,
-        runner: &R,
-        sql: &str,
-        more: Params<'_>,
-    ) -> Result<Vec<Row>, R::Error> {
-        let selected: Params = &[&self.consumer, &self.topic, &self.ids];
-        runner.rows(sql, &[selected, more].concat()).await
-    }
+/// Acts on the gaps that still have these offsets, and returns how many. A discard acknowledges them,
+/// which has the consumer skip one that stops its partition. It reads that again once its row is gone.
+pub async fn decide<R: Runner>(
+    runner: &R,
+    (ids, (firsts, ends)): Extents,
+    decision: Decision<'_>,
+) -> Result<u64, R::Error> {
+    let (change, reason) = match decision {
+        Decision::Retry => ("delete from {schema}.inbox_gaps where", None),
+        Decision::Discard(reason) => (
+            "update {schema}.inbox_gaps set acknowledged_at = now(), reason = $4,
+                acknowledged_by = concat_ws(', as ', $5, session_user) where acknowledged_at is null and",
+            Some(reason.text()),
+        ),
+    };
+    let sql = format!(
+        "{change} id = any ($1) and (id, first_offset, coalesce(end_offset, -1)) in (
+            select id, first, coalesce(last, -1) from unnest($1, $2, $3) as counted (id, first, last))
+        returning {{schema}}.inbox_enter(null, null)"
+    );
+    let params: Params = &[&ids, &firsts, &ends, &reason, &runner.author().actor];
+    Ok(runner.rows(&sql, params).await?.len() as u64)
 }

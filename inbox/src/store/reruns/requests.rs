@@ -24,7 +24,7 @@ pub(in crate::store) const OUTCOME: &str = "
     from {schema}.inbox_rerun_partition";
 
 const READ: &str = "
-    select requested_at, new_ids, new_event_ids, cancelled from {schema}.inbox_rerun where id = $1 and consumer = $2";
+    select * from {schema}.inbox_rerun where id = $1 and consumer = $2";
 
 const PARTITIONS: &str = "
     select topic, partition, done, gone, problem, verdicts::text,
@@ -36,10 +36,13 @@ const ACKNOWLEDGE: &str =
     "update {schema}.inbox_rerun set acknowledged = true where id = $1 and consumer = $2";
 
 /// It locks the rerun's row first, as a step of the search does, and so waits for a running step.
+/// A rerun whose search had ended does not count as cancelled for this.
 const END_SEARCH: &str = "
-    with request as (update {schema}.inbox_rerun set cancelled = true where id = $1 returning id)
-    update {schema}.inbox_rerun_partition set done = true, problem = null
-    where rerun = (select id from request) and not done returning {schema}.inbox_enter(null, null)";
+    with ended as (
+        update {schema}.inbox_rerun_partition set done = true, problem = null
+        where rerun = (select id from {schema}.inbox_rerun where id = $1 for update) and not done returning 1)
+    update {schema}.inbox_rerun set acknowledged = true, cancelled = cancelled or exists (select from ended)
+    where id = $1 returning exists (select from ended), {schema}.inbox_enter(null, null)";
 
 pub async fn read<R: Runner>(
     runner: &R,
@@ -64,6 +67,7 @@ pub async fn acknowledge<R: Runner>(runner: &R, consumer: &str, id: Uuid) -> Res
     runner.rows(ACKNOWLEDGE, &[&id, &consumer]).await.map(drop)
 }
 
-pub async fn end_search<R: Runner>(runner: &R, id: Uuid) -> Result<(), R::Error> {
-    runner.rows(END_SEARCH, &[&id]).await.map(drop)
+/// Returns whether it had anything left to search.
+pub async fn end_search<R: Runner>(runner: &R, id: Uuid) -> Result<bool, R::Error> {
+    runner.value(END_SEARCH, &[&id]).await
 }

@@ -11,14 +11,14 @@ use uuid::Uuid;
 
 use super::{
     row::record_from,
-    stored::{IS_FAILED, List, SHARED},
+    stored::{FAILED_AT, IS_FAILED, List, SHARED},
 };
 use crate::{
     error::Error,
     message::Message,
     store::{
         config::{DEFAULT_RETENTION, check_name},
-        history::{Action, Reason},
+        history::{Entry, Reason},
         runner::Runner,
     },
 };
@@ -45,7 +45,7 @@ pub struct SetAside {
     pub attempts: u32,
     /// Why the last attempt failed.
     pub error: String,
-    /// When it was set aside, or discarded.
+    /// When it last failed, or was discarded.
     pub since: SystemTime,
     /// Whether later messages with its key wait for it.
     pub holds_key: bool,
@@ -166,20 +166,6 @@ pub async fn list<R: Runner>(
         .collect()
 }
 
-/// One of `ids` that names no failed message of the consumer.
-pub async fn find_unknown<R: Runner>(
-    runner: &R,
-    consumer: &str,
-    ids: &[i64],
-) -> Result<Option<i64>, R::Error> {
-    let sql = format!(
-        "select given from unnest($2) as given where not exists (
-            select from {{schema}}.inbox_set_aside where seq = given and consumer = $1 and {IS_FAILED})
-        limit 1"
-    );
-    Ok(runner.values(&sql, &[&consumer, &ids]).await?.pop())
-}
-
 /// What an operator decides about a failure.
 #[derive(Clone, Copy, Debug)]
 pub enum Decision<'a> {
@@ -189,10 +175,10 @@ pub enum Decision<'a> {
 
 impl<'a> Decision<'a> {
     /// As the history records it.
-    pub fn action(self, selection: Value) -> Action<'a> {
+    pub(crate) fn entry(self, selection: Value) -> Entry<'a> {
         match self {
-            Self::Retry => Action::new("failed retry", selection),
-            Self::Discard(reason) => Action::new("failed discard", selection).because(reason),
+            Self::Retry => Entry::new("failed retry", selection),
+            Self::Discard(reason) => Entry::new("failed discard", selection).because(reason),
         }
     }
 }
@@ -201,40 +187,54 @@ impl<'a> Decision<'a> {
 ///
 /// A retried message holds its key again, so that retries of one key run in their first order. A
 /// discarded message's id is kept for another `retention`, or for as long as it had left when it was
-/// set aside, if that is longer.
+/// set aside, if that is longer. With `times`, one for each id, it leaves those that have failed anew.
 pub async fn decide<R: Runner>(
     runner: &R,
     consumer: &str,
-    Selection { ids, topic, key }: &Selection,
+    (Selection { ids, topic, key }, times): (&Selection, Option<&[SystemTime]>),
     decision: Decision<'_>,
     retention: Option<Duration>,
 ) -> Result<u64, R::Error> {
+    let chosen = format!(
+        "{SELECTED} and {IS_FAILED} and ($5 is null or (seq, {FAILED_AT}) in (select * from unnest($2, $5)))"
+    );
     let count: i64 = match decision {
         Decision::Retry => {
             let sql = format!(
                 "with changed as (
                     update {{schema}}.inbox_set_aside set state = 'waiting', holds = true
-                    where {SELECTED} and {IS_FAILED} returning 1)
+                    where {chosen} returning 1)
                 select count(*), {{schema}}.inbox_enter(null, null) from changed"
             );
-            runner.value(&sql, &[&consumer, ids, topic, key]).await?
+            runner
+                .value(&sql, &[&consumer, ids, topic, key, &times])
+                .await?
         }
         Decision::Discard(reason) => {
             let sql = format!(
                 "with removed as (
-                    delete from {{schema}}.inbox_set_aside where {SELECTED} and {IS_FAILED} returning *
+                    delete from {{schema}}.inbox_set_aside where {chosen} returning *
                 ), copied as (
-                    insert into {{schema}}.inbox_discarded ({SHARED}, payload, headers, error, in_doubt, reason)
-                    select {SHARED}, payload, headers, error, state = 'in_doubt', $5 from removed
+                    insert into {{schema}}.inbox_discarded ({SHARED}, payload, headers, error, in_doubt, reason, discarded_by)
+                    select {SHARED}, payload, headers, error, state = 'in_doubt', $6, concat_ws(', as ', $8, session_user) from removed
                 ), renewed as (
-                    select messages, {{schema}}.inbox_renew($1, id, since, $6)
+                    select messages, {{schema}}.inbox_renew($1, id, since, $7)
                     from (select id, count(*), max(set_aside_at) from removed group by id order by id)
                         as each_once (id, messages, since)
                 )
                 select coalesce(sum(messages), 0)::bigint, {{schema}}.inbox_enter(null, null) from renewed"
             );
             let retention_ms = millis(retention.unwrap_or(DEFAULT_RETENTION));
-            let params: Params = &[&consumer, ids, topic, key, &reason.text(), &retention_ms];
+            let params: Params = &[
+                &consumer,
+                ids,
+                topic,
+                key,
+                &times,
+                &reason.text(),
+                &retention_ms,
+                &runner.author().actor,
+            ];
             runner.value(&sql, params).await?
         }
     };

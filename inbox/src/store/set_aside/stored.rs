@@ -8,6 +8,9 @@ use crate::store::runner::Runner;
 /// Whether a set-aside message needs an operator. An effect that is still running is not in doubt yet.
 pub(super) const IS_FAILED: &str = "(state <> 'waiting' and busy_until < now())";
 
+/// When a message last failed, or else when it was set aside.
+pub(super) const FAILED_AT: &str = "coalesce(failed_at, set_aside_at)";
+
 /// The columns that a discard copies, apart from the error and the contents.
 pub(super) const SHARED: &str =
     "seq, consumer, id, handler_id, windowed, idempotency_key, rerun, new_ids,
@@ -18,7 +21,7 @@ fn set_aside() -> String {
     format!(
         "select {SHARED}, payload, headers, case when {IS_FAILED} then state else 'waiting' end as state,
             state = 'in_doubt' as in_doubt, case when busy_until < now() then error end as error,
-            set_aside_at as at, null::text as reason, null::text as discarded_by, holds, lane
+            {FAILED_AT} as at, null::text as reason, null::text as discarded_by, holds, lane
         from {{schema}}.inbox_set_aside"
     )
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use oncebox_admin::{Admin, RerunRequest};
+use oncebox_admin::{Action, Admin, Filter};
 use oncebox_harness::TIMEOUT;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -65,9 +65,9 @@ impl Workload<'_> {
         let request = key
             .iter()
             .map(i32::to_string)
-            .fold(RerunRequest::default(), RerunRequest::key);
+            .fold(Filter::default().consumer(consumer), Filter::key);
         let since = since_ms.map(|ms| UNIX_EPOCH + Duration::from_millis(ms.unsigned_abs()));
-        let request = since.into_iter().fold(request, RerunRequest::since);
+        let request = since.into_iter().fold(request, Filter::since);
         let booked = self.insist(stop, async |_| {
             let client = self.system.database().connect().await?;
             let booked = "select transfer from entries where is_credit = $1";
@@ -75,7 +75,10 @@ impl Workload<'_> {
             Ok(rows.iter().map(|row| row.get(0)).collect())
         });
         let booked = booked.await?;
-        let begin = async |admin: &Admin| Ok(admin.reruns(consumer).begin(&request).await?.id);
+        let begin = async |admin: &Admin| {
+            let outcome = admin.act(Action::REPROCESS, request.clone(), drop).await?;
+            Ok(anyhow::Context::context(outcome.rerun, "no rerun was begun")?.id)
+        };
         let id = self.insist(stop, begin).await?;
         let asked = Asked {
             id,
@@ -86,14 +89,14 @@ impl Workload<'_> {
         };
         self.testify(|testimony| testimony.reruns.push(asked));
         let finished = async |admin: &Admin| {
-            ensure!(admin.reruns(consumer).status(id).await?.is_finished());
+            ensure!(admin.rerun(consumer, id).await?.is_finished());
             Ok(())
         };
         self.insist(stop, finished).await?;
         if repeats {
             self.insist(stop, begin).await?;
         }
-        let acknowledge = async |admin: &Admin| Ok(admin.reruns(consumer).acknowledge(id).await?);
+        let acknowledge = async |admin: &Admin| Ok(admin.acknowledge_rerun(consumer, id).await?);
         self.insist(stop, acknowledge).await
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use oncebox_admin::{Admin, Selection};
+use oncebox_admin::{Action, Admin, Filter};
 use tokio::time::{Instant, timeout};
 use tokio_postgres::Client;
 
@@ -31,7 +31,7 @@ impl Workload<'_> {
                 let database = self.system.database();
                 let client = database.connect().await?;
                 let admin = Admin::builder(&logins::log_in(&database, logins::OPERATOR).url());
-                let admin = admin.build()?;
+                let admin = admin.build()?.because(REASON);
                 self.repair_messages(&client, &admin, &mut random).await?;
                 self.repair_events(&client, &admin, &mut random).await
             };
@@ -54,16 +54,16 @@ impl Workload<'_> {
             let Some(defect) = reading.defect else {
                 continue;
             };
-            let failed = || admin.failed_messages(consumer);
-            let chosen = failed().choose(Selection::Ids(vec![row.get(0)])).await?;
-            match defect {
-                _ if is_hasty(random) => failed().retry(&chosen, drop).await?,
-                Defect::Hopeless => failed().discard(&chosen, REASON, drop).await?,
+            let action = match defect {
+                _ if is_hasty(random) => Action::Retry,
+                Defect::Hopeless => Action::Discard,
                 Defect::Mendable => {
                     (self.system.switches).turn_on(Switch::Mended(reading.number))?;
-                    failed().retry(&chosen, drop).await?
+                    Action::Retry
                 }
             };
+            let filter = Filter::default().consumer(consumer);
+            (admin.act(action, filter.ids([row.get::<_, i64>(0)]), drop)).await?;
         }
         Ok(())
     }
@@ -73,17 +73,17 @@ impl Workload<'_> {
             select id, p.topic, fate = 'Discarded' from oncebox.outbox_held_event join parcels p using (id)
             where fate = 'Discarded' or fate = 'Retried'";
         for row in client.query(HELD, &[]).await? {
-            let failed = || admin.failed_events();
-            let chosen = failed().choose(Selection::Ids(vec![row.get(0)])).await?;
-            match row.get(2) {
-                _ if is_hasty(random) => failed().retry(&chosen, drop).await?,
-                true => failed().discard(&chosen, REASON, drop).await?,
+            let action = match row.get(2) {
+                _ if is_hasty(random) => Action::Retry,
+                true => Action::Discard,
                 false => {
                     let (kafka, limit) = (&self.system.kafka, parcel::LARGEST.to_string());
                     (kafka.alter_topic(row.get(1), "max.message.bytes", &limit)).await?;
-                    failed().retry(&chosen, drop).await?
+                    Action::Retry
                 }
             };
+            let filter = Filter::default().ids([row.get::<_, uuid::Uuid>(0)]);
+            admin.act(action, filter, drop).await?;
         }
         Ok(())
     }
