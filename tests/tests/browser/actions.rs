@@ -157,6 +157,7 @@ async fn failures_are_mended_singly_by_selection_and_by_cause() -> Result<()> {
         .await?;
 
     browser.click("Back to the failures").await?;
+    browser.click("show all").await?;
     browser.tick("delta").await?;
     browser.click("Retry selected").await?;
     browser
@@ -177,6 +178,7 @@ async fn failures_are_mended_singly_by_selection_and_by_cause() -> Result<()> {
     browser.sees("Discarded 2 messages.").await?;
 
     browser.click("Back to the failures").await?;
+    browser.click("show all").await?;
     browser.click("sigma").await?;
     browser.click("Discard").await?;
     browser
@@ -240,7 +242,9 @@ async fn a_consumer_is_paused_and_reprocesses_from_its_page_and_from_a_trace() -
     browser.sees("the consumer is paused").await?;
     browser.click("Cancel").await?;
     browser.confirm("Cancel the rerun", "", "Cancelled").await?;
-    browser.click("Back to the consumer").await?;
+    browser.click("Back to the rerun").await?;
+    browser.sees("It was cancelled").await?;
+    browser.click(&billing.name).await?;
     browser.click("Resume").await?;
     browser
         .confirm(&format!("Resume {}", billing.name), "", "Resumed.")
@@ -258,7 +262,6 @@ async fn a_consumer_is_paused_and_reprocesses_from_its_page_and_from_a_trace() -
             .await?;
         browser.sees(events).await?;
     }
-    let trace = browser.tab.current_url().await?;
     browser.click("Reprocess").await?;
     browser.click("Count").await?;
     browser
@@ -270,7 +273,7 @@ async fn a_consumer_is_paused_and_reprocesses_from_its_page_and_from_a_trace() -
         [rig.effects("order-1").await?, rig.effects("order-2").await?],
         [&["a", "b", "a"][..], &["c"]]
     );
-    browser.tab.goto(trace.as_str()).await?;
+    browser.click_in_main("Trace").await?;
     browser.sees("reprocessed").await
 }
 
@@ -309,14 +312,14 @@ async fn timers_are_found_fired_and_cancelled() -> Result<()> {
     browser
         .confirm("Cancel 1 timer", "", "Cancelled 1 timer.")
         .await?;
-    browser.click("Back to the timers").await?;
+    browser.click("Timers").await?;
     browser.click("remind/1").await?;
     browser.click("Fire now").await?;
     browser
         .confirm("Fire 1 timer", "", "Fired 1 timer.")
         .await?;
     browser.go(&format!("timers?topic={topic}")).await?;
-    browser.click("Cancel all of this topic").await?;
+    browser.click("Cancel all that match").await?;
     browser
         .confirm("Cancel 2 timers", "", "Cancelled 2 timers.")
         .await?;

@@ -93,6 +93,12 @@ impl Browser {
             .await
     }
 
+    /// The same, for a label that the header has too.
+    pub(crate) async fn click_in_main(&self, label: &str) -> Result<()> {
+        self.leave_by(&format!("//main//a[normalize-space() = '{label}']"))
+            .await
+    }
+
     /// The same, in the row that has this text.
     pub(crate) async fn click_in(&self, row: &str, label: &str) -> Result<()> {
         self.leave_by(&format!(

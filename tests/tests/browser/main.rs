@@ -2,6 +2,7 @@
 
 mod actions;
 mod chromium;
+mod confirming;
 mod live;
 #[path = "../rig/mod.rs"]
 mod rig;
@@ -11,4 +12,5 @@ mod screens;
 #[path = "../../src/bin/inbox-service/script.rs"]
 #[expect(dead_code, reason = "no batch handler runs here")]
 mod script;
+mod searching;
 mod text;

@@ -134,7 +134,7 @@ async fn every_operation_answers_as_the_command_does_and_as_it_is_described() ->
 
     // A paused consumer's state stays as it is between the two looks.
     let paused = api.post("pause", json!({ "consumer": name })).await?;
-    assert_eq!(paused, json!({ "changed": true, "settled": true }));
+    assert_eq!([&paused["changed"], &paused["settled"]], [true, true]);
     let event = api.get("failed").await?[0]["id"]
         .as_str()
         .unwrap()
@@ -267,7 +267,10 @@ async fn every_operation_answers_as_the_command_does_and_as_it_is_described() ->
         ),
     ];
     for (path, body, expected) in actions {
-        assert_eq!(api.post(path, body).await?, expected, "{path}");
+        let answer = api.post(path, body).await?;
+        for (name, value) in expected.as_object().into_iter().flatten() {
+            assert_eq!(&answer[name], value, "{path}: {answer}");
+        }
     }
     assert_eq!(api.get("status").await?["held_keys"], 0);
     api.post("reprocess", key_a).await?;
@@ -312,10 +315,7 @@ async fn a_repeat_under_one_key_gets_the_first_answer() -> Result<()> {
     };
     for _ in 0..2 {
         rig.set_aside("billing", 3, "no").await?;
-        assert_eq!(
-            discard("test data").await?.json()?,
-            json!({ "messages": 3 })
-        );
+        assert_eq!(discard("test data").await?.json()?["messages"], 3);
     }
     discard("another request").await?.is(422, "give a new one");
     assert_eq!(rig.rows("oncebox.inbox_set_aside").await?, 3);

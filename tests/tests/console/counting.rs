@@ -98,7 +98,8 @@ async fn cancelling_leaves_timers_that_were_set_or_replaced_since() -> Result<()
     }
     web.confirm(&by_name, "Cancelled 1 timer. Missed 1 timer")
         .await?;
-    web.confirm(&by_topic, "Cancelled 1 timer.").await?;
+    web.confirm(&by_topic, "Cancelled 1 timer. Missed 2 timers")
+        .await?;
     assert_eq!(
         rig.rows("oncebox.outbox_timer where name in ('b', 'd')")
             .await?,

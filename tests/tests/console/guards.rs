@@ -224,7 +224,7 @@ async fn bad_input_is_named_and_changes_nothing() -> Result<()> {
         (
             json!({ "topic": "payments", "eror": "timeout" }),
             422,
-            "unknown field `eror`",
+            "is not taken here",
         ),
         (json!({ "error": "" }), 400, "empty text"),
         (json!({ "ids": [1], "all": true }), 400, "only one of"),

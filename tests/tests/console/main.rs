@@ -7,7 +7,9 @@ mod guards;
 mod logins;
 mod mounted;
 mod outages;
+mod outcomes;
 mod problems;
+mod promise;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod scene;

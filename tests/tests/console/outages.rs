@@ -46,7 +46,7 @@ async fn without_kafka_the_rest_works() -> Result<()> {
                 json!({ "consumer": "billing", "all": true }),
             )
             .await?;
-        assert_eq!(retried.json()?, json!({ "messages": 1 }));
+        assert_eq!(retried.json()?["messages"], 1);
     }
     Ok(())
 }

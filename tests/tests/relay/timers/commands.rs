@@ -48,16 +48,14 @@ async fn an_operator_lists_shows_cancels_and_fires_timers() -> Result<()> {
 
     let unnamed = rig.json("timers list --key other").await?[0]["id"].take();
     let unnamed = unnamed.as_str().unwrap_or_default();
+    let partly = rig
+        .fails(1, &format!("timers cancel {unnamed} pay/2"))
+        .await?;
     assert!(
-        rig.fails(1, &format!("timers cancel {unnamed} pay/2"))
-            .await?
-            .contains("\"pay/2\"")
+        partly.contains("Cancelled 1 timer.") && partly.contains("\"pay/2\""),
+        "{partly}"
     );
     rig.fails(2, "timers cancel").await?;
-    assert_eq!(
-        rig.json(&format!("timers cancel {unnamed}")).await?,
-        json!({"timers": 1, "missed": 0})
-    );
     owner.sql("begin; select oncebox.cancel('pay/1')").await?;
     for action in ["cancel", "fire"] {
         assert!(
@@ -67,10 +65,8 @@ async fn an_operator_lists_shows_cancels_and_fires_timers() -> Result<()> {
         );
     }
     owner.sql("rollback").await?;
-    assert_eq!(
-        rig.oncebox("timers fire pay/1").await?.trim(),
-        "Fired 1 timer."
-    );
+    let fired = rig.json("timers fire pay/1").await?;
+    assert_eq!([&fired["timers"], &fired["missed"]], [1, 0]);
     assert_eq!(
         rig.json(&format!("timers fire --topic {bulk}")).await?["timers"],
         4500
