@@ -34,7 +34,8 @@ pub(super) struct TraceParams {
     /// Read Kafka from this time on: an RFC 3339 time, or an age. The default is 24h.
     pub(super) since: Option<String>,
     /// The most events, up to 1000. The last ones are kept.
-    pub(super) limit: Option<u32>,
+    #[param(value_type = Option<u32>)]
+    pub(super) limit: Option<String>,
     /// Read every partition, and not only the one that the key is sent to now.
     pub(super) all_partitions: bool,
     /// Read the other topics too, for the events' causes and effects.
@@ -44,19 +45,15 @@ pub(super) struct TraceParams {
 }
 
 impl TraceParams {
-    pub(super) fn key(&self) -> Result<Option<Vec<u8>>> {
-        bytes("key", &self.key, &self.key_hex)
-    }
-
-    pub(super) fn id(&self) -> Result<Option<Vec<u8>>> {
-        bytes("id", &self.id, &self.id_hex)
-    }
-
     /// `None` if nothing is asked for.
     pub(super) fn query(&self, default_limit: u32) -> Result<Option<TraceQuery>> {
-        let query = match (&self.q, self.key()?, self.id()?, &self.topic) {
+        // No topic's name has a space.
+        let topic = self.topic.as_deref().map(str::trim);
+        let topic = topic.filter(|topic| !topic.is_empty());
+        let key = bytes("key", &self.key, &self.key_hex)?;
+        let query = match (&self.q, key, bytes("id", &self.id, &self.id_hex)?, topic) {
             (None, None, None, _) => return Ok(None),
-            (Some(text), None, None, _) => TraceQuery::key_or_id(text.trim()),
+            (Some(text), None, None, _) => TraceQuery::key_or_id(text.as_str()),
             (None, None, Some(id), _) => TraceQuery::id(id),
             (None, Some(key), None, Some(topic)) => {
                 TraceQuery::key(topic, key).all_partitions(self.all_partitions)
@@ -67,11 +64,16 @@ impl TraceParams {
                 ));
             }
         };
-        let query = query
-            .if_some(self.topic.as_ref(), TraceQuery::topic)
+        let most = self
+            .limit
+            .as_ref()
+            .map(|text| text.trim().parse().unwrap_or(0));
+        let mut query = query
+            .if_some(topic, TraceQuery::topic)
             .if_some(time("since", &self.since)?, TraceQuery::since)
-            .limit(limit(self.limit, default_limit)?)
+            .limit(limit(most, default_limit)?)
             .follow(self.follow);
+        query.is_pasted = self.key_hex.is_none() && self.id_hex.is_none();
         Ok(Some(query.contents(self.payloads).time_limit(TRACE_TIME)))
     }
 }

@@ -40,8 +40,8 @@ pub(crate) const TRAFFIC: &str = "
     from cast('{schema}.outbox' as regclass) as outbox";
 
 pub(crate) const TRACED: Traced = Traced {
-    step: "case when coalesce(hold.error, topic_error) is null then 'pending' else 'held' end as state, staged_at as at,
-        coalesce(hold.error, topic_error) as error,
+    step: "case when hold.error is not null then 'held' when topic_error is not null then 'held_topic' else 'pending' end as state,
+        staged_at as at, coalesce(hold.error, topic_error) as error,
         case when hold.held_seq < event.seq then 'behind ' || hold.held_id
             when hold.error is null and topic_error is not null then 'with its whole topic' end as detail, staged_at as time",
     from: "{schema}.outbox as event

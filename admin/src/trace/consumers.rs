@@ -2,27 +2,28 @@
 
 use std::{collections::HashMap, time::SystemTime};
 
-use oncebox_core::Params;
+use oncebox_core::time::time_from_millis;
 use oncebox_inbox::{
     MessageId,
-    store::{Runner, known_ids, offsets::progress},
+    store::{known_ids, offsets::progress},
 };
 
 use super::{
     found::{Found, Position},
+    reruns::{self, Handled, Search},
     set_aside::{self, Stored},
     timeline::{Place, Step, StepState},
 };
 use crate::{
-    consumers::settings::{ConsumerId, Settings},
+    consumers::{
+        read,
+        settings::{ConsumerId, Settings},
+        status::{ConsumerState, ConsumerStatus},
+    },
     database::Database,
     error::Result,
+    text::exact_timestamp,
 };
-
-/// Under a window, the times belong to this occurrence only if it is the id's only one.
-const FATES: &str = "
-    select fate, case when occurrences = 1 then handled_at end, case when occurrences = 1 then rerun_at end
-    from {schema}.inbox_fates($1, {schema}.inbox_known_as($1, $2, $6), $3, $4, $5) order by place";
 
 /// What one consumer's inbox says about one record.
 struct Fate {
@@ -30,6 +31,10 @@ struct Fate {
     name: String,
     handled_at: Option<SystemTime>,
     rerun_at: Option<SystemTime>,
+    /// Under a window, the times belong to this occurrence only if it is the id's only one.
+    is_only: bool,
+    /// The timestamp of the copy that the consumer accepted.
+    accepted_time: Option<i64>,
 }
 
 /// What is known of one consumer.
@@ -40,6 +45,7 @@ struct Inbox<'a> {
     fates: HashMap<Position, Fate>,
     /// The records that have each id and timestamp.
     twins: HashMap<(ConsumerId, Option<i64>), Vec<Position>>,
+    searches: Vec<Search>,
 }
 
 pub(super) async fn add_steps(
@@ -59,11 +65,22 @@ pub(super) async fn add_steps(
             let Some(at) = &found.position else { continue };
             let rows = stored_at.remove(&(&*consumer.name, at.clone()));
             let rows = rows.unwrap_or_default();
-            let mut steps = Vec::new();
-            if consumer.reads(&at.topic) && rows.iter().all(|row| row.is_rerun) {
-                steps = inbox.steps(at, &stored);
+            let is_read = consumer.reads(&at.topic) && rows.iter().all(|row| row.rerun.is_some());
+            let mut steps = Vec::from_iter(is_read.then(|| inbox.step(at, &stored)));
+            match (steps.first().map(|step| step.state), inbox.fates.get(at)) {
+                (Some(StepState::Processed), Some(fate)) => {
+                    let record = Handled {
+                        at,
+                        key: found.event.key.as_deref(),
+                        id: fate.id.seen.as_bytes(),
+                        handled_at: steps[0].at,
+                        rerun_at: fate.rerun_at,
+                        is_only: fate.is_only,
+                    };
+                    steps.extend(reruns::steps(&inbox.searches, &record, &rows));
+                }
+                _ => steps.extend(rows.iter().map(|row| row.step.clone())),
             }
-            steps.extend(rows.iter().map(|row| row.step.clone()));
             found.event.steps.extend(steps.into_iter().map(|step| Step {
                 consumer: Some(consumer.name.clone()),
                 partition: Some(at.partition),
@@ -72,7 +89,35 @@ pub(super) async fn add_steps(
             }));
         }
     }
+    add_hindrances(database, found).await
+}
+
+/// Says of each waiting message what keeps its consumer from getting on.
+async fn add_hindrances(database: &Database, found: &mut [Found]) -> Result<()> {
+    let steps = found.iter_mut().flat_map(|found| &mut found.event.steps);
+    let waiting: Vec<_> = steps.filter(|s| s.state == StepState::Waiting).collect();
+    if waiting.is_empty() {
+        return Ok(());
+    }
+    let consumers = read::read(database, None).await?;
+    for step in waiting {
+        let is_own = |one: &&ConsumerStatus| step.consumer.as_ref() == Some(&one.name);
+        let why = consumers.iter().find(is_own).and_then(hindrance);
+        if let Some((detail, why)) = step.detail.as_mut().zip(why) {
+            *detail += &format!("; the consumer is {why}");
+        }
+    }
     Ok(())
+}
+
+fn hindrance(consumer: &ConsumerStatus) -> Option<&'static str> {
+    match (consumer.state, consumer.paused) {
+        (ConsumerState::Gone, true) => Some("paused, and is not running or does not report"),
+        (ConsumerState::Gone, false) => Some("not running, or does not report"),
+        (_, true) => Some("paused"),
+        (ConsumerState::Stalled, _) => Some("stalled"),
+        _ => None,
+    }
 }
 
 /// For an id without a record: the inboxes that have handled a message with it.
@@ -98,6 +143,7 @@ impl<'a> Inbox<'a> {
             offsets: HashMap::new(),
             fates: HashMap::new(),
             twins: HashMap::new(),
+            searches: reruns::read(database, &consumer.name, found).await?,
         };
         // The offsets first: an id that is absent afterwards was then not merely late.
         for read in progress::extents(database, &consumer.name).await? {
@@ -111,25 +157,19 @@ impl<'a> Inbox<'a> {
                 Some((found.position.as_ref()?, id))
             })
             .collect();
-        let (ids, bare_ids): (Vec<_>, Vec<_>) = records
-            .iter()
-            .map(|(_, id)| (&id.stored, id.bare()))
-            .unzip();
-        let times: Vec<_> = records.iter().map(|(at, _)| at.time).collect();
-        let params: Params = &[
-            &consumer.name,
-            &ids,
-            &times,
-            &consumer.window_ms,
-            &consumer.retention_ms,
-            &bare_ids,
-        ];
-        for ((at, id), row) in records.into_iter().zip(database.rows(FATES, params).await?) {
+        let copies = (records.iter())
+            .map(|(at, id)| (&*id.stored, id.bare(), at.time))
+            .collect();
+        let (window, retention) = (consumer.window_ms, consumer.retention_ms);
+        let rows = known_ids::fates(database, &consumer.name, copies, window, retention).await?;
+        for ((at, id), row) in records.into_iter().zip(rows) {
             let fate = Fate {
                 id: id.clone(),
-                name: row.get(0)?,
-                handled_at: row.get(1)?,
-                rerun_at: row.get(2)?,
+                name: row.named("fate")?,
+                handled_at: row.named("handled_at")?,
+                rerun_at: row.named("rerun_at")?,
+                is_only: row.named::<i32>("occurrences")? == 1,
+                accepted_time: row.named("accepted_time")?,
             };
             inbox.fates.insert(at.clone(), fate);
             let twins = inbox.twins.entry((id.clone(), at.time)).or_default();
@@ -139,15 +179,8 @@ impl<'a> Inbox<'a> {
     }
 
     /// For a record that is not set aside itself.
-    fn steps(&self, at: &Position, stored: &[Stored]) -> Vec<Step> {
-        let step = |state, time| Step::new(Place::Consumer, state, time);
-        let because = |state, detail: &str| {
-            let detail = Some(detail.to_owned());
-            vec![Step {
-                detail,
-                ..step(state, None)
-            }]
-        };
+    fn step(&self, at: &Position, stored: &[Stored]) -> Step {
+        let because = |state, why: &str| Step::new(Place::Consumer, state, None).with_detail(why);
         let unknown = |why| because(StepState::Unknown, why);
         let offsets = self.offsets.get(&(at.topic.clone(), at.partition));
         let (first, finished) = offsets.copied().unwrap_or_default();
@@ -162,38 +195,46 @@ impl<'a> Inbox<'a> {
                 },
             );
         };
-        let twins = &self.twins[&(fate.id.clone(), at.time)];
-        let same_partition =
-            |other: &Position| (&other.topic, other.partition) == (&at.topic, at.partition);
-        let is_copy_of_stored = || {
-            let mut rows = stored.iter().filter(|row| !row.is_rerun);
-            rows.any(|row| row.consumer == self.consumer.name && row.id.seen == fate.id.seen)
+        let first_twin = |time| {
+            let twins = self.twins.get(&(fate.id.clone(), time))?;
+            let first = twins.iter().min()?;
+            // Across partitions, nothing tells which came first.
+            twins
+                .iter()
+                .all(|twin| twin.is_beside(first))
+                .then_some(first)
         };
+        let stored_copy = |time: Option<i64>| {
+            let rows = stored.iter().filter(|row| row.rerun.is_none());
+            rows.filter(|row| row.consumer == self.consumer.name && row.id.seen == fate.id.seen)
+                .map(|row| &row.position)
+                .find(|other| time.is_none() || other.time == time)
+        };
+        let duplicate = |of: &str| because(StepState::Duplicate, of);
+        let mut twins = self.twins[&(fate.id.clone(), at.time)].iter();
+        let is_later_twin = twins.any(|twin| twin.is_beside(at) && twin < at);
         match fate.name.as_str() {
-            "handled"
-                if twins
-                    .iter()
-                    .any(|other| same_partition(other) && other < at) =>
-            {
-                vec![step(StepState::Duplicate, None)]
-            }
-            "handled" if !twins.iter().all(same_partition) => unknown(
+            "handled" if is_later_twin => duplicate(&self.of_what(fate, first_twin(at.time))),
+            "handled" if first_twin(at.time).is_none() => unknown(
                 "one of the copies with this id and timestamp was processed, and the others are duplicates",
             ),
             "handled" => {
-                let rerun = fate
-                    .rerun_at
-                    .map(|time| step(StepState::Reprocessed, Some(time)));
-                let first = step(StepState::Processed, fate.handled_at);
-                [first].into_iter().chain(rerun).collect()
+                let time = fate.handled_at.filter(|_| fate.is_only);
+                Step::new(Place::Consumer, StepState::Processed, time)
             }
-            "duplicate" if at.offset >= finished => because(
-                StepState::Duplicate,
-                "if the consumer has not dropped it yet, it will",
-            ),
-            "duplicate" => vec![step(StepState::Duplicate, None)],
-            "set_aside" | "discarded" if is_copy_of_stored() => {
-                vec![step(StepState::Duplicate, None)]
+            "duplicate" => {
+                let time = fate.accepted_time;
+                let original = stored_copy(time).or(time.and(first_twin(time)));
+                let of_what = self.of_what(fate, original);
+                match at.offset < finished {
+                    true => duplicate(&of_what),
+                    false => duplicate(&format!(
+                        "{of_what}; if the consumer has not dropped it yet, it will"
+                    )),
+                }
+            }
+            "set_aside" | "discarded" if stored_copy(at.time).is_some() => {
+                duplicate(&self.of_what(fate, stored_copy(at.time)))
             }
             "set_aside" | "discarded" => unknown("it was set aside just now: trace it again"),
             "absent" if offsets.is_none() => unknown("the consumer has not begun this partition"),
@@ -205,6 +246,25 @@ impl<'a> Inbox<'a> {
             }
             "absent" => unknown("its id has been pruned, or it lay in a gap"),
             _ => unknown("the inbox no longer remembers the copies from that time"),
+        }
+    }
+
+    /// Names the accepted copy of a duplicate, as far as it is known.
+    fn of_what(&self, fate: &Fate, original: Option<&Position>) -> String {
+        let is_found = (self.twins).contains_key(&(fate.id.clone(), fate.accepted_time));
+        let time = fate.accepted_time.and_then(time_from_millis);
+        match (original, time.map(exact_timestamp)) {
+            (Some(at), _) => format!(
+                "of the record in {}, partition {}, offset {}",
+                at.topic, at.partition, at.offset
+            ),
+            (None, Some(time)) if is_found => {
+                format!("of one of the records with the timestamp {time}")
+            }
+            (None, Some(time)) => {
+                format!("of a record with the timestamp {time}, which this trace did not find")
+            }
+            (None, None) => "the inbox does not know which copy it accepted".to_owned(),
         }
     }
 }

@@ -31,6 +31,13 @@ pub(super) struct Position {
     pub(super) time: Option<i64>,
 }
 
+impl Position {
+    /// Whether both are in one partition.
+    pub(super) fn is_beside(&self, other: &Self) -> bool {
+        (&self.topic, self.partition) == (&other.topic, other.partition)
+    }
+}
+
 /// One row of the outbox, or one record.
 pub(super) struct Found {
     pub(super) event: TracedEvent,

@@ -16,6 +16,7 @@ use rdkafka::{Message as _, message::BorrowedMessage};
 
 use super::{
     found::{Found, Parts, Position, Wanted},
+    omission::Omission,
     query::TraceQuery,
     timeline::{Place, Searched, Step, StepState},
 };
@@ -46,18 +47,18 @@ pub(super) struct Search {
 pub(super) struct Outcome {
     pub(super) found: Vec<Found>,
     pub(super) searched: Vec<Searched>,
-    pub(super) not_searched: Vec<String>,
+    pub(super) omissions: Vec<Omission>,
+    /// Whether records were dropped for the limit.
+    pub(super) more: bool,
 }
 
 impl Search {
     pub(super) fn run(&self, kafka: Result<Kafka>, progress: &mut dyn FnMut(Progress)) -> Outcome {
         let mut outcome = Outcome::default();
         if let Err(error) = kafka.and_then(|kafka| self.read(&kafka, progress, &mut outcome)) {
-            outcome.not_searched.push(format!("Kafka: {error}."));
+            outcome.omissions.push(Omission::kafka(error));
         } else if self.is_out_of_time() {
-            let note =
-                "The rest of Kafka, since the time ran out. Name a topic, or a shorter period.";
-            outcome.not_searched.push(note.to_owned());
+            outcome.omissions.push(Omission::out_of_time());
         }
         outcome
     }
@@ -77,7 +78,7 @@ impl Search {
         outcome: &mut Outcome,
     ) -> Result<()> {
         let cluster = kafka.connect().map_err(Error::kafka)?;
-        let (notes, since) = (&mut outcome.not_searched, millis_of(self.query.since));
+        let (notes, since) = (&mut outcome.omissions, millis_of(self.query.since));
         let partitions = self.partitions(&cluster, notes)?;
         let scanner = Scanner::open(&cluster).map_err(Error::kafka)?;
         let (mut spans, mut deleted) = (Vec::new(), BTreeMap::<_, i64>::new());
@@ -87,22 +88,21 @@ impl Search {
                     *deleted.entry(topic).or_default() += span.gone;
                     spans.push(span);
                 }
-                Err(error) => notes.push(format!("Partition {partition} of {topic}: {error}.")),
+                Err(error) => notes.push(Omission::partition(&topic, partition, error)),
             }
         }
         for (topic, offsets) in deleted.iter().filter(|(_, offsets)| **offsets > 0) {
-            notes.push(format!(
-                "The first {offsets} offsets of what was read of {topic}, which Kafka has deleted."
-            ));
+            notes.push(Omission::deleted(topic, *offsets));
         }
+        let limit = self.query.limit as usize;
         let mut pass = Pass::over(&spans, &scanner, progress);
         for span in spans.into_iter().take_while(|_| !self.should_stop()) {
             let mut last = VecDeque::new();
             let read = pass.read(&span, |record| {
                 last.extend(self.if_wanted(record));
-                // One more than the limit shows that there are more.
-                if last.len() > self.query.limit as usize + 1 {
+                if last.len() > limit {
                     last.pop_front();
+                    outcome.more = true;
                 }
                 !self.should_stop()
             });
@@ -114,7 +114,7 @@ impl Search {
                     first_offset: span.offsets.start,
                     end_offset,
                 }),
-                Err(error) => notes.push(format!("Partition {partition} of {topic}: {error}.")),
+                Err(error) => notes.push(Omission::partition(&topic, partition, error)),
             }
             // Timestamps need not ascend, and a partition's records must stay in their order.
             let mut latest = UNIX_EPOCH;
@@ -124,40 +124,37 @@ impl Search {
                 outcome.found.push(found);
             }
             outcome.found.sort_by_key(|found| found.time);
-            let extra = outcome
-                .found
-                .len()
-                .saturating_sub(self.query.limit as usize + 1);
+            let extra = outcome.found.len().saturating_sub(limit);
+            outcome.more |= extra > 0;
             outcome.found.drain(..extra);
         }
         Ok(())
     }
 
-    fn partitions(&self, cluster: &Cluster, notes: &mut Vec<String>) -> Result<Vec<(String, i32)>> {
+    fn partitions(
+        &self,
+        cluster: &Cluster,
+        notes: &mut Vec<Omission>,
+    ) -> Result<Vec<(String, i32)>> {
         let mut partitions = Vec::new();
         for topic in self.topics(cluster, notes)? {
-            let count = match cluster.look_up(&topic)?.partitions() {
-                Ok(count) => count,
-                Err(advice) => {
-                    notes.push(format!("The topic {topic}: {advice}."));
-                    continue;
-                }
+            let lookup = cluster.look_up(&topic)?;
+            let Ok(count) = lookup.partitions() else {
+                notes.push(Omission::topic(&topic, lookup));
+                continue;
             };
             let mut numbers = 0..count;
             if let (Some(key), false, 2..) = (&self.wanted.key, self.query.all_partitions, count) {
                 let own = KeyHash::of(key).partition(count);
                 numbers = own..own + 1;
-                notes.push(format!(
-                    "The partitions of {topic} other than {own}. If the topic has grown, or a \
-                     producer chooses partitions in its own way, add --all-partitions."
-                ));
+                notes.push(Omission::other_partitions(&topic, own));
             }
             partitions.extend(numbers.map(|number| (topic.clone(), number)));
         }
         Ok(partitions)
     }
 
-    fn topics(&self, cluster: &Cluster, notes: &mut Vec<String>) -> Result<Vec<String>> {
+    fn topics(&self, cluster: &Cluster, notes: &mut Vec<Omission>) -> Result<Vec<String>> {
         if let Some(topic) = &self.wanted.topic {
             return Ok(vec![topic.clone()]);
         }
@@ -176,11 +173,7 @@ impl Search {
         others.sort();
         if others.len() > OTHER_TOPICS {
             let left_out = others.split_off(OTHER_TOPICS);
-            notes.push(format!(
-                "{} topics that this database does not know of, from {} on. Name one with --topic.",
-                left_out.len(),
-                left_out[0]
-            ));
+            notes.push(Omission::unknown_topics(left_out.len(), &left_out[0]));
         }
         known.append(&mut others);
         Ok(known)

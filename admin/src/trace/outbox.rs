@@ -24,12 +24,12 @@ const FIRST_CAUSE: &str = "(
         greatest(('x' || encode(substring(headers from place + 15 for 4), 'hex'))::bit(32)::integer, 0))
     from position(int4send(11) || 'first_cause'::bytea in headers) as place where place > 0)";
 
-/// Returns one more than the limit from a table that has more.
+/// Also returns whether a table has more than the limit.
 pub(super) async fn find(
     database: &Database,
     wanted: &Wanted,
     query: &TraceQuery,
-) -> Result<Vec<Found>> {
+) -> Result<(Vec<Found>, bool)> {
     let ids = wanted
         .ids
         .iter()
@@ -45,7 +45,7 @@ pub(super) async fn find(
         &(i64::from(query.limit) + 1),
         &query.since,
     ];
-    let mut found = Vec::new();
+    let (mut found, mut more) = (Vec::new(), false);
     for table in TABLES {
         let (step, from, order) = (table.step, table.from, table.newest_first);
         let sql = format!(
@@ -54,11 +54,13 @@ pub(super) async fn find(
                 and (key = $2 or id = any ($3) or cardinality($4) > 0 and {FIRST_CAUSE} = any ($4))
             order by {order} limit $6"
         );
-        for row in database.rows(&sql, params).await?.iter().rev() {
+        let rows = database.rows(&sql, params).await?;
+        more |= rows.len() > query.limit as usize;
+        for row in rows.iter().rev() {
             found.push(from_row(row, query)?);
         }
     }
-    Ok(found)
+    Ok((found, more))
 }
 
 fn from_row(row: &Row, query: &TraceQuery) -> Result<Found> {
@@ -69,8 +71,12 @@ fn from_row(row: &Row, query: &TraceQuery) -> Result<Found> {
         payload: query.contents.then_some(row.named("payload")?),
     };
     let (id, time) = (row.named::<Uuid>("id")?.to_string(), row.named("at")?);
-    let state = StepState::from_stored(row.named("state")?);
+    let (state, with_topic) = match row.named("state")? {
+        "held_topic" => (StepState::Held, true),
+        name => (StepState::from_stored(name), false),
+    };
     let step = Step {
+        with_topic,
         error: row.named("error")?,
         detail: row.named("detail")?,
         ..Step::new(Place::Outbox, state, Some(time))

@@ -19,6 +19,8 @@ pub struct TraceQuery {
     pub(super) follow: bool,
     pub(super) contents: bool,
     pub(super) time_limit: Option<Duration>,
+    /// Whether spaces around the key or the id may be a slip.
+    pub(crate) is_pasted: bool,
 }
 
 impl TraceQuery {
@@ -90,6 +92,23 @@ impl TraceQuery {
         self
     }
 
+    /// The same without spaces around its key and its id, if it was pasted with any.
+    pub(super) fn trimmed(&self) -> Option<Self> {
+        let trim = |bytes: &[u8]| {
+            let text = str::from_utf8(bytes).ok()?.trim();
+            (1..bytes.len())
+                .contains(&text.len())
+                .then(|| Vec::from(text))
+        };
+        let key = self.key.as_deref().and_then(trim);
+        let id = self.id.as_ref().and_then(|id| trim(id.as_bytes()));
+        (self.is_pasted && (key.is_some() || id.is_some())).then(|| Self {
+            key,
+            id: id.map(MessageId::from),
+            ..self.clone()
+        })
+    }
+
     fn new() -> Self {
         Self {
             topic: None,
@@ -101,6 +120,7 @@ impl TraceQuery {
             follow: false,
             contents: false,
             time_limit: None,
+            is_pasted: false,
         }
     }
 }

@@ -12,6 +12,7 @@ use super::{
     chain, consumers,
     found::{Found, Wanted},
     kafka::Search,
+    omission::Omission,
     outbox,
     query::TraceQuery,
     set_aside,
@@ -23,7 +24,6 @@ use crate::{
     error::Result,
     kafka::{Kafka, on_own_thread},
     progress::Progress,
-    text::timestamp,
 };
 
 struct Tracer<'a> {
@@ -43,51 +43,60 @@ pub(crate) async fn run(
     query: TraceQuery,
     progress: impl FnMut(Progress) + Send + 'static,
 ) -> Result<Trace> {
-    let since = timestamp(query.since);
-    let mut tracer = Tracer {
+    let (consumers, trimmed) = (Settings::read(database, None).await?, query.trimmed());
+    let progress = Arc::new(Mutex::new(progress));
+    let tracer = |query: TraceQuery| Tracer {
         database,
-        kafka,
-        consumers: Settings::read(database, None).await?,
-        progress: Arc::new(Mutex::new(progress)),
+        kafka: kafka.clone(),
+        consumers: consumers.clone(),
+        progress: progress.clone(),
         trace: Trace {
             events: Vec::new(),
+            more: false,
+            warnings: Vec::new(),
             since: query.since,
             searched: Vec::new(),
-            not_searched: vec![format!(
-                "Records from before {since}. Raise --since for those."
-            )],
+            not_searched: Vec::new(),
+            omissions: vec![Omission::before(query.since)],
         },
         query,
         began: None,
     };
-    let mut found = tracer.find_with_chain().await?;
-    consumers::add_steps(database, &tracer.consumers, &mut found).await?;
-    found.iter_mut().for_each(Found::give_steps_their_ids);
-    let (query, mut trace) = (tracer.query, tracer.trace);
-    trace.events = merge(found);
-    if let Some(id) = &query.id {
-        add_inboxes_without_record(&mut trace.events, database, id).await?;
+    let trace = tracer(query).run().await?;
+    match trimmed {
+        Some(query) if trace.events.is_empty() => tracer(query).run().await,
+        _ => Ok(trace),
     }
-    // The selected events have the first claim to the room.
-    let mut extra = trace.events.len().saturating_sub(query.limit as usize);
-    if extra > 0 {
-        let note = format!(
-            "The events before the last {}. Raise --limit for those.",
-            query.limit
-        );
-        trace.not_searched.push(note);
-    }
-    for selected_too in [false, true] {
-        trace.events.retain(|event| {
-            let goes = extra > 0 && (selected_too || event.relation != Relation::Selected);
-            extra -= usize::from(goes);
-            !goes
-        });
-    }
-    Ok(trace)
 }
 
 impl Tracer<'_> {
+    async fn run(mut self) -> Result<Trace> {
+        let mut found = self.find_with_chain().await?;
+        consumers::add_steps(self.database, &self.consumers, &mut found).await?;
+        found.iter_mut().for_each(Found::give_steps_their_ids);
+        let (query, mut trace) = (self.query, self.trace);
+        trace.events = merge(found);
+        if let Some(id) = &query.id {
+            add_inboxes_without_record(&mut trace.events, self.database, id).await?;
+        }
+        let mut extra = trace.events.len().saturating_sub(query.limit as usize);
+        trace.more |= extra > 0;
+        // The selected events have the first claim to the room.
+        for selected_too in [false, true] {
+            trace.events.retain(|event| {
+                let goes = extra > 0 && (selected_too || event.relation != Relation::Selected);
+                extra -= usize::from(goes);
+                !goes
+            });
+        }
+        let omissions = &mut trace.omissions;
+        omissions.extend(trace.more.then(|| Omission::over_limit(query.limit)));
+        trace.not_searched = omissions.iter().map(Omission::with_advice).collect();
+        let warnings = omissions.iter().filter_map(|one| one.warning.clone());
+        add_new(&mut trace.warnings, warnings);
+        Ok(trace)
+    }
+
     async fn find_with_chain(&mut self) -> Result<Vec<Found>> {
         let query = self.query.clone();
         let ids: HashSet<_> = query.id.iter().map(|id| id.as_bytes().to_vec()).collect();
@@ -107,9 +116,7 @@ impl Tracer<'_> {
                     || found.ids().any(|id| asked.ids.contains(id)))
         };
         if !is_wide && !query.follow {
-            let note =
-                "Other topics, for the causes and effects of these events. Add --follow for those.";
-            self.trace.not_searched.push(note.to_owned());
+            self.trace.omissions.push(Omission::other_topics());
             return Ok(found);
         }
         let mut first_causes = asked.ids.clone();
@@ -149,8 +156,8 @@ impl Tracer<'_> {
 
     /// The outbox before Kafka, so that an event which is published meanwhile is not missed.
     async fn find(&mut self, wanted: &Wanted) -> Result<Vec<Found>> {
-        let mut found = outbox::find(self.database, wanted, &self.query).await?;
-        let stored = set_aside::find(self.database, wanted, &self.query).await?;
+        let (mut found, more_rows) = outbox::find(self.database, wanted, &self.query).await?;
+        let (stored, more_stored) = set_aside::find(self.database, wanted, &self.query).await?;
         let mut known_topics = BTreeSet::from_iter(
             oncebox_inbox::store::offsets::progress::topics(self.database).await?,
         );
@@ -170,17 +177,21 @@ impl Tracer<'_> {
             search.run(kafka, &mut *progress)
         });
         let outcome = read.await?;
+        self.trace.more |= more_rows || more_stored || outcome.more;
         add_new(&mut self.trace.searched, outcome.searched);
-        add_new(&mut self.trace.not_searched, outcome.not_searched);
+        add_new(&mut self.trace.omissions, outcome.omissions);
         found.extend(outcome.found.into_iter().chain(stored));
         drop_repeats(&mut found);
         Ok(found)
     }
 }
 
-fn add_new<T: PartialEq>(all: &mut Vec<T>, mut more: Vec<T>) {
-    more.retain(|one| !all.contains(one));
-    all.append(&mut more);
+fn add_new<T: PartialEq>(all: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
+    for one in more {
+        if !all.contains(&one) {
+            all.push(one);
+        }
+    }
 }
 
 /// Keeps the first sighting of each record, and of each row of the outbox.

@@ -10,6 +10,7 @@ use uuid::Uuid;
 use super::{
     found::{Found, Parts, Position, Wanted},
     query::TraceQuery,
+    reruns,
     timeline::{Place, Step, StepState},
 };
 use crate::{consumers::settings::ConsumerId, database::Database, error::Result};
@@ -18,16 +19,16 @@ pub(super) struct Stored {
     pub(super) consumer: String,
     pub(super) id: ConsumerId,
     pub(super) position: Position,
-    pub(super) is_rerun: bool,
+    pub(super) rerun: Option<Uuid>,
     pub(super) step: Step,
 }
 
-/// The wanted messages as records, without steps. Returns one more than the limit if there are more.
+/// The wanted messages as records, without steps. Also returns whether there are more than the limit.
 pub(super) async fn find(
     database: &Database,
     wanted: &Wanted,
     query: &TraceQuery,
-) -> Result<Vec<Found>> {
+) -> Result<(Vec<Found>, bool)> {
     let as_stored = |id: &Vec<u8>| MessageId::from(id).stored().into_owned();
     let ids: Vec<_> = wanted.ids.iter().map(as_stored).collect();
     let (key, limit) = (
@@ -51,7 +52,7 @@ pub(super) async fn find(
         found.position = Some(stored.position);
         all.push(found);
     }
-    Ok(all)
+    Ok((all, rows.len() > query.limit as usize))
 }
 
 /// The rows of these records, and of their copies.
@@ -71,19 +72,21 @@ pub(super) async fn of_records(database: &Database, found: &[Found]) -> Result<V
 impl Stored {
     fn from_row(row: &Row) -> Result<Self> {
         let state = StepState::from_stored(row.named("state")?);
-        let is_rerun = row.named::<Option<Uuid>>("rerun")?.is_some();
-        let number: i64 = row.named("seq")?;
-        let detail = match (state, row.named::<Option<String>>("signed_reason")?) {
-            (_, Some(reason)) => reason,
-            (StepState::Waiting, _) => "it runs once the earlier messages of its key have".into(),
-            _ => format!("set aside as {number}"),
+        let (number, rerun): (i64, _) = (row.named("seq")?, row.named("rerun")?);
+        let reason = row.named::<Option<String>>("signed_reason")?;
+        let detail = match (state, row.named::<Option<i64>>("failed_ahead")?) {
+            (StepState::Waiting, Some(ahead)) => {
+                format!("it waits behind the failed message {ahead} of its key")
+            }
+            (StepState::Waiting, None) if row.named("in_doubt")? => "its effect was begun".into(),
+            (StepState::Waiting, None) => "it is queued".into(),
+            _ => reason.unwrap_or(format!("set aside as {number}")),
         };
         let step = Step {
             error: row.named("error")?,
-            detail: Some(if is_rerun {
-                format!("its rerun: {detail}")
-            } else {
-                detail
+            detail: Some(match rerun {
+                Some(rerun) => reruns::label(rerun, &detail),
+                None => detail,
             }),
             ..Step::new(Place::Consumer, state, Some(row.named("at")?))
         };
@@ -103,7 +106,7 @@ impl Stored {
                 offset: row.named("kafka_offset")?,
                 time: row.named("message_time")?,
             },
-            is_rerun,
+            rerun,
             step,
         })
     }

@@ -5,9 +5,11 @@ use std::time::SystemTime;
 use oncebox_inbox::MessageId;
 use serde::Serialize;
 
+use super::omission::Omission;
 use crate::{
     listing::Contents,
     text::{as_bytes, as_optional_time, as_time},
+    words::count,
 };
 
 /// Some events, each with what became of it.
@@ -17,6 +19,10 @@ use crate::{
 pub struct Trace {
     /// Oldest first.
     pub events: Vec<TracedEvent>,
+    /// Whether the limit was reached, so that earlier events may be missing.
+    pub more: bool,
+    /// What to know before believing `events`, in sentences: that a topic does not exist, for example.
+    pub warnings: Vec<String>,
     /// The time from which Kafka was read.
     #[serde(serialize_with = "as_time")]
     #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
@@ -25,6 +31,19 @@ pub struct Trace {
     pub searched: Vec<Searched>,
     /// Where more may be, in sentences.
     pub not_searched: Vec<String>,
+    #[serde(skip)]
+    pub(crate) omissions: Vec<Omission>,
+}
+
+impl Trace {
+    /// `3 events`, or `The last 200 events` if there may be more.
+    pub fn heading(&self) -> String {
+        let events = count(self.events.len(), "event");
+        match self.more {
+            true => format!("The last {events}"),
+            false => events,
+        }
+    }
 }
 
 /// The offsets that were read in one partition.
@@ -115,6 +134,10 @@ pub struct Step {
     pub error: Option<String>,
     /// Anything else that explains the state.
     pub detail: Option<String>,
+    /// Whether it is held with its whole topic, and not for its key.
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "console"), allow(dead_code))]
+    pub(crate) with_topic: bool,
 }
 
 /// Where a [`Step`] is.
@@ -162,6 +185,8 @@ pub enum StepState {
     Discarded,
     /// Nothing here can tell.
     Unknown,
+    /// An operator has stopped a rerun that selected it.
+    Cancelled,
 }
 
 impl StepState {
@@ -187,6 +212,12 @@ impl Step {
             offset: None,
             error: None,
             detail: None,
+            with_topic: false,
         }
+    }
+
+    pub(super) fn with_detail(mut self, detail: impl Into<String>) -> Self {
+        self.detail = Some(detail.into());
+        self
     }
 }

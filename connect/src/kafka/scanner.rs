@@ -53,8 +53,11 @@ pub struct Filter {
 
 impl Filter {
     pub fn selects(&self, record: &BorrowedMessage<'_>) -> bool {
-        let time = original_time(record);
-        (self.key.as_deref()).is_none_or(|key| record.key() == Some(key))
+        self.fits(record.key(), original_time(record))
+    }
+
+    pub fn fits(&self, key: Option<&[u8]>, time: Option<i64>) -> bool {
+        (self.key.as_deref()).is_none_or(|wanted| key == Some(wanted))
             && self.since_ms.is_none_or(|since| time >= Some(since))
             && self.until_ms.is_none_or(|until| time < Some(until))
     }

@@ -1,6 +1,7 @@
 //! The tables `inbox_rerun*`: which records an operator wants handled again, and how far they are found.
 
 pub mod requests;
+pub mod traced;
 
 use std::{ops::Range, sync::Arc, time::Duration};
 

@@ -87,9 +87,11 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
 fn render(trace: &Trace) -> String {
     let mut text: String = trace.events.iter().map(describe).collect();
     let offsets = trace.searched.iter().map(|s| s.end_offset - s.first_offset);
+    let warnings = trace.warnings.iter();
+    text.extend(warnings.map(|warning| format!("{}\n", printable(warning))));
     text += &format!(
-        "Found {}, after reading {} in {}.\nNot searched:\n",
-        count(trace.events.len(), "event"),
+        "{}, after reading {} in {}.\nNot searched:\n",
+        trace.heading(),
         count(offsets.sum::<i64>(), "offset"),
         count(trace.searched.len(), "partition")
     );

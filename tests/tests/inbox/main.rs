@@ -48,7 +48,12 @@ mod set_up;
 mod sharing;
 mod tombstones;
 mod trace;
+mod trace_page;
+mod trace_reruns;
 mod truncations;
+#[path = "../console/web.rs"]
+#[expect(dead_code, reason = "no action is taken here")]
+mod web;
 mod window_rule;
 mod windows;
 mod world;

@@ -145,6 +145,10 @@ async fn each_consumers_verdict_is_shown_and_unknown_where_it_cannot_be_known() 
         "pruned",
         "custom id source",
         "scripted rejection",
+        "behind the failed message",
+        "has not finished it yet; the consumer is not running",
+        &format!("of the record in {}, partition 0, offset 1", world.topic),
+        &format!("of the record in {}, partition 0, offset 3", world.topic),
         "payload \\u{1b}[2J",
     ] {
         assert!(text.contains(part) && !text.contains('\x1b'), "{text}");
@@ -164,6 +168,40 @@ async fn each_consumers_verdict_is_shown_and_unknown_where_it_cannot_be_known() 
     world.delete_records_below(8).await?;
     let trace = world.json("trace --topic TOPIC --id k/4").await?;
     assert!(trace["events"][0]["steps"][0]["state"] == "failed" && left_out(&trace, "deleted"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_duplicate_names_the_accepted_copy_as_far_as_that_is_known() -> Result<()> {
+    let world = World::new(1).await?;
+    let now = std::time::UNIX_EPOCH.elapsed()?.as_millis() as i64;
+    let first = || record("k", 1).timestamp(now - 2 * 3_600_000);
+    let copy = || record("k", 1).timestamp(now);
+    world.produce([first(), copy(), copy(), copy()]).await?;
+    world.consume_until(4).await?;
+    let trace = async |flags: &str| {
+        let words = format!("trace --topic TOPIC --key k {flags}");
+        world.json(&words).await
+    };
+    let of_what = |trace: &Value, step: usize| trace["events"][0]["steps"][step]["detail"].clone();
+
+    let all = trace("").await?;
+    let record = format!("of the record in {}, partition 0, offset 0", world.topic);
+    assert_eq!(of_what(&all, 3), record);
+    let time = all["events"][0]["steps"][0]["at"].as_str().unwrap();
+    assert_eq!(
+        of_what(&trace("--since 1h").await?, 1),
+        format!("of a record with the timestamp {time}, which this trace did not find")
+    );
+    let forget = "update oncebox.inbox set message_time = null";
+    world.db.execute(forget).await?;
+    assert_eq!(
+        of_what(&trace("").await?, 3),
+        "the inbox does not know which copy it accepted"
+    );
+
+    // The copies make one event, and still crowd records out.
+    assert!(all["more"] == false && trace("--limit 2").await?["more"] == true);
     Ok(())
 }
 
@@ -201,10 +239,13 @@ async fn the_read_is_bounded_and_says_what_it_left_out() -> Result<()> {
     assert_eq!(found(&trace("--all-partitions").await?), 31);
     let last = trace("--limit 2").await?;
     assert!(column(&last, "id") == json!(["k0/28", "k0/29"]) && left_out(&last, "--limit"));
-    assert!(left_out(
-        &world.json("trace --topic no-such-topic --key k").await?,
-        "no-such-topic"
-    ));
+    let text = world.oncebox("trace --topic TOPIC k0 --limit 2").await?;
+    assert!(text.contains("The last 2 events"), "{text}");
+    let text = world.oncebox("trace --topic mistyped --key k").await?;
+    assert!(
+        text.contains("Kafka has no topic mistyped") && !text.contains("discard"),
+        "{text}"
+    );
     Ok(())
 }
 

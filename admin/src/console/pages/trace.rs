@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use axum::response::Response;
+use axum::{http::StatusCode, response::Response};
 use maud::{Markup, html};
 
 use super::{
@@ -12,11 +12,7 @@ use super::{
 };
 use crate::{
     console::{
-        app::Visit,
-        concerns::Tone,
-        link::{Link, as_typed},
-        params::Query,
-        problem::Result,
+        app::Visit, concerns::Tone, link::Link, params::Query, problem::Result,
         trace_params::TraceParams,
     },
     text::exact_timestamp,
@@ -29,43 +25,48 @@ const DEEPEST_INDENT: usize = 3;
 
 pub(super) async fn show(visit: Visit, Query(params): Query<TraceParams>) -> Result<Response> {
     visit.visitor.check_payloads(params.payloads)?;
-    let trace = match params.query(EVENTS_SHOWN)? {
-        Some(query) => Some(visit.app.searches.trace(query).await?),
-        None => None,
+    let (status, result) = match params.query(EVENTS_SHOWN) {
+        Ok(Some(query)) => {
+            let trace = visit.app.searches.trace(query).await?;
+            let found = html! { (timeline(&visit, &trace)) (limits(&trace, &params)) };
+            (StatusCode::OK, found)
+        }
+        Ok(None) => {
+            let next = html! { "Give its key, or an event's id. A topic makes the search faster." };
+            (StatusCode::OK, empty("What happened to that order?", next))
+        }
+        Err(mistake) => {
+            let message = prose(&sentence(&mistake.message));
+            (mistake.status, notice(Tone::Bad, message))
+        }
     };
-    let (key, id) = (params.key()?, params.id()?);
-    let text = params
-        .q
-        .clone()
-        .or_else(|| as_typed(key.as_ref().or(id.as_ref())?));
-    let here = Link::to("trace")
-        .with_some("q", params.q.as_ref())
-        .with_some("topic", params.topic.as_ref())
-        .with_bytes("key", key.as_deref())
-        .with_bytes("id", id.as_deref())
-        .with_some("since", params.since.as_ref())
-        .with_some("limit", params.limit)
-        .with_flag("follow", params.follow)
-        .with_flag("all_partitions", params.all_partitions)
-        .with_flag("payloads", params.payloads);
-    let body = html! {
-        div.title { h1 { "Trace" } }
+    let body = html! { div.title { h1 { "Trace" } } (form(&visit, &params)) (result) };
+    let mut page = Screen::new("trace", "Trace").show(&visit, body);
+    *page.status_mut() = status;
+    Ok(page)
+}
+
+/// Shows the parameters as they were typed.
+fn form(visit: &Visit, params: &TraceParams) -> Markup {
+    let text = (params.q.as_ref().or(params.key.as_ref())).or(params.id.as_ref());
+    let (name, label, text) = match (&params.key_hex, &params.id_hex) {
+        (Some(hex), _) => ("key_hex", "Key, in hex", Some(hex)),
+        (_, Some(hex)) => ("id_hex", "Id, in hex", Some(hex)),
+        _ => ("q", "Key or id", text),
+    };
+    html! {
         form.card.search action="trace" role="search" {
             label.field.grow {
-                span { "Key or id" }
-                input name="q" value=[text] required autofocus[trace.is_none()] placeholder="order-1234" autocomplete="off" spellcheck="false";
+                span { (label) }
+                input name=(name) value=[text] required autofocus[text.is_none()] placeholder="order-1234" autocomplete="off" spellcheck="false";
             }
             (field("topic", "Topic", &params.topic, "all topics"))
             (field("since", "Since", &params.since, "24h"))
+            (field("limit", "Most events", &params.limit, &EVENTS_SHOWN.to_string()))
             @if visit.visitor.sees_payloads { (checkbox("payloads", "Payloads", params.payloads)) }
             button.primary data-busy="Searching…" { "Trace" }
         }
-        @match &trace {
-            None => (empty("What happened to that order?", html! { "Give its key, or an event's id. A topic makes the search faster." })),
-            Some(trace) => { (timeline(&visit, trace)) (limits(trace, &params, &here)) },
-        }
-    };
-    Ok(Screen::new("trace", "Trace").show(&visit, body))
+    }
 }
 
 fn timeline(visit: &Visit, trace: &Trace) -> Markup {
@@ -90,16 +91,11 @@ fn timeline(visit: &Visit, trace: &Trace) -> Markup {
         events.push(html! { li.card.{ "depth-" (depth) } id={ "event-" (place) } { (one(visit, event, cause.map(|cause| cause.0))) } });
     }
     html! {
-        @if let Some(why) = trace.not_searched.iter().find(|note| note.starts_with("Kafka:")) {
-            (notice(Tone::Warning, html! { "This is only what Postgres knows. " (prose(why)) }))
-        }
-        @if trace.not_searched.iter().any(|note| note.starts_with("The rest of Kafka")) {
-            (notice(Tone::Warning, html! { "The time ran out before Kafka was read to its end, so events may be missing here. Name a topic, or a shorter period." }))
-        }
+        @for warning in &trace.warnings { (notice(Tone::Warning, prose(warning))) }
         @if events.is_empty() {
-            (empty("Nothing was found.", html! { "A key must match exactly. Check its spelling, or look further back." }))
+            (empty("Nothing was found.", html! { @if trace.warnings.is_empty() { "A key must match exactly. Check its spelling, or look further back." } }))
         } @else {
-            section { h2 { (count(events.len(), "event")) ", oldest first" } ol.events { @for event in events { (event) } } }
+            section { h2 { (trace.heading()) ", oldest first" } ol.events { @for event in events { (event) } } }
         }
     }
 }
@@ -137,7 +133,7 @@ fn step(visit: &Visit, event: &TracedEvent, step: &Step) -> Markup {
 
     let tone = match step.state {
         Published | Processed | Reprocessed => Tone::Good,
-        Scheduled | Pending | Duplicate | Discarded | Unknown => Tone::Plain,
+        Scheduled | Pending | Duplicate | Discarded | Unknown | Cancelled => Tone::Plain,
         Waiting | InDoubt => Tone::Warning,
         Held | Failed => Tone::Bad,
     };
@@ -155,7 +151,7 @@ fn step(visit: &Visit, event: &TracedEvent, step: &Step) -> Markup {
                 @if let (Place::Kafka, Some(partition), Some(offset)) = (step.place, step.partition, step.offset) { "partition " (partition) ", offset " (offset) " " }
                 @for text in step.detail.iter().chain(&step.error) { (shortened(text, 500)) " " }
                 @if matches!(step.state, Held | Failed | InDoubt) {
-                    a href=(narrowed(Link::failures(consumer)).with_bytes("key", event.key.as_deref())) { "Repair" }
+                    a href=(narrowed(Link::failures(consumer)).with_bytes("key", event.key.as_deref().filter(|_| !step.with_topic))) { "Repair" }
                 }
                 @if let (Processed, true, Some(name), Some(id)) = (step.state, visit.visitor.acts, consumer, &step.message_id) {
                     @let link = narrowed(Link::to("reprocess").with("consumer", name)).with_bytes("id", Some(id.as_bytes()));
@@ -167,7 +163,19 @@ fn step(visit: &Visit, event: &TracedEvent, step: &Step) -> Markup {
     }
 }
 
-fn limits(trace: &Trace, params: &TraceParams, here: &Link) -> Markup {
+fn limits(trace: &Trace, params: &TraceParams) -> Markup {
+    let here = Link::to("trace")
+        .with_some("q", params.q.as_ref())
+        .with_some("topic", params.topic.as_ref())
+        .with_some("key", params.key.as_ref())
+        .with_some("key_hex", params.key_hex.as_ref())
+        .with_some("id", params.id.as_ref())
+        .with_some("id_hex", params.id_hex.as_ref())
+        .with_some("since", params.since.as_ref())
+        .with_some("limit", params.limit.as_ref())
+        .with_flag("follow", params.follow)
+        .with_flag("all_partitions", params.all_partitions)
+        .with_flag("payloads", params.payloads);
     let offsets: i64 = trace
         .searched
         .iter()
@@ -184,17 +192,9 @@ fn limits(trace: &Trace, params: &TraceParams, here: &Link) -> Markup {
                 }
             }
             div.card {
-                ul.notes { @for note in &trace.not_searched { li { (prose(&in_page_words(note))) } } }
+                ul.notes { @for omission in &trace.omissions { li { (prose(&omission.what)) } } }
                 p.muted { "It read " (count(offsets, "offset")) " in " (count(trace.searched.len(), "partition")) "." }
             }
         }
-    }
-}
-
-/// The notes name the command's flags, and here there are fields and buttons for those.
-fn in_page_words(note: &str) -> String {
-    match note.split_once(". ") {
-        Some((what, advice)) if advice.contains(" --") => sentence(what),
-        _ => note.to_owned(),
     }
 }

@@ -142,11 +142,14 @@ pub async fn with_place_or_id<R: Runner>(
     runner.rows(&sql, params).await
 }
 
-/// `$1` says whether to read the payloads.
+/// `$1` says whether to read the payloads. `failed_ahead` is the `seq` of the failed message that holds its lane.
 fn traced(condition: &str) -> String {
     format!(
-        "select {SHARED}, headers, case when $1 then payload end as payload, state, at, error,
-            reason || ' (' || discarded_by || ')' as signed_reason
+        "select {SHARED}, headers, case when $1 then payload end as payload, state, in_doubt, at, error,
+            reason || ' (' || discarded_by || ')' as signed_reason, (
+                select case when state = 'failed' then seq end from {{schema}}.inbox_set_aside as head
+                where (head.consumer, head.lane) = (stored.consumer, stored.lane) and holds order by seq limit 1
+            ) as failed_ahead
         from ({}) as stored where {condition}",
         all()
     )
