@@ -131,22 +131,18 @@ impl Browser {
         Ok(self.tab.execute(script, Vec::new()).await?)
     }
 
-    /// Makes the window this wide and this high, in a light or a dark theme.
-    pub(crate) async fn emulate(&self, width: u64, height: u64, theme: &str) -> Result<()> {
+    pub(crate) async fn resize(&self, width: u64, height: u64) -> Result<()> {
         let size =
             json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        self.ask_chromium("Emulation.setDeviceMetricsOverride", size)
+            .await
+    }
+
+    /// Makes the window this wide and this high, in a light or a dark theme.
+    pub(crate) async fn emulate(&self, width: u64, height: u64, theme: &str) -> Result<()> {
+        self.resize(width, height).await?;
         let media = json!({ "features": [{ "name": "prefers-color-scheme", "value": theme }] });
-        for (command, params) in [
-            ("Emulation.setDeviceMetricsOverride", size),
-            ("Emulation.setEmulatedMedia", media),
-        ] {
-            self.ask_driver(
-                "goog/cdp/execute",
-                json!({ "cmd": command, "params": params }),
-            )
-            .await?;
-        }
-        Ok(())
+        self.ask_chromium("Emulation.setEmulatedMedia", media).await
     }
 
     pub(crate) async fn screenshot(&self, file: &Path) -> Result<()> {
@@ -164,6 +160,11 @@ impl Browser {
             .collect();
         ensure!(errors.is_empty(), "{errors:#?}");
         Ok(())
+    }
+
+    async fn ask_chromium(&self, command: &str, params: Value) -> Result<()> {
+        let body = json!({ "cmd": command, "params": params });
+        self.ask_driver("goog/cdp/execute", body).await.map(drop)
     }
 
     async fn ask_driver(&self, path: &str, body: Value) -> Result<Value> {

@@ -14,3 +14,4 @@ mod screens;
 mod script;
 mod searching;
 mod text;
+mod widths;
