@@ -157,11 +157,11 @@ impl<'a> Inbox<'a> {
                 Some((found.position.as_ref()?, id))
             })
             .collect();
-        let copies = (records.iter())
-            .map(|(at, id)| (&*id.stored, id.bare(), at.time))
-            .collect();
+        let ids = records.iter().map(|(_, id)| (&*id.stored, id.bare()));
+        let (ids, times) = (ids.unzip(), records.iter().map(|(at, _)| at.time).collect());
         let (window, retention) = (consumer.window_ms, consumer.retention_ms);
-        let rows = known_ids::fates(database, &consumer.name, copies, window, retention).await?;
+        let rows =
+            known_ids::fates(database, &consumer.name, ids, times, window, retention).await?;
         for ((at, id), row) in records.into_iter().zip(rows) {
             let fate = Fate {
                 id: id.clone(),

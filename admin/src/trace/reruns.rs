@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::{
     found::{Found, Position},
-    set_aside::Stored,
+    set_aside::{Stored, of_rerun},
     timeline::{Place, Step, StepState},
 };
 use crate::{database::Database, error::Result};
@@ -93,7 +93,7 @@ pub(super) fn steps(searches: &[Search], record: &Handled<'_>, rows: &[&Stored])
             (false, false) => (Waiting, waits),
         };
         let at = last_time.filter(|_| is_last && state == Reprocessed);
-        Step::new(Place::Consumer, state, at).with_detail(label(search.rerun, what))
+        Step::new(Place::Consumer, state, at).with_detail(of_rerun(search.rerun, what))
     };
     let mut steps: Vec<_> = own.iter().map(step).collect();
     // Clocks that have stepped, or a changed id source, can hide which rerun it was.
@@ -104,14 +104,6 @@ pub(super) fn steps(searches: &[Search], record: &Handled<'_>, rows: &[&Stored])
     let others = rows.iter().filter(|row| !is_shown(row));
     steps.extend(others.map(|row| row.step.clone()));
     steps
-}
-
-/// The detail of a rerun's step.
-pub(super) fn label(rerun: Uuid, what: &str) -> String {
-    match what {
-        "" => format!("rerun {rerun}"),
-        _ => format!("rerun {rerun}: {what}"),
-    }
 }
 
 impl Search {

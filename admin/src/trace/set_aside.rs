@@ -10,7 +10,6 @@ use uuid::Uuid;
 use super::{
     found::{Found, Parts, Position, Wanted},
     query::TraceQuery,
-    reruns,
     timeline::{Place, Step, StepState},
 };
 use crate::{consumers::settings::ConsumerId, database::Database, error::Result};
@@ -69,6 +68,14 @@ pub(super) async fn of_records(database: &Database, found: &[Found]) -> Result<V
     rows.iter().map(Stored::from_row).collect()
 }
 
+/// The detail of a rerun's step.
+pub(super) fn of_rerun(rerun: Uuid, what: &str) -> String {
+    match what {
+        "" => format!("rerun {rerun}"),
+        _ => format!("rerun {rerun}: {what}"),
+    }
+}
+
 impl Stored {
     fn from_row(row: &Row) -> Result<Self> {
         let state = StepState::from_stored(row.named("state")?);
@@ -85,7 +92,7 @@ impl Stored {
         let step = Step {
             error: row.named("error")?,
             detail: Some(match rerun {
-                Some(rerun) => reruns::label(rerun, &detail),
+                Some(rerun) => of_rerun(rerun, &detail),
                 None => detail,
             }),
             ..Step::new(Place::Consumer, state, Some(row.named("at")?))

@@ -40,7 +40,8 @@ pub async fn handled<R: Runner>(runner: &R, id: &[u8]) -> Result<Vec<Row>, R::Er
 pub async fn fates<R: Runner>(
     runner: &R,
     consumer: &str,
-    (ids, bare_ids, times): (Vec<&[u8]>, Vec<Option<Vec<u8>>>, Vec<Option<i64>>),
+    (ids, bare_ids): (Vec<&[u8]>, Vec<Option<Vec<u8>>>),
+    times: Vec<Option<i64>>,
     window_ms: Option<i64>,
     retention_ms: Option<i64>,
 ) -> Result<Vec<Row>, R::Error> {
