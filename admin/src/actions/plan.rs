@@ -258,9 +258,15 @@ impl Plan {
             Work::Timers(_) => "has the name or id",
             _ => "has the id",
         };
+        let quote = if matches!(self.work, Work::Timers(_)) {
+            "\""
+        } else {
+            ""
+        };
+        let clause = format!("no {kind} {id} {quote}{first}{quote}");
         Some(match others.len() {
-            0 => format!("no {kind} {id} \"{first}\""),
-            more => format!("no {kind} {id} \"{first}\", or {} more", number(more)),
+            0 => clause,
+            more => format!("{clause}, and likewise for {} more", number(more)),
         })
     }
 

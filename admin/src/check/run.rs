@@ -44,7 +44,16 @@ pub(crate) async fn run(
         && let Some(kafka) = report.require("kafka", kafka)
     {
         if let Some(relay) = relay {
-            check_relay(&relay, pool, &mut report);
+            // It is also run before the first relay starts.
+            let is_amiss = relay.problem.is_some() || relay.paused_seconds.is_some();
+            if let Some(why) = relay.hindrance().filter(|_| is_amiss) {
+                let status = pool.schema().command("status");
+                report.add(
+                    Verdict::Warn,
+                    "relay",
+                    format_args!("{why}: see `{status}`"),
+                );
+            }
             options.relay_name = options.relay_name.or(relay.default_name);
         }
         options.topics.sort();
@@ -53,13 +62,4 @@ pub(crate) async fn run(
         report.checks.extend(found.checks);
     }
     Ok(report)
-}
-
-fn check_relay(relay: &RelayStatus, pool: &Pool, report: &mut CheckReport) {
-    let warning = match (&relay.problem, relay.paused_seconds) {
-        (Some(problem), _) => format!("it last reported: {problem}"),
-        (None, Some(_)) => format!("paused: run `{}`", pool.schema().command("resume")),
-        (None, None) => return,
-    };
-    report.add(Verdict::Warn, "relay", warning);
 }

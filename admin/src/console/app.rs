@@ -82,7 +82,7 @@ impl FromRequestParts<Arc<App>> for Visit {
         let visitor = request.extensions.get::<Visitor>().cloned();
         Ok(Self {
             app: app.clone(),
-            here: Link::of_request(&request.uri).with_some("token", None::<&str>),
+            here: Link::of_request(&request.uri),
             in_fleet: request.extensions.get().cloned(),
             visitor: visitor.ok_or_else(|| Problem::forbidden("you are not logged in"))?,
         })

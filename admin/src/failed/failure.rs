@@ -85,6 +85,7 @@ pub struct Failure {
     pub reason: Option<String>,
     /// What only a message has.
     #[serde(flatten)]
+    #[cfg_attr(feature = "console", schema(value_type = FailedMessage))]
     pub message: Option<FailedMessage>,
 }
 
@@ -100,6 +101,7 @@ pub struct FailedMessage {
     /// The key that the handler had. `None` if the message has no id.
     pub idempotency_key: Option<Uuid>,
     /// The partition that it was read from.
+    #[cfg_attr(feature = "console", schema(value_type = Option<i32>))]
     pub partition: i32,
     /// Its offset there.
     pub offset: i64,
@@ -123,6 +125,7 @@ pub struct FailureDetails {
     #[serde(flatten)]
     pub summary: Failure,
     #[serde(flatten)]
+    #[cfg_attr(feature = "console", schema(value_type = Staged))]
     pub(super) staged: Option<Staged>,
     /// Its headers and payload.
     #[serde(flatten)]

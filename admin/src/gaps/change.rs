@@ -29,7 +29,9 @@ pub(crate) async fn count(
         topic: filter.topic.as_deref(),
         ids: ids.as_deref().unwrap_or_default(),
     };
-    let gaps = GapList::read(database, scope, false, u32::MAX).await?.gaps;
+    let mut gaps = GapList::read(database, scope, false, u32::MAX).await?.gaps;
+    // A gap that is to be skipped stays open until its consumer has done so.
+    gaps.retain(|gap| gap.acknowledged_by.is_none() || action != Action::SkipGaps || ids.is_some());
     let stopped = action != Action::AcknowledgeGaps;
     let (gaps, others): (Vec<_>, Vec<_>) = gaps.into_iter().partition(|gap| gap.stopped == stopped);
     if let Some(Gap { id, .. }) = others.first().filter(|_| ids.is_some()) {
@@ -66,7 +68,14 @@ pub(crate) async fn change(
 ) -> Result<()> {
     for rows in ranges(gaps.len()) {
         let extents = gaps[rows.clone()].iter();
-        let extents = extents.map(|gap| (gap.id, (gap.first_offset, gap.end_offset)));
+        let extents = extents.map(|gap| {
+            (
+                gap.id,
+                gap.first_offset,
+                gap.end_offset,
+                gap.acknowledged_by.is_some(),
+            )
+        });
         let step = review::decide(database, extents.collect(), decision);
         steps.take(rows.len(), step).await?;
     }

@@ -16,9 +16,8 @@ use super::{
 };
 use crate::{
     consumers::{
-        read,
+        hindrance,
         settings::{ConsumerId, Settings},
-        status::{ConsumerState, ConsumerStatus},
     },
     database::Database,
     error::Result,
@@ -95,29 +94,17 @@ pub(super) async fn add_steps(
 /// Says of each waiting message what keeps its consumer from getting on.
 async fn add_hindrances(database: &Database, found: &mut [Found]) -> Result<()> {
     let steps = found.iter_mut().flat_map(|found| &mut found.event.steps);
-    let waiting: Vec<_> = steps.filter(|s| s.state == StepState::Waiting).collect();
-    if waiting.is_empty() {
-        return Ok(());
-    }
-    let consumers = read::read(database, None).await?;
-    for step in waiting {
-        let is_own = |one: &&ConsumerStatus| step.consumer.as_ref() == Some(&one.name);
-        let why = consumers.iter().find(is_own).and_then(hindrance);
-        if let Some((detail, why)) = step.detail.as_mut().zip(why) {
-            *detail += &format!("; the consumer is {why}");
+    let mut known = HashMap::new();
+    for step in steps.filter(|step| step.state == StepState::Waiting) {
+        let Some((name, detail)) = step.consumer.as_deref().zip(step.detail.as_mut()) else {
+            continue;
+        };
+        if !known.contains_key(name) {
+            known.insert(name, hindrance::of_work(database, name, &[]).await?);
         }
+        detail.extend(known[name].iter().map(|why| format!("; {why}")));
     }
     Ok(())
-}
-
-fn hindrance(consumer: &ConsumerStatus) -> Option<&'static str> {
-    match (consumer.state, consumer.paused) {
-        (ConsumerState::Gone, true) => Some("paused, and is not running or does not report"),
-        (ConsumerState::Gone, false) => Some("not running, or does not report"),
-        (_, true) => Some("paused"),
-        (ConsumerState::Stalled, _) => Some("stalled"),
-        _ => None,
-    }
 }
 
 /// For an id without a record: the inboxes that have handled a message with it.

@@ -57,7 +57,7 @@ async fn without_a_login_it_answers_only_those_who_have_its_link() -> Result<()>
     let secret_of = |url: &str| url.split_once("?token=").unwrap().1.to_owned();
     let secret = secret_of(&console.url);
     let opened = stranger
-        .get(&format!("history?token={secret}&since=1h"))
+        .get(&format!("history?token={secret}&since=2020-01-01"))
         .await?;
     let set_cookie = opened.headers["set-cookie"].to_str()?;
     assert!(

@@ -16,8 +16,8 @@ const ROWS: &str = "
     union all select 'topic', '', topic, error, held::text from oncebox.outbox_held_topic held
     union all select 'pending', id::text, topic, '', seq::text from oncebox.outbox
     union all select 'timer', name, topic, '', timer::text from oncebox.outbox_timer timer
-    union all select case when end_offset is null then 'stop' else 'gap' end, id::text, topic, '', gap::text
-    from oncebox.inbox_gaps gap where acknowledged_at is null";
+    union all select case when end_offset is null then 'stop' else 'gap' end, id::text, topic, coalesce(reason, ''), gap::text
+    from oncebox.inbox_gaps gap where acknowledged_at is null or end_offset is null";
 
 /// `{n}` is a small number, `{new}` one that was not used before, and `{low}` a place before all others.
 const CHANGES: [&str; 17] = [
@@ -100,7 +100,7 @@ async fn count(rig: &Rig<'_>, admin: &Admin, random: &mut Rng) -> Result<Option<
     if kind == "message" {
         filter = filter.consumer("c");
     }
-    rows.retain(|row| row.kind == kind);
+    rows.retain(|row| row.kind == kind && (action != Action::SkipGaps || row.error.is_empty()));
     match (kind, random.u8(..4)) {
         ("pending", _) => {
             rows.retain(|row| row.topic == "whole" && held_topic.is_some());

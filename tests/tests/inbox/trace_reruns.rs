@@ -59,9 +59,17 @@ async fn every_rerun_is_shown_with_what_came_of_it_or_why_it_waits() -> Result<(
     world
         .oncebox("failed discard --consumer NAME --all --reason test")
         .await?;
-    says("a/2", "it is queued; the consumer is not running").await?;
+    says(
+        "a/2",
+        "it is queued; no instance of the consumer is running",
+    )
+    .await?;
     let unsearched = ask_for_rerun(&world, "b").await?;
-    says("b/2", "not queued yet; the consumer is not running").await?;
+    says(
+        "b/2",
+        "not queued yet; no instance of the consumer is running",
+    )
+    .await?;
     world.oncebox("pause --consumer NAME").await?;
     says("a/2", "the consumer is paused").await?;
 

@@ -36,8 +36,13 @@ const FIELDS: [(&str, &str, &str); 22] = [
     ("reason", "string", "Why, for the history."),
 ];
 
-/// Adds to the `paths` that the handlers' attributes describe.
-pub(super) fn complete(paths: &mut Value) {
+/// Adds to what the handlers' attributes describe.
+pub(super) fn complete(document: &mut Value) {
+    // A failure has only one of these parts.
+    for part in ["FailedMessage", "Staged"] {
+        document["components"]["schemas"][part]["required"] = json!([]);
+    }
+    let paths = &mut document["paths"];
     let of_failures = format!("{} page", failed::matching::CONDITIONS);
     let lists = [
         ("/api/failed", &*of_failures),

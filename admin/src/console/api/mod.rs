@@ -36,7 +36,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .merge(failures::routes())
         .split_for_parts();
     let mut document = serde_json::json!(document);
-    document::complete(&mut document["paths"]);
+    document::complete(&mut document);
     router.merge(actions::routes()).route(
         "/api/openapi.json",
         get(move || ready(Json(document.clone()))),

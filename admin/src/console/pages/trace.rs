@@ -154,7 +154,7 @@ fn step(visit: &Visit, event: &TracedEvent, step: &Step) -> Markup {
                     a href=(narrowed(Link::failures(consumer)).with_bytes("key", event.key.as_deref().filter(|_| !step.with_topic))) { "Repair" }
                 }
                 @if let (Processed, true, Some(name), Some(id)) = (step.state, visit.visitor.acts, consumer, &step.message_id) {
-                    @let link = narrowed(Link::to("reprocess").with("consumer", name)).with_bytes("id", Some(id.as_bytes()));
+                    @let link = narrowed(Link::to("reprocess").with("consumer", name)).with_bytes("id", Some(id.as_bytes())).with("from", &visit.here);
                     a href=(link) { "Reprocess" }
                 }
             }

@@ -76,14 +76,14 @@ impl Scope<'_> {
     }
 }
 
-/// Some gaps' ids, with their first and end offsets.
-type Extents = (Vec<i64>, (Vec<i64>, Vec<Option<i64>>));
+/// Some gaps' ids, their first and end offsets, and whether each is acknowledged.
+type Extents = (Vec<i64>, Vec<i64>, Vec<Option<i64>>, Vec<bool>);
 
-/// Acts on the gaps that still have these offsets, and returns how many. A discard acknowledges them,
+/// Acts on the gaps that are still as they were, and returns how many. A discard acknowledges them,
 /// which has the consumer skip one that stops its partition. It reads that again once its row is gone.
 pub async fn decide<R: Runner>(
     runner: &R,
-    (ids, (firsts, ends)): Extents,
+    (ids, firsts, ends, acknowledged): Extents,
     decision: Decision<'_>,
 ) -> Result<u64, R::Error> {
     let (change, reason) = match decision {
@@ -95,10 +95,17 @@ pub async fn decide<R: Runner>(
         ),
     };
     let sql = format!(
-        "{change} id = any ($1) and (id, first_offset, coalesce(end_offset, -1)) in (
-            select id, first, coalesce(last, -1) from unnest($1, $2, $3) as counted (id, first, last))
+        "{change} id = any ($1) and (id, first_offset, coalesce(end_offset, -1), acknowledged_at is not null) in (
+            select id, first, coalesce(last, -1), seen from unnest($1, $2, $3, $6) as counted (id, first, last, seen))
         returning {{schema}}.inbox_enter(null, null)"
     );
-    let params: Params = &[&ids, &firsts, &ends, &reason, &runner.author().actor];
+    let params: Params = &[
+        &ids,
+        &firsts,
+        &ends,
+        &reason,
+        &runner.author().actor,
+        &acknowledged,
+    ];
     Ok(runner.rows(&sql, params).await?.len() as u64)
 }
