@@ -16,7 +16,7 @@ use oncebox_inbox::{
 use uuid::Uuid;
 
 use crate::{
-    actions::{action::Action, outcome::Outcome, plan::Plan, run, state::OutcomeState},
+    actions::{action::Action, outcome::Outcome, plan::Plan, run},
     audit::{self, report::AuditReport},
     check::{self, options::CheckOptions, report::CheckReport},
     consumers::{self, names, status::ConsumerStatus},
@@ -33,7 +33,6 @@ use crate::{
     history::{self, HistoryEntry, HistoryFilter},
     kafka::Kafka,
     listing::Page,
-    pause::Paused,
     pool::Pool,
     progress::Progress,
     prune,
@@ -43,9 +42,6 @@ use crate::{
     trace::{self, query::TraceQuery, timeline::Trace},
     traffic::Traffic,
 };
-
-/// The plan of an [`Action::Replay`].
-pub type ReplayPlan = Plan;
 
 /// What an operator can ask of one schema, or do to it.
 ///
@@ -304,37 +300,6 @@ impl Admin {
     /// The timers that have not fired.
     pub fn timers(&self) -> Timers<'_> {
         Timers { pool: &self.pool }
-    }
-
-    /// Stops publishing until [`resume`](Self::resume), also across restarts. It returns once
-    /// nothing more can reach Kafka, or says that something still might.
-    pub async fn pause(&self) -> Result<Paused> {
-        let outcome = self.act(Action::Pause, Filter::default(), drop).await?;
-        Ok(Paused {
-            changed: outcome.count > 0,
-            settled: outcome.state != OutcomeState::Waiting,
-        })
-    }
-
-    /// Starts publishing again, and returns whether it was paused.
-    pub async fn resume(&self) -> Result<bool> {
-        Ok(self
-            .act(Action::Resume, Filter::default(), drop)
-            .await?
-            .count
-            > 0)
-    }
-
-    /// [Runs](Self::run) a replay, and returns how many events it has staged.
-    pub async fn replay(
-        &self,
-        plan: &ReplayPlan,
-        progress: impl FnMut(Progress) + Send,
-    ) -> Result<u64> {
-        match plan.action {
-            Action::Replay => Ok(self.run(plan, progress).await?.count),
-            _ => Err(Error::invalid("this is not the plan of a replay")),
-        }
     }
 
     /// The names of the consumers whose message ids the inbox holds.

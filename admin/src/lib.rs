@@ -45,6 +45,7 @@ mod progress;
 mod prune;
 mod replay;
 mod reruns;
+mod shorthands;
 mod status;
 mod store;
 mod text;
@@ -60,7 +61,7 @@ pub use actions::{
     plan::Plan,
     state::OutcomeState,
 };
-pub use admin::{Admin, ReplayPlan};
+pub use admin::Admin;
 pub use audit::report::{AuditReport, Doubt, Finding};
 pub use builder::AdminBuilder;
 pub use check::{
@@ -72,7 +73,7 @@ pub use error::{Error, ErrorKind};
 pub use failed::{
     behind::{Behind, Waiting},
     causes::FailureCause,
-    failure::{FailedMessage, Failure, FailureDetails, FailureId, FailureState},
+    failure::{Failure, FailureDetails, FailureId, FailureState, MessageFacts},
 };
 pub use filter::Filter;
 pub use gaps::{
@@ -85,9 +86,9 @@ pub use oncebox_connect::{OAuthToken, PasswordSource};
 pub use oncebox_core::{InvalidSchema, Schema};
 pub use oncebox_inbox::{MessageId, Pruned};
 pub use oncebox_migrations::Access;
-pub use pause::Paused;
 pub use progress::Progress;
 pub use reruns::status::{GoneOffsets, Rerun, RerunCounts, RerunForecast};
+pub use shorthands::{FailedFilter, FailedMessages, Paused, ReplayPlan};
 pub use status::{Concern, OpenTransaction, PendingTopic, RelayStatus, Status};
 #[doc(hidden)]
 pub use text::{age, exact_timestamp, parse_time, printable, timestamp};

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use oncebox_inbox::store::{Runner, offsets::progress, reports};
-use serde::Serialize;
 
 use crate::{
     consumers::{
@@ -20,16 +19,6 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Longer than a handler may take by default.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(40);
 const REBALANCE_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// How a pause of the relay took effect.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Paused {
-    /// False if it was paused already.
-    pub changed: bool,
-    /// False if one batch may or may not be in Kafka. A running relay will find out which.
-    pub settled: bool,
-}
 
 /// Returns 1 if that is a change, and otherwise 0.
 pub(crate) async fn set(database: &Database, consumer: Option<&str>, paused: bool) -> Result<u64> {
@@ -81,6 +70,7 @@ async fn look_at_consumer(database: &Database, consumer: &str) -> Result<Unsettl
     let running = running(database, consumer).await?;
     let settings = Settings::read(database, Some(consumer)).await?.pop();
     let Some(settings) = settings.filter(|_| !running.is_empty()) else {
+        let why = "no instance of the consumer is running to confirm it. One that starts will be paused, unless it lacks the grants";
         return Ok(Some((why, Duration::ZERO)));
     };
     let has_confirmed = |instance: &Instance| {

@@ -54,7 +54,7 @@ end $$;
 -- With a reason, the events move to `outbox_discarded`: for a held topic, all that wait for it. That
 -- takes several calls while `unfinished`, since the relay waits for each.
 -- It takes only what the caller has counted: the listed events, if they were held at `held_ats`. For a
--- topic, that has the topic's one time, and `most` is how many of its events are left to discard.
+-- topic, that has the topic's one time, and `most` counts the listed events and those of later calls.
 -- The second release gives no times, and names a topic's events by `last_seq` and `most` alone.
 create function {schema}.outbox_end_counted_holds(
     event_ids uuid[], event_seqs bigint[], of_topic text, discard_reason text, last_seq bigint, most bigint,
@@ -72,7 +72,8 @@ begin
     perform {schema}.relay_commit_durably();
     perform from {schema}.relay_lease for update;
     select error into topic_error from {schema}.outbox_held_topic
-    where topic = of_topic and held_at = coalesce(held_ats[1], held_at);
+    -- The relay releases a topic now and then to try it, and its counted events stay the same ones.
+    where topic = of_topic and (discard_reason is not null or held_at = coalesce(held_ats[1], held_at));
     topics := found::integer;
     seqs := case when topics > 0 and discard_reason is not null
         then array(
@@ -91,7 +92,8 @@ begin
             order by seq limit case when discard_reason is not null then least(chunk, most) end)
     end;
     events := cardinality(seqs);
-    unfinished := discard_reason is not null and events = chunk and events is distinct from most;
+    unfinished := discard_reason is not null and case when held_ats is null
+        then events = chunk and events is distinct from most else events = 0 or most > cardinality(event_seqs) end;
 
     if discard_reason is not null then
         insert into {schema}.outbox_discarded

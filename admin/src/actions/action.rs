@@ -178,8 +178,8 @@ impl Action {
         let mut others = filter.clone();
         let by_ids = others.ids.take().map(|ids| !ids.is_empty());
         let problem = match (by_ids, others.is_narrowed(), filter.all) {
-            _ if filter.error.as_deref() == Some("") => {
-                "every error contains the empty text: give some, or ask for all"
+            _ if filter.error.as_deref() == Some("") || filter.name.as_deref() == Some("") => {
+                "the empty text is in every error and every name: give some text"
             }
             _ if matches!(self, Self::Pause | Self::Resume | Self::Reprocess { .. }) => {
                 return Ok(());

@@ -54,11 +54,12 @@ impl Outcome {
         let (idle, why_missed) = excuses(plan);
         let passed_over = why_missed.map_or(0, |_| plan.counted.count.saturating_sub(done.count));
         let missed = passed_over + plan.unknown.len() as u64;
-        let has_acted = done.count + done.topics > 0 || done.ended_search;
+        let has_acted = done.count > 0 || done.ended_search;
         let is_pause = plan.action == Action::Pause;
         let hindrance = done.hindrance.filter(|_| has_acted || is_pause);
 
         let mut sentences = vec![match has_acted {
+            true if done.count == 0 => "Cancelled, before it had queued anything more.".into(),
             true => plan.action.words(&plan.filter)[1].replace("{}", &rows),
             false => idle.to_owned(),
         }];

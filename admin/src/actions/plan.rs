@@ -144,10 +144,9 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Whether there is nothing to act on. A held topic can be discarded with no event left.
+    /// Whether there is nothing to act on. A rerun with nothing queued may still be searching.
     pub(crate) fn is_empty(&self) -> bool {
-        self.counted.count == 0
-            && !matches!(&self.work, Work::Events(holds) if !holds.topics.is_empty())
+        self.counted.count == 0 && !matches!(self.work, Work::CancelRerun(_))
     }
 
     /// Where nobody is shown the count, a mistyped id changes nothing. A timer may simply have fired.

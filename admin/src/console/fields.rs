@@ -24,7 +24,8 @@ impl Fields {
         let mut fields = Vec::new();
         for (name, value) in body {
             let values = match value {
-                Value::Null => continue,
+                // Taking this one for false would act.
+                Value::Null if name != "dry_run" => continue,
                 Value::Array(ids) if name == "ids" => ids,
                 one => vec![one],
             };

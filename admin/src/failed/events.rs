@@ -88,7 +88,7 @@ pub(crate) async fn change(
         Some(topic) => ranges(all).map(|rows| (rows, Some(topic))).collect(),
         None => ranges(all).map(|rows| (rows, None)).collect(),
     };
-    if reason.is_none() || all == 0 {
+    if reason.is_none() {
         calls.extend(topics.iter().map(|topic| (0..0, Some(topic))));
     }
     for (rows, topic) in calls {

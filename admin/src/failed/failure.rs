@@ -85,15 +85,15 @@ pub struct Failure {
     pub reason: Option<String>,
     /// What only a message has.
     #[serde(flatten)]
-    #[cfg_attr(feature = "console", schema(value_type = FailedMessage))]
-    pub message: Option<FailedMessage>,
+    #[cfg_attr(feature = "console", schema(value_type = MessageFacts))]
+    pub message: Option<MessageFacts>,
 }
 
 /// The part of a [`Failure`] that only a consumer's message has.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "console", derive(utoipa::ToSchema))]
 #[non_exhaustive]
-pub struct FailedMessage {
+pub struct MessageFacts {
     /// The id that the handler saw.
     #[serde(serialize_with = "as_id")]
     #[cfg_attr(feature = "console", schema(value_type = crate::text::Bytes))]
@@ -170,7 +170,7 @@ impl Failure {
             topic: message.topic().to_owned(),
             key: message.key().map(Vec::from),
             since: failed.since,
-            message: Some(FailedMessage {
+            message: Some(MessageFacts {
                 message_id: message.id().clone(),
                 idempotency_key: failed.idempotency_key,
                 partition: message.partition(),

@@ -21,12 +21,13 @@ pub(crate) async fn count(database: &Database, filter: &Filter) -> Result<(Found
         .and_then(|id| id.to_string().trim().parse().ok());
     let wrong = || Error::invalid("give the consumer, and the id of its rerun, which is a UUID");
     let (consumer, id) = filter.consumer.as_ref().zip(id).ok_or_else(wrong)?;
-    let Rerun {
-        filter, message, ..
-    } = Rerun::read(database, consumer, id).await?;
-    let topic = filter.topic.as_deref().unwrap_or("all that it reads");
-    let target = Target::new(&id.to_string(), topic, filter.key.as_deref(), &message);
-    Ok((Found::new(1, [target]), id))
+    let rerun = Rerun::read(database, consumer, id).await?;
+    let (topic, key) = (rerun.filter.topic.as_deref(), rerun.filter.key.as_deref());
+    let target = Target::new(&id.to_string(), topic.unwrap_or("any"), key, &rerun.message);
+    Ok((
+        Found::new((rerun.queued + rerun.held) as usize, [target]),
+        id,
+    ))
 }
 
 pub(crate) async fn change(

@@ -113,7 +113,8 @@ async fn an_action_shows_its_rows_and_says_what_came_of_it() -> Result<()> {
         .await?;
 
     rig.add_gaps("ledger").await?;
-    browser.go("consumer?name=ledger").await?;
+    browser.click("Consumers").await?;
+    browser.click("ledger").await?;
     browser.click_in("payments:0", "Acknowledge").await?;
     browser.sees("partition 0, offsets 5 to 8").await?;
     proxy.refuse();

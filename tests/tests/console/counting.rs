@@ -70,12 +70,15 @@ async fn discarding_a_held_topic_leaves_the_events_that_came_since() -> Result<(
         )
         .await?;
     rig.sql(&stage("later", 5)).await?;
-    web.confirm(&page, "Discarded 4,000 events.").await?;
+    // Neither an event that is gone nor the relay's next try ends it early.
+    rig.sql("delete from oncebox.outbox where seq = 7; update oncebox.outbox_held_topic set held_at = now()").await?;
+    web.confirm(&page, "Discarded 3,999 events. Missed 1 event")
+        .await?;
 
     rig.kafka.create_topic(&topic, 1, &[]).await?;
     let published = rig.kafka.wait_for_records(&topic, 5).await?;
     assert!(published.iter().all(|record| record.text() == "later"));
-    assert_eq!(rig.rows("oncebox.outbox_discarded").await?, 4000);
+    assert_eq!(rig.rows("oncebox.outbox_discarded").await?, 3999);
     Ok(())
 }
 

@@ -226,6 +226,7 @@ async fn bad_input_is_named_and_changes_nothing() -> Result<()> {
             422,
             "is not taken here",
         ),
+        (json!({ "all": true, "dry_run": null }), 400, "dry_run"),
         (json!({ "error": "" }), 400, "empty text"),
         (json!({ "ids": [1], "all": true }), 400, "only one of"),
         (json!({ "ids": [1, 9] }), 404, "the id 9"),
@@ -236,6 +237,8 @@ async fn bad_input_is_named_and_changes_nothing() -> Result<()> {
         body["reason"] = body.get("reason").cloned().unwrap_or(json!("a test"));
         web.post("api/failed/discard", body).await?.is(status, text);
     }
+    let every_name = web.post("api/timers/cancel", json!({ "name": "" }));
+    every_name.await?.is(400, "empty text");
     let counted = web
         .count(
             "do=discard&consumer=billing&all=true",

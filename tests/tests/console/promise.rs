@@ -76,8 +76,7 @@ struct Counted {
     plan: Plan,
     action: Action,
     rows: BTreeSet<Row>,
-    /// The held topic whose events these are.
-    under: Option<Row>,
+    is_whole_topic: bool,
 }
 
 async fn rows(rig: &Rig<'_>) -> Result<BTreeSet<Row>> {
@@ -96,15 +95,16 @@ async fn count(rig: &Rig<'_>, admin: &Admin, random: &mut Rng) -> Result<Option<
     let ((action, kind), mut rows) = (ORDERS[random.usize(..ORDERS.len())], rows(rig).await?);
     let held_topic = rows.iter().find(|row| row.kind == "topic").cloned();
     let (topic, cause) = (TOPICS[random.usize(..2)], ERRORS[random.usize(..3)]);
-    let (mut filter, mut under) = (Filter::default(), None);
+    let (mut filter, is_whole_topic) =
+        (Filter::default(), kind == "pending" && held_topic.is_some());
     if kind == "message" {
         filter = filter.consumer("c");
     }
     rows.retain(|row| row.kind == kind && (action != Action::SkipGaps || row.error.is_empty()));
     match (kind, random.u8(..4)) {
         ("pending", _) => {
-            rows.retain(|row| row.topic == "whole" && held_topic.is_some());
-            (filter, under) = (filter.topic("whole"), held_topic);
+            rows.retain(|row| row.topic == "whole" && is_whole_topic);
+            filter = filter.topic("whole");
         }
         ("message" | "event", 0) => {
             rows.retain(|row| row.error == cause);
@@ -130,13 +130,13 @@ async fn count(rig: &Rig<'_>, admin: &Admin, random: &mut Rng) -> Result<Option<
     assert_eq!(plan.counted.count, rows.len() as u64, "{plan:?}");
     assert_eq!(
         plan.counted.first.is_empty(),
-        rows.is_empty() && under.is_none()
+        rows.is_empty() && !is_whole_topic
     );
     let counted = Counted {
         plan,
         action,
         rows,
-        under,
+        is_whole_topic,
     };
     Ok(Some(counted).filter(|counted| !counted.rows.is_empty()))
 }
@@ -146,7 +146,8 @@ async fn confirm(rig: &Rig<'_>, admin: &Admin, counted: &Counted) -> Result<Outc
     let outcome = admin.run(&counted.plan, drop).await?;
     let after = rows(rig).await?;
 
-    let is_held = (counted.under.as_ref()).is_none_or(|topic| before.contains(topic));
+    let held_topic = before.iter().find(|row| row.kind == "topic");
+    let is_held = !counted.is_whole_topic || held_topic.is_some();
     let mut expected = &counted.rows & &before;
     expected.retain(|_| is_held);
     let (changed, all) = (expected.len() as u64, counted.rows.len() as u64);
@@ -161,7 +162,11 @@ async fn confirm(rig: &Rig<'_>, admin: &Admin, counted: &Counted) -> Result<Outc
             |row: &&Row| row.kind == "pending" && expected.iter().any(|held| held.id == row.id);
         expected.extend(Vec::from_iter(before.iter().filter(is_its_event).cloned()));
     }
-    expected.extend(counted.under.clone().filter(|_| is_held));
+    expected.extend(
+        held_topic
+            .filter(|_| counted.is_whole_topic && changed > 0)
+            .cloned(),
+    );
     assert_eq!(&before - &after, expected, "{story}");
 
     // No relay and no consumer runs, so whatever needs one waits.

@@ -129,5 +129,11 @@ async fn only_its_name_alone_discards_what_waits_for_a_held_topic() -> Result<()
         .json("failed discard --topic typo --reason test")
         .await?;
     assert_eq!([&discarded["events"], &discarded["topics"]], [3, 1]);
+    let hold =
+        "insert into oncebox.outbox_held_topic (topic, error) values ('typo', 'it is missing')";
+    world.db.execute(hold).await?;
+    world
+        .exits(1, "failed discard --topic typo --reason test")
+        .await?;
     Ok(())
 }

@@ -39,7 +39,7 @@ const FIELDS: [(&str, &str, &str); 22] = [
 /// Adds to what the handlers' attributes describe.
 pub(super) fn complete(document: &mut Value) {
     // A failure has only one of these parts.
-    for part in ["FailedMessage", "Staged"] {
+    for part in ["MessageFacts", "Staged"] {
         document["components"]["schemas"][part]["required"] = json!([]);
     }
     let paths = &mut document["paths"];
