@@ -70,7 +70,7 @@ async fn look_at_consumer(database: &Database, consumer: &str) -> Result<Unsettl
     let running = running(database, consumer).await?;
     let settings = Settings::read(database, Some(consumer)).await?.pop();
     let Some(settings) = settings.filter(|_| !running.is_empty()) else {
-        let why = "no instance of the consumer is running to confirm it. One that starts will be paused, unless it lacks the grants";
+        let why = "no instance of the consumer is known to run. One that starts will be paused, unless it lacks the grants";
         return Ok(Some((why, Duration::ZERO)));
     };
     let has_confirmed = |instance: &Instance| {

@@ -8,9 +8,16 @@ use std::{
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::{status::Status, text::as_time, traffic::Traffic};
+use crate::{
+    consumers::status::{ConsumerState, ConsumerStatus},
+    status::Status,
+    text::as_time,
+    traffic::Traffic,
+};
 
 const KEPT: Duration = Duration::from_secs(15 * 60);
+/// A consumer that was renamed is gone for good, and must not keep the sum unknown for ever.
+const RETIRED_AFTER: Duration = Duration::from_secs(3600);
 /// Postgres publishes its counters in bursts, so a rate over less would jump about.
 const RATE_PERIOD: Duration = Duration::from_secs(6);
 
@@ -56,7 +63,13 @@ impl Series {
             (events >= 0).then_some(events as f64 / age(earlier?).as_secs_f64().max(1.0))
         };
         let (topics, consumers) = (status.pending.iter(), status.consumers.iter());
-        let lag: Option<i64> = consumers.clone().map(|one| one.lag).sum();
+        let is_recent = |since: SystemTime| since + RETIRED_AFTER > at;
+        let in_use = |one: &&ConsumerStatus| {
+            one.state != ConsumerState::Gone || one.since.is_some_and(is_recent)
+        };
+        let lags = consumers.clone().filter(in_use).map(|one| one.lag);
+        let none = status.consumers.is_empty().then_some(0);
+        let lag = lags.reduce(|a, b| Some(a? + b?)).unwrap_or(none);
         let ages = consumers.filter_map(|one| one.oldest_seconds);
         self.0.push_back(Point {
             at,

@@ -18,8 +18,8 @@ pub(crate) async fn at_work(
     let why = match (is_paused, running.is_empty()) {
         (false, false) => return Ok(Ok(running)),
         (true, false) => "the consumer is paused",
-        (true, true) => "the consumer is paused, and no instance of it is running",
-        (false, true) => "no instance of the consumer is running",
+        (true, true) => "the consumer is paused, and no instance of it is known to run",
+        (false, true) => "no instance of the consumer is known to run",
     };
     Ok(Err(why.to_owned()))
 }

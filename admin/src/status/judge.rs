@@ -195,6 +195,10 @@ impl Found<'_> {
             let concern = self.add_about(name, state.tone(), "consumers", &text);
             concern.detail = consumer.reason.clone();
         }
+        if state == ConsumerState::Flowing && consumer.lag.is_none() {
+            let text = "has an unknown lag: if that lasts, see whether its instances have all its partitions";
+            self.add_about(name, Tone::Warning, "consumers", text);
+        }
         if consumer.paused {
             let text = "is paused: resume it when you are ready";
             let concern = self.add_about(name, Tone::Warning, "resume --consumer", text);

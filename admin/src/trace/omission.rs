@@ -53,8 +53,9 @@ impl Omission {
     }
 
     pub(super) fn kafka(error: impl Display) -> Self {
-        Self::new(format!("Kafka: {error}."))
-            .warning(format!("This is only what Postgres knows. Kafka: {error}."))
+        Self::new(format!("Kafka: {error}.")).warning(format!(
+            "Kafka could not be read in full, so this may be only what Postgres knows: {error}."
+        ))
     }
 
     pub(super) fn out_of_time() -> Self {

@@ -105,6 +105,8 @@ async fn run_sessions(
         stop.run_until_cancelled(sleep(OUTAGE_BACKOFF.after(failures)))
             .await;
     }
+    // It was told to stop, and its process may go on serving the gauge to an alert.
+    telemetry::lag_known(consumer, true);
     info!(%consumer, "the consumer has stopped");
     Ok(())
 }

@@ -128,7 +128,8 @@ pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
     );
     ensure!(
         !args.wait || !has_failures,
-        "not all of the rerun's messages have run"
+        "not all of the rerun's messages have run: the same command resumes it, unless you first end it with --cancel {}",
+        rerun.id
     );
     Ok(admin.acknowledge_rerun(name, rerun.id).await?)
 }

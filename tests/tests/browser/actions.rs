@@ -278,14 +278,26 @@ async fn a_consumer_is_paused_and_reprocesses_from_its_page_and_from_a_trace() -
 
     rig.mend().await?;
     rig.send(&billing, &[("order-3", "d", "declined")]).await?;
-    rig.until("(select max(next_offset) from oncebox.inbox_offsets) = 4").await?;
+    rig.until("(select max(next_offset) from oncebox.inbox_offsets) = 4")
+        .await?;
     rig.sql("delete from mended").await?;
-    browser.go(&format!("reprocess?consumer={}&key=+order-3", billing.name)).await?;
+    browser
+        .go(&format!("reprocess?consumer={}&key=+order-3", billing.name))
+        .await?;
     browser.click("Count").await?;
-    browser.confirm("Reprocess 1 message", "", "has been asked").await?;
+    browser
+        .confirm("Reprocess 1 message", "", "has been asked")
+        .await?;
     browser.click("Watch it").await?;
-    browser.sees("Failed. It found 1 message, and ran 0; 1 failed.").await?;
-    assert_eq!(browser.run("return document.querySelector('.good')").await?, serde_json::Value::Null);
+    browser
+        .sees("Failed. It found 1 message, and ran 0; 1 failed.")
+        .await?;
+    assert_eq!(
+        browser
+            .run("return document.querySelector('.good')")
+            .await?,
+        serde_json::Value::Null
+    );
     Ok(())
 }
 

@@ -75,7 +75,7 @@ async fn a_retry_says_what_it_waits_for_and_a_new_failure_has_its_own_time() -> 
     rig.set_aside("gone", 1, "no").await?;
     let said = rig.oncebox("failed retry --all --consumer gone").await?;
     assert!(
-        said.contains("no instance of the consumer is running"),
+        said.contains("no instance of the consumer is known to run"),
         "{said}"
     );
     rig.schedule("later", "pay").await?;

@@ -177,6 +177,9 @@ async fn a_sum_of_lags_is_unknown_if_a_part_is() -> Result<()> {
     report("billing", 1, "t:0", "5").await?;
     report("billing", 2, "t:1", "7").await?;
     report("ledger", 3, "t:0,t:1", "100").await?;
+    report("renamed", 4, "t:0", "1").await?;
+    rig.sql("update oncebox.inbox_instance set reported_at = now() - interval '2 h' where lag = 1")
+        .await?;
     assert_eq!(billing().await?, json!([12, 9.0, 7]));
     let console = rig.console("").await?;
     let web = Web::new(&console.url)?;
@@ -206,6 +209,7 @@ async fn a_sum_of_lags_is_unknown_if_a_part_is() -> Result<()> {
         "unknown</strong> offsets to go",
         "unknown</strong> message",
         "lag unknown",
+        "billing has an unknown lag",
     ] {
         overview.is(200, text);
     }

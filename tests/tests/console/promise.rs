@@ -205,7 +205,7 @@ async fn an_action_changes_only_what_was_counted_and_its_outcome_adds_up() -> Re
     rig.sql("insert into oncebox.inbox_consumer (consumer) values ('c'); alter table oncebox.outbox alter seq restart 10000;
         alter table oncebox.outbox_timer alter seq restart 10000").await?;
     let (mut random, mut open, mut met) = (Rng::with_seed(26), Vec::new(), BTreeSet::new());
-    for step in 1..=1500 {
+    for step in 1..=2500 {
         match random.u8(..10) {
             0..2 => open.extend(count(&rig, &admin, &mut random).await?),
             2..4 if open.len() > 4 => {

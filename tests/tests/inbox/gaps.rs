@@ -54,15 +54,15 @@ async fn what_is_deleted_during_a_stop_is_shown_until_it_is_acknowledged() -> Re
     for (arguments, cause) in [
         (
             &["ack", "1", "7", "--reason", "typo"][..],
-            "no open gap has the number 7",
+            "no open gap has the id 7",
         ),
         (
             &["ack", "1", "--reason", "typo", "--consumer", "other"],
-            "no open gap",
+            "no consumer is called",
         ),
         (
             &["ack", "--topic", "other", "--reason", "typo"],
-            "no such gap",
+            "no open gap matches",
         ),
         (&["skip", "1", "--reason", "typo"], "stops no partition"),
     ] {

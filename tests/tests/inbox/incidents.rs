@@ -101,7 +101,8 @@ async fn a_handler_panics_on_one_amount() -> Result<()> {
 
     buggy.stop().await?;
     let fixed = Running::start(world.consumer().build(correct)?);
-    let retry = "failed retry --consumer NAME --error cannot+round+#";
+    let retry =
+        "failed retry --consumer NAME --cause the+handler+panicked:+cannot+round+#+at+offset+#";
     assert_eq!(
         world.json(&format!("{retry} --dry-run")).await?["messages"],
         2
@@ -139,14 +140,16 @@ async fn a_handler_skips_one_amount_and_is_then_fixed() -> Result<()> {
     let fixed = Running::start(world.consumer().build(correct)?);
     let reprocess = "reprocess --consumer NAME --topic TOPIC --id a/13";
     let forecast = world.oncebox(&format!("{reprocess} --dry-run")).await?;
-    assert!(forecast.starts_with("Would run 1 message") && forecast.contains("--new-event-ids"));
+    assert!(
+        forecast.starts_with("Would reprocess 1 message") && forecast.contains("--new-event-ids")
+    );
     world.shows("flowing", "").await?;
     let reprocess = format!("{reprocess} --wait --actor on-call --reason 13+was+skipped");
     assert!(
         world
             .oncebox(&reprocess)
             .await?
-            .contains("1 message, and has finished")
+            .contains("has finished, and ran 1 message")
     );
     assert_eq!(world.db.values("a").await?, ["10", "20", "13"]);
     assert_eq!(world.db.count("effects").await?, 4);

@@ -115,7 +115,7 @@ async fn reruns_behind_a_failure_do_not_stop_the_search_and_claims_are_pruned() 
         .produce(numbered(1, 0..8000).chain([record("last", 1)]))
         .await?;
     world.wait_for_commit(8001).await?;
-    let rerun = world.reprocess("--all").await?;
+    let rerun = world.reprocess_in_part("--all").await?;
     assert!(rerun["failed"] == 1 && rerun["held"] == 7999, "{rerun}");
     assert_eq!(world.db.values("last").await?, ["1", "1"]);
     world

@@ -94,7 +94,10 @@ async fn what_was_not_handled_at_the_request_runs_once_or_not_at_all() -> Result
 
     world.produce([record("a", 2)]).await?;
     let asked = world.json("reprocess --consumer NAME --all").await?;
-    assert_eq!(asked["problem"], "no instance of the consumer is running");
+    assert_eq!(
+        asked["problem"],
+        "no instance of the consumer is known to run"
+    );
     // The search gets no turn until all of those have been handled.
     let mut lock = world.db.database.connect().await?;
     let lock = lock.transaction().await?;
@@ -228,7 +231,7 @@ async fn a_rerun_that_fails_is_set_aside_and_one_that_waits_can_be_cancelled() -
     world.wait_for_commit(3).await?;
     world.db.execute("delete from mended").await?;
 
-    let rerun = world.reprocess("--all").await?;
+    let rerun = world.reprocess_in_part("--all").await?;
     assert_eq!(
         counts(&rerun, ["messages", "failed", "held", "queued"]),
         [3, 1, 1, 0]
@@ -243,7 +246,7 @@ async fn a_rerun_that_fails_is_set_aside_and_one_that_waits_can_be_cancelled() -
         "reprocess --consumer NAME --cancel {}",
         rerun["id"].as_str().unwrap()
     );
-    assert_eq!(world.json(&cancel).await?, json!({ "messages": 1 }));
+    assert_eq!(world.json(&cancel).await?["messages"], 1);
     world
         .oncebox("failed discard --consumer NAME --all --reason test")
         .await?;

@@ -146,7 +146,7 @@ async fn each_consumers_verdict_is_shown_and_unknown_where_it_cannot_be_known() 
         "custom id source",
         "scripted rejection",
         "behind the failed message",
-        "has not finished it yet; no instance of the consumer is running",
+        "has not finished it yet; no instance of the consumer is known to run",
         &format!("of the record in {}, partition 0, offset 1", world.topic),
         &format!("of the record in {}, partition 0, offset 3", world.topic),
         "payload \\u{1b}[2J",

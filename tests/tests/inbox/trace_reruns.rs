@@ -61,13 +61,13 @@ async fn every_rerun_is_shown_with_what_came_of_it_or_why_it_waits() -> Result<(
         .await?;
     says(
         "a/2",
-        "it is queued; no instance of the consumer is running",
+        "it is queued; no instance of the consumer is known to run",
     )
     .await?;
     let unsearched = ask_for_rerun(&world, "b").await?;
     says(
         "b/2",
-        "not queued yet; no instance of the consumer is running",
+        "not queued yet; no instance of the consumer is known to run",
     )
     .await?;
     world.oncebox("pause --consumer NAME").await?;

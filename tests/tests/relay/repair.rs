@@ -68,7 +68,7 @@ async fn kept_events_are_replayed_by_topic_key_or_time_as_they_were() -> Result<
     assert!(
         rig.oncebox("replay --since 1h --dry-run")
             .await?
-            .contains("Would replay 2510 events")
+            .contains("Would replay 2,510 events")
     );
     rig.fails(1, "replay --until 2020-01-01T00:00:00+02:00")
         .await?;

@@ -92,7 +92,7 @@ fn status(scene: Scene) -> Status {
         since: None,
         reason: None,
         problems: Vec::new(),
-        lag: None,
+        lag: (scene.kafka != Kafka::Down).then_some(0),
         oldest_seconds: None,
         gaps: 0,
         other_keys: 0,
@@ -167,6 +167,10 @@ fn every_combination_gets_the_advice_that_fits_it_and_no_other() {
             (
                 "none fires while the relay cannot publish.",
                 late && !paused && fails,
+            ),
+            (
+                "billing has an unknown lag",
+                consumer == Flowing && kafka == Kafka::Down,
             ),
             ("billing is behind: see", consumer == Behind),
             ("billing is retrying: watch", consumer == Retrying),

@@ -31,7 +31,7 @@ const PAGES: [&str; 14] = [
     "failures",
     "failures?outbox=true",
     "failures?consumer=billing&page=1000",
-    "failures?consumer=billing&error=card+declined+for+order+%23,+request+%23",
+    "failures?consumer=billing&cause=card+declined+for+order+%23,+request+%23",
     "failures?consumer=billing&error=no+such+error",
     "failures?consumer=billing&key=order-77",
     "failure?consumer=billing&id=1",

@@ -58,6 +58,14 @@ impl World<'_> {
             .await
     }
 
+    /// The same, for a rerun in which a message fails.
+    pub(crate) async fn reprocess_in_part(&self, words: &str) -> Result<Value> {
+        let words = format!("reprocess --consumer NAME --wait --json {words}");
+        let log = self.exits(1, &words).await?;
+        let json = log.lines().find(|line| line.starts_with('{'));
+        Ok(serde_json::from_str(json.unwrap_or(&log))?)
+    }
+
     /// What `trace` says of each event, as the states of its steps outside Kafka.
     pub(crate) async fn fates(&self, words: &str) -> Result<Vec<String>> {
         let trace = self.json(&format!("trace {words}")).await?;

@@ -78,7 +78,8 @@ async fn the_commands_go_on_past_a_bad_outbox_and_show_it_first() -> Result<()> 
     let report = rig.fails(3, &format!("check {flag}")).await?;
     assert!(
         report.contains("b-gone:\n  FAIL  connection")
-            && report.contains("oncebox resume --schema other"),
+            && report.contains("publishing is paused")
+            && report.contains("oncebox status --schema other"),
         "{report}"
     );
     assert!(
