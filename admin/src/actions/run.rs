@@ -43,9 +43,11 @@ pub(crate) async fn run(
         // Its statement makes its own entry in the history.
         let unknown =
             "The consumer may have been asked, and the same request then resumes that rerun.";
-        let rerun = request.begin(database).await;
-        let rerun = rerun.map_err(|error| failure(error, unknown))?;
-        return Ok(Outcome::of_rerun(plan, rerun));
+        return match request.begin(database).await {
+            Ok(rerun) => Ok(Outcome::of_rerun(plan, rerun)),
+            Err(error) if error.kind() == ErrorKind::Postgres => Err(failure(error, unknown)),
+            Err(refusal) => Err(refusal),
+        };
     }
 
     let entry = Entry::new(plan.action.command(), plan.selection());
@@ -101,15 +103,13 @@ pub(crate) async fn run(
     Err(error)
 }
 
-/// Adds what a server's failure has left done. A refusal speaks for itself.
+/// Adds what the failure has left done.
 fn failure(error: Error, left: &str) -> Error {
-    match error.kind() {
-        ErrorKind::Invalid | ErrorKind::NotFound if !left.starts_with("It had") => error,
-        kind => Error::new(
-            kind,
-            format!("{}. {left}", error.to_string().trim_end_matches('.')),
-        ),
-    }
+    let cause = error.to_string();
+    Error::new(
+        error.kind(),
+        format!("{}. {left}", cause.trim_end_matches('.')),
+    )
 }
 
 /// `decision` has the reason of an action that needs one.

@@ -10,7 +10,11 @@ const IS_OVERDUE: &str =
     "due_at < now() - interval '5 s' and scheduled_at < now() - interval '5 s'";
 
 /// All but the contents.
-const COLUMNS: &str = "seq, id, name, topic, key, due_at, date_part('epoch', due_at - now()) as due_in_seconds, scheduled_at";
+fn columns() -> String {
+    format!(
+        "seq, id, name, topic, key, due_at, date_part('epoch', due_at - now()) as due_in_seconds, scheduled_at, {IS_OVERDUE} as overdue"
+    )
+}
 
 /// Takes due times and `seq`s, and returns how many it deleted. It waits for no lock, so it cannot
 /// make a deadlock that aborts the application's transaction.
@@ -35,10 +39,10 @@ pub(crate) const TRACED: Traced = Traced {
 /// Takes a topic, a key, the start of a name, and whether to list only the overdue.
 pub(crate) fn list(page: &str) -> String {
     format!(
-        "select {COLUMNS} from {{schema}}.outbox_timer
+        "select {} from {{schema}}.outbox_timer
         where ($1 is null or topic = $1) and ($2 is null or key = $2) and ($3 is null or starts_with(name, $3))
             and (not $4 or {IS_OVERDUE})
-        order by due_at, seq {page}"
+        order by due_at, seq {page}", columns()
     )
 }
 
@@ -53,16 +57,16 @@ pub(crate) fn marks() -> String {
 /// The timers with the due times in `$1` and the `seq`s in `$2`.
 pub(crate) fn marked() -> String {
     format!(
-        "select {COLUMNS} from {{schema}}.outbox_timer join unnest($1, $2) as listed (due_at, seq) using (due_at, seq)
-        order by due_at, seq"
+        "select {} from {{schema}}.outbox_timer join unnest($1, $2) as listed (due_at, seq) using (due_at, seq)
+        order by due_at, seq", columns()
     )
 }
 
 /// The timers whose `column` is in `$1`, with their payloads and headers if `$2` is true.
 pub(crate) fn find_by(column: &str) -> String {
     format!(
-        "select {COLUMNS}, partition, case when $2 then headers end as headers, case when $2 then payload end as payload
-        from {{schema}}.outbox_timer where {column} = any ($1)"
+        "select {}, partition, case when $2 then headers end as headers, case when $2 then payload end as payload
+        from {{schema}}.outbox_timer where {column} = any ($1)", columns()
     )
 }
 

@@ -33,6 +33,8 @@ pub struct ScheduledTimer {
     pub due_at: SystemTime,
     /// How long that is from now, by the database's clock. Negative once the time has passed.
     pub due_in_seconds: f64,
+    /// Whether it has been due for more than five seconds.
+    pub overdue: bool,
     /// When the application set it.
     #[serde(serialize_with = "as_second")]
     #[cfg_attr(feature = "console", schema(value_type = String, format = DateTime))]
@@ -67,6 +69,7 @@ impl ScheduledTimer {
             key: row.named("key")?,
             due_at: row.named("due_at")?,
             due_in_seconds: row.named("due_in_seconds")?,
+            overdue: row.named("overdue")?,
             scheduled_at: row.named("scheduled_at")?,
         })
     }

@@ -155,3 +155,28 @@ async fn a_rerun_is_done_only_if_all_its_messages_ran() -> Result<()> {
     })
     .await
 }
+
+#[tokio::test]
+async fn an_action_that_fails_says_how_far_it_had_come() -> Result<()> {
+    let rig = Rig::new().await?;
+    rig.set_aside("billing", 2500, "no").await?;
+    let blocker = rig.database.connect().await?;
+    let lock = "begin; select from oncebox.inbox_set_aside where seq = 2400 for update";
+    blocker.batch_execute(lock).await?;
+    let discard = rig.fails(1, "failed discard --all --consumer billing --reason test");
+    let cancel = rig.until(
+        "exists (select from pg_stat_activity where case when datname = current_database()
+            and wait_event = 'transactionid' then pg_cancel_backend(pid) end)",
+    );
+    let (said, ()) = tokio::try_join!(discard, cancel)?;
+    assert!(
+        said.contains("Discarded 2,000 messages. Its last step may or may not"),
+        "{said}"
+    );
+    let entry = &rig.json("history").await?[0];
+    assert_eq!(
+        json!([entry["outcome"], entry["count"], entry["finished"]]),
+        json!(["failed", 2000, false])
+    );
+    Ok(())
+}

@@ -65,7 +65,10 @@ pub(super) fn empty(what: &str, next: Markup) -> Markup {
 pub(super) fn prose(text: &str) -> Markup {
     // The console has a box to tick where the command has a flag.
     let text = shortened(text, 2000)
-        .replace(": --new-ids gives", ": the box for new ids gives")
+        .replace(
+            ": --new-event-ids gives",
+            ": the box for new event ids gives",
+        )
         .replace("add --repeat-effects", "tick the box that repeats effects");
     if text.matches('`').count() % 2 == 1 {
         return html! { (text) };

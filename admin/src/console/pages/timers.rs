@@ -24,8 +24,6 @@ use crate::{
 };
 
 const ROWS: u32 = 50;
-/// As `status` judges it.
-const OVERDUE_SECONDS: f64 = 5.0;
 
 pub(super) async fn list(mut visit: Visit) -> Result<Response> {
     let app = visit.app.clone();
@@ -112,7 +110,7 @@ fn due(timer: &ScheduledTimer) -> Markup {
     let (seconds, at) = (timer.due_in_seconds, timestamp(timer.due_at));
     html! {
         time datetime=(at) title=(at) {
-            @if seconds < -OVERDUE_SECONDS { (badge(Tone::Warning, &format!("overdue by {}", age(-seconds)))) }
+            @if timer.overdue { (badge(Tone::Warning, &format!("overdue by {}", age(-seconds)))) }
             @else { "in " (age(seconds)) }
         }
     }
