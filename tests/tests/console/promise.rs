@@ -10,16 +10,16 @@ use crate::rig::Rig;
 
 /// Every row that an action could touch. Any change to one makes it another.
 const ROWS: &str = "
-    select case state when 'waiting' then 'queued' else 'message' end, seq::text, topic, error, aside::text
+    select case state when 'waiting' then 'queued' else 'message' end, seq::text, topic, error, aside::text, seq
     from oncebox.inbox_set_aside aside
-    union all select 'event', id::text, topic, error, held::text from oncebox.outbox_held_event held
-    union all select 'topic', '', topic, error, held::text from oncebox.outbox_held_topic held
-    union all select 'pending', id::text, topic, '', seq::text from oncebox.outbox
-    union all select 'timer', name, topic, '', timer::text from oncebox.outbox_timer timer
-    union all select case when end_offset is null then 'stop' else 'gap' end, id::text, topic, coalesce(reason, ''), gap::text
+    union all select 'event', id::text, topic, error, held::text, seq from oncebox.outbox_held_event held
+    union all select 'topic', '', topic, error, held::text, 0 from oncebox.outbox_held_topic held
+    union all select 'pending', id::text, topic, '', '', seq from oncebox.outbox
+    union all select 'timer', name, topic, '', timer::text, seq from oncebox.outbox_timer timer
+    union all select case when end_offset is null then 'stop' else 'gap' end, id::text, topic, coalesce(reason, ''), gap::text, id
     from oncebox.inbox_gaps gap where acknowledged_at is null or end_offset is null";
 
-/// `{n}` is a small number, `{new}` one that was not used before, and `{low}` a place before all others.
+/// `{n}` is a small number, `{new}` one that was not used before, and `{low}` a place among earlier ones.
 const CHANGES: [&str; 17] = [
     "insert into oncebox.inbox_set_aside (consumer, id, lane, holds, state, attempts, error, topic, partition, kafka_offset, headers)
         values ('c', '{new}', '{new}', true, 'failed', 1, '{error}', '{topic}', 0, 0, '')",
@@ -66,6 +66,8 @@ const ORDERS: [(Action, &str); 10] = [
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Row {
     kind: String,
+    /// Sorts rows alike in every run, which their UUIDs would not.
+    place: i64,
     id: String,
     topic: String,
     error: String,
@@ -87,6 +89,7 @@ async fn rows(rig: &Rig<'_>) -> Result<BTreeSet<Row>> {
         topic: row.get(2),
         error: row.get(3),
         version: row.get(4),
+        place: row.get(5),
     };
     Ok(rows.iter().map(row).collect())
 }
@@ -221,7 +224,7 @@ async fn an_action_changes_only_what_was_counted_and_its_outcome_adds_up() -> Re
                 let change = CHANGES[random.usize(..CHANGES.len())]
                     .replace("{n}", &random.u8(..6).to_string())
                     .replace("{new}", &step.to_string())
-                    .replace("{low}", &(9999 - step).to_string())
+                    .replace("{low}", &(step * 7919 % 9973).to_string())
                     .replace("{topic}", TOPICS[random.usize(..2)])
                     .replace("{error}", ERRORS[random.usize(..3)]);
                 rig.sql(&change).await?;
