@@ -75,7 +75,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "RERUN", conflicts_with_all = OF_A_REQUEST, conflicts_with = "cancel")]
     resume: Option<Uuid>,
     /// Stop an earlier rerun, and take back the messages that have not run yet
-    #[arg(long, value_name = "RERUN", conflicts_with_all = OF_A_REQUEST)]
+    #[arg(long, value_name = "RERUN", conflicts_with_all = &OF_A_REQUEST[..9])]
     cancel: Option<Uuid>,
     /// Print JSON
     #[arg(long)]
@@ -87,7 +87,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, database: &DatabaseArgs) -> Result<()> {
-    let admin = match args.how.dry_run {
+    let admin = match args.how.dry_run && args.cancel.is_none() {
         true => database.admin_with(&args.kafka)?,
         false => database.admin()?,
     };

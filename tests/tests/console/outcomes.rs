@@ -133,6 +133,8 @@ async fn a_rerun_is_done_only_if_all_its_messages_ran() -> Result<()> {
         "It found 1 message, and ran 0; 1 held behind a failed message.",
     )
     .await?;
+    let counted = json(&format!("reprocess --cancel {held} --dry-run")).await?;
+    assert_eq!(counted["count"], 1);
     rig.fails(1, &words(&format!("reprocess --resume {held} --wait")))
         .await?;
     assert_eq!(

@@ -163,7 +163,10 @@ pub(crate) async fn exercise(logins: &Logins) -> Result<()> {
         operate(&["pause", "--consumer", &a]).await?;
         operate(&["resume", "--consumer", &a]).await?;
         let rerun = operate(&["reprocess", "--consumer", &b, "--all", "--wait"]).await?;
-        assert!(rerun.contains("4 messages, and has finished"), "{rerun}");
+        assert!(
+            rerun.contains("has finished, and ran 4 messages"),
+            "{rerun}"
+        );
         let trace = ["trace", "--topic", &input, "--key", "key", "--brokers"];
         let trace = operate(&[&trace[..], &[&kafka.brokers()]].concat()).await?;
         assert_eq!(trace.matches("reprocessed").count(), 4, "{trace}");
