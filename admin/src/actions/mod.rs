@@ -7,3 +7,4 @@ pub(crate) mod plan;
 pub(crate) mod run;
 pub(crate) mod state;
 pub(crate) mod steps;
+mod wording;
