@@ -84,10 +84,8 @@ pub(crate) async fn change(
         Decision::Retry => None,
     };
     let all = events.seqs.len();
-    let mut calls: Vec<(Range<usize>, _)> = match topics.first().filter(|_| reason.is_some()) {
-        Some(topic) => ranges(all).map(|rows| (rows, Some(topic))).collect(),
-        None => ranges(all).map(|rows| (rows, None)).collect(),
-    };
+    let discarded = topics.first().filter(|_| reason.is_some());
+    let mut calls: Vec<(Range<usize>, _)> = ranges(all).map(|rows| (rows, discarded)).collect();
     if reason.is_none() {
         calls.extend(topics.iter().map(|topic| (0..0, Some(topic))));
     }

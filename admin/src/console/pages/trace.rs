@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use axum::{http::StatusCode, response::Response};
+use axum::response::Response;
 use maud::{Markup, html};
 
 use super::{
     contents::{self, Format},
     layout::Screen,
     parts::{badge, checkbox, empty, field, long_value, notice, prose, value},
+    search,
 };
 use crate::{
     console::{
@@ -17,7 +18,7 @@ use crate::{
     },
     text::exact_timestamp,
     trace::timeline::{Place, Relation, Step, StepState, Trace, TracedEvent},
-    words::{count, sentence, shortened},
+    words::{count, shortened},
 };
 
 const EVENTS_SHOWN: u32 = 200;
@@ -25,25 +26,20 @@ const DEEPEST_INDENT: usize = 3;
 
 pub(super) async fn show(visit: Visit, Query(params): Query<TraceParams>) -> Result<Response> {
     visit.visitor.check_payloads(params.payloads)?;
-    let (status, result) = match params.query(EVENTS_SHOWN) {
+    let found = match params.query(EVENTS_SHOWN) {
         Ok(Some(query)) => {
             let trace = visit.app.searches.trace(query).await?;
-            let found = html! { (timeline(&visit, &trace)) (limits(&trace, &params)) };
-            (StatusCode::OK, found)
+            Ok(html! { (timeline(&visit, &trace)) (limits(&trace, &params)) })
         }
         Ok(None) => {
             let next = html! { "Give its key, or an event's id. A topic makes the search faster." };
-            (StatusCode::OK, empty("What happened to that order?", next))
+            Ok(empty("What happened to that order?", next))
         }
-        Err(mistake) => {
-            let message = prose(&sentence(&mistake.message));
-            (mistake.status, notice(Tone::Bad, message))
-        }
+        Err(mistake) => Err(mistake),
     };
-    let body = html! { div.title { h1 { "Trace" } } (form(&visit, &params)) (result) };
-    let mut page = Screen::new("trace", "Trace").show(&visit, body);
-    *page.status_mut() = status;
-    Ok(page)
+    let top = html! { div.title { h1 { "Trace" } } (form(&visit, &params)) };
+    let screen = Screen::new("trace", "Trace");
+    Ok(search::show(&visit, screen, top, found))
 }
 
 /// Shows the parameters as they were typed.
